@@ -1,0 +1,141 @@
+"""Folders of images, one folder a class, to sharded TFRecords."""
+
+import functools
+import hashlib
+import logging
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beam_pipelines import cli, launch
+from shardsmith import class_folders, flags, tables, trees, wire
+from shardsmith.catalog import Catalog
+from shardsmith.class_folders import Branch
+from shardsmith.errors import UsageError
+from shardsmith.flags import flag
+from shardsmith.images.options import ENCODINGS, ImageOptions
+from shardsmith.job import Job, number_classes
+from shardsmith.listing import Census
+from shardsmith.samples import Listed, Record, Sample
+from shardsmith.schema import Field, Schema
+from shardsmith.summary import Summary
+
+logger = logging.getLogger(__name__)
+
+_BYTES_PER_PIXEL = {"keep": 0.5, "jpeg": 0.5, "png": 1.8, "raw": 3}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Job):
+    """Reads INPUT/<class>/**/<image>, INPUT/<split>/<class>/**/<image>, or a flat folder without labels."""
+
+    name = "classification"
+
+    splits: dict[str, float] | None = flag(
+        None, "divide an input without split folders", flags.fractions, metavar="train=0.9,validation=0.1"
+    )
+    classes: str | None = flag(
+        None, "class names, one a line, in the order of their ids", flags.path, metavar="FILE", setting=False
+    )
+    label_offset: int = flag(0, "the first class's id", flags.integer(0), metavar="N")
+    encoding: str = flag("keep", "how images are stored", flags.one_of(*ENCODINGS))
+    quality: int | None = flag(None, "of the JPEGs we encode (default: 95)", flags.integer(1, 100), metavar="Q")
+    max_side: int | None = flag(None, "shrink images with a longer side", flags.positive, metavar="N")
+    size: tuple[int, int] | None = flag(None, "centre-crop and resize", flags.height_and_width, metavar="HxW")
+    exif: str = flag("apply", "whether images are turned upright", flags.one_of("apply", "ignore"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size and self.max_side:
+            raise UsageError("Give --size or --max_side, not both.")
+        if self.quality and self.encoding in ("png", "raw"):
+            raise UsageError(f"--quality is for JPEG, and has no effect with --encoding {self.encoding}.")
+
+    def find_sources(self) -> Iterator[Branch]:
+        branches = class_folders.find_branches(trees.open_tree(self.input, self.output), self.input, self.splits)
+        if not self.classes:
+            yield from branches
+            return
+        # macOS spells accents in folder names otherwise than editors do.
+        listed = {unicodedata.normalize("NFC", name): name for name in tables.read_class_names(self.classes)}
+        for branch in branches:
+            if branch.class_name is not None:
+                name = listed.get(unicodedata.normalize("NFC", branch.class_name))
+                branch = branch._replace(class_name=name, wanted=name is not None)
+            yield branch
+
+    def list_source(self, source: Branch) -> Iterable[Listed]:
+        return class_folders.list_branch(source, self.splits)
+
+    def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        if not self.classes:
+            first = min(taken.values(), default=self.label_offset)
+            if first != self.label_offset:
+                raise UsageError(f"The other parts of {self.output} number their classes from --label_offset {first}.")
+            return number_classes(census.classes, taken, first)
+        names = tables.read_class_names(self.classes)
+        if skipped := census.skipped.total():
+            logger.warning("Skipping %d images whose class is not in %s.", skipped, self.classes)
+        if empty := [name for name in names if name not in census.classes]:
+            logger.warning("%d classes of %s have no images; the first is %r.", len(empty), self.classes, empty[0])
+        return {name: label for label, name in enumerate(names, self.label_offset)}
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        stored = super().estimate_bytes(sample)
+        if self.size:
+            return int(self.size[0] * self.size[1] * _BYTES_PER_PIXEL[self.encoding]) + 350
+        if self.encoding in ("png", "raw") and not sample.key.lower().endswith((".png", ".bmp")):
+            stored = int(stored * _BYTES_PER_PIXEL[self.encoding] / _BYTES_PER_PIXEL["jpeg"])
+        return min(stored, int(self.max_side**2 * _BYTES_PER_PIXEL[self.encoding]) + 350) if self.max_side else stored
+
+    @functools.cached_property
+    def _image_options(self) -> ImageOptions:
+        resizing = {"max_side": self.max_side, "size": self.size}
+        return self.image_options(
+            encoding=self.encoding, quality=self.quality, apply_exif=self.exif == "apply", **resizing
+        )
+
+    def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        from shardsmith.images.prepare import prepare_image
+
+        image = prepare_image(contents[0], self._image_options)
+        features = {
+            "image/encoded": wire.bytes_feature(image.data),
+            "image/format": wire.bytes_feature(image.format),
+            "image/height": wire.int64_feature(image.height),
+            "image/width": wire.int64_feature(image.width),
+            "image/channels": wire.int64_feature(3),
+            "image/filename": wire.bytes_feature(sample.files[0].name),
+            "image/key/sha256": wire.bytes_feature(hashlib.sha256(image.data).hexdigest()),
+        }
+        if sample.classes:
+            features["image/class/label"] = wire.int64_feature(sample.labels[0])
+            features["image/class/text"] = wire.bytes_feature(sample.classes[0])
+        return Record(wire.example(features), sample, image.repairs)
+
+    def schema(self, split: str, catalog: Catalog) -> Schema:
+        shape = (*(self.size or ("image/height", "image/width")), 3)
+        fields = {
+            "image": Field("image/encoded", "uint8", shape, "raw" if self.encoding == "raw" else "image"),
+            "filename": Field("image/filename", "string"),
+        }
+        if not any(owner == split for owner, _ in catalog.census.class_sizes):
+            return Schema(fields)
+        fields |= {"label": Field("image/class/label", "int64"), "class_name": Field("image/class/text", "string")}
+        return Schema(fields, supervised=("image", "label"))
+
+
+JOB = Classification
+
+
+def run(
+    input: str | os.PathLike[str], output: str | os.PathLike[str], *, beam_args: Sequence[str] = (), **settings: Any
+) -> Summary | None:
+    """Runs the job. `settings` are its flags, and `beam_args` Beam's."""
+    return launch.run_job(Classification(input=os.fspath(input), output=os.fspath(output), **settings), beam_args)
+
+
+if __name__ == "__main__":
+    cli.main(job=Classification.name)

@@ -1,0 +1,81 @@
+"""The `shardsmith` command. Nothing heavy is imported until a command needs it."""
+
+import difflib
+import gc
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import shardsmith
+from beam_pipelines import arguments, console, launch
+from shardsmith.errors import ShardsmithError, UsageError
+
+logger = logging.getLogger("shardsmith")
+
+JOBS = {
+    "classification": "folders of images, one a class",
+}
+"""Each is a module of this package, with a `JOB`."""
+
+TOOLS = {
+    "demo": "draw a small dataset, convert it and verify it",
+    "verify": "check a dataset against its manifest",
+}
+"""Each is a module of `beam_pipelines.tools`, with a `main` that takes the arguments."""
+
+
+def main(argv: Sequence[str] | None = None, job: str | None = None) -> NoReturn:
+    """Runs a command and ends the process."""
+    words = [*([job] if job else []), *(sys.argv[1:] if argv is None else argv)]
+    console.log_to_stderr()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.set_threshold(200_000, 50, 100)  # collections are a third of the time it takes to import Beam
+    try:
+        status = _dispatch(words)
+    except ShardsmithError as error:
+        logger.error("%s", error)
+        status = 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
+        status = 130
+    except BrokenPipeError:  # piped into `head`
+        os._exit(141)
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else 0
+    except Exception:
+        logger.exception("This is a fault in Shardsmith. Please report it with the lines below.")
+        status = 1
+    # A normal exit would wait for Beam's threads, and spend 0.3 s unloading modules.
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(status)
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    name, *rest = words
+    if name == "--version":
+        print(f"shardsmith {shardsmith.__version__}")
+        return 0
+    if name in TOOLS:
+        return importlib.import_module(f"beam_pipelines.tools.{name}").main(rest) or 0
+    if name not in JOBS:
+        close = difflib.get_close_matches(name, [*JOBS, *TOOLS], 1)
+        raise UsageError(f"There is no command {name!r}. " + (f"Did you mean {close[0]}?" if close else "See --help."))
+    launch.run_job(*arguments.parse(importlib.import_module(f"beam_pipelines.{name}").JOB, rest))
+    return 0
+
+
+def _overview() -> str:
+    lines = ["usage: shardsmith JOB --input PATH --output PATH [flags]", "       shardsmith TOOL ..."]
+    for heading, commands in (("jobs", JOBS), ("tools", TOOLS)):
+        lines += ["", f"{heading}:", *(f"  {name:<16}{purpose}" for name, purpose in commands.items())]
+    return "\n".join([*lines, "", "Each has its own --help."])

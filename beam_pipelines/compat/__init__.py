@@ -1,0 +1,1 @@
+"""Drop-in replacements for widely copied scripts."""

@@ -1,0 +1,102 @@
+"""Running a job on a Beam runner and reporting how it went."""
+
+import importlib.util
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from beam_pipelines import arguments, console
+from shardsmith import errors
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.job import Job
+from shardsmith.summary import Summary
+from shardsmith.threads import usable_cores
+
+logger = logging.getLogger(__name__)
+
+_OUR_ERROR = re.compile(r"shardsmith\.(?:errors|records|storage\.gcs)\.(\w+): (.+)")
+_BEAM_SUFFIX = re.compile(r" \[while running '.*", re.DOTALL)
+
+
+def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
+    """Runs any job and logs its summary. Returns None only if the job was submitted and not waited for.
+
+    Raises ShardsmithError for every expected failure.
+    """
+    started = time.monotonic()
+    if not job.output and job.writes and not job.plan:
+        raise UsageError("--output is required.")
+    checked_args = arguments.check_beam_args(beam_args)
+    _check_not_shadowed()
+    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+    options = PipelineOptions(["--direct_num_workers=0", *checked_args])  # 0 is every core
+    runner = (options.view_as(StandardOptions).runner or "direct").lower()
+    with _expected_failures():
+        if job.plan or runner.removesuffix("runner") in ("direct", "switchingdirect"):
+            summary: Summary | None = _run_here(job, options)
+        else:
+            from beam_pipelines import remote
+
+            summary = remote.run_elsewhere(job, options)
+    if summary:
+        for line in summary.lines():
+            logger.info("%s", line)
+        logger.info("  took %.1f s", time.monotonic() - started)
+    return summary
+
+
+def _check_not_shadowed() -> None:
+    found = importlib.util.find_spec("transforms")
+    origin = found and found.origin
+    if not origin or not os.path.exists(os.path.join(os.path.dirname(origin), "publishing.py")):
+        raise ShardsmithError(
+            f"{origin or 'A folder called transforms'} hides Shardsmith's own `transforms` package. Use the "
+            "`shardsmith` command, run from another folder, or rename it."
+        )
+
+
+def _run_here(job: Job, options: Any) -> Summary:
+    """On Beam's in-process engine. Left to choose, DirectRunner would download another one."""
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import DirectOptions
+    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+    from transforms import ConvertDataset, local
+
+    direct = options.view_as(DirectOptions)
+    cores = direct.direct_num_workers or usable_cores()
+    use_processes = direct.direct_running_mode != "multi_threading" and not job.uses_tensorflow
+    direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
+
+    with closing(console.Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
+        runner = FnApiRunner()
+        pipeline = beam.Pipeline(runner, options)
+        _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
+        runner.run_pipeline(pipeline, options).wait_until_finish()
+        return run.outcome
+
+
+@contextmanager
+def _expected_failures() -> Iterator[None]:
+    """Gets our own error back from the wrapping and the logging that Beam gives it."""
+
+    def is_unexpected(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], ShardsmithError))
+
+    noisy = logging.getLogger("apache_beam.runners.common")
+    noisy.addFilter(is_unexpected)
+    try:
+        yield
+    except ShardsmithError as error:
+        raise type(error)(_BEAM_SUFFIX.sub("", str(error))) from None
+    except Exception as error:
+        if not (found := _OUR_ERROR.search(str(error))):  # from another process it arrives as text
+            raise
+        raise getattr(errors, found[1], ShardsmithError)(_BEAM_SUFFIX.sub("", found[2])) from None
+    finally:
+        noisy.removeFilter(is_unexpected)

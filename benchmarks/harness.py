@@ -1,0 +1,138 @@
+"""What every benchmark shares: inputs of a chosen size, whole-process measurement, and result tables."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+_ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory of the largest process
+    log: str
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--photos", type=Path, help="a folder of JPEGs (default: generated ones)")
+    result.add_argument("--scratch", type=Path, help="where to work (default: the temporary folder)")
+    result.add_argument("--repeats", type=int, default=3, help="runs of each command; the median is reported")
+    return result
+
+
+@contextmanager
+def scratch(parent: Path | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="shardsmith-benchmark-", dir=parent) as folder:
+        yield Path(folder)
+
+
+def source_photos(photos: Path | None, work: Path) -> list[Path]:
+    """Copies in `work`, so that they can be hard-linked there."""
+    folder = work / "sources"
+    folder.mkdir()
+    if photos:
+        for path in photos.iterdir():
+            if path.suffix.lower() in (".jpg", ".jpeg"):
+                shutil.copyfile(path, folder / path.name)
+    else:
+        import numpy as np
+        from PIL import Image
+
+        for number in range(200):  # smooth colour plus grain, which comes to about 110 kB like a photo
+            chance = np.random.default_rng(number)
+            smooth = Image.fromarray(chance.integers(0, 256, (12, 16, 3), np.uint8)).resize((500, 375))
+            pixels = np.clip(np.asarray(smooth) + chance.normal(0, 14, (375, 500, 1)), 0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"{number:03d}.jpg", quality=94)
+    return sorted(folder.iterdir())
+
+
+def link_classes(sources: Sequence[Path], folder: Path, count: int, classes: int = 100) -> Path:
+    for number in range(count):
+        source = sources[number % len(sources)]
+        target = folder / f"class_{number * classes // count:04d}" / f"{number:07d}{source.suffix.lower()}"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.link(source, target)
+    return folder
+
+
+def module(name: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", name, *map(str, arguments)]
+
+
+def shardsmith(*arguments: object) -> list[str]:
+    return module("beam_pipelines", *arguments)
+
+
+# A child's peak memory starts from its parent's, so a small process stands between us and the command.
+_WAITER = """
+import os, subprocess, sys
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=2).pid, 0)
+print(usage.ru_maxrss)
+sys.exit(status != 0)
+"""
+
+
+def measure(command: Sequence[str], clear: Path | None = None) -> Measurement:
+    """One whole process, start-up included, after deleting `clear`."""
+    if clear:
+        shutil.rmtree(clear, ignore_errors=True)
+    os.sync()  # or this run pays for writing out the last one
+    started = time.perf_counter()
+    waiter = [sys.executable, "-S", "-c", _WAITER, *command]
+    done = subprocess.run(waiter, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return Measurement(seconds, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), done.stderr)
+
+
+def median(runs: Iterable[Measurement]) -> Measurement:
+    runs = list(runs)
+    return Measurement(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs), runs[-1].log)
+
+
+def compare(commands: dict[str, Sequence[str]], clear: Path, repeats: int) -> dict[str, Measurement]:
+    """Takes turns, so that a slow spell of the machine falls on every command alike."""
+    runs: dict[str, list[Measurement]] = {name: [] for name in commands}
+    for _ in range(repeats):
+        for name, command in commands.items():
+            runs[name].append(measure(command, clear))
+            print(f"{name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr)
+    return {name: median(measured) for name, measured in runs.items()}
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+def print_measurements(results: dict[str, Measurement]) -> None:
+    rows = [(name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f} MB") for name, run in results.items()]
+    print_table(("Way", "Seconds", "Largest process"), rows)
+
+
+def print_targets(targets: Iterable[tuple[str, str, str, bool]]) -> None:
+    """Each is a measure, its target, the measured figure, and whether the target was met."""
+    print_table(("Measure", "Target", "Measured", "Met"), [(*row, "yes" if met else "no") for *row, met in targets])
+
+
+def print_machine() -> None:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("apache-beam", "tensorflow"))
+    print(f"{os.cpu_count()} cores of {model}, Python {platform.python_version()}, {versions}\n")

@@ -1,0 +1,16 @@
+"""Read and check the datasets that Shardsmith writes. Importing this loads neither Beam nor TensorFlow."""
+
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.loading import load
+from shardsmith.manifest import read_manifest
+from shardsmith.verifying import verify
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ShardsmithError",
+    "UsageError",
+    "load",
+    "read_manifest",
+    "verify",
+]

@@ -1,0 +1,75 @@
+"""Reading samples' files ahead of need and encoding them, in order."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from shardsmith import storage
+from shardsmith.errors import Unusable
+from shardsmith.samples import Outcome, Record, Rejection, Sample
+from shardsmith.threads import IO_THREADS, ordered_map
+
+if TYPE_CHECKING:
+    from shardsmith.job import Job
+
+R = TypeVar("R")
+_Fetched = tuple[Sample, Sequence[bytes] | Rejection]
+
+_SLOW_READ_SECONDS = 0.0005
+_SLOW_READS_IN_A_ROW = 8
+
+
+def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
+    def encode(sample: Sample, contents: Sequence[bytes]) -> Record:
+        record = job.encode(sample, contents)
+        if len(record.payload) > job.max_record_bytes:
+            limit = f"--max_record_bytes {job.max_record_bytes}"
+            raise Unusable("oversized", f"its record of {len(record.payload)} bytes is over {limit}")
+        return record
+
+    return map_samples(encode, samples, threads, job.max_file_bytes)
+
+
+def map_samples(
+    function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], threads: int, max_file_bytes: int
+) -> Iterator[R | Rejection]:
+    """`function` of each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
+
+    def fetch(sample: Sample) -> _Fetched:
+        for file in sample.files:
+            if file.size == storage.UNREADABLE:
+                return sample, Rejection(file.location, "not_a_file", "a dangling link or a special file")
+            if file.size > max_file_bytes:
+                detail = f"{file.size} bytes is over --max_file_bytes {max_file_bytes}"
+                return sample, Rejection(file.location, "oversized", detail)
+        return sample, [storage.read(file) for file in sample.files]
+
+    def apply(fetched: _Fetched) -> R | Rejection:
+        sample, contents = fetched
+        if isinstance(contents, Rejection):
+            return contents
+        try:
+            return function(sample, contents)
+        except Unusable as fault:
+            return Rejection(fault.path or sample.location, fault.reason, fault.detail)
+
+    fetched = _prefetch(fetch, iter(samples))
+    return ordered_map(apply, fetched, threads, lambda item: _input_bytes(item[0]), keep_busy=True)
+
+
+def _input_bytes(sample: Sample) -> int:
+    return sum(file.size for file in sample.files)
+
+
+def _prefetch(fetch: Callable[[Sample], _Fetched], samples: Iterator[Sample]) -> Iterator[_Fetched]:
+    """Reads in line while files come from the page cache, where threads only cost, and ahead once they do not."""
+    slow_reads = 0
+    for sample in samples:
+        if slow_reads == _SLOW_READS_IN_A_ROW or (sample.files and storage.is_remote(sample.files[0].path)):
+            yield from ordered_map(fetch, itertools.chain([sample], samples), IO_THREADS, _input_bytes)
+            return
+        started = time.perf_counter()
+        fetched = fetch(sample)
+        slow_reads = slow_reads + 1 if time.perf_counter() - started > _SLOW_READ_SECONDS else 0
+        yield fetched

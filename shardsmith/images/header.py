@@ -1,0 +1,36 @@
+"""What is known of an image before it is decoded."""
+
+import struct
+from typing import NamedTuple
+
+
+class Header(NamedTuple):
+    format: str  # JPEG, PNG, WEBP and so on
+    height: int  # as stored, before any orientation is applied
+    width: int
+    orientation: int = 1  # EXIF's 1 to 8
+    lossy: bool = False
+    grey: bool = False
+    needs_conversion: str = ""  # why trainers cannot be handed these bytes: a repair's reason
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.width, self.height) if self.orientation >= 5 else (self.height, self.width)
+
+
+def exif_orientation(tiff: bytes) -> int:
+    """The orientation in an EXIF block, or 1 if it has no valid one. Pillow needs 0.1 ms a photo for this."""
+    order = {b"II": "<", b"MM": ">"}.get(tiff[:2])
+    if order is None:
+        return 1
+    try:
+        (start,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, start)
+        for entry in range(start + 2, start + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == 0x0112:
+                (value,) = struct.unpack_from(order + ("I" if kind == 4 else "H"), tiff, entry + 8)
+                return value if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1

@@ -1,0 +1,143 @@
+"""JPEG: reading the header, and telling intact files from damaged ones.
+
+OpenCV and Pillow accept files that stop a TensorFlow input pipeline. libjpeg-turbo with every warning
+treated as an error does not, so that is the check.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import simplejpeg
+
+from shardsmith.errors import Unusable
+from shardsmith.images.header import Header, exif_orientation
+
+SIGNATURE = b"\xff\xd8\xff"
+_END = b"\xff\xd9"
+_START_OF_SCAN = 0xDA
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_FRAMES_TENSORFLOW_READS = frozenset({0xC0, 0xC1, 0xC2, 0xC9, 0xCA})
+_BARE_MARKERS = frozenset({0x01, *range(0xD0, 0xD9)})
+_MARKER = re.compile(rb"\xff[^\x00\xff]")
+_SEGMENT_AFTER_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_STRAY = re.compile(r"(\d+) extraneous bytes before marker 0x([0-9a-f]{2})")
+
+# Damage also leaves bytes over, when the decoder loses step and finishes early. It nearly always leaves
+# more than this, and never one repeated value.
+_MOST_STRAY_BYTES = 16
+_MOST_MENDS = 32
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each segment up to the first scan, passing over stray bytes."""
+    position = 2
+    while found := _MARKER.search(data, position):
+        start = found.start()
+        marker = data[start + 1]
+        length = 0 if marker in _BARE_MARKERS else max(2, int.from_bytes(data[start + 2 : start + 4]))
+        position = start + 2 + length
+        if position > len(data) or marker == _END[1]:
+            break
+        yield marker, start, position
+        if marker == _START_OF_SCAN:
+            return
+    raise Unusable("truncated", "the JPEG ends before its pixels begin")
+
+
+def read_header(data: bytes) -> Header:
+    frame, frame_marker, orientation = b"", 0, 0
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES and not frame:
+            frame, frame_marker = data[start + 4 : end], marker
+        elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0", start + 4):
+            orientation = exif_orientation(data[start + 10 : end])
+    if data.rfind(_END, end) < 0:
+        raise Unusable("truncated", "the JPEG has no end marker")
+    if len(frame) < 6:
+        raise Unusable("damaged", "the JPEG does not state its size")
+    precision, components = frame[0], frame[5]
+    if precision != 8 or components not in (1, 3, 4):
+        raise Unusable("unsupported", f"a JPEG with {components} channels of {precision} bits")
+    conversion = "cmyk" if components == 4 else "" if frame_marker in _FRAMES_TENSORFLOW_READS else "format"
+    height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+    return Header("JPEG", height, width, orientation or 1, True, components == 1, conversion)
+
+
+def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
+    """The pixels at 1/`reduction` scale, and a form of the file that decodes without complaint.
+
+    That form is `data` itself when the file is clean, the file less its stray bytes when they could be
+    cut out, and None when only the pixels can be trusted.
+    """
+    height, width = -(-header.height // reduction), -(-header.width // reduction)
+    colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"
+    for _ in range(_MOST_MENDS):
+        if header.needs_conversion == "format":  # lossless coding, which cannot be scaled
+            return _decode_with_pillow(data, header), None
+        try:
+            return simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width), data
+        except ValueError as error:
+            complaint = str(error)
+        if (tidied := _without_header_gaps(data)) != data:
+            data = tidied
+        elif "subsampling" in complaint:  # legal, but outside TurboJPEG's short list
+            return _decode_with_pillow(data, header), None
+        elif not (stray := _STRAY.search(complaint)):
+            break
+        elif 0xD0 <= (marker := int(stray[2], 16)) <= 0xD7:
+            if int(stray[1]) > _MOST_STRAY_BYTES or not _restarts_are_complete(data):
+                break
+            return _decode_with_pillow(data, header), None
+        elif (mended := _without_scan_tail(data, int(stray[1]), marker)) is None:
+            break
+        else:
+            data = mended
+    raise Unusable("damaged", complaint)
+
+
+def _without_header_gaps(data: bytes) -> bytes:
+    spans = [(start, end) for _, start, end in _segments(data)]
+    return b"".join([data[:2], *(data[start:end] for start, end in spans), data[spans[-1][1] :]])
+
+
+def _without_scan_tail(data: bytes, count: int, marker: int) -> bytes | None:
+    """Cuts the `count` bytes between a scan and the next such marker, if they look like padding."""
+    position = list(_segments(data))[-1][2]
+    while found := _SEGMENT_AFTER_SCAN.search(data, position):
+        start = found.start()
+        if data[start + 1] == marker:
+            tail = data[start - count : start]
+            harmless = count <= _MOST_STRAY_BYTES or len(set(tail)) == 1
+            return data[: start - count] + data[start:] if harmless and start - count > position else None
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+    return None
+
+
+def _restarts_are_complete(data: bytes) -> bool:
+    """Whether a baseline scan has every restart marker, in order. Some cameras pad before each of them."""
+    segments = {marker: data[start + 4 : end] for marker, start, end in _segments(data)}
+    frame, interval = segments.get(0xC0), int.from_bytes(segments.get(0xDD, b""))
+    if not frame or not interval:
+        return False
+    factors = frame[7::3] if frame[5] > 1 else b"\x11"
+    rows = -(-int.from_bytes(frame[1:3]) // (8 * max(factor & 15 for factor in factors)))
+    columns = -(-int.from_bytes(frame[3:5]) // (8 * max(factor >> 4 for factor in factors)))
+    start = list(_segments(data))[-1][2]
+    found = _RESTART.findall(data, start, data.find(_END, start))
+    in_order = all(marker[1] == due for marker, due in zip(found, itertools.cycle(range(0xD0, 0xD8))))
+    return in_order and len(found) >= (rows * columns - 1) // interval
+
+
+def _decode_with_pillow(data: bytes, header: Header) -> np.ndarray:
+    from shardsmith.images import other
+
+    return other.decode(data, header)
+
+
+def encode(pixels: np.ndarray, quality: int) -> bytes:
+    """Without chroma subsampling, which blurs coloured edges for little gain at training qualities."""
+    colours, sampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "444")
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colours, sampling, fastdct=False)

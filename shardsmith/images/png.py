@@ -1,0 +1,73 @@
+"""PNG: reading the header, checking the chunks, decoding and encoding."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+from isal import isal_zlib
+
+from shardsmith.errors import Unusable
+from shardsmith.images.header import Header, exif_orientation
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PIXEL_CHUNKS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
+_LONGEST_SIDE = 1_000_000  # libpng's limit, and so TensorFlow's
+_CHUNK_HEAD = struct.Struct(">I4s")
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    start = len(SIGNATURE)
+    while start + 12 <= len(data):
+        length, kind = _CHUNK_HEAD.unpack_from(data, start)
+        if not kind.isalpha() or (kind[:1].isupper() and kind not in _PIXEL_CHUNKS):
+            raise Unusable("damaged", f"the PNG has no valid chunk at byte {start}")
+        end = start + 12 + length
+        if end > len(data):
+            break
+        yield kind, start, end
+        if kind == b"IEND":
+            return
+        start = end
+    raise Unusable("truncated", "the PNG has no end chunk")
+
+
+def read_header(data: bytes) -> Header:
+    orientation = 1
+    for kind, start, end in _chunks(data):
+        if kind == b"eXIf":
+            orientation = exif_orientation(data[start + 8 : end - 4].removeprefix(b"Exif\0\0"))
+    if data[8:16] != b"\0\0\0\x0dIHDR":
+        raise Unusable("damaged", "the PNG does not state its size")
+    width, height, _, colour_type = struct.unpack_from(">IIBB", data, 16)
+    if max(width, height) > _LONGEST_SIDE:
+        raise Unusable("oversized", f"{width}x{height} pixels: a side is longer than PNG decoders allow")
+    return Header("PNG", height, width, orientation, False, colour_type in (0, 4))
+
+
+def decode(data: bytes, header: Header) -> np.ndarray:
+    """Grey or RGB in 8 bits, as TensorFlow gives it: the high byte of 16, and no alpha."""
+    import cv2
+
+    # libpng prints complaints about colour profiles and the like, so it sees only the chunks that matter.
+    view = memoryview(data)
+    essential = [view[: len(SIGNATURE)]]
+    for kind, start, end in _chunks(data):
+        if kind in _PIXEL_CHUNKS:
+            if isal_zlib.crc32(view[start + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
+                raise Unusable("damaged", f"the checksum of a PNG {kind.decode()} chunk is wrong")
+            essential.append(view[start:end])
+    mode = cv2.IMREAD_GRAYSCALE if header.grey else cv2.IMREAD_COLOR_RGB
+    try:
+        pixels = cv2.imdecode(np.frombuffer(b"".join(essential), np.uint8), mode)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise Unusable("damaged", "the PNG's pixels do not decode")
+    return pixels.reshape(header.height, header.width, -1)
+
+
+def encode(pixels: np.ndarray) -> bytes:
+    import cv2
+
+    ordered = pixels if pixels.shape[2] == 1 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".png", ordered)[1].tobytes()

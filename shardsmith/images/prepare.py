@@ -1,0 +1,134 @@
+"""From a file's bytes to bytes that TensorFlow decodes, or to pixels. Bad content raises Unusable."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.errors import Unusable
+from shardsmith.images import geometry, jpeg, png
+from shardsmith.images.header import Header
+from shardsmith.images.options import DEFAULT_QUALITY, ImageOptions
+from shardsmith.samples import Repair
+
+_TENSORFLOW_MAX_PIXELS = (1 << 29) // 3
+
+
+class PreparedImage(NamedTuple):
+    data: bytes
+    format: str  # JPEG, PNG or RAW (uint8 RGB, row-major)
+    height: int
+    width: int
+    source: Header
+    repairs: tuple[Repair, ...]
+    decoded: np.ndarray | None  # what the check or the conversion saw: maybe reduced and grey
+
+
+class Pixels(NamedTuple):
+    array: np.ndarray  # uint8 of shape (height, width, 1 or 3), turned and resized as asked
+    source: Header
+    repairs: tuple[Repair, ...]
+
+
+def read_header(data: bytes, max_pixels: int) -> Header:
+    if data.startswith(jpeg.SIGNATURE):
+        header = jpeg.read_header(data)
+    elif data.startswith(png.SIGNATURE):
+        header = png.read_header(data)
+    elif not data:
+        raise Unusable("empty", "the file has no bytes")
+    else:
+        from shardsmith.images import other
+
+        header = other.read_header(data)
+    if header.height <= 0 or header.width <= 0:
+        raise Unusable("damaged", f"it claims to be {header.width}x{header.height} pixels")
+    if header.height * header.width > max_pixels:
+        raise Unusable("oversized", f"{header.width}x{header.height} pixels is over --max_pixels {max_pixels}")
+    return header
+
+
+def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
+    """The file's own bytes wherever they will do, and a conversion otherwise."""
+    header = read_header(data, options.max_pixels)
+    size = _target_size(header, options)
+    if size[0] * size[1] > _TENSORFLOW_MAX_PIXELS and options.encoding != "raw":
+        raise Unusable("oversized", f"TensorFlow does not decode {size[1]}x{size[0]} pixels; use --max_side")
+    if _can_keep(header, size, options):
+        if options.check == "header":
+            return PreparedImage(data, header.format, *size, header, (), None)
+        decoded, clean = _decode(data, header, grey=True, reduction=8)
+        if clean is not None:
+            repairs = () if clean is data else (_STRAY_BYTES,)
+            return PreparedImage(clean, header.format, *size, header, repairs, decoded)
+    pixels = _convert(data, header, options)
+    encoding = options.encoding if options.encoding != "keep" else "jpeg" if header.lossy else "png"
+    if encoding == "raw":
+        encoded = geometry.to_rgb(pixels.array).tobytes()
+    elif encoding == "png":
+        encoded = png.encode(np.ascontiguousarray(pixels.array))
+    elif max(size) > 65500:
+        raise Unusable("oversized", f"{size[1]}x{size[0]} pixels: a side is longer than JPEG allows")
+    else:
+        encoded = jpeg.encode(pixels.array, options.quality or DEFAULT_QUALITY)
+    return PreparedImage(encoded, encoding.upper(), *size, header, pixels.repairs, pixels.array)
+
+
+def read_pixels(data: bytes, options: ImageOptions) -> Pixels:
+    return _convert(data, read_header(data, options.max_pixels), options)
+
+
+_STRAY_BYTES = Repair("stray_bytes", "dropped bytes that belong to no part of the JPEG")
+
+
+def _orientation(header: Header, options: ImageOptions) -> int:
+    return header.orientation if options.apply_exif else 1
+
+
+def _full_size(header: Header, options: ImageOptions) -> tuple[int, int]:
+    return header.upright_size if options.apply_exif else (header.height, header.width)
+
+
+def _target_size(header: Header, options: ImageOptions) -> tuple[int, int]:
+    size = options.size or _full_size(header, options)
+    return geometry.fit_within(size, options.max_side) if options.max_side else size
+
+
+def _can_keep(header: Header, size: tuple[int, int], options: ImageOptions) -> bool:
+    wanted = options.encoding == "keep" or (
+        options.encoding == header.format.lower() and (options.encoding == "png" or options.quality is None)
+    )
+    as_stored = size == (header.height, header.width) and _orientation(header, options) == 1
+    return wanted and as_stored and not header.needs_conversion
+
+
+def _decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
+    """`grey` and `reduction` are shortcuts that a decoder may take. See `jpeg.decode` for the result."""
+    if header.format == "JPEG":
+        return jpeg.decode(data, header, grey, reduction)
+    if header.format == "PNG":
+        return png.decode(data, header), data
+    from shardsmith.images import other
+
+    return other.decode(data, header), None
+
+
+def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
+    full, size = _full_size(header, options), _target_size(header, options)
+    shrink = min(full[0] / size[0], full[1] / size[1])
+    reduction = next((factor for factor in (8, 4, 2) if factor <= shrink), 1)
+    array, clean = _decode(data, header, header.grey, reduction)
+
+    repairs = []
+    if header.needs_conversion:
+        source = "CMYK" if header.needs_conversion == "cmyk" else header.format
+        repairs.append(Repair(header.needs_conversion, f"converted from {source}"))
+    elif clean is None:
+        repairs.append(Repair("irregular", "converted from a JPEG with unusual sampling or padding"))
+    elif clean is not data:
+        repairs.append(_STRAY_BYTES)
+    if (orientation := _orientation(header, options)) != 1:
+        array = geometry.orient(array, orientation)
+        repairs.append(Repair("exif_orientation", f"applied EXIF orientation {orientation}"))
+    if options.size:
+        array = geometry.centre_crop(array, size)
+    return Pixels(geometry.resize(array, size), header, tuple(repairs))

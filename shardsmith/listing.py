@@ -1,0 +1,82 @@
+"""Listing one piece of the input into packed samples and a count of what was seen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shardsmith import packing
+from shardsmith.job import Job
+from shardsmith.samples import Fact, Ignored, Rejection, Sample
+
+BUCKETS = 64
+"""Shuffled samples are sorted in this many ranges of their hash, so no worker holds a whole split."""
+
+Bucket = tuple[str, str]  # a split, and a range of the hash or a group
+
+
+@dataclass
+class Census:
+    """What the listing found. Counters are keyed by split; "" is for files outside any."""
+
+    buckets: Counter[Bucket] = field(default_factory=Counter)
+    estimated_bytes: Counter[str] = field(default_factory=Counter)
+    ignored: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    class_sizes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by split and class
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> set[str]:
+        return {name for _, name in self.class_sizes}
+
+    def absorb(self, other: "Census") -> "Census":
+        for name, counter in vars(self).items():
+            counter.update(getattr(other, name))
+        return self
+
+
+def merge(censuses: Iterable[Census]) -> Census:
+    total = Census()
+    for census in censuses:
+        total.absorb(census)
+    return total
+
+
+class Listing(NamedTuple):
+    runs: dict[Bucket, bytes]
+    rejections: list[Rejection]
+    census: Census
+
+
+def bucket_name(index: int) -> str:
+    return f"{index:02d}"
+
+
+_BUCKET_BY_FIRST_BYTE = [bucket_name(byte * BUCKETS // 256) for byte in range(256)]
+
+
+def list_source(job: Job, source: Any) -> Listing:
+    shuffled = job.planning == "shuffled"
+    census, rejections = Census(), []
+    entries: dict[Bucket, list[bytes]] = defaultdict(list)
+    for item in job.list_source(source):
+        if isinstance(item, Sample):
+            entry = packing.pack(item, job.seed)
+            # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
+            entries[item.split, _BUCKET_BY_FIRST_BYTE[entry[0]] if shuffled else ascii(item.group)].append(entry)
+            census.estimated_bytes[item.split] += job.estimate_bytes(item)
+            for name in item.classes:
+                census.class_sizes[item.split, name] += 1
+        elif isinstance(item, Fact):
+            census.facts[item.name] = item.value
+        elif isinstance(item, Rejection):
+            rejections.append(item)
+            census.rejected[item.split] += 1
+        elif isinstance(item, Ignored):
+            census.ignored[item.split] += item.files
+        else:
+            census.skipped[item.split] += item.inputs
+    census.buckets.update({bucket: len(run) for bucket, run in entries.items()})
+    return Listing({bucket: b"".join(run) for bucket, run in entries.items()}, rejections, census)

@@ -1,0 +1,126 @@
+"""A dataset as a `tf.data.Dataset`, parsed and decoded by the schema in its manifest."""
+
+import itertools
+import os
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from shardsmith import flags, storage
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.manifest import Part, Shard, read_manifest
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_SHUFFLE_RECORDS = 1024
+_SHUFFLE_BYTES = 256 << 20
+_SHUFFLE_FILES = 8
+
+
+class Stretch(NamedTuple):
+    """Consecutive records of one shard."""
+
+    shard: Shard
+    skip: int
+    take: int
+
+
+def load(
+    dataset: str | os.PathLike[str],
+    split: str = "train",
+    *,
+    worker_index: int = 0,
+    num_workers: int = 1,
+    equal_lengths: bool = False,
+    shuffle: bool = False,
+    seed: int | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    as_supervised: bool = False,
+    decode: bool = True,
+) -> "tf.data.Dataset":
+    """Reads one split, as dicts of tensors, with known cardinality.
+
+    Args:
+      dataset: the folder that a job wrote, local or gs://.
+      split: a split, or the name of a part when a split has several.
+      worker_index: which of the `num_workers` disjoint shares to read. Together they cover the split.
+      num_workers: if the split was written with as many `--workers`, each reads its own folder.
+      equal_lengths: cut every share to the shortest one, as synchronous training needs.
+      shuffle: a new order on each pass. Otherwise the order is the stored one.
+      seed: makes those orders repeatable.
+      image_size: height and width to stretch `image` to, so that it can be batched. It stays uint8.
+      as_supervised: give (input, target) pairs instead of dicts.
+      decode: if False, JPEGs and PNGs stay encoded, for use with `tf.io.decode_and_crop_jpeg` and the like.
+    """
+    folder = storage.normalize(dataset)
+    part = read_manifest(folder).part(split)
+    stretches = share(part, worker_index, num_workers, equal_lengths)
+    check_present(folder, [stretch.shard for stretch in stretches])
+    pair = part.schema.supervised
+    if as_supervised and not pair:
+        raise UsageError(f"{part.name} has no labels, so it cannot be read with as_supervised.")
+    if image_size is not None and not (decode and "image" in part.schema.fields):
+        raise UsageError("image_size needs a decoded field called 'image'.")
+    size = None if image_size is None else flags.height_and_width(image_size)
+
+    import tensorflow as tf
+
+    from shardsmith import tf_records
+
+    def parse(payload: tf.Tensor) -> object:
+        sample = tf_records.parse(payload, part.schema, decode)
+        if size:
+            sample["image"] = tf_records.stretch(sample["image"], size)
+        return (sample[pair[0]], sample[pair[1]]) if as_supervised and pair else sample
+
+    if shuffle:
+        seed = random.randrange(1 << 31) if seed is None else seed
+        record_bytes = sum(shard.bytes for shard in part.shards) // max(1, part.records)
+        buffer = max(2, min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // max(1, record_bytes)))
+        payloads = tf_records.read(folder, stretches, part.compression, seed, _SHUFFLE_FILES).shuffle(buffer, seed)
+    else:
+        payloads = tf_records.read(folder, stretches, part.compression)
+    samples = payloads.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    samples = samples.apply(tf.data.experimental.assert_cardinality(sum(stretch.take for stretch in stretches)))
+    if num_workers > 1:  # or tf.distribute would divide the share again
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        samples = samples.with_options(options)
+    return samples
+
+
+def share(part: Part, worker_index: int, num_workers: int, equal_lengths: bool) -> list[Stretch]:
+    if not 0 <= worker_index < num_workers:
+        raise UsageError(
+            f"worker_index is {worker_index}, and must be at least 0 and below num_workers, {num_workers}."
+        )
+    shards = part.shards
+    if part.settings.get("workers") == num_workers:
+        by_worker = [[shard for shard in shards if shard.worker == worker] for worker in range(num_workers)]
+        lengths = [sum(shard.records for shard in own) for own in by_worker]
+        shards, start = by_worker[worker_index], 0
+    else:
+        starts = [worker * part.records // num_workers for worker in range(num_workers + 1)]
+        lengths = [after - before for before, after in itertools.pairwise(starts)]
+        start = starts[worker_index]
+    end = start + (min(lengths) if equal_lengths else lengths[worker_index])
+
+    stretches, first = [], 0
+    for shard in shards:
+        skip, stop = max(0, start - first), min(shard.records, end - first)
+        if stop > skip:
+            stretches.append(Stretch(shard, skip, stop - skip))
+        first += shard.records
+    return stretches
+
+
+def check_present(folder: str, shards: Sequence[Shard]) -> None:
+    """Now, rather than hours into training."""
+    folders = {storage.join(folder, shard.name.rpartition("/")[0]) for shard in shards}
+    sizes = {file.path: file.size for path in folders for file in storage.list_folder(path)[0]}
+    for shard in shards:
+        path = storage.join(folder, shard.name)
+        if sizes.get(path) != shard.bytes:
+            state = f"has {sizes[path]:,} bytes, not {shard.bytes:,}" if path in sizes else "is missing"
+            raise ShardsmithError(f"{path} {state}. Run the conversion again to restore it.")

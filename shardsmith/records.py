@@ -1,0 +1,132 @@
+"""TFRecord files as streams: compressing them, and reading them with both checksums checked."""
+
+import io
+import struct
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from shardsmith.errors import ShardsmithError
+
+COMPRESSIONS = ("none", "gzip", "zlib")
+FRAME_BYTES = 16  # the length, its checksum and the payload's checksum
+PAYLOAD_OFFSET = 12
+LONGEST_PAYLOAD = (1 << 31) - 1  # protobuf's limit
+
+# Fixed headers: no time stamp, and the zlib one that format sniffers look for.
+_HEADERS = {"gzip": b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff", "zlib": b"\x78\x9c"}
+_READ_BYTES = 1 << 20
+
+
+class DamagedRecord(ShardsmithError):
+    def __init__(self, message: str, index: int = 0) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+class Compressor:
+    """One gzip or zlib stream around a whole file. ISA-L deflates ten times faster than zlib."""
+
+    def __init__(self, compression: str) -> None:
+        from isal import isal_zlib
+
+        self._gzip = compression == "gzip"
+        self._deflate = isal_zlib.compressobj(2, wbits=-15)
+        self._update = isal_zlib.crc32 if self._gzip else isal_zlib.adler32
+        self._checksum = self._update(b"")
+        self._size = 0
+        self.header = _HEADERS[compression]
+
+    def compress(self, data: bytes) -> bytes:
+        self._checksum = self._update(data, self._checksum)
+        self._size += len(data)
+        return self._deflate.compress(data)
+
+    def finish(self) -> bytes:
+        if self._gzip:
+            return self._deflate.flush() + struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
+        return self._deflate.flush() + struct.pack(">I", self._checksum)
+
+
+class _Inflater(io.RawIOBase):
+    """Hands out everything before a fault, so that the damaged record can be named."""
+
+    def __init__(self, stream: BinaryIO, compression: str) -> None:
+        import zlib
+
+        self._stream = stream
+        self._new = lambda: zlib.decompressobj(31 if compression == "gzip" else 15)
+        self._inflate = self._new()
+        self._error = zlib.error
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            if self._inflate.eof:  # gzip members may follow one another
+                source = self._inflate.unused_data or self._stream.read(1 << 16)
+                if not source:
+                    return 0
+                self._inflate = self._new()
+            else:
+                source = self._inflate.unconsumed_tail or self._stream.read(1 << 16)
+            try:
+                data = self._inflate.decompress(source, len(buffer))
+            except self._error as error:
+                raise DamagedRecord(f"the compressed stream is damaged ({error})") from None
+            if data:
+                buffer[: len(data)] = data
+                return len(data)
+            if not source and not self._inflate.eof:
+                raise DamagedRecord("the compressed stream is cut off")
+
+
+def masked_crc(data: bytes) -> bytes:
+    import google_crc32c
+
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def detect_compression(start: bytes) -> str:
+    """From a file's first 12 bytes or more. A plain file can start like a compressed one, so it goes first."""
+    if len(start) >= PAYLOAD_OFFSET and masked_crc(start[:8]) == start[8:12]:
+        return "none"
+    if start[:2] == b"\x1f\x8b":
+        return "gzip"
+    if len(start) >= 2 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0:
+        return "zlib"
+    return "none"
+
+
+def _read_exactly(stream: BinaryIO, size: int) -> bytes:
+    """In steps, so that a false length costs no more memory than the file holds."""
+    pieces = []
+    while size and (piece := stream.read(min(size, 64 * _READ_BYTES))):
+        pieces.append(piece)
+        size -= len(piece)
+    if size:
+        raise DamagedRecord("the file ends inside this record")
+    return b"".join(pieces)
+
+
+def read_records(stream: BinaryIO, compression: str = "none") -> Iterator[bytes]:
+    """Yields each payload. Raises DamagedRecord, with the record's index, at the first fault."""
+    if compression != "none":
+        stream = io.BufferedReader(_Inflater(stream, compression), 1 << 16)
+    index = 0
+    try:
+        while head := stream.read(PAYLOAD_OFFSET):
+            head += _read_exactly(stream, PAYLOAD_OFFSET - len(head))
+            if masked_crc(head[:8]) != head[8:]:
+                raise DamagedRecord("the checksum of its length is wrong")
+            size = int.from_bytes(head[:8], "little")
+            if size > LONGEST_PAYLOAD:
+                raise DamagedRecord(f"it claims to be {size:,} bytes long")
+            payload = _read_exactly(stream, size)
+            if masked_crc(payload) != _read_exactly(stream, 4):
+                raise DamagedRecord("the checksum of its content is wrong")
+            yield payload
+            index += 1
+    except DamagedRecord as error:
+        raise DamagedRecord(str(error), index) from None

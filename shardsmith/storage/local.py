@@ -1,0 +1,227 @@
+"""The storage functions for local disks."""
+
+import errno
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from stat import S_ISDIR, S_ISREG
+from typing import BinaryIO
+
+from shardsmith.errors import NotFoundError, StorageError
+from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_listing
+
+# What network file systems report for faults that pass.
+_PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
+_RETRY_PAUSES = (0.1, 0.5, 2.0)
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+_FULL = "Free some space and run again: finished shards are kept."
+_ADVICE = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EACCES: "Check its permissions.",
+    errno.EPERM: "Check its permissions.",
+    errno.EROFS: "Choose a folder that can be written to.",
+    errno.ENOTDIR: "A part of that path is a file, not a folder.",
+    errno.EEXIST: "A part of that path is a file, not a folder.",
+}
+
+
+def _failure(verb: str, path: str, error: OSError) -> StorageError:
+    kind = NotFoundError if isinstance(error, _ABSENT) and verb == "read" else StorageError
+    advice = _ADVICE.get(error.errno or 0, "")
+    return kind(f"Cannot {verb} {path}: {error.strerror or error}. {advice}".rstrip())
+
+
+@contextmanager
+def _explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _failure(verb, path, error) from error
+
+
+def stat(path: str) -> FileRef | None:
+    with _explained("read", path), suppress(*_ABSENT):
+        status = os.stat(path)
+        if S_ISREG(status.st_mode):
+            return FileRef(path, status.st_size, status.st_mtime_ns)
+    return None
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path)
+
+
+def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
+    files, folders = [], []
+    with _explained("list", path), suppress(*_ABSENT), os.scandir(path) as entries:
+        for entry in entries:
+            try:
+                status = entry.stat()
+            except OSError as error:
+                if not isinstance(error, _ABSENT) and error.errno != errno.ELOOP:
+                    raise
+                if entry.is_symlink():
+                    files.append(FileRef(entry.path, UNREADABLE, 0))
+                continue
+            if S_ISREG(status.st_mode):
+                files.append(FileRef(entry.path, status.st_size, status.st_mtime_ns))
+            elif not S_ISDIR(status.st_mode):
+                files.append(FileRef(entry.path, UNREADABLE, 0))
+            elif not (entry.is_symlink() and _leads_back(entry.path)):
+                folders.append(entry.name)
+    return sorted(files), sorted(folders)
+
+
+def _leads_back(link: str) -> bool:
+    """Whether the link's target holds any folder on the way to the link, which makes a loop."""
+    target = os.path.join(os.path.realpath(link), "")
+    folder = link
+    while folder != (folder := os.path.dirname(folder)):
+        if os.path.join(os.path.realpath(folder), "").startswith(target):
+            return True
+    return False
+
+
+def walk(path: str, exclude: str | None) -> Iterator[FileRef]:
+    excluded = os.path.realpath(exclude) if exclude else None
+    pending = [path]
+    while pending:
+        folder = pending.pop()
+        if excluded is None or os.path.realpath(folder) != excluded:
+            files, folders = list_folder(folder)
+            yield from files
+            pending.extend(os.path.join(folder, name) for name in reversed(folders))
+
+
+def read(ref: FileRef) -> bytes:
+    pauses = iter(_RETRY_PAUSES)
+    while True:
+        try:
+            return _read_once(ref)
+        except _ABSENT:
+            raise changed_since_listing(ref) from None
+        except OSError as error:
+            if error.errno not in _PASSING or (pause := next(pauses, None)) is None:
+                raise _failure("read", ref.path, error) from error
+            time.sleep(pause)
+
+
+def _read_once(ref: FileRef) -> bytes:
+    start = ref.offset or 0
+    descriptor = os.open(ref.path, os.O_RDONLY)
+    try:
+        data = os.pread(descriptor, ref.size, start)
+        while len(data) < ref.size and (more := os.pread(descriptor, ref.size - len(data), start + len(data))):
+            data += more
+        status = os.fstat(descriptor)  # after the read, to catch a write during it too
+    finally:
+        os.close(descriptor)
+    resized = ref.offset is None and status.st_size != ref.size
+    if resized or len(data) != ref.size or status.st_mtime_ns != ref.version:
+        raise changed_since_listing(ref)
+    return data
+
+
+def read_bytes(path: str) -> bytes:
+    with _explained("read", path), open(path, "rb") as file:
+        return file.read()
+
+
+def open_read(path: str) -> BinaryIO:
+    with _explained("read", path):
+        return open(path, "rb")
+
+
+@contextmanager
+def create(path: str) -> Iterator[Writer]:
+    with _explained("write", path):
+        file = _open_new(path)
+    try:
+        yield _ExplainingWriter(file, path)
+        with _explained("write", path):
+            file.close()
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        with suppress(OSError):
+            os.unlink(path)
+        raise
+
+
+def _open_new(path: str) -> BinaryIO:
+    # Another run may remove the folder, while it is empty, between our two steps.
+    for _ in range(3):
+        with suppress(FileNotFoundError):
+            return open(path, "wb", buffering=1 << 16)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    return open(path, "wb", buffering=1 << 16)
+
+
+class _ExplainingWriter:
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file = file
+        self._path = path
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._file.write(data)
+        except OSError as error:
+            raise _failure("write", self._path, error) from error
+
+
+@contextmanager
+def _draft(path: str, data: bytes) -> Iterator[str]:
+    draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
+    with _explained("write", path):
+        try:
+            with _open_new(draft) as file:
+                file.write(data)
+            yield draft
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    with _draft(path, data) as draft:
+        os.replace(draft, path)
+
+
+def create_if_absent(path: str, data: bytes) -> bool:
+    with _draft(path, data) as draft:
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise
+            # exFAT and some FUSE mounts have no hard links. There, two claims at one instant can both win.
+            if os.path.exists(path):
+                return False
+            os.replace(draft, path)
+    return True
+
+
+def move(source: str, target: str) -> None:
+    with _explained("write", target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.replace(source, target)
+        except FileNotFoundError:
+            if os.path.exists(source):
+                raise
+
+
+def delete(path: str, version: int | None) -> None:
+    with _explained("delete", path), suppress(*_ABSENT):
+        if version is None or os.stat(path).st_mtime_ns == version:
+            os.unlink(path)
+
+
+def remove_empty_folder(path: str) -> None:
+    with suppress(OSError):
+        os.rmdir(path)

@@ -1,0 +1,103 @@
+"""Reading and decoding records with TensorFlow's own ops. Importing this imports TensorFlow."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from shardsmith import records, storage
+from shardsmith.schema import Field, Schema
+
+if TYPE_CHECKING:
+    from shardsmith.loading import Stretch
+
+_READ_BUFFER = 4 << 20
+
+
+def read(
+    folder: str, stretches: Sequence["Stretch"], compression: str, seed: int | None = None, files_at_once: int = 1
+) -> tf.data.Dataset:
+    """The serialised records. With a seed, the files come in a new order on each pass."""
+
+    def through_our_client(path: bytes) -> Iterator[bytes]:
+        with storage.open_read(os.fsdecode(path)) as stream:
+            yield from records.read_records(stream, compression)
+
+    def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
+        # TensorFlow's own GCS client ignores this variable and would go to the real service.
+        if storage.is_remote(folder) and os.environ.get("STORAGE_EMULATOR_HOST"):
+            signature = tf.TensorSpec((), tf.string)
+            file = tf.data.Dataset.from_generator(through_our_client, args=[path], output_signature=signature)
+        else:
+            file = tf.data.TFRecordDataset(path, "" if compression == "none" else compression.upper(), _READ_BUFFER)
+        return file.skip(skip).take(take)
+
+    paths = [os.fsencode(storage.join(folder, stretch.shard.name)) for stretch in stretches]
+    skips, takes = [stretch.skip for stretch in stretches], [stretch.take for stretch in stretches]
+    files = tf.data.Dataset.from_tensor_slices(
+        (tf.constant(paths, tf.string), tf.constant(skips, tf.int64), tf.constant(takes, tf.int64))
+    )
+    if seed is not None:
+        files = files.shuffle(max(1, len(stretches)), seed)
+    if files_at_once == 1:
+        return files.flat_map(open_stretch)
+    return files.interleave(open_stretch, files_at_once, num_parallel_calls=files_at_once, deterministic=True)
+
+
+def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, tf.Tensor]:
+    if schema.container == "tensors":
+        strings = tf.io.parse_tensor(payload, tf.string)
+        stored = {field.key: strings[int(field.key)] for field in schema.fields.values()}
+    else:
+        sizes = {size for field in schema.fields.values() for size in field.shape if isinstance(size, str)}
+        features = {key: tf.io.FixedLenFeature((), tf.int64) for key in sizes}
+        features |= {field.key: _feature(field) for field in schema.fields.values()}
+        stored = tf.io.parse_single_example(payload, features)
+    return {name: _decode(field, stored, decode) for name, field in schema.fields.items()}
+
+
+def _feature(field: Field) -> object:
+    if field.encoding == "list":
+        dtype = tf.as_dtype(field.dtype)
+        dtype = dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
+        if all(isinstance(size, int) for size in field.shape):
+            return tf.io.FixedLenFeature(field.shape, dtype)
+        return tf.io.FixedLenSequenceFeature((), dtype, allow_missing=True)
+    if field.encoding == "image" and len(field.shape) == 4:
+        return tf.io.FixedLenSequenceFeature((), tf.string, allow_missing=True)
+    return tf.io.FixedLenFeature((), tf.string)
+
+
+def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.Tensor:
+    value, dtype = stored[field.key], tf.as_dtype(field.dtype)
+    static = [size if isinstance(size, int) else None for size in field.shape]
+    dynamic = [
+        tf.cast(stored[size], tf.int32) if isinstance(size, str) else -1 if size is None else size
+        for size in field.shape
+    ]
+    if field.encoding == "tensor":
+        return tf.ensure_shape(tf.io.parse_tensor(value, dtype), static)
+    if field.encoding == "raw":
+        return tf.ensure_shape(tf.reshape(tf.io.decode_raw(value, dtype), dynamic), static)
+    if field.encoding == "list":
+        value = value if dtype == tf.string else tf.cast(value, dtype)
+        return tf.ensure_shape(tf.reshape(value, dynamic) if len(static) > 1 else value, static)
+    if field.encoding == "image_tensor":
+        value = tf.ensure_shape(tf.io.parse_tensor(value, tf.string), ())
+    if not decode:
+        return value
+    if len(static) < 4:
+        return tf.ensure_shape(_decode_image(value, static[-1], dtype), static)
+    images = tf.map_fn(lambda image: _decode_image(image, static[-1], dtype), value, fn_output_signature=dtype)
+    return tf.ensure_shape(tf.reshape(images, [tf.size(value), *dynamic[1:]]), static)
+
+
+def _decode_image(encoded: tf.Tensor, channels: int | None, dtype: tf.DType) -> tf.Tensor:
+    # This op reads PNG too. The accurate DCT gives the pixels that Pillow and OpenCV give.
+    return tf.cast(tf.io.decode_jpeg(encoded, channels or 0, dct_method="INTEGER_ACCURATE"), dtype)
+
+
+def stretch(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    resized = tf.image.resize(image, size, antialias=True)
+    return tf.saturate_cast(tf.round(resized), image.dtype) if image.dtype.is_integer else resized

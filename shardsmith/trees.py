@@ -1,0 +1,142 @@
+"""An input as a tree of files with relative keys, whether it is a folder or the matches of a glob."""
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from shardsmith import manifest, storage
+from shardsmith.errors import ShardsmithError
+from shardsmith.images import EXTENSIONS
+from shardsmith.storage import FileRef
+from shardsmith.threads import IO_THREADS, ordered_map
+
+Entry = tuple[str, FileRef]  # a key, which is a path relative to the input, and its file
+
+_CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+def is_hidden(key: str) -> bool:
+    """Whether any step of the path is a dot file or something that an operating system left."""
+    return key.startswith(".") or "/." in key or not _CLUTTER.isdisjoint(key.split("/"))
+
+
+def is_image(key: str, extensions: frozenset[str] = EXTENSIONS) -> bool:
+    _, dot, extension = key.rpartition(".")
+    return bool(dot) and extension.lower() in extensions and not is_hidden(key)
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,100})", name))]
+
+
+class Tree(Protocol):
+    """Picklable, so that one worker can find a branch and another can list it."""
+
+    def children(self) -> tuple[list[Entry], dict[str, "Tree"]]:
+        """The files at this level, and the folders by name."""
+
+    def walk(self) -> Iterator[Entry]: ...
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: str
+    key: str = ""
+    exclude: str | None = None
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        path = storage.join(self.root, self.key)
+        files, names = storage.list_folder(path)
+        folders: dict[str, Tree] = {
+            name: Folder(self.root, f"{self.key}/{name}".removeprefix("/"), self.exclude)
+            for name in names
+            if not (self.exclude and storage.same_folder(storage.join(path, name), self.exclude))
+        }
+        return list(self._keyed(iter(files))), folders
+
+    def walk(self) -> Iterator[Entry]:
+        return self._keyed(storage.walk(storage.join(self.root, self.key), self.exclude))
+
+    def _keyed(self, files: Iterator[FileRef]) -> Iterator[Entry]:
+        start = len(self.root.rstrip("/")) + 1
+        return ((file.path[start:], file) for file in files)
+
+
+@dataclass(frozen=True)
+class KnownFiles:
+    """Files that are listed already."""
+
+    entries: Sequence[Entry]
+    depth: int = 0
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        files: list[Entry] = []
+        folders: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            name, *below = entry[0].split("/")[self.depth :]
+            (folders[name] if below else files).append(entry)
+        return files, {name: KnownFiles(folders[name], self.depth + 1) for name in sorted(folders)}
+
+    def walk(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+
+def in_batches(entries: Sequence[Entry], size: int = 2000) -> Iterator[KnownFiles]:
+    return (KnownFiles(entries[start : start + size]) for start in range(0, len(entries), size))
+
+
+def open_tree(path: str, output: str = "") -> Tree:
+    """The input at `path`, less the dataset at `output` if that lies inside it."""
+    if storage.is_folder(path):
+        return Folder(path, "", _excluded(path, output))
+    if file := storage.stat(path):
+        return KnownFiles([(file.name, file)])
+    if not glob.has_magic(path):
+        raise ShardsmithError(f"The input {path} does not exist. Check --input.")
+
+    # The root is the longest start of the pattern that has no wildcard, or that exists as it is written.
+    steps = path.split("/")
+    depth = 3 if storage.is_remote(path) else 1
+    while depth < len(steps) - 1 and (
+        not glob.has_magic(steps[depth]) or storage.is_folder("/".join(steps[: depth + 1]))
+    ):
+        depth += 1
+    root = "/".join(steps[:depth]) or "/"
+    matches = dict(_match(Folder(root, "", _excluded(root, output)), steps[depth:]))
+    if not matches:
+        raise ShardsmithError(f"No file matches {path}. Check --input.")
+    return KnownFiles(sorted(matches.items()))
+
+
+def _excluded(root: str, output: str) -> str | None:
+    if output and storage.same_folder(root, output):
+        return storage.join(output, manifest.META)
+    return output or None
+
+
+def _match(tree: Tree, steps: Sequence[str]) -> Iterator[Entry]:
+    """`*` stays within a name, `**` is any number of folders, and a folder that matches is taken whole."""
+    if not steps:
+        yield from tree.walk()
+        return
+    files, folders = tree.children()
+    yield from _match_children(files, folders, steps)
+
+
+def _match_children(files: list[Entry], folders: dict[str, Tree], steps: Sequence[str]) -> Iterator[Entry]:
+    step, rest = steps[0], steps[1:]
+    if step == "**":
+        yield from _match_children(files, folders, rest or ["*"])
+        if rest:
+            yield from (entry for folder in folders.values() for entry in _match(folder, steps))
+        return
+    if not rest:
+        yield from (entry for entry in files if fnmatchcase(entry[1].name, step))
+    matching = [folder for name, folder in folders.items() if fnmatchcase(name, step)]
+    for entries in ordered_map(lambda folder: list(_match(folder, rest)), matching, 1 if rest else IO_THREADS):
+        yield from entries

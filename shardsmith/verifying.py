@@ -1,0 +1,138 @@
+"""Checking a dataset against its manifest."""
+
+import hashlib
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from shardsmith import manifest, records, storage
+from shardsmith.errors import NotFoundError, ShardsmithError
+from shardsmith.manifest import Part, Shard
+from shardsmith.threads import ordered_map, usable_cores
+
+_Decoder = Callable[[bytes], str | None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str  # relative to the dataset
+    message: str
+    record: int | None = None  # counted from 0
+    source: str | None = None  # the file that the record was made from
+
+    def __str__(self) -> str:
+        record = "" if self.record is None else f", record {self.record}"
+        source = f" (from {self.source})" if self.source else ""
+        return f"{self.file}{record}{source}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    shards: int
+    records: int
+    problems: tuple[Problem, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verification:
+    """Checks every shard's presence, checksums, count, digest and index.
+
+    With `decode`, TensorFlow also parses every record and decodes every image. Damage is returned; a
+    folder that holds no finished dataset raises ShardsmithError.
+    """
+    folder = storage.normalize(dataset)
+    found = manifest.read_manifest(folder)
+    parts = found.parts.values()
+    decoders = {part.name: _tensorflow_decoder(part) for part in parts} if decode else {}
+    shards = [(part, shard) for part in parts for shard in part.shards]
+
+    def check(item: tuple[Part, Shard]) -> list[Problem]:
+        part, shard = item
+        return _with_sources(folder, shard, list(_check_shard(folder, part, shard, decoders.get(part.name))))
+
+    def is_missing(name: str) -> bool:
+        return storage.stat(storage.join(folder, name)) is None
+
+    threads = max(usable_cores(), 8 if storage.is_remote(folder) else 1)
+    problems = list(itertools.chain.from_iterable(ordered_map(check, shards, threads)))
+    side_files = sorted(found.files - {shard.name for _, shard in shards})
+    missing = itertools.compress(side_files, ordered_map(is_missing, side_files, threads))
+    problems += [Problem(name, "the file is missing") for name in missing]
+    return Verification(len(shards), sum(part.records for part in parts), tuple(problems))
+
+
+class _Hashing(io.RawIOBase):
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.hasher = hashlib.sha256()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._stream.readinto(buffer)  # type: ignore[attr-defined]
+        self.hasher.update(buffer[:size])
+        return size
+
+
+def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None) -> Iterator[Problem]:
+    index, offset = [], 0
+    try:
+        with storage.open_read(storage.join(folder, shard.name)) as stream:
+            hashing = _Hashing(stream)
+            for number, payload in enumerate(records.read_records(io.BufferedReader(hashing), part.compression)):
+                index.append(b"%d %d" % (offset, len(payload) + records.FRAME_BYTES))
+                offset += len(payload) + records.FRAME_BYTES
+                if decoder and (complaint := decoder(payload)):
+                    yield Problem(shard.name, f"TensorFlow cannot decode it: {complaint}", number)
+    except NotFoundError:
+        yield Problem(shard.name, "the shard is missing")
+    except records.DamagedRecord as damage:
+        yield Problem(shard.name, str(damage), damage.index)
+    else:
+        if len(index) != shard.records:
+            message = f"it has {len(index):,} records, and the manifest says {shard.records:,}"
+            yield Problem(shard.name, message, len(index) if len(index) < shard.records else None)
+        elif hashing.hasher.hexdigest() != shard.digest:
+            yield Problem(shard.name, "its SHA-256 digest is not the one in the manifest")
+        elif (file := storage.stat(storage.join(folder, manifest.index_file(shard.name)))) and (
+            storage.read(file).splitlines() != index
+        ):
+            yield Problem(manifest.index_file(shard.name), "the offsets are not those of the shard")
+
+
+def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Problem]:
+    if all(problem.record is None for problem in problems):
+        return problems
+    try:
+        lines = manifest.read_json_lines(storage.join(folder, manifest.sources_file(shard.name)))
+        paths: dict[int | None, str] = {number: line["path"] for number, line in enumerate(lines)}
+    except ShardsmithError:
+        return problems
+    return [Problem(item.file, item.message, item.record, paths.get(item.record)) for item in problems]
+
+
+def _tensorflow_decoder(part: Part) -> _Decoder:
+    import tensorflow as tf
+
+    from shardsmith import tf_records
+
+    signature = [tf.TensorSpec((), tf.string)]
+    parse = tf.function(lambda payload: tf_records.parse(payload, part.schema), signature, autograph=False)
+    concrete = parse.get_concrete_function()
+
+    def complaint(payload: bytes) -> str | None:
+        try:
+            concrete(tf.constant(payload))
+        except tf.errors.OpError as error:
+            lines = [line.strip() for line in error.message.splitlines() if line.strip()]
+            return next((line for line in reversed(lines) if not line.startswith("[[")), "")
+        return None
+
+    return complaint

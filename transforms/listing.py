@@ -1,0 +1,111 @@
+"""Listing the input on workers, in parallel by prefix."""
+
+import functools
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from shardsmith import journal, listing, packing, storage
+from shardsmith.catalog import Catalog, make_catalog
+from shardsmith.job import Job
+from shardsmith.listing import Bucket, Census, Listing
+from shardsmith.samples import Sample
+from shardsmith.tasks import TaskContext
+from transforms.local import RunTasks
+
+_HELD_BYTES = 16 << 20
+
+
+class Inventory(NamedTuple):
+    runs: beam.PCollection  # of (bucket, packed samples)
+    rejections: beam.PCollection  # those made while listing
+    catalog: beam.PCollection  # of one Catalog
+
+
+def _find_sources(_: bytes, job: Job) -> Iterator[tuple[int, bytes]]:
+    if job.output and job.writes and not job.plan:
+        journal.finish_pending(job.output)
+    # Pickled here, because Beam's coders refuse a name that is not UTF-8.
+    return enumerate(map(pickle.dumps, job.find_sources()))
+
+
+def _list_source(job: Job, source: bytes, _: TaskContext) -> Listing:
+    return listing.list_source(job, pickle.loads(source))
+
+
+class _Gather(beam.DoFn):
+    """Merges a bundle's listings, since the shuffle costs by the element and folders can be small."""
+
+    def start_bundle(self) -> None:
+        self._runs: dict[Bucket, list[bytes]] = defaultdict(list)
+        self._bytes = 0
+        self._census = Census()
+
+    def process(self, listed: Listing) -> Iterator[Any]:
+        self._census.absorb(listed.census)
+        yield from (beam.pvalue.TaggedOutput("rejections", rejection) for rejection in listed.rejections)
+        for bucket, run in listed.runs.items():
+            self._runs[bucket].append(run)
+            self._bytes += len(run)
+        if self._bytes > _HELD_BYTES:
+            yield from self._release()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from map(GlobalWindows.windowed_value, self._release())
+        yield beam.pvalue.TaggedOutput("census", GlobalWindows.windowed_value(self._census))
+
+    def _release(self) -> Iterator[tuple[Bucket, bytes]]:
+        self._bytes = 0
+        while self._runs:
+            bucket, runs = self._runs.popitem()
+            yield bucket, b"".join(runs)
+
+
+class TakeInventory(beam.PTransform):
+    """Lists a job's input, and settles its splits, class ids and shard counts. Gives an Inventory."""
+
+    def __init__(self, job: Job, run_id: str = "") -> None:
+        super().__init__()
+        self._job = job
+        self._run_id = run_id
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:  # Beam warns of any hint but a PCollection
+        job = self._job
+        start = begin | beam.Impulse()
+        list_sources = RunTasks(functools.partial(_list_source, job), self._run_id, waits=storage.is_remote(job.input))
+        listed = (
+            start
+            | "FindSources" >> beam.FlatMap(_find_sources, job).with_output_types(tuple[int, bytes])
+            | "Spread" >> beam.GroupByKey()
+            | "Ungroup" >> beam.FlatMapTuple(lambda _, sources: sources)
+            | "ListSources" >> beam.ParDo(list_sources)
+            | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", main="runs")
+        )
+        catalog = start | "MakeCatalog" >> beam.Map(
+            lambda _, censuses: make_catalog(job, listing.merge(censuses)), beam.pvalue.AsIter(listed.census)
+        )
+        return Inventory(listed.runs, listed.rejections, catalog)
+
+
+def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:
+    return packing.unpack([run[1]], catalog.classes)
+
+
+class ListSamples(beam.PTransform):
+    """A job's samples, with their labels, for a pipeline of your own. The job needs no `output`."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        inventory = begin | TakeInventory(self._job)
+        return (
+            inventory.runs
+            | "Spread" >> beam.Reshuffle()
+            | "Unpack" >> beam.FlatMap(_unpack, beam.pvalue.AsSingleton(inventory.catalog))
+        )

@@ -1,0 +1,114 @@
+"""Using every core of this machine from a pipeline that runs in this process."""
+
+import functools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from shardsmith.errors import ShardsmithError
+from shardsmith.tasks import TaskContext
+from shardsmith.threads import IO_THREADS, ordered_map
+from transforms import processes
+
+_WORTH_SPAWNING = 3000  # samples; starting a fresh interpreter costs about as much as this many
+
+_active: dict[str, "LocalRun"] = {}
+
+
+class Progress(Protocol):
+    def start(self, total: int) -> None: ...
+    def advance(self, samples: int) -> None: ...
+
+
+class LocalRun:
+    """While it is open, steps that carry its `id` share its processes and report to it.
+
+    On any other runner those steps find no such run, and do each task where the runner puts it.
+    """
+
+    def __init__(self, cores: int, use_processes: bool, progress: Progress) -> None:
+        self.id = uuid.uuid4().hex
+        self.outcome: Any = None
+        self._cores = cores
+        self._use_processes = use_processes and cores > 1
+        self._progress = progress
+        self._workers: processes.Workers | None = None
+
+    def __enter__(self) -> "LocalRun":
+        if self._use_processes and processes.can_fork():  # now, before Beam starts its threads
+            self._workers = processes.Workers(self._cores)
+        _active[self.id] = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del _active[self.id]
+        if self._workers:
+            self._workers.close()
+
+    def _advance(self, samples: int) -> None:
+        if self.id not in _active:
+            raise ShardsmithError("The run was stopped.")
+        self._progress.advance(samples)
+
+    def map(self, function: Callable[..., Any], items: Sequence[Any], samples: int, waits: bool) -> Iterator[Any]:
+        if samples:
+            self._progress.start(samples)
+        if waits:
+            return ordered_map(lambda item: function(item, TaskContext(1, self._advance)), items, IO_THREADS)
+        if self._use_processes and not self._workers and len(items) > 1 and samples >= _WORTH_SPAWNING:
+            self._workers = processes.Workers(self._cores)
+        if not self._workers:
+            return (function(item, TaskContext(self._cores, self._advance)) for item in items)
+        # The last tasks, too few for all the processes, share out the spare cores as threads.
+        last = len(items) % self._cores
+        threads = [1] * (len(items) - last) + [-(-self._cores // max(1, last))] * last
+        return self._workers.map(function, list(zip(items, threads, strict=True)), self._advance)
+
+
+def deliver(outcome: Any, run_id: str) -> None:
+    if run := _active.get(run_id):
+        run.outcome = outcome
+
+
+def _call(function: Callable[..., Any], side_inputs: tuple[Any, ...], item: Any, context: TaskContext) -> Any:
+    return function(item, context, *side_inputs)
+
+
+class RunTasks(beam.DoFn):
+    """Gives `function(element, context, *side_inputs)` for each element.
+
+    `samples_of` sizes a task for the progress bar. `waits` says that tasks mostly wait for the network.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        run_id: str,
+        samples_of: Callable[[Any], int] | None = None,
+        waits: bool = False,
+    ) -> None:
+        self._function = function
+        self._run_id = run_id
+        self._samples_of = samples_of
+        self._waits = waits
+
+    def start_bundle(self) -> None:
+        self._held: list[Any] = []
+
+    def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
+        if self._run_id in _active:
+            self._held.append(element)
+            self._side_inputs = side_inputs
+        else:
+            yield self._function(element, TaskContext(), *side_inputs)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        items, self._held = self._held, []
+        if items:
+            function = functools.partial(_call, self._function, self._side_inputs)
+            samples = sum(map(self._samples_of, items)) if self._samples_of else 0
+            for result in _active[self._run_id].map(function, items, samples, self._waits):
+                yield GlobalWindows.windowed_value(result)

@@ -1,0 +1,147 @@
+"""Worker processes for a local run, which take tasks as they become free.
+
+Beam's own local workers each import Beam again, get a fixed share of the tasks, outlive a killed launcher,
+and hang the run if one dies. `multiprocessing`'s pools cannot be stopped in the middle of a task, and
+re-import the user's script.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any
+
+import cloudpickle
+
+from shardsmith.errors import ShardsmithError
+from shardsmith.tasks import TaskContext
+
+_REPORT_SECONDS = 0.1
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; from transforms.processes import serve; "
+    "serve(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+
+def can_fork() -> bool:
+    """Forking saves each worker a second of imports, but is safe only before threads hold any locks."""
+    return sys.platform == "linux" and threading.active_count() == 1 and "tensorflow" not in sys.modules
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        # Workers wait on this pipe. It closes when we die, however we die, and then they exit.
+        lifeline, self._lifeline = os.pipe()
+        self._ids: dict[Connection, int] = {}
+        self._spawned: list[subprocess.Popen[bytes]] = []
+        fork = can_fork()
+        for _ in range(count):
+            ours, theirs = Pipe()
+            self._ids[ours] = self._fork(ours, theirs, lifeline) if fork else self._spawn(theirs, lifeline)
+            theirs.close()
+        os.close(lifeline)
+
+    def _fork(self, ours: Connection, theirs: Connection, lifeline: int) -> int:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # BLAS's idle threads
+            process_id = os.fork()
+        if process_id == 0:
+            try:
+                os.close(self._lifeline)
+                for connection in (ours, *self._ids):
+                    connection.close()
+                serve(theirs.fileno(), lifeline)
+            finally:
+                os._exit(1)
+        return process_id
+
+    def _spawn(self, theirs: Connection, lifeline: int) -> int:
+        descriptors = (theirs.fileno(), lifeline)
+        command = [sys.executable, "-c", _BOOT, *map(str, descriptors), *sys.path]
+        # In a session of its own, so that Ctrl-C does not interrupt its imports with a traceback.
+        process = subprocess.Popen(command, pass_fds=descriptors, stdin=subprocess.DEVNULL, start_new_session=True)
+        self._spawned.append(process)
+        return process.pid
+
+    def map(
+        self, function: Callable[..., Any], tasks: Sequence[tuple[Any, int]], advance: Callable[[int], None]
+    ) -> Iterator[Any]:
+        """Yields `function(item, context)` for each item and its thread count, in the order they finish."""
+        waiting = list(reversed(tasks))
+        pickled = cloudpickle.dumps(function)
+        busy = list(self._ids)[: len(waiting)]
+        try:
+            for connection in busy:
+                connection.send((pickled, *waiting.pop()))
+            while busy:
+                for connection in wait(busy):  # type: ignore[assignment]
+                    kind, value = connection.recv()
+                    if kind == "failed":
+                        raise value
+                    if kind == "advanced":
+                        advance(value)
+                        continue
+                    if waiting:
+                        connection.send((None, *waiting.pop()))
+                    else:
+                        busy.remove(connection)
+                    yield value
+        except (EOFError, OSError):
+            raise ShardsmithError(
+                f"Worker process {self._ids.get(connection)} died, perhaps for lack of memory. Run again, with "
+                "a lower --direct_num_workers if it recurs: finished shards are kept."
+            ) from None
+
+    def close(self) -> None:
+        os.close(self._lifeline)
+        spawned = {process.pid: process for process in self._spawned}
+        for process_id in self._ids.values():
+            with suppress(ProcessLookupError):
+                os.kill(process_id, signal.SIGKILL)
+        for process_id in self._ids.values():
+            with suppress(ChildProcessError):
+                spawned[process_id].wait() if process_id in spawned else os.waitpid(process_id, 0)
+
+
+def serve(descriptor: int, lifeline: int) -> None:
+    """A worker's whole life."""
+
+    def exit_with_parent() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # the other cores have workers of their own
+    connection = Connection(descriptor)
+    unreported, due = 0, 0.0
+
+    def advance(samples: int) -> None:
+        nonlocal unreported, due
+        unreported += samples
+        if unreported and (now := time.monotonic()) >= due:
+            connection.send(("advanced", unreported))
+            unreported, due = 0, now + _REPORT_SECONDS
+
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pickled, item, threads = connection.recv()
+            try:
+                if pickled is not None:
+                    function = pickle.loads(pickled)
+                reply = ("done", function(item, TaskContext(threads, advance)))
+            except Exception as error:
+                expected = isinstance(error, ShardsmithError)
+                reply = ("failed", error if expected else RuntimeError(f"In a worker:\n{traceback.format_exc()}"))
+            due = 0.0
+            advance(0)
+            connection.send(reply)
+    os._exit(0)

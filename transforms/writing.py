@@ -1,0 +1,59 @@
+"""Writing planned shards through Beam's TFRecord sink. `_sink` is the one private name of Beam's that we use."""
+
+import functools
+import operator
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+
+from shardsmith import joining, storage, tasks
+from shardsmith.job import Job
+from shardsmith.tasks import TaskResult
+from transforms.local import RunTasks
+
+NAMESPACE = "shardsmith"
+
+
+def _count(result: TaskResult) -> TaskResult:
+    for name, value in vars(result.task.counts).items():
+        Metrics.counter(NAMESPACE, name).inc(value)
+    if not result.is_piece:
+        shards = result.task.shards
+        Metrics.counter(NAMESPACE, "shards_reused" if result.reused else "shards_written").inc(len(shards))
+        Metrics.counter(NAMESPACE, "bytes_written").inc(0 if result.reused else sum(shard.bytes for shard in shards))
+    return result
+
+
+class WriteShards(beam.io.WriteToTFRecord):
+    """A WriteToTFRecord that is given plans, not records, so that no pixel goes through a shuffle.
+
+    Beam's sink frames and checksums each record. We choose the shard and supply the file handle. Shards
+    stay in staging; the output is one TaskResult per plan, for CommitDataset.
+    """
+
+    def __init__(self, job: Job, catalog: beam.PCollection, run_id: str = "") -> None:
+        super().__init__(storage.join(job.output, job.name))
+        self._job = job
+        self._catalog = catalog
+        self._run_id = run_id
+
+    def expand(self, plans: beam.PCollection) -> beam.PCollection:
+        job, write_record = self._job, self._sink.write_encoded_record
+        catalog = beam.pvalue.AsSingleton(self._catalog)
+        run_plan = functools.partial(tasks.run_plan, job, write_record)
+        results = plans | "Encode" >> beam.ParDo(
+            RunTasks(run_plan, self._run_id, operator.attrgetter("samples")), catalog
+        )
+        if job.planning == "joined" and job.writes:
+            run_join = functools.partial(joining.run_join, job, write_record)
+            joined = (
+                results
+                | "KeyBySplit" >> beam.WithKeys(lambda result: result.split).with_output_types(tuple[str, TaskResult])
+                | "BySplit" >> beam.GroupByKey()
+                | "Cut"
+                >> beam.FlatMap(lambda split, found: joining.plan_joins(job, split[0], split[1], found), catalog)
+                | "Spread" >> beam.Reshuffle()
+                | "Join" >> beam.ParDo(RunTasks(run_join, self._run_id), catalog)
+            )
+            results = (results, joined) | beam.Flatten()
+        return results | "Count" >> beam.Map(_count)
