@@ -101,6 +101,7 @@ class Classification(Job):
         from shardsmith.images.prepare import prepare_image
 
         image = prepare_image(contents[0], self._image_options)
+        digest = hashlib.sha256(image.data).hexdigest()
         features = {
             "image/encoded": wire.bytes_feature(image.data),
             "image/format": wire.bytes_feature(image.format),
@@ -108,12 +109,12 @@ class Classification(Job):
             "image/width": wire.int64_feature(image.width),
             "image/channels": wire.int64_feature(3),
             "image/filename": wire.bytes_feature(sample.files[0].name),
-            "image/key/sha256": wire.bytes_feature(hashlib.sha256(image.data).hexdigest()),
+            "image/key/sha256": wire.bytes_feature(digest),
         }
         if sample.classes:
             features["image/class/label"] = wire.int64_feature(sample.labels[0])
             features["image/class/text"] = wire.bytes_feature(sample.classes[0])
-        return Record(wire.example(features), sample, image.repairs)
+        return Record(wire.example(features), sample, image.repairs, {"sha256": digest}, image=image)
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
         shape = (*(self.size or ("image/height", "image/width")), 3)

@@ -18,13 +18,22 @@ from shardsmith.errors import ShardsmithError, UsageError
 logger = logging.getLogger("shardsmith")
 
 JOBS = {
-    "classification": "folders of images, one a class",
+    "classification": "folders, archives or tables of labelled images",
+    "imagenet": "the ILSVRC2012 download, into the shards that ResNet trainers read",
+    "glow": "raw pixels for Glow",
+    "paired": "tuples of float planes from EXR, PNG or TIFF",
+    "segmentation": "images with masks, for DeepLab or iDS",
+    "detection": "COCO or VOC boxes, for the Object Detection API",
+    "ssd": "augmented SSD batches for each worker, from detection records",
+    "sequences": "frames or videos in time order, as JPEGs or CNN vectors",
 }
 """Each is a module of this package, with a `JOB`."""
 
 TOOLS = {
     "demo": "draw a small dataset, convert it and verify it",
     "verify": "check a dataset against its manifest",
+    "inspect": "show what is in any TFRecord file",
+    "report": "rebuild a dataset's report.html",
 }
 """Each is a module of `beam_pipelines.tools`, with a `main` that takes the arguments."""
 

@@ -11,16 +11,15 @@ from shardsmith.catalog import Catalog
 from shardsmith.errors import ShardsmithError
 from shardsmith.job import Job
 from shardsmith.manifest import Counts, Manifest, Part, Task
+from shardsmith.parts import Note, assemble
 from shardsmith.samples import Rejection
-from shardsmith.staging import note, staging_folder
+from shardsmith.staging import staging_folder
 from shardsmith.summary import Summary, summarize
 from shardsmith.survey import Survey
 from shardsmith.tasks import TaskResult
 from shardsmith.threads import ordered_map, run_all
-from shardsmith.trees import natural_key
 
 _ATTEMPTS = 20
-_Note = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,7 @@ class Draft:
 
 def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
     """Safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
-    unique = {result.task.fingerprint: result for result in results}  # a bundle may have run twice
-    ordered = sorted(unique.values(), key=lambda result: (natural_key(result.position[0]), result.position))
-    listing_notes = _listing_notes(catalog, rejections)
-    parts = [_make_part(job, catalog, split, ordered, listing_notes[split]) for split in catalog.splits]
-    known_notes = {part.tasks[0].fingerprint: listing_notes[part.split] for part in parts}
+    parts, ordered, known_notes = assemble(job, catalog, results, rejections)
     if not job.writes:
         known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
         rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
@@ -70,34 +65,14 @@ def _overtaken(job: Job, found: Survey) -> bool:
     return pending is not None or manifest.read_stored(job.output) != found.stored
 
 
-def _listing_notes(catalog: Catalog, rejections: Iterable[Rejection]) -> dict[str, list[_Note]]:
-    notes: dict[str, list[_Note]] = {split: [] for split in catalog.splits}
-    for rejection in sorted(rejections):
-        notes[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
-    return notes
-
-
-def _make_part(job: Job, catalog: Catalog, split: str, results: Sequence[TaskResult], notes: list[_Note]) -> Part:
-    """Its first task is the listing, which accounts for the files that never became samples."""
-    entry = catalog.splits[split]
-    listing = Task(catalogs.digest("listing", entry.part, notes), entry.left_out)
-    tasks = [
-        replace(result.task, shards=()) if result.is_piece else result.task
-        for result in results
-        if result.split == split
-    ]
-    described = (job.settings(split), job.schema(split, catalog), catalog.classes)
-    return Part(entry.part, job.name, split, job.input, *described, (listing, *tasks), job.part_info(split, catalog))
-
-
 def _attempt(
     job: Job,
     catalog: Catalog,
     parts: list[Part],
     results: Sequence[TaskResult],
-    known_notes: Mapping[str, list[_Note]],
+    known_notes: Mapping[str, list[Note]],
     found: Survey,
-) -> list[_Note] | None:
+) -> list[Note] | None:
     """This run's rejections once its parts are in the dataset, or None if another commit came between."""
     splits = list(catalog.splits)
     for split in splits:
@@ -118,8 +93,10 @@ def _attempt(
     unchanged = not draft.places and manifest.serialize(merged) == found.stored
     if unchanged and merged.files <= found.files.keys():
         return None if _overtaken(job, found) else rejected
-    documents = _side_files(job, draft, known_notes)
-    merged = replace(merged, side_files=tuple(sorted({*merged.side_files, *documents})))
+    side_files = _side_files(job, draft, known_notes)
+    documents = {name: data for name, data in side_files.items() if data is not None}
+    kept = set(merged.side_files) - side_files.keys()
+    merged = replace(merged, side_files=tuple(sorted({*kept, *documents})))
     documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
     survey.check_foreign_files(job, splits, found, [*draft.places, *documents])
     return rejected if _publish(replace(draft, manifest=merged), documents, parts, results, found) else None
@@ -148,13 +125,13 @@ def _check_names_are_unique(job: Job, merged: Manifest) -> None:
             owners[shard.name] = part.name
 
 
-def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[_Note]]) -> dict[str, list[_Note]]:
-    def read(task: Task) -> list[_Note]:
+def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[Note]]) -> dict[str, list[Note]]:
+    def read(task: Task) -> list[Note]:
         if task.fingerprint in known:
             return known[task.fingerprint]
         return list(manifest.read_json_lines(draft.locate(manifest.notes_file(task.fingerprint))))
 
-    by_kind: dict[str, list[_Note]] = {"rejected": [], "repaired": []}
+    by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": []}
     for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
         for line in notes:
             by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
@@ -167,7 +144,7 @@ def rejection_budget(max_rejected: int | str | None, candidates: int) -> int:
     return max_rejected if isinstance(max_rejected, int) else int(Fraction(max_rejected[:-1]) * candidates / 100)
 
 
-def _check(job: Job, parts: Sequence[Part], rejected: list[_Note], log: str) -> None:
+def _check(job: Job, parts: Sequence[Part], rejected: list[Note], log: str) -> None:
     counts = sum((part.counts for part in parts), Counts())
     budget = rejection_budget(job.max_rejected, counts.written + counts.rejected)
     first = "The first is {path} ({reason}: {detail}). ".format(**rejected[0]) if rejected else ""
@@ -186,7 +163,8 @@ def _check(job: Job, parts: Sequence[Part], rejected: list[_Note], log: str) -> 
     job.check_parts(parts)
 
 
-def _side_files(job: Job, draft: Draft, known_notes: Mapping[str, list[_Note]]) -> dict[str, bytes]:
+def _side_files(job: Job, draft: Draft, known_notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
+    """By name. None removes a file that an earlier commit wrote."""
     notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     return {
         manifest.REJECTED: manifest.json_lines(notes["rejected"]),

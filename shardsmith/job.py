@@ -56,6 +56,7 @@ class Job(ABC):
     max_pixels: int = flag(DEFAULT_MAX_PIXELS, "reject larger images", flags.positive, metavar="N")
     max_file_bytes: int = flag(10**9, "reject larger files", flags.byte_size, metavar="SIZE")
     max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
+    fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
     plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
     overwrite: bool = flag(False, "replace parts built with other settings", flags.boolean, setting=False)
 
@@ -189,8 +190,8 @@ class Job(ABC):
     def check_parts(self, parts: Sequence["Part"]) -> None:  # noqa: B027
         """Raises if what was written must not be published."""
 
-    def side_files(self, draft: "Draft") -> Mapping[str, bytes]:
-        """More files to commit with the dataset, by their names relative to it."""
+    def side_files(self, draft: "Draft") -> Mapping[str, bytes | None]:
+        """More files to commit with the dataset, by their names relative to it. None removes one."""
         return {}
 
 

@@ -1,9 +1,12 @@
 """The small values that jobs and the engine hand to each other."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardsmith.storage import FileRef
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import Pixels, PreparedImage
 
 
 class Sample(NamedTuple):
@@ -63,6 +66,7 @@ class Record(NamedTuple):
     repairs: tuple[Repair, ...] = ()
     facts: Mapping[str, Any] | None = None  # JSON values for this record's line in `_meta/sources/`
     tallies: Mapping[str, int] | None = None  # summed into the part's `tallies`
+    image: "PreparedImage | Pixels | None" = None  # of the sample's first file, for statistics and duplicates
 
 
 class NewShard(NamedTuple):

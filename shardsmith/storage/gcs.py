@@ -181,7 +181,7 @@ def read(ref: FileRef) -> bytes:
         blob = _blob(ref.path, ref.version)
         data = blob.download_as_bytes(single_shot_download=True, **span, **_ONCE)
         if len(data) != ref.size and blob.content_encoding != "gzip":
-            if stat(ref.path) not in (None, ref) and ref.offset is None:
+            if (current := stat(ref.path)) is None or current.version != ref.version:
                 raise changed_since_listing(ref)
             raise ConnectionError(f"received {len(data)} of {ref.size} bytes")
         return data

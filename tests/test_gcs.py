@@ -1,0 +1,127 @@
+import itertools
+import random
+import threading
+import time
+
+import pytest
+
+import shardsmith
+from beam_pipelines import classification
+from shardsmith import ShardsmithError, storage
+from shardsmith.threads import ordered_map
+from tests import support
+from tests.gcs_proxy import FAULTS
+
+
+def downloads(proxy):
+    return [path for _, path in proxy.requests if "alt=media" in path and ".jpg" in path]
+
+
+def test_gcs_gives_the_local_bytes_with_paged_listings(images, out, bucket, proxy):
+    support.put(images / "cat" / "a [1] #50% é?.JPG", support.encoded(support.picture(99)))
+    support.put(images / "cat" / ".hidden" / "x.jpg", b"")
+    source = support.upload(images, f"{bucket}/in")
+    storage.write_bytes(f"{source}/cat/", b"")  # a console's placeholder for the folder
+    proxy.page_size = 2
+
+    remote = classification.run(source, f"{bucket}/out", num_shards=3)
+    local = classification.run(images, out, num_shards=3)
+
+    assert remote.counts == local.counts
+    assert (remote.counts.written, remote.counts.ignored) == (25, 1)
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+    assert shardsmith.verify(f"{bucket}/out").ok
+    assert len(list(shardsmith.load(f"{bucket}/out"))) == 25
+    assert not list(storage.walk(f"{bucket}/out/_meta/staging"))
+
+
+def test_each_image_is_fetched_once_and_a_rerun_fetches_none(images, bucket, proxy):
+    source = support.upload(images, f"{bucket}/in")
+    classification.run(source, f"{source}/records")
+    assert len(downloads(proxy)) == len(set(downloads(proxy))) == 24
+
+    proxy.requests.clear()
+    summary = classification.run(source, f"{source}/records")
+    assert summary.counts.listed == 24
+    assert not downloads(proxy)
+    assert not [request for request in proxy.requests if request[0] in ("POST", "PUT")]
+
+
+def test_connections_are_reused(bucket, proxy):
+    storage.write_bytes(f"{bucket}/a", b"a")
+    file = storage.stat(f"{bucket}/a")
+    assert [storage.read(file) for _ in range(20)] == [b"a"] * 20
+    assert (proxy.connections, len(proxy.requests)) == (1, 22)
+
+
+def test_passing_faults_change_nothing(images, out, bucket, proxy):
+    source = support.upload(images, f"{bucket}/in")
+    chance, faults = random.Random(0), itertools.cycle(FAULTS)
+    proxy.stall_seconds = 0.2
+    proxy.fault = lambda method, path: next(faults) if chance.random() < 0.12 else None
+    summary = classification.run(source, f"{bucket}/out", num_shards=2)
+    proxy.fault = lambda method, path: None
+
+    classification.run(images, out, num_shards=2)
+    assert summary.counts.rejected == 0
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+    assert shardsmith.verify(f"{bucket}/out").ok
+
+
+def test_a_read_that_keeps_failing_is_fatal_and_no_rejection(images, out, bucket, proxy, monkeypatch):
+    source = support.upload(images, f"{bucket}/in")
+    proxy.fault = lambda method, path: "503" if "bee3.jpg" in path else None
+    monkeypatch.setenv("SHARDSMITH_GCS_ATTEMPTS", "2")
+    done = support.cli("classification", "--input", source, "--output", out, status=1)
+    assert f"Cannot read {source}/bee/bee3.jpg" in done.stderr
+    assert sum("bee3.jpg" in path for path in downloads(proxy)) == 2
+    assert not support.shard_bytes(out)
+
+
+def test_reads_are_pinned_to_the_listed_generation(bucket, proxy):
+    storage.write_bytes(f"{bucket}/a", b"old")
+    listed = storage.stat(f"{bucket}/a")
+    storage.write_bytes(f"{bucket}/a", b"new")
+    with pytest.raises(ShardsmithError, match="changed or deleted after it was listed"):
+        storage.read(listed)
+
+
+@pytest.mark.parametrize("where", ["local", "gcs"])
+def test_one_of_many_claims_wins_and_deletes_are_conditional(where, tmp_path, bucket, proxy):
+    path = f"{bucket if where == 'gcs' else tmp_path}/journal"
+    barrier = threading.Barrier(8)
+
+    def claim(number):
+        barrier.wait()
+        return storage.create_if_absent(path, b"%d" % number)
+
+    won = list(ordered_map(claim, range(8), 8))
+    assert won.count(True) == 1
+    assert storage.read_bytes(path) == b"%d" % won.index(True)
+
+    first = storage.stat(path)
+    time.sleep(0.02)  # a tick of the file system's clock
+    storage.write_bytes(path, b"later")
+    storage.delete(path, first.version)
+    assert storage.read_bytes(path) == b"later"
+    storage.delete(path, storage.stat(path).version)
+    assert storage.stat(path) is None
+
+
+def test_a_large_object_streams_up_and_down(bucket):
+    data = random.Random(0).randbytes(20_000_000)
+    with storage.create(f"{bucket}/large") as file:
+        for start in range(0, len(data), 3_000_000):
+            file.write(data[start : start + 3_000_000])
+    with storage.open_read(f"{bucket}/large") as stream:
+        stream.seek(17_000_000)
+        assert stream.read(5) == data[17_000_000:17_000_005]
+        stream.seek(0)
+        assert stream.read() == data
+
+
+def test_missing_buckets_are_named(images, bucket):
+    with pytest.raises(ShardsmithError, match="gs://nowhere/in does not exist"):
+        classification.run("gs://nowhere/in", f"{bucket}/out")
+    with pytest.raises(ShardsmithError, match=r"Cannot write gs://nowhere/out/.*no such bucket"):
+        classification.run(images, "gs://nowhere/out")
