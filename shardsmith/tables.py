@@ -1,11 +1,36 @@
-"""The one reader of the lists and tables that users supply."""
+"""The one reader of the lists and tables that users supply. docs/tables.md says what it accepts."""
 
+import codecs
 import csv
 import io
-from typing import NamedTuple
+import itertools
+import json
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+
+logger = logging.getLogger(__name__)
+
+_BYTE_ORDER_MARKS = {  # UTF-32's first, because it starts like UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_INVISIBLE = "\ufeff\u200b\x1a"  # the marks of files joined together, pasted text, and DOS's end of file
+_DELIMITERS = ",;\t|"
+_ROWS_TO_JUDGE = 200
+_LONGEST_TITLE = 20  # rows
+_NUMBER_OR_FILE = re.compile(r"[-+]?[\d.,]+|.*\.[A-Za-z][A-Za-z0-9]{1,3}")
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))  # a column that we never use may hold whole masks
 
 
 class Line(NamedTuple):
@@ -14,36 +39,229 @@ class Line(NamedTuple):
 
 
 class Row(NamedTuple):
-    line: int
+    line: int  # where it starts, from 1
     cells: tuple[str, ...]
-
-
-def _decode(data: bytes) -> str:
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16")
-    return data.decode("utf-8-sig", "surrogateescape")
 
 
 def read_lines(path: str, data: bytes | None = None) -> list[Line]:
     """The lines that are not blank, stripped. `data` is the file's content, if it is at hand."""
-    text = _decode(storage.read_bytes(path) if data is None else data)
-    return [Line(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    lines = map(str.strip, _read_text(path, data).split("\n"))
+    return [Line(number, line) for number, line in enumerate(lines, 1) if line]
 
 
 def read_rows(path: str, data: bytes | None = None) -> list[Row]:
-    """A table's rows as stripped text, its header included, without blank rows and any title above it."""
-    reader = csv.reader(io.StringIO(_decode(storage.read_bytes(path) if data is None else data), newline=""))
-    rows = (Row(reader.line_num, tuple(cell.strip() for cell in cells)) for cells in reader)
-    return [row for row in rows if any(row.cells)]
+    """A table's rows as stripped text, its header included, without blank rows and any title above it.
+
+    Spaces never divide cells. Short rows are filled up with empty cells, and a row that is too long keeps
+    its own. JSON Lines gives its keys as the header, and a list as its JSON text.
+    """
+    text = _read_text(path, data)
+    if re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
+        return _json_rows(path, text)
+    if declared := re.match(r'\s*"?sep=([^\n"])"?[^\w\n]*$', text, re.IGNORECASE | re.MULTILINE):  # Excel's convention
+        delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
+    else:
+        delimiter = _find_delimiter(path, text)
+    rows = _without_margin(list(_split(path, text, delimiter)))
+    title = _title_length(rows)
+    if title:
+        logger.info("Taking what stands above line %d of %s for a title.", rows[title].line, path)
+    return _squared(_without_margin(rows[title:]))
 
 
 def read_class_names(path: str) -> list[str]:
     """One name a line, in the order of their ids."""
     lines: dict[str, int] = {}
-    for number, name in read_lines(path):
+    for number, text in read_lines(path):
+        quoted = re.fullmatch(r'"((?:[^"]|"")+)"', text)  # as a spreadsheet saves a name with a comma
+        name = quoted[1].replace('""', '"').strip() if quoted else text
         if name in lines:
             raise ShardsmithError(f"{path} names class {name!r} on both line {lines[name]} and line {number}.")
         lines[name] = number
     if not lines:
         raise ShardsmithError(f"{path} names no class. Write one name a line.")
     return list(lines)
+
+
+def _read_text(path: str, data: bytes | None) -> str:
+    """With every line ended by a line feed."""
+    data = storage.read_bytes(path) if data is None else data
+    if data.startswith(_WORKBOOKS):
+        raise ShardsmithError(f"{path} is a workbook or an archive, not text. Save the table as CSV.")
+    text = _decode(path, data).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ShardsmithError(f"Line {line} of {path} is not text: it has a zero byte. Save the file as UTF-8.")
+    for character in _INVISIBLE:
+        text = text.replace(character, "")
+    return text
+
+
+def _decode(path: str, data: bytes) -> str:
+    if encoding := _wide_encoding(data):
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+            raise ShardsmithError(f"Line {line} of {path} is not valid {encoding.upper()}. Save it again.") from None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        logger.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
+        # By the line, since rows are often added to a file by another program than the one that made it.
+        return "".join(map(_decode_line, data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)))
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    start = data[:2000]
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) // 4 and min(even, odd) <= len(start) // 20:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return None
+
+
+def _decode_line(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
+
+
+def _parse(lines: Iterator[str] | Sequence[str], delimiter: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+
+
+def _split(path: str, text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that are not blank, each up to its last cell that is not empty."""
+    lines = io.StringIO(text + "\n").readlines()
+    reader, start = _parse(lines, delimiter), 0
+    for raw in reader:
+        if reader.line_num > start + 1 or reader.line_num == len(lines):
+            _check_quotes(path, start + 1, lines[start : reader.line_num], delimiter)
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(start + 1, tuple(cells))
+        start = reader.line_num
+
+
+def _check_quotes(path: str, line: int, lines: Sequence[str], delimiter: str) -> None:
+    """A stray quote would otherwise swallow the rows after it."""
+    padding = re.compile(f'"[ \xa0]+(?={re.escape(delimiter)}|$)')
+    try:
+        list(_parse([padding.sub('"', text) for text in lines], delimiter, strict=True))
+    except csv.Error:
+        if len(lines) > 1 or lines[0].count('"') % 2:
+            raise ShardsmithError(f"Line {line} of {path} opens a quote that is not closed. Close it.") from None
+
+
+def _find_delimiter(path: str, text: str) -> str:
+    """The one that divides the most rows, and most evenly."""
+    numbered = enumerate(io.StringIO(text[: 1 << 22]), 1)
+    filled = ((number, line) for number, line in numbered if re.search(r'[^\s,;|"]', line))
+    sample = dict(itertools.islice(filled, _ROWS_TO_JUDGE))
+    lines = list(sample.values())
+    scores = {delimiter: _score(lines, delimiter) for delimiter in _DELIMITERS}
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if not scores[best[0]]:
+        return ","
+    if len(best) > 1 and "|" in best:
+        best.remove("|")
+    if len(best) == 1:
+        return best[0]
+    if "\t" in best:  # unless the tabs only pad the other delimiter
+        return best[0] if any(best[0] + "\t" in line or "\t" + best[0] in line for line in lines) else "\t"
+    if not any(re.search(r"(?<!\d),|,(?!\d)", line) for line in lines if ";" in line):  # decimal commas
+        return ";"
+    number = next((number for number, line in sample.items() if "," in line and ";" in line), min(sample))
+    raise ShardsmithError(
+        f"Line {number} of {path} could be divided at its commas or at its semicolons. "
+        "Add a first line that says which: sep=, or sep=;"
+    )
+
+
+def _score(lines: Sequence[str], delimiter: str) -> tuple[int, ...]:
+    rows = [cells for cells in _parse(lines, delimiter) if len(cells) > 1]
+    if 2 * len(rows) < len(list(_parse(lines, delimiter))) - min(len(rows), 3) or not rows:
+        return ()
+    usual = Counter(map(len, rows)).most_common(1)[0][1]
+    stray_quotes = sum('"' in cell for cells in rows for cell in cells)
+    only_trailing = sum(not "".join(cells[1:]).strip() for cells in rows)
+    return len(rows) + usual, -stray_quotes, -only_trailing
+
+
+def _without_margin(rows: list[Row]) -> list[Row]:
+    """Drops the empty columns to the left of a table."""
+    margin = 0
+    while rows and not any(row.cells[margin] for row in rows):
+        margin += 1
+    return [Row(row.line, row.cells[margin:]) for row in rows] if margin else rows
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows[:_ROWS_TO_JUDGE])
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _title_length(rows: Sequence[Row]) -> int:
+    """How many rows stand above the table. In doubt none do, since a caller can refuse a row but not miss one."""
+    width = _usual_width(rows)
+    first = next((index for index, row in enumerate(rows[:_LONGEST_TITLE]) if len(row.cells) >= width), 0)
+    if not first:
+        return 0
+    starts = {_shape(row.cells[0]) for row in rows[first : first + _ROWS_TO_JUDGE]}
+    is_header = not any(map(_NUMBER_OR_FILE.fullmatch, rows[first].cells))
+    for index, (_, cells) in enumerate(rows[:first]):
+        if _shape(cells[0]) in starts and cells[0]:
+            return index
+        is_sentence = len(cells) == 1 and " " in cells[0] and not _NUMBER_OR_FILE.fullmatch(cells[0])
+        if not (is_header or is_sentence or cells[0].startswith("# ")):
+            return index
+    return first
+
+
+def _squared(rows: list[Row]) -> list[Row]:
+    width = max(_usual_width(rows), len(rows[0].cells)) if rows else 0
+    return [
+        row if len(row.cells) >= width else Row(row.line, row.cells + ("",) * (width - len(row.cells))) for row in rows
+    ]
+
+
+def _json_rows(path: str, text: str) -> list[Row]:
+    objects = list(_json_objects(path, text))
+    keys = list(dict.fromkeys(key for _, found in objects for key in found))
+    if len(keys) * len(objects) > 100 * len(text):
+        raise ShardsmithError(f"The objects in {path} do not share their keys. Write one object a row.")
+    rows = [Row(line, tuple([_json_cell(found.get(key)) for key in keys])) for line, found in objects]
+    rows = [row for row in rows if any(row.cells)]
+    return [Row(rows[0].line, tuple(key.strip() for key in keys)), *rows] if rows else []
+
+
+def _json_objects(path: str, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """One after another, or in an array. Numbers stay as they are written."""
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    line, counted, end = 1, 0, 0
+    while (start := _BETWEEN_OBJECTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            found, end = decoder.raw_decode(text, start)
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise ShardsmithError(f"Line {line} of {path} is not valid JSON ({cause}). Mend it.") from None
+        if not isinstance(found, dict):
+            raise ShardsmithError(f"Line {line} of {path} is not a JSON object. Write one object a line.")
+        yield line, found
+
+
+def _json_cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
