@@ -12,6 +12,7 @@ class Field:
     `encoding` says how the value under `key` is stored:
 
     - "list": the feature's own strings, int64s or floats
+    - "columns": one list of numbers for each column of a matrix; `key` is their keys, joined by commas
     - "image": a JPEG or PNG, or one per row if `shape` has four dimensions
     - "raw": the array's row-major bytes
     - "tensor": a serialised tensor
@@ -24,6 +25,14 @@ class Field:
     dtype: str  # "string", or NumPy's name of the loaded type
     shape: tuple[int | str | None, ...] = ()
     encoding: str = "list"
+
+    @property
+    def keys(self) -> list[str]:
+        return self.key.split(",") if self.encoding == "columns" else [self.key]
+
+
+BOX_KEYS = tuple(f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax"))
+BOXES = Field(",".join(BOX_KEYS), "float32", (None, 4), "columns")
 
 
 @dataclass(frozen=True)

@@ -52,16 +52,16 @@ def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, 
     else:
         sizes = {size for field in schema.fields.values() for size in field.shape if isinstance(size, str)}
         features = {key: tf.io.FixedLenFeature((), tf.int64) for key in sizes}
-        features |= {field.key: _feature(field) for field in schema.fields.values()}
+        features |= {key: _feature(field) for field in schema.fields.values() for key in field.keys}
         stored = tf.io.parse_single_example(payload, features)
     return {name: _decode(field, stored, decode) for name, field in schema.fields.items()}
 
 
 def _feature(field: Field) -> object:
-    if field.encoding == "list":
+    if field.encoding in ("list", "columns"):
         dtype = tf.as_dtype(field.dtype)
         dtype = dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
-        if all(isinstance(size, int) for size in field.shape):
+        if field.encoding == "list" and all(isinstance(size, int) for size in field.shape):
             return tf.io.FixedLenFeature(field.shape, dtype)
         return tf.io.FixedLenSequenceFeature((), dtype, allow_missing=True)
     if field.encoding == "image" and len(field.shape) == 4:
@@ -70,8 +70,11 @@ def _feature(field: Field) -> object:
 
 
 def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.Tensor:
-    value, dtype = stored[field.key], tf.as_dtype(field.dtype)
+    dtype = tf.as_dtype(field.dtype)
     static = [size if isinstance(size, int) else None for size in field.shape]
+    if field.encoding == "columns":
+        return tf.ensure_shape(tf.cast(tf.stack([stored[key] for key in field.keys], axis=1), dtype), static)
+    value = stored[field.key]
     dynamic = [
         tf.cast(stored[size], tf.int32) if isinstance(size, str) else -1 if size is None else size
         for size in field.shape
