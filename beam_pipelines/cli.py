@@ -42,28 +42,40 @@ def main(argv: Sequence[str] | None = None, job: str | None = None) -> NoReturn:
     """Runs a command and ends the process."""
     words = [*([job] if job else []), *(sys.argv[1:] if argv is None else argv)]
     console.log_to_stderr()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(200_000, 50, 100)  # collections are a third of the time it takes to import Beam
+    signals: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        signals.append(number)
+        logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
     try:
         status = _dispatch(words)
-    except ShardsmithError as error:
-        logger.error("%s", error)
-        status = 2 if isinstance(error, UsageError) else 1
-    except KeyboardInterrupt:
-        logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
-        status = 130
-    except BrokenPipeError:  # piped into `head`
-        os._exit(141)
-    except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else 0
-    except Exception:
-        logger.exception("This is a fault in Shardsmith. Please report it with the lines below.")
-        status = 1
+    except BaseException as error:
+        if signals:  # Beam may have wrapped the interrupt in an error of its own
+            logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
+        status = 128 + signals[0] if signals else _report(error)
     # A normal exit would wait for Beam's threads, and spend 0.3 s unloading modules.
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
     os._exit(status)
+
+
+def _report(error: BaseException) -> int:
+    """Says what went wrong and returns the exit status."""
+    if isinstance(error, ShardsmithError):
+        logger.error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    if isinstance(error, SystemExit):  # from --help
+        return error.code if isinstance(error.code, int) else 0
+    if isinstance(error, BrokenPipeError):  # piped into `head`
+        return 128 + signal.SIGPIPE
+    logger.error("This is a fault in Shardsmith. Please report it with the lines below.", exc_info=error)
+    return 1
 
 
 def _dispatch(words: Sequence[str]) -> int:

@@ -19,6 +19,8 @@ _UNDO_ORIENTATION = {6: 8, 8: 6}
 
 # `--max_pixels` is checked before any decode.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# These name no file, and say nothing of the pixels.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
 @contextmanager
@@ -30,6 +32,8 @@ def opened(data: bytes, formats: tuple[str, ...] = _FORMATS) -> Iterator[Image.I
     except (Unusable, MemoryError):
         raise
     except UnidentifiedImageError:
+        if data[4:12] == b"ftypavif" or data[8:12] == b"WEBP" or data[:4] in (b"II*\0", b"MM\0*", b"GIF8"):
+            raise Unusable("damaged", "its header cannot be read") from None
         if data[4:8] == b"ftyp" or data[4:8] == b"JXL " or data[:2] == b"\xff\x0a":
             raise Unusable("unsupported", "HEIC, JPEG XL or a similar format; save it as JPEG") from None
         raise Unusable("not_an_image", f"no known image format starts with {data[:12]!r}") from None

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 from shardsmith.errors import UsageError
-from shardsmith.storage import local
+from shardsmith.storage import local, zipped
 from shardsmith.storage.base import UNREADABLE, Backend, FileRef, Writer
 
 __all__ = ["UNREADABLE", "FileRef", "Writer"]
@@ -68,8 +68,9 @@ def same_folder(first: str, second: str) -> bool:
 
 
 def read(ref: FileRef) -> bytes:
-    """Exactly the listed version's bytes, or an error."""
-    return _backend(ref.path).read(ref)
+    """Exactly the listed version's bytes, or an error. A damaged member of a zip archive raises Unusable."""
+    read_range = _backend(ref.path).read
+    return zipped.read(ref, read_range) if ref.zip_entry else read_range(ref)
 
 
 def read_bytes(path: str) -> bytes:

@@ -15,6 +15,7 @@ class FileRef(NamedTuple):
     version: int  # modification time in nanoseconds, or the GCS generation; later writes are larger
     offset: int | None = None  # where the `size` bytes start, if they are not the whole file
     member: str = ""  # what the range is called inside the file
+    zip_entry: tuple[int, ...] = ()  # how a member of a zip archive is stored; see `zipped.read`
 
     @property
     def location(self) -> str:

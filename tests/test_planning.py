@@ -1,0 +1,60 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from beam_pipelines.classification import Classification
+from shardsmith import listing, planning
+from shardsmith.catalog import make_catalog
+from shardsmith.class_folders import Branch, choose_split
+from shardsmith.commit import rejection_budget
+from shardsmith.storage import FileRef
+from shardsmith.trees import KnownFiles
+
+
+def plan(batches, **flags):
+    """Each shard's worker and keys, as the transforms would work them out from these listings."""
+    job = Classification(input="/in", **flags)
+    trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
+    listings = [listing.list_source(job, Branch(tree, "", None)) for tree in trees]
+    catalog = make_catalog(job, listing.merge(listed.census for listed in listings))
+    slices = list(planning.empty_slices(catalog))
+    for bucket in {bucket for listed in listings for bucket in listed.runs}:
+        slices += planning.slice_bucket(bucket, [listed.runs.get(bucket, b"") for listed in listings], catalog)
+    shards = sorted({shard for shard, _ in slices})
+    plans = [
+        planning.plan_shard(job, shard, [part for key, part in slices if key == shard], catalog) for shard in shards
+    ]
+    return [(packed.worker, [sample.key for sample in packed.unpack(catalog).samples]) for packed in plans]
+
+
+def keys(count):
+    return [f"{number}.jpg" for number in range(count)]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(1, 300), st.integers(1, 5), st.integers(1, 9), st.integers(0, 9), st.randoms())
+def test_plans_are_even_partitions_whatever_the_listing_order(count, workers, each, seed, chance):
+    flags = {"workers": workers, "num_shards": workers * each, "seed": seed}
+    shards = plan([keys(count)], **flags)
+    shuffled, cut = chance.sample(keys(count), count), chance.randint(0, count)
+
+    assert plan([shuffled[cut:], shuffled[:cut]], **flags) == shards
+    assert sorted(key for _, members in shards for key in members) == sorted(keys(count))
+    assert [worker for worker, _ in shards] == sorted(list(range(workers)) * each)
+    for sizes in (
+        [len(members) for _, members in shards],
+        [sum(len(members) for owner, members in shards if owner == worker) for worker in range(workers)],
+    ):
+        assert max(sizes) - min(sizes) <= 1
+
+
+def test_the_order_and_the_splits_never_change_between_releases():
+    assert plan([keys(8)], num_shards=2) == [
+        (None, ["6.jpg", "0.jpg", "7.jpg", "3.jpg"]),
+        (None, ["4.jpg", "5.jpg", "2.jpg", "1.jpg"]),
+    ]
+    assert "".join(choose_split(key, {"a": 0.5, "b": 0.5}) for key in keys(16)) == "aabababbaabaabab"
+
+
+def test_rejection_budget():
+    assert [rejection_budget(None, count) for count in (5, 1000, 250_000)] == [10, 10, 2500]
+    assert [rejection_budget(limit, 1000) for limit in (0, 7, "0.7%", "100%")] == [0, 7, 7, 1000]
