@@ -14,6 +14,7 @@ from typing import NoReturn
 import shardsmith
 from beam_pipelines import arguments, console, launch
 from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.job import Job
 
 logger = logging.getLogger("shardsmith")
 
@@ -38,9 +39,9 @@ TOOLS = {
 """Each is a module of `beam_pipelines.tools`, with a `main` that takes the arguments."""
 
 
-def main(argv: Sequence[str] | None = None, job: str | None = None) -> NoReturn:
-    """Runs a command and ends the process."""
-    words = [*([job] if job else []), *(sys.argv[1:] if argv is None else argv)]
+def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) -> NoReturn:
+    """Runs a command and ends the process. With `job`, one of ours or a class of yours, it takes flags only."""
+    words = [*([job] if isinstance(job, str) else []), *(sys.argv[1:] if argv is None else argv)]
     console.log_to_stderr()
     gc.set_threshold(200_000, 50, 100)  # collections are a third of the time it takes to import Beam
     signals: list[int] = []
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None, job: str | None = None) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     try:
-        status = _dispatch(words)
+        status = _run(job, words) if isinstance(job, type) else _dispatch(words)
     except BaseException as error:
         if signals:  # Beam may have wrapped the interrupt in an error of its own
             logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
@@ -91,7 +92,11 @@ def _dispatch(words: Sequence[str]) -> int:
     if name not in JOBS:
         close = difflib.get_close_matches(name, [*JOBS, *TOOLS], 1)
         raise UsageError(f"There is no command {name!r}. " + (f"Did you mean {close[0]}?" if close else "See --help."))
-    launch.run_job(*arguments.parse(importlib.import_module(f"beam_pipelines.{name}").JOB, rest))
+    return _run(importlib.import_module(f"beam_pipelines.{name}").JOB, rest)
+
+
+def _run(job_type: type[Job], words: Sequence[str]) -> int:
+    launch.run_job(*arguments.parse(job_type, words))
     return 0
 
 

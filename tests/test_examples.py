@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import shardsmith
 from beam_pipelines.tools import demo
 from examples import train_keras
 from tests import support
@@ -24,3 +25,19 @@ def test_own_pipeline(tmp_path, out):
 def test_keras_learns_the_demo_dataset(tmp_path):
     assert demo.main([str(tmp_path)]) == 0
     assert train_keras.main(tmp_path / "dataset") > 0.7  # chance is a third
+
+
+def test_a_new_job_is_one_short_module(tmp_path, out):
+    for number, caption in enumerate([b"a cat\n", b"a dog", b" ", None]):
+        support.put(tmp_path / "in" / "pets" / f"{number}.jpg", support.encoded(support.picture(number)))
+        if caption:
+            support.put(tmp_path / "in" / "pets" / f"{number}.txt", caption)
+    script = support.ROOT / "examples" / "captions.py"
+
+    flags = ["--input", tmp_path / "in", "--output", out, "--max_side=32", "--num_shards=2", "--direct_num_workers=2"]
+    subprocess.run([sys.executable, script, *flags], check=True)
+
+    loaded = {sample["caption"]: sample["image"].shape for sample in shardsmith.load(out).as_numpy_iterator()}
+    assert loaded == {b"a cat": (24, 32, 3), b"a dog": (24, 32, 3)}
+    assert [line["reason"] for line in support.read_log(out, "rejected")] == ["no_caption"] * 2
+    assert script.read_text() in (support.ROOT / "docs" / "extending.md").read_text()
