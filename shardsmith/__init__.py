@@ -3,6 +3,7 @@
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.loading import load
 from shardsmith.manifest import read_manifest
+from shardsmith.random_access import open
 from shardsmith.verifying import verify
 
 __version__ = "0.1.0"
@@ -11,6 +12,7 @@ __all__ = [
     "ShardsmithError",
     "UsageError",
     "load",
+    "open",
     "read_manifest",
     "verify",
 ]

@@ -10,7 +10,8 @@ from shardsmith.errors import Unusable
 from shardsmith.images import jpeg, png
 from shardsmith.schema import Field, Schema
 
-_Stored = Mapping[str, "list[bytes] | np.ndarray"]
+_Stored = Mapping[str, wire.Values]
+_STORED_KINDS = {"O": "O", "f": "f"}  # every other type is stored as int64
 
 
 def decode(payload: bytes, schema: Schema, *, images: bool = True) -> dict[str, Any]:
@@ -57,10 +58,9 @@ def _decode(field: Field, stored: _Stored, images: bool) -> Any:
     static = tuple(size if isinstance(size, int) else None for size in field.shape)
     dtype = np.dtype(object if field.dtype == "string" else field.dtype)
     if field.encoding == "list":
-        values = stored.get(field.key, [])
-        if len(values) and isinstance(values, list) != (field.dtype == "string"):
-            raise ValueError(f"the feature does not hold values of type {field.dtype}")
-        array = np.array(values, dtype).reshape(_sizes(field, stored) if len(static) != 1 else -1)
+        array = _list(stored, field.key, dtype).reshape(_sizes(field, stored) if len(static) != 1 else -1)
+    elif field.encoding == "columns":
+        array = np.stack([_list(stored, key, dtype) for key in field.keys], axis=1)
     elif field.encoding == "raw":
         array = np.frombuffer(_only_string(stored, field.key), dtype).reshape(_sizes(field, stored)).copy()
     elif field.encoding == "tensor":
@@ -86,6 +86,13 @@ def _decode(field: Field, stored: _Stored, images: bool) -> Any:
     if array.ndim != len(static) or any(due not in (None, size) for due, size in zip(static, array.shape, strict=True)):
         raise ValueError(f"the shape is {array.shape}, not {static}")
     return array if array.ndim else array[()]
+
+
+def _list(stored: _Stored, key: str, dtype: np.dtype) -> np.ndarray:
+    values = stored.get(key, [])
+    if len(values) and ("O" if isinstance(values, list) else values.dtype.kind) != _STORED_KINDS.get(dtype.kind, "i"):
+        raise ValueError(f"the feature holds values of another type than {'string' if dtype.hasobject else dtype}")
+    return np.array(values, dtype)
 
 
 def _sizes(field: Field, stored: _Stored) -> list[int]:

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from shardsmith.errors import ShardsmithError
@@ -57,12 +58,13 @@ class _Inflater(io.RawIOBase):
         self._new = lambda: zlib.decompressobj(31 if compression == "gzip" else 15)
         self._inflate = self._new()
         self._error = zlib.error
+        self._fault: DamagedRecord | None = None
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while True:
+        while not self._fault:
             if self._inflate.eof:  # gzip members may follow one another
                 source = self._inflate.unused_data or self._stream.read(1 << 16)
                 if not source:
@@ -70,15 +72,26 @@ class _Inflater(io.RawIOBase):
                 self._inflate = self._new()
             else:
                 source = self._inflate.unconsumed_tail or self._stream.read(1 << 16)
+            before = self._inflate.copy()
             try:
                 data = self._inflate.decompress(source, len(buffer))
             except self._error as error:
-                raise DamagedRecord(f"the compressed stream is damaged ({error})") from None
+                self._fault = DamagedRecord(f"the compressed stream is damaged ({error})")
+                data = self._up_to_fault(before, source)[: len(buffer)]
             if data:
                 buffer[: len(data)] = data
                 return len(data)
             if not source and not self._inflate.eof:
                 raise DamagedRecord("the compressed stream is cut off")
+        raise self._fault
+
+    def _up_to_fault(self, inflate: Any, source: bytes) -> bytes:
+        """A byte at a time, because zlib drops all the output of a call that fails."""
+        pieces = []
+        with suppress(self._error):
+            for position in range(len(source)):
+                pieces.append(inflate.decompress(source[position : position + 1]))
+        return b"".join(pieces)
 
 
 def masked_crc(data: bytes) -> bytes:
@@ -97,6 +110,16 @@ def detect_compression(start: bytes) -> str:
     if len(start) >= 2 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0:
         return "zlib"
     return "none"
+
+
+def starts_with_record(stream: BinaryIO, compression: str) -> bool:
+    """Whether this is a TFRecord file at all, be it damaged further on."""
+    if compression != "none":
+        stream = io.BufferedReader(_Inflater(stream, compression), PAYLOAD_OFFSET)
+    with suppress(DamagedRecord):
+        head = stream.read(PAYLOAD_OFFSET)
+        return not head or masked_crc(head[:8]) == head[8:]
+    return False
 
 
 def _read_exactly(stream: BinaryIO, size: int) -> bytes:

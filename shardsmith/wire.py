@@ -6,13 +6,16 @@ promise no order of keys. We write keys sorted, so equal features always give eq
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     import numpy as np
 
+Values: TypeAlias = "list[bytes] | np.ndarray"
+
 _SMALL = [bytes([value]) for value in range(128)]
 _TENSOR_TYPES = {"float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int64": 9, "bool": 10, "uint16": 17}
+_TENSOR_TYPES |= {"int16": 5, "int8": 6, "complex64": 8, "complex128": 18, "float16": 19, "uint32": 22, "uint64": 23}
 _STRING_TYPE = 7
 
 
@@ -48,8 +51,14 @@ def _feature(tag: bytes, body: Any) -> Feature:
 
 
 def _as_bytes(value: bytes | str) -> bytes:
-    # A file name that is not UTF-8 gets its own bytes back.
-    return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
+    if isinstance(value, bytes):
+        return value
+    if not isinstance(value, str):
+        return memoryview(value).tobytes()  # the `len` of other buffers need not count bytes
+    try:
+        return value.encode("utf-8", "surrogateescape")  # a file name that is not UTF-8 gets its own bytes back
+    except UnicodeEncodeError:  # half of a surrogate pair, which JSON can spell
+        return value.encode("utf-8", "backslashreplace")
 
 
 def bytes_feature(value: bytes | str) -> Feature:
@@ -145,6 +154,8 @@ def _fields(data: memoryview | int) -> Iterator[tuple[int, Any]]:
     position = 0
     while position < len(data):
         tag, position = _read_varint(data, position)
+        if not 0 < tag >> 3 < 1 << 29:
+            raise ValueError("a field has no valid number")
         kind = tag & 7
         if kind == 0:
             value, position = _read_varint(data, position)
@@ -169,38 +180,66 @@ def _delimited_fields(data: memoryview | int, number: int) -> list[memoryview]:
     return values
 
 
-def _parse_feature(data: memoryview) -> "list[bytes] | np.ndarray":
+def _varints(packed: memoryview | int) -> Iterator[int]:
+    if isinstance(packed, int):
+        yield packed
+        return
+    position = 0
+    while position < len(packed):
+        number, position = _read_varint(packed, position)
+        yield number
+
+
+def _parse_feature(data: memoryview) -> Values:
     import numpy as np
 
-    for kind, body in _fields(data):
-        if kind == 1:
-            return [bytes(value) for value in _delimited_fields(body, 1)]
-        if kind == 2:
-            return np.frombuffer(b"".join(_delimited_fields(body, 1)), "<f4")
-        if kind == 3:
-            numbers = []
-            for _, value in _fields(body):
-                position = 0
-                if isinstance(value, int):
-                    numbers.append(value)
-                while not isinstance(value, int) and position < len(value):
-                    number, position = _read_varint(value, position)
-                    numbers.append(number)
-            return np.array(numbers, np.uint64).view(np.int64)
-    return []
+    # As in protobuf, lists of one kind add up, and a list of another kind replaces them.
+    kind, lists = 0, []
+    for number, body in _fields(data):
+        if number <= 3:
+            kind, lists = number, [*lists, body] if number == kind else [body]
+    if kind == 3:
+        packs = (value for body in lists for number, value in _fields(body) if number == 1)
+        return np.array([value for packed in packs for value in _varints(packed)], np.uint64).view(np.int64)
+    pieces = [piece for body in lists for piece in _delimited_fields(body, 1)]
+    return np.frombuffer(b"".join(pieces), "<f4") if kind == 2 else [bytes(piece) for piece in pieces]
 
 
-def parse_example(payload: bytes) -> "dict[str, list[bytes] | np.ndarray]":
+def _map_entries(data: memoryview | int) -> Iterator[tuple[str, memoryview]]:
+    for entry in _delimited_fields(data, 1):
+        key, value = b"", memoryview(b"")
+        for number, body in _fields(entry):
+            if isinstance(body, int):
+                raise ValueError("a number stands where bytes belong")
+            if number == 1:
+                key = bytes(body)
+            elif number == 2:
+                value = body
+        yield key.decode(), value
+
+
+def parse_example(payload: bytes) -> dict[str, Values]:
     """Each key's strings, float32 array or int64 array. Raises ValueError if this is no Example."""
-    features = {}
-    for number, body in _fields(memoryview(payload)):
-        if number != 1:
-            raise ValueError(f"an Example has no field {number}")
-        for entry in _delimited_fields(body, 1):
-            key = b"".join(_delimited_fields(entry, 1)).decode()
-            values = _delimited_fields(entry, 2)
-            features[key] = _parse_feature(values[-1]) if values else []
+    features, sequences = parse_sequence_example(payload)
+    if sequences is not None:
+        raise ValueError("an Example has no field 2")
     return features
+
+
+def parse_sequence_example(payload: bytes) -> tuple[dict[str, Values], dict[str, list[Values]] | None]:
+    """The context and each key's steps. An Example reads as a context and None. Raises ValueError."""
+    context: dict[str, Values] = {}
+    sequences: dict[str, list[Values]] | None = None
+    for number, body in _fields(memoryview(payload)):
+        if number == 1:
+            context |= {key: _parse_feature(value) for key, value in _map_entries(body)}
+        elif number == 2:
+            sequences = sequences or {}
+            for key, steps in _map_entries(body):
+                sequences[key] = [_parse_feature(step) for step in _delimited_fields(steps, 1)]
+        else:
+            raise ValueError(f"an Example has no field {number}")
+    return context, sequences
 
 
 def parse_tensor(payload: bytes) -> "np.ndarray":
@@ -209,10 +248,11 @@ def parse_tensor(payload: bytes) -> "np.ndarray":
 
     data = memoryview(payload)
     dtype = next((value for number, value in _fields(data) if number == 1), None)
+    if not (shapes := _delimited_fields(data, 2)):
+        raise ValueError("this is no tensor: it has no shape")
     shape = [
         next((size for number, size in _fields(dimension) if number == 1), 0)
-        for shapes in _delimited_fields(data, 2)
-        for dimension in _delimited_fields(shapes, 2)
+        for dimension in _delimited_fields(shapes[-1], 2)
     ]
     if not all(isinstance(size, int) and size < 1 << 40 for size in shape):
         raise ValueError("the tensor's shape is malformed")

@@ -1,0 +1,224 @@
+"""What is in some TFRecord files, ours or not: counts, features and chosen records."""
+
+import dataclasses
+import fnmatch
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardsmith import describing, manifest, records, storage
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.manifest import Part
+from shardsmith.random_access import Payloads
+from shardsmith.threads import ordered_map
+
+# Features are surveyed in the first records only: parsing costs far more than counting.
+_SURVEYED_RECORDS = 200
+_SURVEYED_BYTES = 64 << 20
+_SURVEYED_VALUES = 8
+_NOT_RECORDS = (".json", ".jsonl", ".txt", ".idx", ".pbtxt")
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which records to show, counted from 0, and where to save their images."""
+
+    chosen: Sequence[range] = (range(1),)
+    image_folder: str | None = None
+
+
+@dataclass
+class _Findings:
+    """Of one run of records: a part of a dataset, or loose files."""
+
+    request: Request
+    label: str
+    surveyed: int = 0
+    surveyed_bytes: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    shown: list[dict[str, Any]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def has_seen_enough(self) -> bool:
+        return self.surveyed >= _SURVEYED_RECORDS or self.surveyed_bytes >= _SURVEYED_BYTES
+
+    def survey(self, payload: bytes) -> None:
+        parsed = describing.parse(payload)
+        self.surveyed += 1
+        self.surveyed_bytes += len(payload)
+        self.kinds[parsed.kind] += 1
+        for key, values in parsed.features.items():
+            new = {"types": [], "contents": [], "records": 0, "fewest": len(values), "most": 0, "sequence": False}
+            seen: dict[str, Any] = self.features.setdefault(key, new)
+            seen["records"] += 1
+            seen["fewest"], seen["most"] = min(seen["fewest"], len(values)), max(seen["most"], len(values))
+            seen["sequence"] |= key in parsed.steps
+            if len(values) or not isinstance(values, list):  # an empty feature need not state its type
+                seen["types"] = sorted({*seen["types"], describing.type_name(values)})
+            if isinstance(values, list):
+                seen["contents"] = sorted({*seen["contents"], *map(describing.content, values[:_SURVEYED_VALUES])})
+
+    def show(self, position: int, path: str, number: int, payload: bytes) -> None:
+        parsed = describing.parse(payload)
+        features = {}
+        for key, values in sorted(parsed.features.items()):
+            steps = {"steps": parsed.steps[key]} if key in parsed.steps else {}
+            kind = describing.type_name(values)
+            features[key] = {"type": kind, "count": len(values), **steps, "values": describing.to_json(values)}
+        record = {"position": position, "file": path, "position_in_file": number, "bytes": len(payload)}
+        saved = list(self._save(position, describing.images(parsed.features))) if self.request.image_folder else []
+        self.shown.append(record | {"kind": parsed.kind, "features": features, "saved": saved})
+
+    def _save(self, position: int, images: Iterable[tuple[str, str, bytes]]) -> Iterator[str]:
+        used: Counter[str] = Counter()
+        for key, extension, data in images:
+            stem = re.sub(r"[^\w-]+", "_", f"{self.label}-{position}-{key}", flags=re.ASCII).lower()[:150]
+            used[stem] += 1
+            suffix = f".{used[stem]}" if used[stem] > 1 else ""
+            path = storage.join(self.request.image_folder or "", f"{stem}{suffix}.{extension}")
+            if not storage.create_if_absent(path, data) and storage.read_bytes(path) != data:
+                raise ShardsmithError(f"{path} exists and holds something else. Choose another --save_images folder.")
+            yield path
+
+    def to_json(self, files: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
+            "records": sum(file["records"] for file in files),
+            "bytes": sum(file["bytes"] for file in files),
+            "files": files,
+            "surveyed": self.surveyed,
+            "kinds": dict(self.kinds.most_common()),
+            "features": dict(sorted(self.features.items())),
+            "shown": self.shown,
+            "problems": list(dict.fromkeys(self.problems)),
+        }
+
+
+def inspect(paths: Sequence[str], request: Request, split: str | None = None) -> list[dict[str, Any]]:
+    """One description for each part of a dataset, or one for all the files that `paths` name or match."""
+    paths = [storage.normalize(path) for path in paths]
+    signs = (manifest.MANIFEST, manifest.JOURNAL)
+    if len(paths) == 1 and any(storage.stat(storage.join(paths[0], sign)) for sign in signs):
+        dataset = manifest.read_manifest(paths[0])
+        parts = [dataset.part(split)] if split else dataset.parts.values()
+        return [_inspect_part(paths[0], part, request) for part in parts]
+    if split:
+        raise UsageError("--split is for a folder that Shardsmith wrote. Name the split's files instead.")
+    return [_inspect_files([file for path in paths for file in _find_files(path)], request)]
+
+
+def _inspect_part(folder: str, part: Part, request: Request) -> dict[str, Any]:
+    """Counts come from the manifest, so that a dataset of any size answers at once."""
+    findings = _Findings(request, part.name)
+    indexed: Payloads | None = None
+    files, start = [], 0
+    for shard in part.shards:
+        path = storage.join(folder, shard.name)
+        files.append({"path": path, "records": shard.records, "bytes": shard.bytes, "compression": part.compression})
+        wanted = _positions(request.chosen, start, start + shard.records)
+        try:
+            if not findings.has_seen_enough or (wanted and part.compression != "none"):
+                for number, payload in enumerate(_read(path, part.compression)):
+                    if not findings.has_seen_enough:
+                        findings.survey(payload)
+                    if wanted and wanted[-1] == start + number:
+                        findings.show(wanted.pop(), path, number, payload)
+                    if findings.has_seen_enough and (not wanted or part.compression == "none"):
+                        break
+        except records.DamagedRecord as damage:
+            findings.problems.append(f"{path}, record {damage.index}: {damage}")
+        else:
+            for position in reversed(wanted if part.compression == "none" else []):
+                indexed = indexed or Payloads(folder, part)
+                findings.show(position, path, position - start, indexed.read(position))
+        start += shard.records
+    schema = dataclasses.asdict(part.schema)
+    about = {"name": part.name, "job": part.job, "split": part.split, "classes": part.classes, "schema": schema}
+    return about | findings.to_json(files)
+
+
+def _positions(chosen: Sequence[range], start: int, stop: int) -> list[int]:
+    """The last first."""
+    found = {position for span in chosen for position in range(max(start, span.start), min(stop, span.stop))}
+    return sorted(found, reverse=True)
+
+
+def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: Request) -> dict[str, Any]:
+    findings = _Findings(request, "record")
+    files, position = [], 0
+    for file, compression in found:
+        start = position
+        try:
+            for payload in _read(file.path, compression):
+                if not findings.has_seen_enough:
+                    findings.survey(payload)
+                if any(position in span for span in request.chosen):
+                    findings.show(position, file.path, position - start, payload)
+                position += 1
+        except records.DamagedRecord as damage:
+            findings.problems.append(f"{file.path}, record {damage.index}: {damage}")
+        files.append({"path": file.path, "records": position - start, "bytes": file.size, "compression": compression})
+    return findings.to_json(files)
+
+
+def _read(path: str, compression: str) -> Iterator[bytes]:
+    with storage.open_read(path) as stream:
+        yield from records.read_records(stream, compression)
+
+
+def _compression_of(file: storage.FileRef) -> str | None:
+    """None if this is no TFRecord file."""
+    with storage.open_read(file.path) as stream:
+        compression = records.detect_compression(stream.read(records.PAYLOAD_OFFSET))
+        stream.seek(0)
+        return compression if records.starts_with_record(stream, compression) else None
+
+
+def _find_files(path: str) -> list[tuple[storage.FileRef, str]]:
+    """Each with its compression. In a folder or a glob, what is no TFRecord file is passed over."""
+    if file := storage.stat(path):
+        if (compression := _compression_of(file)) is None:
+            raise ShardsmithError(
+                f"{path} is no TFRecord file, or is damaged at its very start: plain or decompressed, "
+                "it does not begin with a record's length and checksum."
+            )
+        return [(file, compression)]
+    if storage.is_folder(path):
+        candidates = list(storage.walk(path, storage.join(path, manifest.META)))
+    elif re.search(r"[*?[]", path):
+        candidates = _matches(path)
+    else:
+        raise ShardsmithError(f"{path} does not exist.")
+    candidates = sorted(filter(_may_hold_records, candidates), key=lambda file: _natural_order(file.path))
+    threads = 8 if storage.is_remote(path) else 1
+    compressions = ordered_map(_compression_of, candidates, threads)
+    found = [(file, compression) for file, compression in zip(candidates, compressions, strict=True) if compression]
+    if not found:
+        raise ShardsmithError(f"There are no TFRecord files in {path}.")
+    return found
+
+
+def _may_hold_records(file: storage.FileRef) -> bool:
+    if file.size == 0:  # an empty shard, or a marker such as _SUCCESS
+        return bool(re.search(r"tfrec|\.record|\d-of-\d", file.name))
+    return file.size > 0 and not file.name.startswith(".") and not file.name.endswith(_NOT_RECORDS)
+
+
+def _matches(pattern: str) -> list[storage.FileRef]:
+    *steps, last = pattern.split("/")
+    fixed = list(itertools.takewhile(lambda step: not re.search(r"[*?[]", step), steps))
+    folders = ["/".join(fixed) or "/"]
+    for step in steps[len(fixed) :]:
+        below = ((folder, storage.list_folder(folder)[1]) for folder in folders)
+        folders = [storage.join(folder, name) for folder, names in below for name in fnmatch.filter(names, step)]
+    files = (file for folder in folders for file in storage.list_folder(folder)[0])
+    return [file for file in files if fnmatch.fnmatchcase(file.name, last)]
+
+
+def _natural_order(path: str) -> list[str]:
+    """So that train-2 comes before train-10."""
+    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", path)]
