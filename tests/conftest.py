@@ -1,30 +1,11 @@
-import json
 import os
-import subprocess
-import sys
-import tempfile
-import uuid
 from pathlib import Path
 
 import pytest
-import requests
 
-from tests import support
-from tests.gcs_proxy import GcsProxy
+from tests import gcs_proxy, support
 
-# Before any of Google's code is imported: no metadata server, no real credentials, no GPU.
-_credentials = Path(tempfile.gettempdir(), f"shardsmith-test-credentials-{os.getuid()}.json")
-_fake = dict.fromkeys(("client_id", "client_secret", "refresh_token", "token"), "fake")
-if not _credentials.exists():
-    _credentials.write_text(json.dumps({"type": "authorized_user", "expiry": "2099-01-01T00:00:00Z", **_fake}))
-os.environ.update(
-    NO_GCE_CHECK="true",
-    GOOGLE_APPLICATION_CREDENTIALS=str(_credentials),
-    GOOGLE_CLOUD_PROJECT="test",
-    STORAGE_EMULATOR_HOST="http://127.0.0.1:1",  # so that gs:// fails on loopback in a test without `bucket`
-    TF_CPP_MIN_LOG_LEVEL="3",
-    CUDA_VISIBLE_DEVICES="",
-)
+gcs_proxy.keep_google_clients_on_loopback()
 
 
 @pytest.fixture(scope="session")
@@ -37,29 +18,21 @@ def real_data():
 @pytest.fixture(scope="session")
 def emulator():
     """The address of a GCS emulator."""
-    port = support.free_port()
-    command = ["-m", "gcp_storage_emulator", "start", "--host", "127.0.0.1", "--port", str(port), "--in-memory"]
-    with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            support.wait_for(lambda: support.is_listening(port), "the emulator to start")
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
+    with gcs_proxy.emulator() as address:
+        yield address
 
 
 @pytest.fixture
 def bucket(emulator, monkeypatch):
     """The gs:// path of a new, empty bucket."""
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator)
-    name = f"bucket-{uuid.uuid4().hex[:12]}"
-    requests.post(f"{emulator}/storage/v1/b?project=test", json={"name": name}, timeout=60).raise_for_status()
-    return f"gs://{name}"
+    return gcs_proxy.new_bucket(emulator)
 
 
 @pytest.fixture
 def proxy(bucket, emulator, monkeypatch):
     """Puts a GcsProxy between the product and `bucket`."""
-    with GcsProxy(emulator) as server:
+    with gcs_proxy.GcsProxy(emulator) as server:
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.address)
         yield server
 

@@ -1,16 +1,62 @@
-"""A proxy that gives the GCS emulator what it lacks: paging, preconditions, keep-alive, latency and faults."""
+"""The GCS emulator, and a proxy that gives it what it lacks: paging, preconditions, keep-alive, latency and faults."""
 
 import http.client
 import json
+import os
 import re
 import socket
 import struct
+import subprocess
+import sys
+import tempfile
 import threading
 import time
+import uuid
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlsplit
 
+import requests
+
+from tests import support
+
 FAULTS = ("429", "500", "503", "reset", "short", "stall", "lost_reply")
+
+
+def keep_google_clients_on_loopback():
+    """Call it before any of Google's code is imported: no metadata server, no real credentials, no GPU."""
+    credentials = Path(tempfile.gettempdir(), f"shardsmith-test-credentials-{os.getuid()}.json")
+    fake = dict.fromkeys(("client_id", "client_secret", "refresh_token", "token"), "fake")
+    if not credentials.exists():
+        credentials.write_text(json.dumps({"type": "authorized_user", "expiry": "2099-01-01T00:00:00Z", **fake}))
+    os.environ.update(
+        NO_GCE_CHECK="true",
+        GOOGLE_APPLICATION_CREDENTIALS=str(credentials),
+        GOOGLE_CLOUD_PROJECT="test",
+        STORAGE_EMULATOR_HOST="http://127.0.0.1:1",  # so that gs:// fails on loopback until an emulator is named
+        TF_CPP_MIN_LOG_LEVEL="3",
+        CUDA_VISIBLE_DEVICES="",
+    )
+
+
+@contextmanager
+def emulator():
+    """Starts an emulator and gives its address."""
+    port = support.free_port()
+    command = ["-m", "gcp_storage_emulator", "start", "--host", "127.0.0.1", "--port", str(port), "--in-memory"]
+    with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            support.wait_for(lambda: support.is_listening(port), "the emulator to start")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def new_bucket(address):
+    name = f"bucket-{uuid.uuid4().hex[:12]}"
+    requests.post(f"{address}/storage/v1/b?project=test", json={"name": name}, timeout=60).raise_for_status()
+    return f"gs://{name}"
 
 
 class GcsProxy(ThreadingHTTPServer):

@@ -43,6 +43,10 @@ _BROKEN_TRANSFER = (
 )
 _FAULTS = (*_BROKEN_TRANSFER, InvalidResponse, api_errors.GoogleAPIError, auth_errors.GoogleAuthError)
 _client_lock = threading.Lock()
+# Data loaders fork while other threads read, and a child must not inherit the lock held.
+os.register_at_fork(
+    before=_client_lock.acquire, after_in_parent=_client_lock.release, after_in_child=_client_lock.release
+)
 
 
 def _client() -> Any:
