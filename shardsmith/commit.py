@@ -1,38 +1,39 @@
 """From finished tasks to a published dataset: check the budget, describe the result, claim the journal."""
 
+import logging
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple
 
+from shardsmith import appending, journal, manifest, storage, survey, tfds_metadata
 from shardsmith import catalog as catalogs
-from shardsmith import journal, manifest, storage, survey
 from shardsmith.catalog import Catalog
+from shardsmith.draft import Draft
 from shardsmith.errors import ShardsmithError
 from shardsmith.job import Job
 from shardsmith.manifest import Counts, Manifest, Part, Task
 from shardsmith.parts import Note, assemble
+from shardsmith.report import building
 from shardsmith.samples import Rejection
 from shardsmith.staging import staging_folder
-from shardsmith.summary import Summary, summarize
+from shardsmith.summary import DUPLICATES, REPORT, Copies, Summary, counted, summarize
 from shardsmith.survey import Survey
 from shardsmith.tasks import TaskResult
 from shardsmith.threads import ordered_map, run_all
 
+logger = logging.getLogger(__name__)
+
 _ATTEMPTS = 20
+_FAILED = manifest.FAILED_REJECTED.rpartition("/")[0]
+_FAILED_NAMES = {name: f"{_FAILED}/{name.rpartition('/')[2]}" for name in building.FILES}
 
 
-@dataclass(frozen=True)
-class Draft:
-    """The dataset as it is about to be."""
-
-    output: str
-    manifest: Manifest
-    places: Mapping[str, str]  # where the files that have yet to be moved are
-
-    def locate(self, name: str) -> str:
-        """The path at which the file that will be called `name` can be read now."""
-        return storage.join(self.output, self.places.get(name, name))
+class _Published(NamedTuple):
+    rejected: list[Note]  # by this run
+    copies: Copies | None
+    has_report: bool
 
 
 def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
@@ -42,6 +43,8 @@ def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections
         known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
         rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
         _check(job, parts, rejected, "")
+        if job.fail_on_leak:
+            logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
         return summarize(job, parts, ordered, rejected)
 
     for _ in range(_ATTEMPTS):
@@ -53,10 +56,16 @@ def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections
                 raise
         else:
             if published is not None:
-                storage.delete(storage.join(job.output, manifest.FAILED_REJECTED))
-                storage.remove_empty_folder(storage.join(job.output, manifest.FAILED_REJECTED.rpartition("/")[0]))
-                return summarize(job, parts, ordered, published)
+                _clear_failure(job.output)
+                summary = summarize(job, parts, ordered, published.rejected)
+                return replace(summary, copies=published.copies, has_report=published.has_report)
     raise ShardsmithError(f"Other runs keep committing to {job.output}. Run again once they have finished.")
+
+
+def _clear_failure(output: str) -> None:
+    for name in (manifest.FAILED_REJECTED, *_FAILED_NAMES.values()):
+        storage.delete(storage.join(output, name))
+    storage.remove_empty_folder(storage.join(output, _FAILED))
 
 
 def _overtaken(job: Job, found: Survey) -> bool:
@@ -72,11 +81,12 @@ def _attempt(
     results: Sequence[TaskResult],
     known_notes: Mapping[str, list[Note]],
     found: Survey,
-) -> list[Note] | None:
-    """This run's rejections once its parts are in the dataset, or None if another commit came between."""
+) -> _Published | None:
+    """Puts this run's parts into the dataset. None if another commit came between."""
     splits = list(catalog.splits)
     for split in splits:
         survey.check_settings(job, split, found.manifest)
+    appending.check_not_overtaken(job, catalog, parts, found.manifest)
     catalogs.check_class_ids(job, catalog.classes, catalogs.taken_class_ids(job, splits, found.manifest))
     merged = replace(found.manifest, parts=found.manifest.parts | {part.name: part for part in parts})
     draft = Draft(job.output, merged, dict(_staged_places(job, results, found)))
@@ -90,16 +100,30 @@ def _attempt(
         storage.write_bytes(log, manifest.json_lines(rejected))
         raise
 
-    unchanged = not draft.places and manifest.serialize(merged) == found.stored
-    if unchanged and merged.files <= found.files.keys():
-        return None if _overtaken(job, found) else rejected
-    side_files = _side_files(job, draft, known_notes)
+    metadata = tfds_metadata.side_files(draft)
+    unchanged = not draft.places and manifest.serialize(merged) == found.stored and merged.files <= found.files.keys()
+    is_whole = unchanged and {*metadata, *building.FILES} <= set(merged.side_files)
+    copies = building.stored_copies(job.output) if is_whole else None
+    if copies is not None and not job.fail_on_leak:  # a gate does not take a stored list's word
+        return None if _overtaken(job, found) else _Published(rejected, copies, True)
+
+    notes = _read_notes(draft, merged.parts.values(), known_notes)
+    report = building.make_report(draft, notes)
+    if report.fault and _overtaken(job, found):
+        return None
+    _check_report(job, report)
+    published = _Published(rejected, report.copies, report.files[REPORT] is not None)
+    if copies is not None and copies == report.copies and not report.fault:
+        return None if _overtaken(job, found) else published
+
+    side_files = _side_files(job, draft, notes) | metadata | report.files
     documents = {name: data for name, data in side_files.items() if data is not None}
     kept = set(merged.side_files) - side_files.keys()
     merged = replace(merged, side_files=tuple(sorted({*kept, *documents})))
     documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
-    survey.check_foreign_files(job, splits, found, [*draft.places, *documents])
-    return rejected if _publish(replace(draft, manifest=merged), documents, parts, results, found) else None
+    # `shardsmith report` may have written its files although the manifest does not list them.
+    survey.check_foreign_files(job, splits, found, {*draft.places, *documents} - {*building.FILES})
+    return published if _publish(replace(draft, manifest=merged), documents, parts, results, found) else None
 
 
 def _staged_places(job: Job, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
@@ -131,7 +155,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
             return known[task.fingerprint]
         return list(manifest.read_json_lines(draft.locate(manifest.notes_file(task.fingerprint))))
 
-    by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": []}
+    by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": [], "changed": []}
     for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
         for line in notes:
             by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
@@ -163,12 +187,29 @@ def _check(job: Job, parts: Sequence[Part], rejected: list[Note], log: str) -> N
     job.check_parts(parts)
 
 
-def _side_files(job: Job, draft: Draft, known_notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
+def _check_report(job: Job, report: building.Report) -> None:
+    if report.fault:
+        cause = report.fault if isinstance(report.fault, ShardsmithError) else repr(report.fault)
+        if job.fail_on_leak and report.copies is None:
+            raise ShardsmithError(f"--fail_on_leak cannot look for leaks, so nothing was published: {cause}")
+        logger.warning("The dataset gets no report; `shardsmith report` tries again. The cause: %s", cause)
+    if job.fail_on_leak and report.copies and report.copies.leaks:
+        for name, data in report.files.items():
+            if data is not None:
+                storage.write_bytes(storage.join(job.output, _FAILED_NAMES[name]), data)
+        raise ShardsmithError(
+            f"{counted(report.copies.leaks, 'image leaks', 'images leak')} across splits and --fail_on_leak is set, "
+            f"so nothing was published. The first is {' and '.join(report.first_leak)}. All are listed in "
+            f"{storage.join(job.output, _FAILED_NAMES[DUPLICATES])}. Keep each in one split and run again."
+        )
+
+
+def _side_files(job: Job, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
     """By name. None removes a file that an earlier commit wrote."""
-    notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     return {
         manifest.REJECTED: manifest.json_lines(notes["rejected"]),
         manifest.REPAIRED: manifest.json_lines(notes["repaired"]),
+        manifest.CHANGED: manifest.json_lines(notes["changed"]) or None,
         **job.side_files(draft),
     }
 

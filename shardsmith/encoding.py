@@ -1,9 +1,11 @@
 """Reading samples' files ahead of need and encoding them, in order."""
 
+import functools
+import hashlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from shardsmith import storage
 from shardsmith.errors import Unusable
@@ -26,9 +28,37 @@ def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Itera
         if len(record.payload) > job.max_record_bytes:
             limit = f"--max_record_bytes {job.max_record_bytes}"
             raise Unusable("oversized", f"its record of {len(record.payload)} bytes is over {limit}")
-        return record
+        return with_image_facts(record, contents[0] if contents else None)
 
     return map_samples(encode, samples, threads, job.max_file_bytes)
+
+
+def with_image_facts(record: Record, source: bytes | None = None) -> Record:
+    """Trades the record's image for the little that the report needs. `source` is the file it came from."""
+    image = record.image
+    if image is None:
+        return record
+    likeness, prepare = _image_modules()
+    if isinstance(image, likeness.Glimpse):
+        return record
+    seen: Any = image
+    if isinstance(image, prepare.PreparedImage):
+        pixels, size, content = seen.decoded, (seen.height, seen.width), seen.data
+    else:
+        pixels, size, content = seen.array, seen.array.shape[:2], source
+    facts = {**(record.facts or {}), "image": (seen.source.format, *size)}
+    if "sha256" not in facts:
+        facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
+    glimpse = None if pixels is None else likeness.glimpse(pixels, size)
+    return Record(record.payload, record.sample, record.repairs, facts, record.tallies, glimpse, record.inputs)
+
+
+@functools.cache
+def _image_modules() -> tuple[Any, Any]:
+    """Late, so that `--help` loads no NumPy, and once, because an import statement costs microseconds."""
+    from shardsmith.images import likeness, prepare
+
+    return likeness, prepare
 
 
 def map_samples(
@@ -43,7 +73,10 @@ def map_samples(
             if file.size > max_file_bytes:
                 detail = f"{file.size} bytes is over --max_file_bytes {max_file_bytes}"
                 return sample, Rejection(file.location, "oversized", detail)
-        return sample, [storage.read(file) for file in sample.files]
+        try:
+            return sample, [storage.read(file) for file in sample.files]
+        except Unusable as fault:  # a damaged member of an archive
+            return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
 
     def apply(fetched: _Fetched) -> R | Rejection:
         sample, contents = fetched

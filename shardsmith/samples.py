@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardsmith.storage import FileRef
 
 if TYPE_CHECKING:
+    from shardsmith.images.likeness import Glimpse
     from shardsmith.images.prepare import Pixels, PreparedImage
 
 
@@ -66,7 +67,9 @@ class Record(NamedTuple):
     repairs: tuple[Repair, ...] = ()
     facts: Mapping[str, Any] | None = None  # JSON values for this record's line in `_meta/sources/`
     tallies: Mapping[str, int] | None = None  # summed into the part's `tallies`
-    image: "PreparedImage | Pixels | None" = None  # of the sample's first file, for statistics and duplicates
+    # Of the sample's first file, for statistics and duplicates. The engine shrinks it to a Glimpse.
+    image: "PreparedImage | Pixels | Glimpse | None" = None
+    inputs: int = 1  # how many listed inputs it accounts for; 0 if earlier records did
 
 
 class NewShard(NamedTuple):

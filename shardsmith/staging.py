@@ -8,18 +8,22 @@ import hashlib
 import json
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import manifest, storage
+from shardsmith.encoding import with_image_facts
 from shardsmith.manifest import Counts, Shard, Task
 from shardsmith.records import FRAME_BYTES, Compressor
-from shardsmith.samples import NewShard, Outcome, Record, Rejection
+from shardsmith.samples import NewShard, Outcome, Record, Rejection, Sample
 
 RECEIPT_SUFFIX = ".done"
 _SHARD_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
+_BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
+
+_Source = tuple[Sample, Mapping[str, Any] | None, Any]  # with the record's facts and its Glimpse
 
 WriteRecord = Callable[[storage.Writer, bytes], object]
 """Frames and checksums one payload onto a file handle."""
@@ -72,6 +76,33 @@ class _ShardFile:
             self._target.write(data)
 
 
+class _SideFiles:
+    """A shard's index and its sources, written as the records go by."""
+
+    def __init__(self, index: storage.Writer | None, sources: storage.Writer | None) -> None:
+        self._index, self._sources = index, sources
+        self._pending: list[tuple[int, _Source | str]] = []
+        self._offset = 0
+        self.records = 0
+
+    def add(self, frame_bytes: int, source: _Source | str) -> None:
+        self._pending.append((frame_bytes, source))
+        if len(self._pending) == _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, []
+        self.records += len(pending)
+        if not (pending and self._index and self._sources):
+            return
+        lines = []
+        for size, _ in pending:  # DALI's format: where each frame starts in the uncompressed stream, and its length
+            lines.append(f"{self._offset} {size}\n")
+            self._offset += size
+        self._index.write("".join(lines).encode())
+        self._sources.write("".join(_source_lines([source for _, source in pending])).encode())
+
+
 class TaskWriter(ExitStack):
     """Takes a task's outcomes in order. With no `output`, it counts them and stores nothing."""
 
@@ -100,8 +131,9 @@ class TaskWriter(ExitStack):
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Record):
-            self._append(outcome.payload, _source_line(outcome))
-            self._counts["written"] += 1
+            record = with_image_facts(outcome)
+            self._append(record.payload, (record.sample, record.facts, record.image))
+            self._counts["written"] += record.inputs
             if outcome.repairs:
                 self._counts["repaired"] += 1
                 reasons, details = zip(*outcome.repairs, strict=True)
@@ -125,25 +157,21 @@ class TaskWriter(ExitStack):
         return Staged(self._prefix, task)
 
     @contextmanager
-    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, str], None]]:
-        data, offsets, sources = (f".{len(self._shards)}.{suffix}" for suffix in _SHARD_SUFFIXES)
-        sizes: list[int] = []
-        source_lines: list[str] = []
-
-        def append(payload: bytes, source_line: str) -> None:
+    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str], None]]:
+        def append(payload: bytes, source: _Source | str) -> None:
             self._write_record(file, payload)
-            sizes.append(len(payload) + FRAME_BYTES)
-            source_lines.append(source_line)
+            side_files.add(len(payload) + FRAME_BYTES, source)
 
         with ExitStack() as stack:
-            target = stack.enter_context(storage.create(self._path(data))) if self._output else None
-            file = _ShardFile(target, self._compression)
+            paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in _SHARD_SUFFIXES)
+            data, *others = (stack.enter_context(storage.create(path)) if self._output else None for path in paths)
+            file, side_files = _ShardFile(data, self._compression), _SideFiles(*others)
             yield append
             file.finish()
-        self._store(offsets, "".join(_index_lines(sizes)).encode())
-        self._store(sources, "".join(source_lines).encode())
+            side_files.flush()
         info = shard.info and json.loads(json.dumps(shard.info))
-        self._shards.append(Shard(shard.name, len(sizes), file.size, file.hasher.hexdigest(), shard.worker, info))
+        digest = file.hasher.hexdigest()
+        self._shards.append(Shard(shard.name, side_files.records, file.size, digest, shard.worker, info))
 
     def _path(self, suffix: str) -> str:
         return storage.join(self._output or "", self._prefix + suffix)
@@ -158,21 +186,25 @@ def note(kind: str, path: str, reason: str, detail: str) -> dict[str, str]:
     return {"kind": kind, "path": path, "reason": reason, "detail": detail}
 
 
-def _source_line(record: Record) -> str:
-    sample = record.sample
-    line: dict[str, Any] = {"key": sample.key, "path": sample.location}
-    if sample.files:
-        line["size"], line["version"] = sample.files[0][1:3]
-    if sample.labels:
-        line["labels"] = sample.labels
-    if record.facts:
-        line.update(record.facts)
-    return json.dumps(line) + "\n"
+def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
+    """A string is a finished line already."""
+    glimpses = [source[2] for source in sources if not isinstance(source, str) and source[2]]
+    if glimpses:
+        from shardsmith.images.likeness import perceptual_hashes
 
-
-def _index_lines(sizes: list[int]) -> Iterator[str]:
-    """DALI's format: where each frame starts in the uncompressed stream, and its length."""
-    offset = 0
-    for size in sizes:
-        yield f"{offset} {size}\n"
-        offset += size
+        hashes = iter(perceptual_hashes(glimpses))
+    for source in sources:
+        if isinstance(source, str):
+            yield source
+            continue
+        sample, facts, glimpse = source
+        line: dict[str, Any] = {"key": sample.key, "path": sample.location}
+        if sample.files:
+            line["size"], line["version"] = sample.files[0][1:3]
+        if sample.labels:
+            line["labels"] = sample.labels
+        if facts:
+            line.update(facts)
+        if glimpse and (phash := next(hashes)):
+            line["phash"] = phash
+        yield json.dumps(line) + "\n"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith import manifest, storage
 from shardsmith.manifest import Counts, Part
@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from shardsmith.job import Job
     from shardsmith.tasks import TaskResult
 
+REPORT = f"{manifest.META}/report.html"
+DUPLICATES = f"{manifest.META}/duplicates.jsonl"
+
 _REJECTIONS_SHOWN = 5
+
+
+class Copies(NamedTuple):
+    """Groups of copies of one image, in the whole dataset. A group may be of both kinds."""
+
+    leaks: int  # they cross splits
+    conflicts: int  # their labels differ
 
 
 @dataclass(frozen=True)
@@ -36,22 +46,24 @@ class Summary:
     reused_shards: int = 0
     first_rejections: tuple[Mapping[str, str], ...] = ()
     tallies: Mapping[str, int] | None = None
+    copies: Copies | None = None  # None if none were looked for
+    has_report: bool = False
 
     def lines(self) -> Iterator[str]:
         about = "about " if self.action == "planned" else ""
-        classes = f" ({_counted(self.classes, 'class', 'classes')})" if self.classes else ""
+        classes = f" ({counted(self.classes, 'class', 'classes')})" if self.classes else ""
         heading = {"wrote": f"Wrote {self.output}", "checked": "Checked; nothing was written"}
         yield heading.get(self.action, "Planned; nothing was written") + classes
         for part in self.parts:
-            shards = "" if part.shards is None else f" in {_counted(part.shards, 'shard')}"
-            yield f"  {part.name}: {_counted(part.records, 'record')}{shards}, {about}{format_bytes(part.bytes)}"
+            shards = "" if part.shards is None else f" in {counted(part.shards, 'shard')}"
+            yield f"  {part.name}: {counted(part.records, 'record')}{shards}, {about}{format_bytes(part.bytes)}"
         counts = self.counts
         yield (
             f"  {counts.listed:,} listed = {counts.written:,} {'written' if self.action == 'wrote' else 'to write'}"
             f" + {counts.rejected:,} rejected + {counts.skipped:,} skipped + {counts.ignored:,} ignored"
         )
         if self.reused_shards:
-            yield f"  {_counted(self.reused_shards, 'shard')} reused from an earlier run"
+            yield f"  {counted(self.reused_shards, 'shard')} reused from an earlier run"
         for name, total in (self.tallies or {}).items():
             yield f"  {name.replace('_', ' ')}: {total:,}"
         if counts.repaired:
@@ -60,12 +72,23 @@ class Summary:
             yield f"  {counts.rejected:,} rejected{self._see(manifest.REJECTED)}"
         for rejection in self.first_rejections:
             yield "    {path} ({reason}: {detail})".format(**rejection)
+        yield from (f"  {line}" for line in report_lines(self.output, self.copies, self.has_report))
 
     def _see(self, name: str) -> str:
         return f": see {storage.join(self.output, name)}" if self.action == "wrote" else ""
 
 
-def _counted(count: int, noun: str, plural: str = "") -> str:
+def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Iterator[str]:
+    see = f"see {storage.join(dataset, DUPLICATES)}"
+    if copies and copies.leaks:
+        yield f"{counted(copies.leaks, 'image leaks', 'images leak')} across splits as duplicates: {see}"
+    if copies and copies.conflicts:
+        yield f"{counted(copies.conflicts, 'image has', 'images have')} duplicates with conflicting labels: {see}"
+    if has_report:
+        yield f"report: {storage.join(dataset, REPORT)}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -87,7 +110,12 @@ def summarize(
         output=job.output,
         action="wrote" if job.writes else "checked",
         parts=tuple(
-            PartSummary(part.name, part.counts.written, len(part.shards), sum(shard.bytes for shard in part.shards))
+            PartSummary(
+                part.name,
+                part.records or part.counts.written,
+                len(part.shards),
+                sum(shard.bytes for shard in part.shards),
+            )
             for part in parts
         ),
         counts=sum((part.counts for part in parts), Counts()),

@@ -1,0 +1,73 @@
+"""Making the report's files, for a commit or for a finished dataset."""
+
+import os
+from dataclasses import dataclass, field
+
+from shardsmith import manifest, storage
+from shardsmith.draft import Draft
+from shardsmith.errors import ShardsmithError
+from shardsmith.summary import DUPLICATES, REPORT, Copies
+
+FILES = (DUPLICATES, REPORT)
+
+
+@dataclass
+class Report:
+    """What could be made. A fault is handed back, not raised, as it need not stop a conversion."""
+
+    files: dict[str, bytes | None] = field(default_factory=lambda: dict.fromkeys(FILES))
+    copies: Copies | None = None
+    first_leak: tuple[str, ...] = ()
+    fault: Exception | None = None
+
+
+def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
+    """`notes` are the lines of the rejected, repaired and changed logs, by those names."""
+    report = Report()
+    try:
+        from shardsmith.report import contents, duplicates, page
+
+        held = contents.read_contents(draft)
+        found = duplicates.find_duplicates(held)
+        report.files[DUPLICATES] = duplicates.to_json_lines(found, held)
+        report.copies = found.copies
+        if found.copies.leaks:
+            report.first_leak = tuple(held.paths[row] for row in found.groups[0].rows[:2])
+        report.files[REPORT] = page.render(draft, held, found, notes)
+    except Exception as fault:
+        report.fault = fault
+    return report
+
+
+def stored_copies(dataset: str) -> Copies | None:
+    """From the list that an earlier commit wrote."""
+    leaks = conflicts = 0
+    try:
+        for group in manifest.read_json_lines(storage.join(dataset, DUPLICATES)):
+            leaks += group["leak"]
+            conflicts += group["conflict"]
+    except (ShardsmithError, KeyError, TypeError):
+        return None
+    return Copies(leaks, conflicts)
+
+
+def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
+    """Writes both files again, and nothing else."""
+    folder = storage.normalize(dataset)
+    while True:
+        found = manifest.read_manifest(folder)
+        logs = {"rejected": manifest.REJECTED, "repaired": manifest.REPAIRED, "changed": manifest.CHANGED}
+        notes = {
+            kind: list(manifest.read_json_lines(storage.join(folder, name)))
+            for kind, name in logs.items()
+            if name in found.side_files
+        }
+        report = make_report(Draft(folder, found, {}), notes)
+        for name, data in report.files.items():
+            if data is not None:
+                storage.write_bytes(storage.join(folder, name), data)
+        if manifest.read_manifest(folder) == found:  # or we may have replaced a newer commit's report
+            break
+    if report.fault:
+        raise report.fault
+    return report.copies

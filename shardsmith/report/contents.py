@@ -1,0 +1,137 @@
+"""Every record's facts from `_meta/sources/`, as columns: a million dicts would not fit in a worker."""
+
+import functools
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shardsmith import manifest, storage
+from shardsmith.draft import Draft
+from shardsmith.errors import ShardsmithError
+from shardsmith.images.likeness import HASH_BYTES
+from shardsmith.manifest import Part, Shard
+from shardsmith.threads import IO_THREADS, ordered_map
+
+_BATCH_BYTES = 1 << 20
+_NO_IMAGE = ("", 0, 0)
+_NO_DIGEST = "0" * 16
+_NO_HASH = "00" * HASH_BYTES
+
+
+class Place(NamedTuple):
+    part: Part
+    shard: Shard
+    position: int
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A row for each record, part after part in reading order."""
+
+    parts: Sequence[Part]
+    paths: Sequence[str]
+    part_numbers: np.ndarray
+    label_numbers: np.ndarray  # into `label_sets`
+    label_sets: Sequence[tuple[str, ...]]  # the first is the empty one
+    digests: np.ndarray  # the first 64 bits of the content's SHA-256, or 0
+    hashes: np.ndarray  # perceptual; all zero where there is none
+    sizes: np.ndarray  # height and width as stored; 0 without an image
+    formats: Counter[str]  # of the source files
+
+    def part(self, row: int) -> Part:
+        return self.parts[self.part_numbers[row]]
+
+    def labels(self, row: int) -> tuple[str, ...]:
+        return self.label_sets[self.label_numbers[row]]
+
+    def place(self, row: int) -> Place:
+        shards, starts = self._shards
+        number = int(np.searchsorted(starts, row, "right")) - 1
+        return Place(self.part(row), shards[number], int(row - starts[number]))
+
+    def rows(self, part: Part) -> range:
+        start = sum(other.records for other in self.parts[: [each.name for each in self.parts].index(part.name)])
+        return range(start, start + part.records)
+
+    def short_path(self, row: int) -> str:
+        return self.paths[row].removeprefix(self.part(row).input + "/")
+
+    @functools.cached_property
+    def class_sizes(self) -> dict[str, Counter[str]]:
+        """Records by part and class, for the parts that have labels."""
+        sizes: dict[str, Counter[str]] = {}
+        for part in self.parts:
+            rows = self.rows(part)
+            numbers, counts = np.unique(self.label_numbers[rows.start : rows.stop], return_counts=True)
+            for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+                for name in self.label_sets[number]:
+                    sizes.setdefault(part.name, Counter())[name] += count
+        return sizes
+
+    @functools.cached_property
+    def _shards(self) -> tuple[list[Shard], np.ndarray]:
+        shards = [shard for part in self.parts for shard in part.shards]
+        return shards, np.cumsum([0, *(shard.records for shard in shards)])
+
+
+def read_contents(draft: Draft) -> Contents:
+    order = {"train": 0, "validation": 1, "test": 2}
+    parts = sorted(draft.manifest.parts.values(), key=lambda part: (order.get(part.split, 3), part.name))
+    total = sum(part.records for part in parts)
+    paths: list[str] = []
+    label_sets: dict[tuple[str, ...], int] = {(): 0}
+    label_numbers, digests = np.zeros(total, np.int32), np.zeros(total, np.uint64)
+    hashes, sizes = np.zeros((total, HASH_BYTES), np.uint8), np.zeros((total, 2), np.int32)
+    formats: Counter[str] = Counter()
+
+    for part in parts:
+        names = {label: name for name, label in part.classes.items()}
+        known: dict[tuple[int, ...], int] = {}
+        for lines in _source_lines(draft, part):
+            rows = slice(len(paths), len(paths) + len(lines))
+            paths += [line["path"] for line in lines]
+            labels = [tuple(line.get("labels", ())) for line in lines]
+            for ids in sorted(set(labels) - known.keys()):
+                label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
+                known[ids] = label_sets.setdefault(label_set, len(label_sets))
+            label_numbers[rows] = [known[ids] for ids in labels]
+            digests[rows] = _from_hex([line.get("sha256", _NO_DIGEST)[:16] for line in lines]).view("<u8")
+            if part.settings.get("check") != "header":
+                hashes[rows] = _from_hex([line.get("phash", _NO_HASH) for line in lines]).reshape(-1, HASH_BYTES)
+            kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.get("image", _NO_IMAGE) for line in lines], strict=True)
+            formats.update(kinds)
+    del formats[""]
+    part_numbers = np.repeat(np.arange(len(parts), dtype=np.int32), [part.records for part in parts])
+    return Contents(parts, paths, part_numbers, label_numbers, list(label_sets), digests, hashes, sizes, formats)
+
+
+def source_line(draft: Draft, place: Place) -> dict[str, Any]:
+    lines = storage.read_bytes(draft.locate(manifest.sources_file(place.shard.name))).splitlines()
+    return json.loads(lines[place.position])
+
+
+def _from_hex(texts: list[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(texts)), np.uint8)
+
+
+def _source_lines(draft: Draft, part: Part) -> Iterator[list[dict[str, Any]]]:
+    """In batches, which parse twice as fast as single lines."""
+    shards = [shard for shard in part.shards if shard.records]
+    paths = [draft.locate(manifest.sources_file(shard.name)) for shard in shards]
+    longest = max((shard.records for shard in shards), default=1)
+    threads = min(IO_THREADS, 50_000 // longest) if storage.is_remote(draft.output) else 1
+    for shard, path, data in zip(shards, paths, ordered_map(storage.read_bytes, paths, threads), strict=True):
+        try:
+            if data.count(b"\n") != shard.records or not data.endswith(b"\n"):
+                raise ValueError
+            start = 0
+            while start < len(data):
+                end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
+                yield json.loads(b"[" + data[start:end].replace(b"\n", b",") + b"]")
+                start = end + 1
+        except ValueError:
+            raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None

@@ -1,0 +1,100 @@
+"""The groups of copies that harm a dataset: those that cross splits, and those whose labels disagree."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.report.contents import Contents
+from shardsmith.report.matching import group_copies
+from shardsmith.summary import Copies
+
+_MOST_PATHS = 100
+
+
+class Group(NamedTuple):
+    rows: list[int]  # at most 100, in which each split and label comes as early as it can
+    size: int
+    exact: bool
+    leak: bool
+    conflict: bool
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    groups: list[Group]  # leaks first, then the largest
+    harmless: int  # further records that repeat one of the same part and label
+
+    @property
+    def copies(self) -> Copies:
+        return Copies(sum(group.leak for group in self.groups), sum(group.conflict for group in self.groups))
+
+
+def find_duplicates(contents: Contents) -> Duplicates:
+    leaders = group_copies(contents.digests, contents.hashes)
+    rows = np.flatnonzero(np.bincount(leaders)[leaders] > 1)
+    if not len(rows):
+        return Duplicates([], 0)
+    _, owners, counts = np.unique(leaders[rows], return_inverse=True, return_counts=True)
+    split_names = [part.split for part in contents.parts]
+    parts, labels = contents.part_numbers[rows], contents.label_numbers[rows]
+    splits = np.array([split_names.index(name) for name in split_names])[parts]
+
+    def kinds(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How many different values each group has."""
+        groups = owners[among]
+        return np.bincount(groups[_turns(groups, values[among]) == 0], minlength=len(counts))
+
+    leaks, conflicts = kinds(splits) > 1, kinds(labels, labels > 0) > 1
+    exact = kinds(contents.digests[rows]) == 1
+    harmful = leaks | conflicts
+    harmless = int((counts - kinds(parts))[~harmful].sum())
+
+    # A lone validation copy among a million training ones must be among the paths that are listed.
+    turns = _turns(owners, splits, labels)
+    by_turn = np.argsort(turns, kind="stable")
+    in_split = np.empty_like(turns)
+    in_split[by_turn] = _turns(owners[by_turn], splits[by_turn])
+    ordered = rows[np.lexsort((splits, in_split, turns, owners))]
+    starts = np.cumsum(counts) - counts
+    chosen = np.flatnonzero(harmful)
+    chosen = chosen[np.lexsort((-counts[chosen], ~leaks[chosen]))]
+    columns = (column[chosen].tolist() for column in (starts, counts, exact, leaks, conflicts))
+    groups = [
+        Group(ordered[start : start + min(count, _MOST_PATHS)].tolist(), count, *traits)
+        for start, count, *traits in zip(*columns, strict=True)
+    ]
+    return Duplicates(groups, harmless)
+
+
+def _turns(*keys: np.ndarray) -> np.ndarray:
+    """For each position, how many earlier ones have the same keys."""
+    order = np.lexsort(keys)
+    positions = np.arange(len(order))
+    is_first = positions == 0
+    for key in keys:
+        is_first[1:] |= key[order[1:]] != key[order[:-1]]
+    turns = np.empty_like(positions)
+    turns[order] = positions - np.maximum.accumulate(positions * is_first)
+    return turns
+
+
+def to_json_lines(duplicates: Duplicates, contents: Contents) -> bytes:
+    splits = [part.split for part in contents.parts]
+
+    def lines() -> Iterator[bytes]:
+        for group in duplicates.groups:
+            line = {
+                "count": group.size,
+                "match": "exact" if group.exact else "near",
+                "leak": group.leak,
+                "conflict": group.conflict,
+                "paths": [contents.paths[row] for row in group.rows],
+                "splits": [splits[number] for number in contents.part_numbers[group.rows].tolist()],
+                "labels": [contents.label_sets[number] for number in contents.label_numbers[group.rows].tolist()],
+            }
+            yield json.dumps(line).encode() + b"\n"
+
+    return b"".join(lines())

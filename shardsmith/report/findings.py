@@ -1,0 +1,158 @@
+"""What a newcomer to the dataset should be told first."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.report.contents import Contents
+from shardsmith.report.duplicates import Duplicates, Group
+from shardsmith.report.viewing import PartView
+from shardsmith.summary import counted
+
+Notes = Mapping[str, Sequence[Mapping[str, str]]]
+"""The lines of the rejected, repaired and changed logs, by those names."""
+
+_EXAMPLES = 3
+_FEW_RECORDS = 5
+_IMBALANCE = 10
+_TINY_SIDE = 16
+_SHELL_SIGNS = '<>"`|*?\\$;'
+_AWKWARD = re.compile(f"[{re.escape(_SHELL_SIGNS)}\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Finding(NamedTuple):
+    level: str  # "problem", "warning" or "note"
+    title: str
+    advice: str
+    examples: Sequence[str] = ()
+    section: str = ""  # of the page, for more
+
+
+def find_all(contents: Contents, duplicates: Duplicates, notes: Notes, views: Sequence[PartView]) -> list[Finding]:
+    findings = [
+        *_copies(contents, duplicates),
+        *_logs(contents, notes),
+        *_classes(contents),
+        *_names(contents),
+        *_records(contents, views),
+    ]
+    return sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level))
+
+
+def short_path(contents: Contents, path: str) -> str:
+    folders = (part.input + "/" for part in contents.parts)
+    return path.removeprefix(next((folder for folder in folders if path.startswith(folder)), ""))
+
+
+def _some(examples: Iterable[str], total: int) -> list[str]:
+    shown = [example for example, _ in zip(examples, range(_EXAMPLES), strict=False)]
+    return shown + ([f"and {total - len(shown):,} more"] if total > len(shown) else [])
+
+
+def _copies(contents: Contents, duplicates: Duplicates) -> Iterator[Finding]:
+    def pair(group: Group, differs: Mapping[int, object]) -> str:
+        first, *others = differs
+        second = next((row for row in others if differs[row] != differs[first]), group.rows[-1])
+        return f" {'=' if group.exact else '≈'} ".join(map(contents.short_path, (first, second)))
+
+    if leaks := [group for group in duplicates.groups if group.leak]:
+        pairs = (pair(group, {row: contents.part(row).split for row in group.rows}) for group in leaks)
+        title = f"{counted(len(leaks), 'image leaks', 'images leak')} across splits"
+        advice = "Testing on training images inflates scores. Keep each in one split."
+        yield Finding("problem", title, advice, _some(pairs, len(leaks)), "copies")
+    if conflicts := [group for group in duplicates.groups if group.conflict]:
+        pairs = (
+            pair(
+                group, {row: contents.labels(row) for row in group.rows if contents.labels(row)} or {group.rows[0]: ()}
+            )
+            for group in conflicts
+        )
+        title = f"{counted(len(conflicts), 'image has', 'images have')} conflicting labels"
+        advice = "Copies of one image carry different labels. Keep the right one."
+        yield Finding("problem", title, advice, _some(pairs, len(conflicts)), "copies")
+    if duplicates.harmless:
+        title = (
+            f"{counted(duplicates.harmless, 'record repeats', 'records repeat')} another of the same split and label"
+        )
+        yield Finding("note", title, "They leak nothing, but count more than once.")
+
+
+def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
+    for kind, level, title, advice in (
+        ("rejected", "problem", "rejected", "Not in the dataset. Mend or remove, then run again."),
+        ("changed", "warning", "changed or removed since conversion", "The records still hold what was there before."),
+        ("repaired", "warning", "repaired", "In the dataset, but not exactly as in the input."),
+    ):
+        if lines := notes.get(kind):
+            firsts = list({line["reason"]: line for line in reversed(lines)}.values())[::-1]
+            varied = firsts + [line for line in lines[:_EXAMPLES] if line not in firsts]
+            examples = (f"{short_path(contents, line['path'])}: {line['detail'] or line['reason']}" for line in varied)
+            heading = f"{counted(len(lines), 'file was', 'files were')} {title}"
+            yield Finding(level, heading, advice, _some(examples, len(lines)), kind)
+
+
+def _classes(contents: Contents) -> Iterator[Finding]:
+    by_split: dict[str, Counter[str]] = defaultdict(Counter)
+    for part in contents.parts:
+        if part.name in contents.class_sizes:
+            by_split[part.split] |= contents.class_sizes[part.name]  # a split's parts hold the same images
+    if not by_split:
+        return
+    main = next(iter(by_split))
+    sizes = by_split[main]
+    typical = statistics.median(sizes.values())
+    rare = sorted((size, name) for name, size in sizes.items() if size < max(_FEW_RECORDS, typical / _IMBALANCE))
+    if rare:
+        title = f"{counted(len(rare), 'class has', 'classes have')} very few images in {main}"
+        examples = (f"{name}: {counted(size, 'image')}" for size, name in rare)
+        advice = f"Too few to learn from. The median class has {typical:,.0f}."
+        yield Finding("warning", title, advice, _some(examples, len(rare)), "classes")
+    elif (largest := sizes.most_common(1)[0])[1] >= _IMBALANCE * min(sizes.values()):
+        advice = f"The largest has {largest[1] / min(sizes.values()):,.0f} times the images of the smallest."
+        example = f"{largest[0]}: {counted(largest[1], 'image')}"
+        yield Finding("warning", f"The classes of {main} are unbalanced", advice, [example], "classes")
+
+    known = {name for part in contents.parts if part.name in contents.class_sizes for name in part.classes}
+    for split, present in by_split.items():
+        if missing := sorted((known if split == main else sizes.keys()) - present.keys()):
+            title = f"{counted(len(missing), 'class has', 'classes have')} no images in {split}"
+            level, advice = ("warning", "Never learnt.") if split == "train" else ("note", "Never measured there.")
+            yield Finding(level, title, advice, _some(missing, len(missing)), "classes")
+
+
+def _names(contents: Contents) -> Iterator[Finding]:
+    awkward = []
+    for part in contents.parts:
+        rows = contents.rows(part)
+        for start in range(rows.start, rows.stop, 1024):
+            batch = range(start, min(start + 1024, rows.stop))
+            text = "".join(contents.paths[batch.start : batch.stop])
+            if not text.isprintable() or any(sign in text for sign in _SHELL_SIGNS):  # far faster than the pattern
+                awkward += [name for row in batch if _AWKWARD.search(name := contents.short_path(row))]
+    if names := sorted(set(awkward)):
+        title = f"{counted(len(names), 'file has', 'files have')} an unsafe name"
+        advice = "Markup, shell signs or control characters can trip other tools."
+        yield Finding("warning", title, advice, _some(names, len(names)))
+
+
+def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Finding]:
+    if undecodable := [path for view in views for path in view.undecodable]:
+        title = f"{counted(len(undecodable), 'sampled record does', 'sampled records do')} not decode"
+        advice = "Training would stop there. Convert with --check full, or run `shardsmith verify --decode`."
+        yield Finding("problem", title, advice, _some(undecodable, len(undecodable)))
+    sides = contents.sizes.min(1)
+    tiny = np.flatnonzero((sides > 0) & (sides < _TINY_SIDE))
+    if len(tiny) and np.median(sides[sides > 0]) >= 4 * _TINY_SIDE:
+        title = f"{counted(len(tiny), 'image is', 'images are')} under {_TINY_SIDE} pixels on a side"
+        examples = _some(map(contents.short_path, tiny), len(tiny))
+        yield Finding("warning", title, "Often icons or placeholders.", examples, "images")
+    if empty := [shard.name for part in contents.parts for shard in part.shards if not shard.records]:
+        advice = "A host that reads only empty shards gets no data."
+        yield Finding("note", f"{counted(len(empty), 'shard is', 'shards are')} empty", advice, (), "shards")
+    if any(part.settings.get("check") == "header" for part in contents.parts):
+        advice = "With --check header, damage inside a file and near copies go unseen, and pixels are not measured."
+        yield Finding("note", "Images were not decoded", advice)

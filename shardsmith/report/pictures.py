@@ -1,0 +1,90 @@
+"""Thumbnails for the page, and the ways of making arrays visible."""
+
+import base64
+import colorsys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from shardsmith.images import geometry, jpeg
+
+_SIDE = 224
+_MOST_BYTES = 16_000  # of one thumbnail, which is what bounds the page's size
+_MOST_BOXES = 40
+_IGNORED = 255
+
+
+class Box(NamedTuple):
+    top: float  # in percent
+    left: float
+    height: float
+    width: float
+    name: str
+    colour: str
+
+
+class Picture(NamedTuple):
+    uri: str
+    height: int
+    width: int
+    caption: str = ""
+    boxes: tuple[Box, ...] = ()
+
+
+def draw(pixels: np.ndarray, caption: str = "", mask: np.ndarray | None = None) -> Picture:
+    """From uint8 of shape (height, width, 1 or 3). `mask` holds a class for each pixel; 0 is left clear."""
+    size = geometry.fit_within((pixels.shape[0], pixels.shape[1]), _SIDE)
+    step = max(1, max(pixels.shape[:2]) // (2 * _SIDE))
+    small = geometry.to_rgb(pixels[::step, ::step])
+    if small.shape[:2] != size:
+        small = np.asarray(Image.fromarray(small).resize(size[::-1], Image.Resampling.BILINEAR))
+    if mask is not None:
+        small = _overlay(small, mask)
+    encoded = next((data for quality in (80, 50, 20) if len(data := jpeg.encode(small, quality)) <= _MOST_BYTES), None)
+    return Picture(
+        "data:image/jpeg;base64," + base64.b64encode(encoded or jpeg.encode(small, 5)).decode(), *size, caption
+    )
+
+
+def with_boxes(picture: Picture, corners: np.ndarray, labels: Iterable[int], names: Iterable[str]) -> Picture:
+    """The page lays boxes over the picture, so that their names stay text."""
+    percents = (100 * np.nan_to_num(corners[:_MOST_BOXES]).clip(0, 1)).tolist()
+    boxes = (
+        Box(top, left, bottom - top, right - left, name, "#{:02x}{:02x}{:02x}".format(*_colour(label)))
+        for (top, left, bottom, right), label, name in zip(percents, labels, names, strict=False)
+    )
+    return picture._replace(boxes=tuple(boxes))
+
+
+def tone_map(values: np.ndarray) -> np.ndarray:
+    """Any floats as uint8. Values in 0..1 keep their scale; others are compressed. NaN and infinity are magenta."""
+    finite = np.isfinite(values)
+    known = values[finite][:: max(1, values.size // 20_000)]
+    low, high = np.percentile(known, (0.5, 99.5)).tolist() if known.size else (0.0, 1.0)
+    low = min(low, 0.0)
+    scaled = np.maximum(np.where(finite, values, low).astype(np.float64) - low, 0)
+    if (white := high - low) > 1:  # Reinhard's curve, with the median at mid-grey
+        middle = max(float(np.median(known)) - low, white / 1000)
+        scaled = scaled / (scaled + middle) * (white + middle) / white
+    pixels = geometry.to_rgb(np.rint(255 * scaled.clip(0, 1)).astype(np.uint8))
+    pixels[~finite.all(2)] = (255, 0, 255)
+    return pixels
+
+
+def _colour(label: int) -> tuple[int, ...]:
+    """Steps of the golden ratio keep neighbouring ids far apart in hue."""
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.7, 1))
+
+
+def _overlay(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    rows, columns = (
+        (2 * np.arange(shown) + 1) * length // (2 * shown)
+        for shown, length in zip(pixels.shape[:2], mask.shape[:2], strict=True)
+    )
+    small = mask[rows][:, columns].reshape(pixels.shape[:2])
+    labels, positions = np.unique(small, return_inverse=True)
+    palette = np.array([(255, 255, 255) if label == _IGNORED else _colour(label) for label in labels.tolist()])
+    blended = (0.4 * pixels + 0.6 * palette[positions.reshape(small.shape)]).astype(np.uint8)
+    return np.where(small[:, :, None] == 0, pixels, blended)

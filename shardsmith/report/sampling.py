@@ -1,0 +1,98 @@
+"""Reading a few chosen records, at a cost that does not grow with the dataset."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+from shardsmith import manifest, records, storage
+from shardsmith.draft import Draft
+from shardsmith.errors import ShardsmithError
+from shardsmith.manifest import Part, Shard
+from shardsmith.report.contents import Contents
+from shardsmith.threads import ordered_map, usable_cores
+
+R = TypeVar("R")
+
+_SHARDS_SAMPLED = 8
+_LARGEST_RECORD = 128 << 20
+_INFLATED_BYTES = 32 << 20  # how far into a compressed shard we go for a record
+
+
+def spread(count: int, total: int) -> list[int]:
+    """Up to `count` evenly spaced positions below `total`."""
+    count = min(count, total)
+    return [position * total // count for position in range(count)]
+
+
+def record_bytes(draft: Draft, part: Part) -> float:
+    """The usual size of a record before compression."""
+    shard = next(shard for shard in part.shards if shard.records)
+    size = shard.bytes
+    if part.compression != "none":
+        with suppress(ShardsmithError, ValueError):
+            size = sum(map(int, storage.read_bytes(draft.locate(manifest.index_file(shard.name))).rsplit(None, 2)[-2:]))
+    return max(1, size / shard.records)
+
+
+def sample_rows(contents: Contents, part: Part, count: int) -> list[int]:
+    """Spaced evenly through a few shards, or from their starts if they are compressed and so cannot seek."""
+    starts = itertools.accumulate((shard.records for shard in part.shards), initial=contents.rows(part).start)
+    shards = [(start, shard.records) for start, shard in zip(starts, part.shards, strict=False) if shard.records]
+    needed = -(-count * len(shards) // max(1, part.records))
+    shards = [shards[number] for number in spread(min(count, max(_SHARDS_SAMPLED, needed)), len(shards))]
+    if part.compression == "none":
+        ends = list(itertools.accumulate(size for _, size in shards))
+        positions = spread(count, ends[-1] if ends else 0)
+        return [
+            start + position - (end - size)
+            for (start, size), end in zip(shards, ends, strict=True)
+            for position in positions
+            if end - size <= position < end
+        ]
+    by_depth = (start + depth for depth in range(count) for start, size in shards if depth < size)
+    return sorted(itertools.islice(by_depth, count))
+
+
+def map_records(
+    function: Callable[[int, bytes], R], draft: Draft, contents: Contents, rows: Iterable[int]
+) -> dict[int, R]:
+    """`function` of each row and its payload. Rows that are out of reach or damaged are left out."""
+    wanted: dict[str, dict[int, int]] = defaultdict(dict)
+    by_name: dict[str, tuple[Part, Shard]] = {}
+    for row in sorted(set(rows)):
+        part, shard, index = contents.place(row)
+        by_name[shard.name] = part, shard
+        wanted[shard.name][index] = row
+
+    def read(name: str) -> list[tuple[int, R]]:
+        results = []
+        with suppress(ShardsmithError):
+            for index, payload in _payloads(draft, *by_name[name], list(wanted[name])):
+                results.append((wanted[name][index], function(wanted[name][index], payload)))
+        return results
+
+    # Large records take several times their size to decode.
+    largest = max((shard.bytes // shard.records for _, shard in by_name.values()), default=0)
+    threads = 8 if storage.is_remote(draft.output) else min(4, usable_cores())
+    return dict(itertools.chain.from_iterable(ordered_map(read, wanted, threads if largest < 4 << 20 else 1)))
+
+
+def _payloads(draft: Draft, part: Part, shard: Shard, indexes: list[int]) -> Iterator[tuple[int, bytes]]:
+    lines = storage.read_bytes(draft.locate(manifest.index_file(shard.name))).splitlines()
+    try:
+        frames = {index: (int(lines[index].split()[0]), int(lines[index].split()[1])) for index in indexes}
+    except (ValueError, IndexError):
+        return
+    frames = {index: frame for index, frame in frames.items() if records.FRAME_BYTES <= frame[1] <= _LARGEST_RECORD}
+    if part.compression != "none":
+        reach = max((index + 1 for index, (offset, _) in frames.items() if offset <= _INFLATED_BYTES), default=0)
+        if reach:
+            with storage.open_read(draft.locate(shard.name)) as stream:
+                payloads = itertools.islice(records.read_records(stream, part.compression), reach)
+                yield from ((index, payload) for index, payload in enumerate(payloads) if index in frames)
+    elif file := storage.stat(draft.locate(shard.name)):
+        for index, (offset, size) in frames.items():
+            payload = file._replace(offset=offset + records.PAYLOAD_OFFSET, size=size - records.FRAME_BYTES)
+            yield index, storage.read(payload)

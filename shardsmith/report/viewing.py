@@ -1,0 +1,191 @@
+"""Looking into the records themselves: the gallery, pixel statistics, and copies side by side."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith import numpy_records, storage
+from shardsmith.draft import Draft
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.manifest import Part
+from shardsmith.report import gallery, pictures, sampling
+from shardsmith.report.contents import Contents, source_line
+from shardsmith.report.duplicates import Group
+from shardsmith.report.pictures import Picture
+
+MOST_PARTS = 6
+
+_SAMPLE = 200  # records, shared among the parts by size
+_LEAST_SAMPLE = 32
+_SAMPLE_BYTES = {"none": 48 << 20, "gzip": 16 << 20, "zlib": 16 << 20}  # of each part, uncompressed
+_SAMPLE_PIXELS = 50_000_000
+_MEASURED_PIXELS = 16_000  # of each image
+_CARDS = 24
+_STRIPS = 6
+_STRIP_FRAMES = 6
+_GROUPS = 4  # of leaks, and again of conflicts
+_GROUP_MEMBERS = 3
+
+
+class Card(NamedTuple):
+    pictures: Sequence[Picture]
+    title: str
+    path: str
+    split: str = ""
+
+
+class Moments(NamedTuple):
+    """Of each channel of one image."""
+
+    weight: int
+    mean: np.ndarray
+    square: np.ndarray
+
+
+class Statistics(NamedTuple):
+    field: str
+    channels: str
+    records: int
+    mean: list[float]
+    deviation: list[float]
+
+
+class PartView(NamedTuple):
+    part: Part
+    cards: list[Card]
+    statistics: list[Statistics]
+    undecodable: list[str]
+
+
+class GroupView(NamedTuple):
+    group: Group
+    cards: list[Card]
+
+
+class _Seen(NamedTuple):
+    pictures: list[Picture]
+    moments: dict[str, Moments]
+
+
+def view_parts(draft: Draft, contents: Contents) -> list[PartView]:
+    parts = [part for part in contents.parts if part.records][:MOST_PARTS]
+    return [_view_part(draft, contents, part, len(parts)) for part in parts]
+
+
+def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> PartView:
+    measures = part.settings.get("check") != "header"
+    rows = sampling.sample_rows(
+        contents, part, _sample_size(draft, contents, part, None if measures else _CARDS // parts)
+    )
+    is_wide = (
+        part.job in ("paired", "ssd", "sequences") or len(getattr(part.schema.fields.get("image"), "shape", ())) == 4
+    )
+    runs = [[rows[number]] for number in sampling.spread((_STRIPS if is_wide else _CARDS) // parts, len(rows))]
+    if part.job == "sequences":
+        runs = _frame_runs(contents, [row for (row,) in runs])
+    shown = {row for run in runs for row in run}
+
+    def look(row: int, payload: bytes) -> _Seen | None:
+        return _look(part, payload, row in shown, measures)
+
+    seen = sampling.map_records(look, draft, contents, shown.union(rows) if measures else shown)
+    good = {row: result for row, result in seen.items() if result}
+    cards = []
+    for run in runs:
+        if drawn := [picture for row in run if row in good for picture in good[row].pictures]:
+            cards.append(_card(contents, run[0], drawn))
+    statistics = list(_statistics(part, [good[row].moments for row in rows if row in good]))
+    undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
+    return PartView(part, sorted(cards, key=lambda card: card.title), statistics, undecodable)
+
+
+def _sample_size(draft: Draft, contents: Contents, part: Part, wanted: int | None) -> int:
+    rows = contents.rows(part)
+    pixels = float(contents.sizes[rows.start : rows.stop].prod(1, np.int64).mean())
+    affordable = min(
+        _SAMPLE_BYTES[part.compression] / sampling.record_bytes(draft, part), _SAMPLE_PIXELS / (pixels + 1)
+    )
+    return max(1, min(int(affordable), wanted or max(_LEAST_SAMPLE, _SAMPLE * part.records // len(contents.paths))))
+
+
+def _frame_runs(contents: Contents, firsts: list[int]) -> list[list[int]]:
+    """Consecutive records of one shard each, without overlap."""
+    runs: list[list[int]] = []
+    for first in firsts:
+        _, shard, index = contents.place(first)
+        start = max(first, runs[-1][-1] + 1) if runs else first
+        if run := list(range(start, min(start + _STRIP_FRAMES, first - index + shard.records))):
+            runs.append(run)
+    return runs
+
+
+def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | None:
+    try:
+        sample = numpy_records.decode(payload, part.schema)
+    except ValueError:
+        return None
+    fields = gallery.image_fields(part, sample)
+    drawn = gallery.draw_record(part, sample) if draws else []
+    if draws and not drawn and (vector := gallery.vector_of(sample)) is not None:
+        drawn = [gallery.draw_vector(vector)]
+    if drawn and part.job == "sequences" and "label" in sample:
+        drawn = [drawn[0]._replace(caption=" ".join(map(str, np.ravel(sample["label"])[:16].tolist())))]
+    return _Seen(drawn, {name: _moments(values) for name, values in fields.items()} if measures else {})
+
+
+def _moments(values: np.ndarray) -> Moments:
+    channels = values.shape[-1]
+    count = values.size // channels
+    step = math.isqrt(count // _MEASURED_PIXELS) | 1  # odd, so as not to keep step with JPEG's blocks
+    taken = np.moveaxis(values[..., ::step, ::step, :], -1, 0).astype(np.float64, order="C").reshape(channels, -1)
+    if values.dtype.kind == "f":
+        taken = taken[:, np.isfinite(taken).all(0)]
+    scale = max(1, taken.shape[1]) * (255 if values.dtype == np.uint8 else 1)
+    squares = np.einsum("ij,ij->i", taken, taken) * max(1, taken.shape[1]) / scale**2
+    return Moments(count if taken.size else 0, taken.sum(1) / scale, squares)
+
+
+def _statistics(part: Part, records: list[dict[str, Moments]]) -> Iterator[Statistics]:
+    for name in list(dict.fromkeys(name for record in records for name in record))[:12]:
+        moments = [record[name] for record in records if name in record and record[name].weight]
+        if moments:
+            weights = [each.weight for each in moments]
+            mean = np.average(np.broadcast_arrays(*(each.mean for each in moments)), 0, weights)
+            square = np.average(np.broadcast_arrays(*(each.square for each in moments)), 0, weights)
+            channels = "one" if len(mean) == 1 else "B, G, R" if part.job == "paired" else "R, G, B"
+            yield Statistics(name, channels, len(moments), mean.tolist(), np.sqrt((square - mean**2).clip(0)).tolist())
+
+
+def view_groups(draft: Draft, contents: Contents, groups: Sequence[Group]) -> list[GroupView]:
+    leaks = [group for group in groups if group.leak][:_GROUPS]
+    chosen = leaks + [group for group in groups if not group.leak][:_GROUPS]
+
+    def look(row: int, payload: bytes) -> list[Picture]:
+        seen = _look(contents.part(row), payload, True, False)
+        return seen.pictures[:1] if seen else []
+
+    rows = [row for group in chosen for row in group.rows[:_GROUP_MEMBERS]]
+    drawn = sampling.map_records(look, draft, contents, rows)
+    drawn |= {row: _from_source(draft, contents, row) for row in rows if row not in drawn}
+    return [
+        GroupView(group, [_card(contents, row, drawn[row]) for row in group.rows[:_GROUP_MEMBERS]]) for group in chosen
+    ]
+
+
+def _from_source(draft: Draft, contents: Contents, row: int) -> list[Picture]:
+    """For a record that lies deep in a compressed shard. Only the version that was converted will do."""
+    from shardsmith.images.options import ImageOptions
+    from shardsmith.images.prepare import read_pixels
+
+    try:
+        line = source_line(draft, contents.place(row))
+        data = storage.read(storage.FileRef(line["path"], line["size"], line["version"]))
+        return [pictures.draw(read_pixels(data, ImageOptions(max_side=448)).array)]
+    except (ShardsmithError, Unusable, KeyError):
+        return []
+
+
+def _card(contents: Contents, row: int, drawn: Sequence[Picture]) -> Card:
+    return Card(drawn, ", ".join(contents.labels(row)), contents.short_path(row), contents.part(row).split)
