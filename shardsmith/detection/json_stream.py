@@ -1,0 +1,110 @@
+"""Reading the lists of a large JSON object one item at a time.
+
+The standard decoder does the parsing, on a moving window. Unlike the streaming libraries, it says where a
+fault is, and it takes the NaN and the huge integers that labelling tools write.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from shardsmith.errors import ShardsmithError
+
+WINDOW = 1 << 20
+_LONGEST_TOKEN = 32  # a fault or a number this close to the window's end may only be cut off
+_SPACE = re.compile(r"[ \t\r\n]*")
+
+
+def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
+    """For each list in the top-level object, its key with each of its items."""
+    reader = _Reader(stream, path)
+    reader.take("{", "'{', as a COCO file is one JSON object")
+    while not reader.skip("}"):
+        if reader.peek() != '"':
+            raise reader.fault("Expecting a name in double quotes")
+        key = reader.value()
+        reader.take(":", "':'")
+        if reader.skip("["):
+            while not reader.skip("]"):
+                yield key, reader.value()
+                if reader.peek() != "]":
+                    reader.take(",", "',' or ']'")
+        else:
+            reader.value()
+        if reader.peek() != "}":
+            reader.take(",", "',' or '}'")
+    if reader.peek():
+        raise reader.fault("More follows the end of the object")
+
+
+class _Reader:
+    def __init__(self, stream: BinaryIO, path: str) -> None:
+        self._stream = stream
+        self._path = path
+        self._encoding = json.detect_encoding(stream.read(4))
+        stream.seek(0)
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        self._parse = json.JSONDecoder(strict=False).raw_decode
+        self._text = ""
+        self._position = 0
+        self._ended = False
+        self._line, self._column = 1, 1  # of the window's start
+
+    def peek(self) -> str:
+        """The next character that is not a space, or "" at the end."""
+        while True:
+            self._position = _SPACE.match(self._text, self._position).end()  # type: ignore[union-attr]
+            if self._position < len(self._text) or self._ended:
+                return self._text[self._position : self._position + 1]
+            self._slide()
+
+    def skip(self, character: str) -> bool:
+        found = self.peek() == character
+        self._position += found
+        return found
+
+    def take(self, character: str, expected: str) -> None:
+        if not self.skip(character):
+            raise self.fault(f"Expecting {expected}")
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = self._parse(self._text, self._position)
+                if self._ended or end + _LONGEST_TOKEN < len(self._text):
+                    self._position = end
+                    return value
+            except json.JSONDecodeError as error:
+                at_edge = error.pos + _LONGEST_TOKEN >= len(self._text) or error.msg.startswith("Unterminated")
+                if self._ended or not at_edge:
+                    raise self.fault(error.msg.removesuffix(" at"), error.pos) from None
+            except (ValueError, RecursionError):
+                raise self.fault("This value is nested too deeply, or holds an overlong number") from None
+            self._slide()
+
+    def fault(self, problem: str, position: int | None = None) -> ShardsmithError:
+        line, column = self._place(self._position if position is None else position)
+        return ShardsmithError(
+            f"{self._path} is malformed at line {line}, column {column}: {problem}. Mend it, or export it again."
+        )
+
+    def _place(self, position: int) -> tuple[int, int]:
+        last_break = self._text.rfind("\n", 0, position)
+        if last_break < 0:
+            return self._line, self._column + position
+        return self._line + self._text.count("\n", 0, position), position - last_break
+
+    def _slide(self) -> None:
+        """Drops what was read. The window doubles while one value fills it."""
+        self._line, self._column = self._place(self._position)
+        self._text, self._position = self._text[self._position :], 0
+        data = self._stream.read(max(WINDOW, len(self._text)))
+        self._ended = not data
+        try:
+            self._text += self._decoder.decode(data, self._ended)
+        except UnicodeDecodeError as error:
+            self._text += error.object[: error.start].decode(error.encoding, "replace")
+            raise self.fault(f"This is not {error.encoding.upper()} text", len(self._text)) from None

@@ -1,0 +1,49 @@
+"""Making one batch."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from shardsmith import wire
+from shardsmith.images import geometry, jpeg
+from shardsmith.images.options import ImageOptions
+from shardsmith.images.prepare import read_pixels
+from shardsmith.packing import stable_hash
+from shardsmith.ssd import augmenting, boxes
+from shardsmith.ssd.inputs import Labelled
+from shardsmith.ssd.layout import DEFAULT_BOXES, SIDE
+
+
+class Example(NamedTuple):
+    image: np.ndarray
+    codes: np.ndarray
+    classes: np.ndarray
+
+
+def make_example(labelled: Labelled, place: Sequence[int], normalize: bool, options: ImageOptions) -> Example:
+    """`place` is the seed, the worker, the step and the position in the batch. Nothing else is random."""
+    chance = np.random.Generator(np.random.PCG64(int.from_bytes(stable_hash("ssd", "/".join(map(str, place))))))
+    pixels = decode_image(labelled.image, options)
+    image, corners, classes = augmenting.augment(pixels, labelled.boxes, labelled.classes, chance, normalize)
+    return Example(image, *boxes.encode(corners, classes))
+
+
+def decode_image(data: bytes, options: ImageOptions) -> np.ndarray:
+    """RGB as the trainer's own loader sees it: by the fast DCT, and whatever the EXIF orientation."""
+    if data.startswith(jpeg.SIGNATURE):
+        with suppress(ValueError):  # the slower way below mends it, or says what is wrong
+            return simplejpeg.decode_jpeg(data, "RGB", fastdct=True)
+    return geometry.to_rgb(read_pixels(data, options).array)
+
+
+def serialize(examples: Iterable[Example], count: int) -> bytes:
+    images = np.empty((count, SIDE, SIDE, 3), np.float32)
+    codes = np.empty((count, DEFAULT_BOXES, 4), np.float32)
+    classes = np.empty((count, DEFAULT_BOXES), np.int32)
+    for position, example in zip(range(count), examples, strict=True):
+        images[position], codes[position], classes[position] = example
+    matched = np.count_nonzero(classes, axis=1).astype(np.float32)
+    return wire.string_tensor([wire.tensor(array) for array in (images, matched, codes, classes)])
