@@ -4,6 +4,7 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.loading import load
 from shardsmith.manifest import read_manifest
 from shardsmith.random_access import open
+from shardsmith.sequence_loading import load_sequences
 from shardsmith.verifying import verify
 
 __version__ = "0.1.0"
@@ -12,6 +13,7 @@ __all__ = [
     "ShardsmithError",
     "UsageError",
     "load",
+    "load_sequences",
     "open",
     "read_manifest",
     "verify",

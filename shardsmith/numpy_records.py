@@ -77,7 +77,7 @@ def _decode(field: Field, stored: _Stored, images: bool) -> Any:
     else:
         encoded = _only_string(stored, field.key)
         if field.encoding == "image_tensor":
-            encoded = wire.parse_tensor(encoded).reshape(())[()]
+            encoded = wire.parse_tensor(encoded).item()
             if not isinstance(encoded, bytes):
                 raise ValueError("the tensor is no string")
         if not images:

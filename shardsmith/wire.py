@@ -194,7 +194,8 @@ def _parse_feature(data: memoryview) -> Values:
     import numpy as np
 
     # As in protobuf, lists of one kind add up, and a list of another kind replaces them.
-    kind, lists = 0, []
+    kind = 0
+    lists: list[memoryview] = []
     for number, body in _fields(data):
         if number <= 3:
             kind, lists = number, [*lists, body] if number == kind else [body]
