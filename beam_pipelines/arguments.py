@@ -4,7 +4,7 @@ import argparse
 import difflib
 import inspect
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 from shardsmith import flags
@@ -46,7 +46,8 @@ def parse(job_type: type[Job], words: Sequence[str]) -> tuple[Job, list[str]]:
         job_type.name,
         usage="%(prog)s --input PATH --output PATH [flags] [Beam's flags]",
         description=inspect.getdoc(job_type),
-        epilog="Beam's flags, such as --runner and --direct_num_workers, are passed on.",
+        epilog="Beam's flags, such as --runner and --direct_num_workers, are passed on. --no_wait returns "
+        "as soon as a remote runner has the job.",
         argument_default=argparse.SUPPRESS,
     )
     for name, (flag, default) in declared.items():
@@ -69,39 +70,59 @@ def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> li
         return []
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    actions: dict[str, Any] = {}
+    declared: dict[str, dict[str, Any]] = {}
 
     class Recorder:
-        def add_argument(self, *names: str, action: Any = None, **_: Any) -> None:
-            actions.update(dict.fromkeys(names, action))
+        def add_argument(self, *names: str, **options: Any) -> None:
+            declared.update(dict.fromkeys(names, options))
 
         add_value_provider_argument = add_argument
 
     for options_type in PipelineOptions.__subclasses__():
         options_type._add_argparse_args(Recorder())  # the documented hook, despite its name
-    spellings = {_with_underscores(name): name for name in actions}
+    spellings = {_with_underscores(name): name for name in declared} | {"--no_wait": "--no_wait_until_finish"}
 
-    checked, takes_value = [], False
-    for word in words:
+    checked, waiting = [], list(reversed(words))
+    while waiting:
+        word = waiting.pop()
         name, equals, value = _with_underscores(word).partition("=")
         if not name.startswith("--"):
-            if not takes_value:
-                raise UsageError(f"Unexpected argument {word!r}. If it comes from a glob, put the glob in quotes.")
-            checked.append(word)
-            takes_value = False
-            continue
+            raise UsageError(f"Unexpected argument {word!r}. If it comes from a glob, put the glob in quotes.")
         if name not in spellings:
             candidates = ([f"--{own}" for own in own_names], spellings)
             close = [match for names in candidates for match in difflib.get_close_matches(name, names, 1, 0.7)]
             close.sort(key=lambda match: -difflib.SequenceMatcher(None, name, match).ratio())
             raise UsageError(f"There is no flag {name}. " + (f"Did you mean {close[0]}?" if close else "See --help."))
-        is_switch = actions[spellings[name]] in ("store_true", "store_false")
-        takes_value = not equals and not is_switch
-        if not (is_switch and equals):
-            checked.append(spellings[name] + equals + value)
-        elif _switch_value(name, value):
-            checked.append(spellings[name])
+        spelling = spellings[name]
+        # Beam would take any value of --dry_run, "false" included, for a yes.
+        if name == "--dry_run" or declared[spelling].get("action") in ("store_true", "store_false"):
+            if not equals:
+                value = waiting.pop() if waiting and waiting[-1].lower() in flags.BOOLEANS else "true"
+            if _switch_value(name, value):
+                checked.append("--dry_run=true" if name == "--dry_run" else spelling)
+            elif name == "--use_public_ips":  # it is on unless turned off
+                checked.append("--no_use_public_ips")
+        elif equals or (waiting and not waiting[-1].startswith("--")):
+            value = value if equals else waiting.pop()
+            _check_value(name, value, declared[spelling])
+            checked.append(f"{spelling}={value}")
+        elif declared[spelling].get("nargs") in ("?", "*", 0) or declared[spelling].get("action") == "store_const":
+            checked.append(spelling)
+        else:
+            raise UsageError(f"{name} needs a value.")
     return checked
+
+
+def _check_value(name: str, text: str, declared: Mapping[str, Any]) -> None:
+    """Left to Beam, a bad value prints all of its usage and exits the process."""
+    try:
+        value = (declared.get("type") or str)(text)
+    except (TypeError, ValueError, argparse.ArgumentTypeError) as error:
+        raise UsageError(
+            f"{name} {text!r}: {'expected a whole number' if declared['type'] is int else error}."
+        ) from None
+    if (choices := declared.get("choices")) and value not in choices:
+        raise UsageError(f"{name} {text!r}: expected one of {', '.join(map(str, choices))}.")
 
 
 def _switch_value(name: str, value: str) -> bool:

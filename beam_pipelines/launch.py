@@ -3,14 +3,12 @@
 import importlib.util
 import logging
 import os
-import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
-from beam_pipelines import arguments, console
-from shardsmith import errors
+from beam_pipelines import arguments, console, failures
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.job import Job
 from shardsmith.summary import Summary
@@ -18,12 +16,9 @@ from shardsmith.threads import usable_cores
 
 logger = logging.getLogger(__name__)
 
-_OUR_ERROR = re.compile(r"shardsmith\.(?:errors|records|storage\.gcs)\.(\w+): (.+)")
-_BEAM_SUFFIX = re.compile(r" \[while running '.*", re.DOTALL)
-
 
 def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
-    """Runs any job and logs its summary. Returns None only if the job was submitted and not waited for.
+    """Runs any job and logs its summary. Returns None if a remote runner gave none, as after --no_wait.
 
     Raises ShardsmithError for every expected failure.
     """
@@ -32,12 +27,17 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
         raise UsageError("--output is required.")
     checked_args = arguments.check_beam_args(beam_args)
     _check_not_shadowed()
-    from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+    from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions, TestOptions
 
     options = PipelineOptions(["--direct_num_workers=0", *checked_args])  # 0 is every core
-    runner = (options.view_as(StandardOptions).runner or "direct").lower()
-    with _expected_failures():
-        if job.plan or runner.removesuffix("runner") in ("direct", "switchingdirect"):
+    runner = (options.view_as(StandardOptions).runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+    only_describes = options.view_as(TestOptions).dry_run or options.view_as(GoogleCloudOptions).template_location
+    if only_describes and "dataflow" not in runner and not job.plan:  # other runners would do the work regardless
+        raise UsageError(
+            "--dry_run and --template_location need --runner DataflowRunner. To write nothing, use --plan."
+        )
+    with failures.unwrapped():
+        if job.plan or runner in ("direct", "switchingdirect"):
             summary: Summary | None = _run_here(job, options)
         else:
             from beam_pipelines import remote
@@ -63,11 +63,13 @@ def _check_not_shadowed() -> None:
 def _run_here(job: Job, options: Any) -> Summary:
     """On Beam's in-process engine. Left to choose, DirectRunner would download another one."""
     import apache_beam as beam
-    from apache_beam.options.pipeline_options import DirectOptions
+    from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
     from transforms import ConvertDataset, local
 
+    if options.view_as(StandardOptions).no_wait_until_finish and not job.plan:
+        logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
     direct = options.view_as(DirectOptions)
     cores = direct.direct_num_workers or usable_cores()
     use_processes = direct.direct_running_mode != "multi_threading" and not job.uses_tensorflow
@@ -79,24 +81,3 @@ def _run_here(job: Job, options: Any) -> Summary:
         _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
         runner.run_pipeline(pipeline, options).wait_until_finish()
         return run.outcome
-
-
-@contextmanager
-def _expected_failures() -> Iterator[None]:
-    """Gets our own error back from the wrapping and the logging that Beam gives it."""
-
-    def is_unexpected(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and isinstance(record.exc_info[1], ShardsmithError))
-
-    noisy = logging.getLogger("apache_beam.runners.common")
-    noisy.addFilter(is_unexpected)
-    try:
-        yield
-    except ShardsmithError as error:
-        raise type(error)(_BEAM_SUFFIX.sub("", str(error))) from None
-    except Exception as error:
-        if not (found := _OUR_ERROR.search(str(error))):  # from another process it arrives as text
-            raise
-        raise getattr(errors, found[1], ShardsmithError)(_BEAM_SUFFIX.sub("", found[2])) from None
-    finally:
-        noisy.removeFilter(is_unexpected)

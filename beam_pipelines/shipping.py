@@ -1,0 +1,108 @@
+"""Packing the code that is running now as a wheel, for workers on other machines.
+
+Beam stages nothing unless told to, and its `--setup_file` needs a source tree. The imported packages are
+the one thing that a checkout, a wheel and a git install all have.
+"""
+
+import base64
+import hashlib
+import importlib.util
+import tomllib
+import zipfile
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+import shardsmith
+from shardsmith.errors import ShardsmithError
+
+PACKAGES = ("beam_pipelines", "shardsmith", "transforms")
+
+_WORKER = {"os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
+
+
+def worker_requirements(tensorflow: bool, pinned: bool = True) -> list[str]:
+    """What workers must install. Pinned, they encode with this machine's codecs and so write the same bytes."""
+    wanted = [item for item in _applicable(_declared()) if tensorflow or item.name != "tensorflow"]
+    if not pinned:
+        return sorted(map(str, wanted))
+    lines = {canonicalize_name(item.name): str(item) for item in wanted}  # the range, for what is not installed here
+    seen = set()
+    while wanted:
+        item = wanted.pop()
+        name = canonicalize_name(item.name)
+        if (key := (name, frozenset(item.extras))) in seen:
+            continue
+        seen.add(key)
+        try:
+            installed = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            continue
+        # `public` drops a suffix such as +cpu, which no index has.
+        lines[name] = f"{name}=={Version(installed.version).public}"
+        if name != "apache-beam":  # its container comes with all that it needs
+            wanted += _applicable(installed.requires or (), item.extras)
+    return sorted(lines.values())
+
+
+def _declared() -> list[str]:
+    """A checkout's own list comes first, because an editable install's copy of it goes stale."""
+    project_file = Path(shardsmith.__file__).parent.with_name("pyproject.toml")
+    if project_file.is_file():
+        project = tomllib.loads(project_file.read_text("utf-8")).get("project", {})
+        if project.get("name") == "shardsmith":
+            return project["dependencies"]
+    try:
+        return metadata.requires("shardsmith") or []
+    except metadata.PackageNotFoundError:
+        raise ShardsmithError(
+            f"The copy of Shardsmith in {project_file.parent} does not say what workers need. Install it with pip."
+        ) from None
+
+
+def _applicable(lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
+    for item in map(Requirement, lines):
+        if not item.marker or any(item.marker.evaluate(_WORKER | {"extra": extra}) for extra in ("", *extras)):
+            yield item
+
+
+def build_wheel(folder: Path, requirements: Iterable[str]) -> Path:
+    """Workers get `requirements` as the wheel's dependencies, which leaves `--requirements_file` to the user."""
+    stem = f"shardsmith-{shardsmith.__version__}"
+    description = ["Metadata-Version: 2.1", "Name: shardsmith", f"Version: {shardsmith.__version__}"]
+    files = dict(_package_files())
+    files[f"{stem}.dist-info/METADATA"] = _text([*description, *(f"Requires-Dist: {line}" for line in requirements)])
+    files[f"{stem}.dist-info/WHEEL"] = _text(
+        ["Wheel-Version: 1.0", "Generator: shardsmith", "Root-Is-Purelib: true", "Tag: py3-none-any"]
+    )
+    record = f"{stem}.dist-info/RECORD"
+    files[record] = _text([*(f"{name},{_digest(data)},{len(data)}" for name, data in files.items()), f"{record},,"])
+
+    path = folder / f"{stem}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        for name, data in files.items():
+            wheel.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)  # undated, so Beam's cache can match it
+    return path
+
+
+def _package_files() -> Iterator[tuple[str, bytes]]:
+    for package in PACKAGES:
+        spec = importlib.util.find_spec(package)
+        assert spec and spec.origin
+        root = Path(spec.origin).parent
+        for path in sorted(root.rglob("*")):
+            name = path.relative_to(root.parent)
+            if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
+                yield name.as_posix(), path.read_bytes()
+
+
+def _text(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _digest(data: bytes) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

@@ -1,0 +1,136 @@
+"""Waits for the input's ready marker, converts it with Shardsmith, and verifies the dataset.
+
+Each parameter's default, which is what scheduled runs use, comes from the variable `SHARDSMITH_<NAME>`.
+`SHARDSMITH_PYTHON` is the interpreter that has Shardsmith, which need not be Airflow's.
+"""
+
+import json
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.providers.apache.beam.operators.beam import BeamRunPythonPipelineOperator
+from airflow.providers.standard.hooks.subprocess import SubprocessHook
+from airflow.sdk import DAG, Param, task
+from airflow.sdk.exceptions import AirflowFailException
+
+JOBS = ["classification", "imagenet", "glow", "paired", "segmentation", "detection", "ssd", "sequences"]
+
+
+def setting(name: str, default: Any = None) -> Any:
+    return os.environ.get(f"SHARDSMITH_{name.upper()}") or default
+
+
+def text_param(name: str, description: str, **rules: str) -> Param:
+    return Param(setting(name), type=["null", "string"], description=description, **rules)
+
+
+# Not a parameter: whoever may trigger a run must not choose the program that it starts.
+PYTHON = setting("python", sys.executable)
+PYTHON_OPTIONS = ["-P", "-m"]  # -P keeps a `transforms.py` in the working folder from hiding Shardsmith's
+
+PATH = "^(gs://|/)"
+PARAMS = {
+    "job": Param(setting("job", "imagenet"), enum=JOBS),
+    "input": text_param("input", "An absolute or gs:// path.", pattern=PATH),
+    "output": text_param("output", "The dataset's folder.", pattern=PATH),
+    "ready_marker": text_param("ready_marker", "The file to wait for. By default INPUT/_READY.", pattern=PATH),
+    "append": Param(
+        setting("append", "false").lower() in ("true", "yes", "1"),
+        type="boolean",
+        description="Keep the shards that exist, and add shards for the new files.",
+    ),
+    "flags": Param(
+        json.loads(setting("flags", "{}")),
+        type=["null", "object"],
+        description='The job\'s other flags and Beam\'s, such as {"num_shards": 64, "num_workers": 8}.',
+    ),
+    "runner": Param(setting("runner", "DirectRunner"), enum=["DirectRunner", "DataflowRunner"]),
+    "project": text_param("project", "For Dataflow."),
+    "region": text_param("region", "For Dataflow."),
+    "temp_location": text_param("temp_location", "For Dataflow: a gs:// folder.", pattern="^gs://"),
+}
+
+
+def on_dataflow(params: dict[str, Any]) -> bool:
+    return params["runner"] == "DataflowRunner"
+
+
+# Functions and not Jinja, so that values keep their types and a path is never read as a template.
+
+
+def pipeline_options(context: Any, jinja_env: Any) -> dict[str, Any]:
+    params = context["params"]
+    options = {name.lstrip("-"): value for name, value in (params["flags"] or {}).items()}
+    # The operator leaves out a flag that is False, which would leave on one that is on by default.
+    options = {name: "false" if value is False else value for name, value in options.items()}
+    options |= {"input": params["input"], "output": params["output"]}
+    if params["append"]:
+        options["append"] = True
+    if on_dataflow(params):
+        # The operator follows the job by its id, and stops reading the launcher's output.
+        options |= {"temp_location": params["temp_location"], "no_wait": True}
+    return options
+
+
+def dataflow_config(context: Any, jinja_env: Any) -> dict[str, Any]:
+    params = context["params"]
+    return {"job_name": f"shardsmith-{params['job']}", "project_id": params["project"], "location": params["region"]}
+
+
+def check_params(params: dict[str, Any]) -> None:
+    """Fails at once and without retries, rather than after hours of waiting for the marker."""
+    needed = ["input", "output", *(["project", "region", "temp_location"] if on_dataflow(params) else [])]
+    if missing := [name for name in needed if not params[name]]:
+        variables = ", ".join(f"SHARDSMITH_{name.upper()}" for name in missing)
+        raise AirflowFailException(f"Give the run {', '.join(missing)}, or set {variables}.")
+
+
+def exists(path: str) -> bool:
+    if not path.startswith("gs://"):
+        return os.path.exists(path)
+    from airflow.providers.google.cloud.hooks.gcs import GCSHook
+
+    bucket, _, name = path.removeprefix("gs://").partition("/")
+    return GCSHook().exists(bucket, name)
+
+
+with DAG(
+    dag_id="shardsmith",
+    doc_md=__doc__,
+    schedule=setting("schedule", "@daily"),
+    start_date=datetime(2025, 1, 1, tzinfo=UTC),
+    catchup=False,
+    max_active_runs=1,
+    default_args={"retries": int(setting("retries", 2)), "retry_delay": timedelta(minutes=5)},
+    params=PARAMS,
+    tags=["shardsmith"],
+) as dag:
+
+    @task.sensor(mode="reschedule", poke_interval=300, timeout=timedelta(hours=12))
+    def wait_for_input(**context: Any) -> bool:
+        params = context["params"]
+        check_params(params)
+        marker = params["ready_marker"] or f"{params['input'].rstrip('/')}/_READY"
+        print(f"Looking for {marker}")
+        return exists(marker)
+
+    convert = BeamRunPythonPipelineOperator(
+        task_id="convert",
+        py_interpreter=PYTHON,
+        py_options=PYTHON_OPTIONS,
+        py_file="beam_pipelines.{{ params.job }}",
+        runner="{{ params.runner }}",
+        pipeline_options=pipeline_options,
+        dataflow_config=dataflow_config,
+    )
+
+    @task
+    def verify(**context: Any) -> None:
+        output = context["params"]["output"]
+        result = SubprocessHook().run_command([PYTHON, *PYTHON_OPTIONS, "beam_pipelines", "verify", output])
+        if result.exit_code:
+            raise RuntimeError(f"Verifying {output} failed: {result.output}")
+
+    wait_for_input() >> convert >> verify()

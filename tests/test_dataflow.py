@@ -1,0 +1,291 @@
+"""Submitting to a fake Dataflow with Beam's real client. test_installed.py runs what gets staged."""
+
+import json
+import logging
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import time
+import types
+import zipfile
+from dataclasses import dataclass
+from importlib import metadata
+
+import apache_beam as beam
+import pytest
+from apache_beam.metrics import MetricsFilter
+from apache_beam.portability import common_urns
+from apache_beam.runners.dataflow import dataflow_runner
+from apache_beam.utils import retry
+
+from beam_pipelines import arguments, classification, dataflow, launch, remote, shipping
+from shardsmith import ShardsmithError, UsageError, flags, storage
+from tests import support
+from tests.fake_dataflow import JOB_ID, FakeDataflow, cloud_flags
+from transforms import ConvertDataset
+
+NO_PIP_FREEZE = "--experiments=disable_logging_submission_environment"  # saves a second
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithModel(classification.Classification):
+    model: str | None = flags.flag(None, "a name or a file")
+
+    @property
+    def uses_tensorflow(self):
+        return True
+
+
+@pytest.fixture
+def service(bucket, monkeypatch):
+    hurried = types.SimpleNamespace(time=time.time, sleep=lambda seconds: time.sleep(seconds / 500))
+    monkeypatch.setattr(dataflow_runner, "time", hurried)  # Beam polls every five seconds
+    monkeypatch.setattr(retry, "time", hurried)
+    with FakeDataflow() as server:
+        yield server
+
+
+@pytest.fixture
+def submit(service, bucket):
+    def submit(*beam_args, job=classification.Classification, **settings):
+        settings = {"input": f"{bucket}/in", "output": f"{bucket}/out"} | settings
+        return launch.run_job(job(**settings), [*service.flags(bucket), NO_PIP_FREEZE, *beam_args])
+
+    return submit
+
+
+def staged_requirements(submission, folder):
+    wheel = zipfile.Path(submission.download(folder)[0])
+    (info,) = (path for path in wheel.iterdir() if path.name.endswith(".dist-info"))
+    return metadata.PathDistribution(info).requires
+
+
+def test_no_wait_logs_the_line_that_airflow_reads_and_returns(submit, service, caplog):
+    caplog.set_level(logging.INFO, "beam_pipelines")
+    assert submit("--no_wait") is None
+    assert f"Created job with id: [{JOB_ID}]" in caplog.messages
+    assert service.polls == 0
+    assert service.submissions[0].request["name"].startswith("shardsmith-classification-")
+
+
+def test_workers_get_the_launchers_versions_and_tensorflow_only_if_used(submit, service, tmp_path):
+    submit("--no_wait")
+    submit("--no_wait", job=WithModel)
+    plain, heavy = (staged_requirements(job, tmp_path / str(n)) for n, job in enumerate(service.submissions))
+    pins = {name: f"{name}=={metadata.version(name)}" for name in ("simplejpeg", "pillow", "tensorflow", "keras")}
+    assert {pins["simplejpeg"], pins["pillow"]} <= set(plain)
+    assert all("==" in line for line in plain)
+    assert not [line for line in plain if re.match("tensorflow|keras|pytest", line)]
+    assert {*plain, *pins.values()} <= set(heavy)
+
+
+def test_a_users_image_keeps_its_own_versions(submit, service, tmp_path):
+    submit("--no_wait", "--sdk_container_image=example.invalid/worker:1")
+    (job,) = service.submissions
+    assert "example.invalid/worker:1" in json.dumps(job.request["environment"]["workerPools"])
+    lines = staged_requirements(job, tmp_path / "staged")
+    assert any(line.startswith("simplejpeg>=") for line in lines)
+    assert not any("==" in line for line in lines)
+
+
+def test_a_users_packages_are_staged_after_ours(submit, service, tmp_path):
+    submit("--no_wait", "--extra_package", str(support.put(tmp_path / "mine-1-py3-none-any.whl", b"mine")))
+    packages = service.submissions[0].download(tmp_path / "staged")
+    assert [path.name.split("-")[0] for path in packages] == ["shardsmith", "mine"]
+
+
+def test_the_wheel_is_the_same_every_time(tmp_path):
+    first = shipping.build_wheel(tmp_path, ["numpy==2"]).read_bytes()
+    assert shipping.build_wheel(tmp_path, ["numpy==2"]).read_bytes() == first
+    assert {entry.date_time[0] for entry in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).infolist()} == {1980}
+
+
+def test_waiting_gives_the_summary_of_this_very_run(submit, service, bucket, images, out):
+    support.put(images / "ant" / "empty.jpg", b"")
+    support.upload(images, f"{bucket}/in")
+    service.work = lambda job: ("DONE", job.run(sys.executable, images))
+    summary = submit(num_shards=3)
+    assert (summary.counts.written, summary.counts.rejected) == (24, 1)
+    assert summary.first_rejections[0]["path"] == f"{bucket}/in/ant/empty.jpg"
+    classification.run(images, out, num_shards=3)
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+    assert not [file for file in storage.walk(bucket) if "summary-" in file.path]
+
+
+def test_our_error_on_a_worker_comes_back_as_one_line(submit, service, bucket, tmp_path):
+    service.work = lambda job: ("FAILED", job.run(sys.executable, tmp_path))
+    with pytest.raises(ShardsmithError) as here:
+        classification.run(f"{bucket}/in", f"{bucket}/out")
+    with pytest.raises(ShardsmithError) as there:
+        submit()
+    assert (there.type, str(there.value)) == (here.type, str(here.value))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        (("FAILED", "Workflow failed.\nQuota exceeded."), f"{JOB_ID} failed: Quota exceeded. .*console.cloud"),
+        (("CANCELLED", None), "ended as CANCELLED"),
+        (("DONE", None), "did not arrive"),
+    ],
+)
+def test_a_job_that_published_nothing_is_an_error(submit, service, outcome, message):
+    service.work = lambda job: outcome
+    with pytest.raises(ShardsmithError, match=message):
+        submit()
+
+
+def test_a_refused_submission_is_explained(submit, service):
+    service.refusal = "The Dataflow API is not enabled"
+    with pytest.raises(ShardsmithError, match=r"could not be submitted: .*API is not enabled"):
+        submit()
+
+
+def test_a_missing_staging_bucket_is_explained(submit):
+    with pytest.raises(ShardsmithError, match=r"--temp_location cannot take .*gs://no-such-bucket/tmp"):
+        submit("--temp_location=gs://no-such-bucket/tmp")
+
+
+@pytest.mark.slow
+def test_ctrl_c_says_that_the_job_goes_on(service, bucket):
+    command = support.command("classification", f"--input={bucket}/in", f"--output={bucket}/out")
+    with subprocess.Popen([*command, *service.flags(bucket)], stderr=subprocess.PIPE, text=True) as launcher:
+        try:
+            support.wait_for(lambda: service.polls, "the launcher to follow the job")
+            launcher.send_signal(signal.SIGINT)
+            log = launcher.communicate(timeout=120)[1]
+        finally:
+            launcher.kill()
+    assert launcher.returncode == 130
+    assert f"gcloud dataflow jobs cancel {JOB_ID} --project my-project --region us-central1" in log
+
+
+def test_every_local_path_is_named_before_anything_is_staged(submit, service, bucket, tmp_path):
+    local = {name: f"{tmp_path}/{name}" for name in ("input", "output", "classes", "model")}
+    with pytest.raises(UsageError, match="gs://") as refusal:
+        submit("--staging_location=/staging", job=WithModel, **local)
+    for name, path in (local | {"staging_location": "/staging"}).items():
+        assert f"--{name} {path}" in str(refusal.value)
+    assert not service.submissions
+    assert not list(storage.walk(bucket))
+
+
+@pytest.mark.parametrize("model", ["resnet50", "gs://bucket/model.keras", "/_mask.png", "/"])
+def test_other_text_is_no_local_path(model):
+    assert dataflow.local_paths(WithModel(input="gs://bucket/in", output="gs://bucket/out", model=model)) == []
+
+
+def test_missing_options_are_named_together(bucket, monkeypatch):
+    monkeypatch.delenv("CLOUDSDK_COMPUTE_REGION", raising=False)
+    monkeypatch.setenv("PATH", "")  # Beam asks gcloud for a region
+    with pytest.raises(UsageError, match=r"needs --project .*--region .*--temp_location gs://"):
+        classification.run(f"{bucket}/in", f"{bucket}/out", beam_args=["--runner=dataflow"])
+
+
+def dry_run(bucket, *beam_args):
+    """A localhost endpoint turns Beam's validation off. Without one, it is --dry_run that submits nothing."""
+    beam_args = [*cloud_flags(bucket), NO_PIP_FREEZE, "--dry_run", *beam_args]
+    return classification.run(f"{bucket}/in", f"{bucket}/out", beam_args=beam_args)
+
+
+def test_beams_own_validation_passes(bucket, caplog):
+    caplog.set_level(logging.INFO, "beam_pipelines")
+    assert dry_run(bucket, "--num_workers=4", "--machine_type=n2d-standard-8", "--labels=team=ml") is None
+    assert "Nothing was submitted" in caplog.text
+    assert not list(storage.walk(bucket))
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("--job_name=Bad_Name", "Invalid job_name"),
+        ("--project=1234", "project number"),
+        ("--num_workers=many", "--num_workers 'many': expected a whole number"),
+        ("--flexrs_goal=cheap", "expected one of COST_OPTIMIZED"),
+        ("--machine_type", "needs a value"),
+        ("--requirements_file=nowhere.txt", "no such file"),
+        ("--runner=DirectRunner", "--plan"),
+    ],
+)
+def test_bad_options_are_usage_errors(bucket, word, message):
+    with pytest.raises(UsageError, match=message):
+        dry_run(bucket, word)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--no-wait", ["--no_wait_until_finish"]),
+        ("--no_wait=False --dry_run=False", []),
+        ("--dry_run true --project p", ["--dry_run=true", "--project=p"]),
+        ("--use_public_ips=False", ["--no_use_public_ips"]),
+    ],
+)
+def test_switches_reach_beam_as_it_means_them(words, expected):
+    assert arguments.check_beam_args(words.split()) == expected
+    assert arguments.check_beam_args(expected) == expected
+
+
+def test_a_summary_cannot_name_code_to_run(tmp_path):
+    with pytest.raises(pickle.UnpicklingError, match="no part of a summary"):
+        remote._receive_summary(str(support.put(tmp_path / "summary", pickle.dumps(print))))
+
+
+def test_the_graph_is_built_without_the_input(submit, service, bucket, proxy):
+    submit("--no_wait")
+    assert proxy.requests
+    assert not [path for _, path in proxy.requests if re.search(r"(prefix=|/o/)(in|out)", path)]
+    assert len(service.submissions[0].graph_bytes) < 300_000
+
+
+def test_a_shuffle_follows_each_step_that_fans_out(submit, service):
+    submit("--no_wait")
+    steps = [step for step in service.submissions[0].graph.components.transforms.values() if not step.subtransforms]
+
+    def fused_after(name):
+        """The steps that a runner may put in one stage with this one. A side input is a break too."""
+        (first,) = (step for step in steps if step.unique_name.endswith(name))
+        found = [first]
+        for step in found:
+            found += [
+                other
+                for other in steps
+                if other.spec.urn != common_urns.primitives.GROUP_BY_KEY.urn
+                and any(tag[:6] != "python" and value in step.outputs.values() for tag, value in other.inputs.items())
+            ]
+        return {step.unique_name.rpartition("/")[2] for step in found}
+
+    assert "ListSources" not in fused_after("/FindSources")
+    assert "ParDo(_Gather)" in fused_after("/ListSources")
+    assert "Rank" not in fused_after("/ListSources")
+    assert "Plan" not in fused_after("/Rank")
+    assert "Encode" in fused_after("/Plan")
+
+
+def test_no_element_carries_pixels(tmp_path, out):
+    for number in range(4):
+        data = support.encoded(support.picture(number, 600, 800), "BMP")
+        support.put(tmp_path / "in" / "class" / f"{number}.bmp", data)
+    collections = set()
+
+    class Collector(beam.pipeline.PipelineVisitor):
+        def visit_value(self, value, _):
+            if isinstance(value, beam.PCollection):
+                collections.add(value)
+
+    def measure(element):
+        beam.metrics.Metrics.distribution("test", "bytes").update(len(pickle.dumps(element)))
+
+    pipeline = beam.Pipeline("FnApiRunner")
+    _ = pipeline | ConvertDataset(
+        classification.Classification(input=f"{tmp_path}/in", output=str(out), encoding="raw")
+    )
+    pipeline.visit(Collector())
+    for number, collection in enumerate(collections):
+        _ = collection | f"Measure{number}" >> beam.Map(measure)
+    sizes = pipeline.run().metrics().query(MetricsFilter().with_namespace("test"))["distributions"]
+    assert sum(map(len, support.shard_bytes(out).values())) > 4 * 600 * 800 * 3
+    assert len(sizes) > 10
+    assert max(size.committed.max or 0 for size in sizes) < 50_000

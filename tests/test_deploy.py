@@ -1,0 +1,116 @@
+"""The Flex Template's files. No image is built and gcloud is never run."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from beam_pipelines import classification, cli
+from shardsmith import storage
+from tests import support
+from tests.environments import run
+from tests.fake_dataflow import FakeDataflow, Submission
+
+DEPLOY = support.ROOT / "deploy"
+PARAMETERS = {item["name"]: item for item in json.loads((DEPLOY / "metadata.json").read_text())["parameters"]}
+COMMON = ["--project=my-project", "--image=example.invalid/shardsmith:1", "--template=gs://bucket/template.json"]
+
+
+def pins(path):
+    lines = (line for line in path.read_text().splitlines() if not line.startswith("#"))
+    return dict(line.split("==") for line in lines)
+
+
+def script(*words, **options):
+    command = [sys.executable, DEPLOY / "template.py", *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def printed(action, *words):
+    return [shlex.split(line) for line in script(action, "--print", *COMMON, *words).stdout.splitlines()]
+
+
+def submitted_parameters(bucket, *flags):
+    paths = [f"--input={bucket}/in", f"--output={bucket}/out", f"--temp_location={bucket}/tmp"]
+    (command,) = printed("submit", "--region=us-central1", "--job=classification", *paths, "--", *flags)
+    assert command[:4] == ["gcloud", "dataflow", "flex-template", "run"]
+    (text,) = (word for word in command if word.startswith("--parameters="))
+    _, divider, pairs = text.split("^", 2)
+    return dict(pair.split("=", 1) for pair in pairs.split(divider))
+
+
+def test_the_image_pins_every_dependency():
+    pinned = pins(DEPLOY / "requirements.txt")
+    project = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
+    for item in map(Requirement, project["project"]["dependencies"] + project["build-system"]["requires"]):
+        version = pinned.get(canonicalize_name(item.name))
+        assert version and version in item.specifier, f"{item}: run the command at the top of deploy/requirements.txt"
+
+
+def test_the_dockerfile_agrees_with_the_repository():
+    text = (DEPLOY / "Dockerfile").read_text()
+    python = re.search(r"^FROM python:(\d+\.\d+)", text, re.MULTILINE)[1]
+    assert f"beam_python{python}_sdk:{pins(DEPLOY / 'requirements.txt')['apache-beam']} " in text
+    let_in = re.findall("^!(.+)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
+    sources = [name for line in re.findall(r"^COPY (?!--)(.+) \S+$", text, re.MULTILINE) for name in line.split()]
+    assert {"beam_pipelines", "shardsmith", "transforms", "deploy/flex_main.py"} <= set(sources)
+    for name in sources:
+        assert (support.ROOT / name).exists()
+        assert name.split("/")[0] in let_in
+
+
+def test_the_template_and_the_dag_offer_every_job():
+    assert set(re.findall(r"\w+", PARAMETERS["job"]["regexes"][0])) == set(cli.JOBS)
+    listed = re.search("^JOBS = (.+)", (DEPLOY / "airflow/shardsmith_dag.py").read_text(), re.MULTILINE)[1]
+    assert set(json.loads(listed)) == set(cli.JOBS)
+
+
+def test_build_runs_the_commands_that_it_prints_and_stops_at_a_failure(tmp_path):
+    for name, status in (("docker", 0), ("gcloud", 3)):
+        recorder = f'#!/bin/sh\necho {name} "$@" >> "$LOG"\nexit {status}\n'
+        support.put(tmp_path / name, recorder.encode()).chmod(0o755)
+    assert script("build", *COMMON, env={"PATH": str(tmp_path), "LOG": str(tmp_path / "log")}).returncode == 3
+    commands = printed("build")
+    assert [command[:2] for command in commands] == [["docker", "build"], ["docker", "push"], ["gcloud", "dataflow"]]
+    assert (tmp_path / "log").read_text().splitlines() == [" ".join(command) for command in commands]
+
+
+def test_a_missing_program_is_named(tmp_path):
+    assert "docker is not installed" in script("build", *COMMON, env={"PATH": str(tmp_path)}).stderr
+
+
+def test_submit_passes_declared_parameters_and_keeps_their_text():
+    flags = ["--num_shards", "train=8,validation=2", "--classes", "gs://bucket/it's; a ;~ list.txt"]
+    parameters = submitted_parameters("gs://bucket", *flags)
+    assert parameters.keys() == PARAMETERS.keys()
+    assert shlex.split(parameters["flags"]) == flags
+    for name, value in parameters.items():
+        assert all(re.fullmatch(pattern, value) for pattern in PARAMETERS[name].get("regexes", ()))
+
+
+@pytest.mark.parametrize("words", [[], ["--job=verify"], ["--job=glow", "--flags=--seed '1"]])
+def test_the_entry_point_refuses_bad_parameters(words):
+    done = subprocess.run([sys.executable, DEPLOY / "flex_main.py", *words], capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:7], done.stderr.count("\n")) == (2, "error: ", 1)
+
+
+@pytest.mark.slow
+def test_the_entry_point_writes_a_job_that_runs_without_it(bucket, images, out):
+    """Called as the template's launcher calls it, which then submits the file at --template_location."""
+    support.upload(images, f"{bucket}/in")
+    words = [f"--{name}={value}" for name, value in submitted_parameters(bucket, "--num_shards", "train=3").items()]
+    with FakeDataflow() as service:
+        words += [*service.flags(bucket), "--job_name=nightly", f"--template_location={bucket}/tmp/job_object"]
+        run(sys.executable, DEPLOY / "flex_main.py", *words)
+    assert not service.submissions
+    job = Submission(json.loads(storage.read_bytes(f"{bucket}/tmp/job_object")))
+    assert (job.request["name"], job.options["sdk_container_image"]) == ("nightly", "example.invalid/shardsmith:1")
+    assert job.run(sys.executable, images) is None
+    classification.run(images, out, num_shards=3)
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
