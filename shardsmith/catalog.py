@@ -5,15 +5,17 @@ import hashlib
 import importlib.metadata
 import itertools
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from shardsmith import survey
+from shardsmith import appending, survey
+from shardsmith.appending import Extension
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.job import DEFAULT_SHARD_SIZE, Job
 from shardsmith.listing import Census
-from shardsmith.manifest import Counts, Manifest, Task
+from shardsmith.manifest import Counts, Manifest, Part, Task
 from shardsmith.staging import Staged
 
 logger = logging.getLogger(__name__)
@@ -21,7 +23,7 @@ logger = logging.getLogger(__name__)
 ENCODER_REVISION = 1
 """Raise it with any change to the bytes that a job writes, so that reruns do not keep the old ones."""
 
-_CODECS = ("simplejpeg", "pillow", "opencv-python-headless", "opencv-python", "OpenEXR", "isal")
+_CODECS = ("simplejpeg", "pillow", "opencv-python-headless", "opencv-python", "OpenEXR", "tifffile", "isal")
 _SPLIT_ORDER = {"train": 0, "validation": 1, "test": 2}
 
 
@@ -37,6 +39,7 @@ class SplitEntry:
     committed: dict[str, Task]  # work that can be kept, by fingerprint
     staged: dict[str, Staged]
     is_whole: bool  # the part is in the dataset already, with all its files
+    extension: Extension | None = None  # if the part's shards stay; the counts above are then of new samples
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Catalog:
     splits: dict[str, SplitEntry]
     classes: dict[str, int]
     census: Census
+    earlier: Mapping[str, Part] = field(default_factory=dict)  # the parts whose shards and class ids stay, by split
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -67,21 +71,26 @@ def _codec_versions() -> dict[str, str]:
     return versions
 
 
-def make_catalog(job: Job, census: Census) -> Catalog:
-    names = sorted({split for split, _ in census.buckets}, key=lambda name: (_SPLIT_ORDER.get(name, 3), name))
+def make_catalog(job: Job, census: Census, earlier: Mapping[str, Part] | None = None) -> Catalog:
+    """`earlier` are the parts of the History that the listing was made against."""
+    earlier = earlier or {}
+    names = sorted(
+        {*census.held, *(split for split, _ in census.buckets)}, key=lambda name: (_SPLIT_ORDER.get(name, 3), name)
+    )
     if not names:
         raise nothing_to_write(job, census)
-    if isinstance(job.num_shards, dict) and (unknown := job.num_shards.keys() - set(names)):
+    if isinstance(job.num_shards, dict) and (unknown := job.num_shards.keys() - {*names, *earlier}):
         raise UsageError(f"--num_shards names {', '.join(sorted(unknown))}, but the input has {', '.join(names)}.")
 
     found = survey.take_survey(job, names) if job.writes else survey.Survey()
-    if not job.plan:
+    if any(found.manifest.parts.get(part.name) != part for part in earlier.values()):
+        raise appending.overtaken(job)
+    if not job.plan or earlier:
         for split in names:
             survey.check_settings(job, split, found.manifest)
+    if not job.plan:
         survey.check_foreign_files(job, names, found)
-    taken = taken_class_ids(job, names, found.manifest)
-    classes = dict(sorted(job.class_ids(census, taken).items(), key=lambda item: (item[1], item[0])))
-    check_class_ids(job, classes, taken)
+    classes = _number_classes(job, census, taken_class_ids(job, names, found.manifest), earlier)
 
     hidden_inputs = job.hidden_inputs(census)
     splits = {}
@@ -91,27 +100,47 @@ def make_catalog(job: Job, census: Census) -> Catalog:
         starts = [0, *itertools.accumulate(count for _, count in buckets)]
         settings = survey.effective(job.settings(split))
         committed = {} if job.plan else survey.committed_tasks(part, found)
+        size = (starts[-1], census.estimated_bytes[split])
+        extension = appending.extend(job, earlier[split], *size) if split in earlier else None
         splits[split] = SplitEntry(
             part=part,
             samples=starts[-1],
             estimated_bytes=census.estimated_bytes[split],
-            shards=shard_count(job, split, starts[-1], census.estimated_bytes[split]),
+            shards=len(extension.ends) if extension else shard_count(job, split, *size),
             bucket_starts={name: start for (name, _), start in zip(buckets, starts, strict=False)},
             left_out=_left_out(census, split, names),
             recipe=digest(job.name, part, settings, hidden_inputs, ENCODER_REVISION, _codec_versions()),
             committed=committed,
             staged={} if job.plan else survey.staged_tasks(part, found),
             is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),
+            extension=extension,
         )
-    catalog = Catalog(splits, classes, census)
+    catalog = Catalog(splits, classes, census, earlier)
+    for split in names:
+        appending.check_can_extend(job, catalog, split, hidden_inputs_info(job, census))
     job.check_catalog(catalog)
     _warn(job, catalog, found.manifest)
     return catalog
 
 
+def _number_classes(job: Job, census: Census, taken: dict[str, int], earlier: Mapping[str, Part]) -> dict[str, int]:
+    kept = {name: label for part in earlier.values() for name, label in part.classes.items()}
+    classes = job.class_ids(census, taken | kept)
+    check_class_ids(job, classes, taken | kept)
+    return dict(sorted((kept | classes).items(), key=lambda item: (item[1], item[0])))
+
+
+def hidden_inputs_info(job: Job, census: Census) -> dict[str, str]:
+    """For the part's info, so that an append can tell that its records would not match the old ones."""
+    hidden_inputs = None if job.why_no_append() else job.hidden_inputs(census)
+    return {} if hidden_inputs is None else {"hidden_inputs": digest(hidden_inputs)}
+
+
 def nothing_to_write(job: Job, census: Census) -> ShardsmithError:
     counters = {"rejected": census.rejected, "skipped": census.skipped, "ignored": census.ignored}
     seen = ", ".join(f"{counter.total():,} {name}" for name, counter in counters.items() if counter.total())
+    if census.some_rejection:
+        seen += "; one is {}: {}".format(*min(census.some_rejection.values())[:3:2])
     return ShardsmithError(f"Found no images to convert in {job.input} ({seen or 'it is empty'}). Check --input.")
 
 
@@ -149,13 +178,17 @@ def check_class_ids(job: Job, classes: dict[str, int], taken: dict[str, int]) ->
         if taken.get(name, label) != label or (name not in taken and label in owners):
             other = name if name in taken else owners[label]
             raise ShardsmithError(
-                f"This run gives class {name!r} the id {label}, but another part of {job.output} gives "
-                f"{other!r} the id {taken[other]}. Use one class list for both, or convert all splits in one run."
+                f"This run gives class {name!r} the id {label}, but {job.output} already gives "
+                f"{other!r} the id {taken[other]}. Use one class list that keeps the old ids, or convert all splits "
+                "in one run with --overwrite."
             )
 
 
 def _warn(job: Job, catalog: Catalog, current: Manifest) -> None:
     for split, entry in catalog.splits.items():
+        if entry.extension:
+            held = catalog.census.held[split]
+            logger.info("%s: %d samples are accounted for already, and %d are new.", entry.part, held, entry.samples)
         if job.planning == "shuffled" and entry.shards > entry.samples:
             logger.warning("%s has %d samples for %d shards: some will be empty.", split, entry.samples, entry.shards)
     for part in current.parts.values():

@@ -59,6 +59,7 @@ class Job(ABC):
     fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
     plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
     overwrite: bool = flag(False, "replace parts built with other settings", flags.boolean, setting=False)
+    append: bool = flag(False, "add only what the dataset lacks, as further shards", flags.boolean, setting=False)
 
     def __post_init__(self) -> None:
         for name, (declared, default) in flags.flags_of(self).items():
@@ -78,6 +79,10 @@ class Job(ABC):
         for count in counts:
             if self.workers and count % self.workers:
                 raise UsageError(f"--num_shards {count} is the total, and must divide by --workers {self.workers}.")
+        if self.append and self.overwrite:
+            raise UsageError("Give --append or --overwrite, not both.")
+        if self.append and (reason := self.why_no_append()):
+            raise UsageError(f"{self.name} cannot --append: {reason}. Run without it to convert the whole input.")
 
     # Listing
 
@@ -111,8 +116,20 @@ class Job(ABC):
     def estimate_bytes(self, sample: Sample) -> int:
         return sum(file.size for file in sample.files) + _RECORD_OVERHEAD
 
+    def forecast(self, split: str, catalog: "Catalog") -> tuple[int, int, int] | None:
+        """The records, shards and bytes for `--plan` to show, if they are not one record for each sample."""
+        return None
+
     def default_shard_count(self, split: str) -> int | None:
         """The count that this job's trainer expects, if it expects one."""
+        return None
+
+    def why_no_append(self) -> str | None:
+        """Why shards cannot be added to a finished part, as a clause for the user. None if they can."""
+        if self.planning != "shuffled" or type(self).produce is not Job.produce:
+            return "its trainer depends on the number and order of the files, which follow from the whole input"
+        if count := self.default_shard_count("train") or self.default_shard_count("validation"):
+            return f"its trainer expects a fixed number of files (such as {count}), and would not read further ones"
         return None
 
     def part_name(self, split: str) -> str:

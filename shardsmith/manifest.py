@@ -19,8 +19,11 @@ MANIFEST = f"{META}/manifest.json"
 JOURNAL = f"{META}/journal.json"
 REJECTED = f"{META}/rejected.jsonl"
 REPAIRED = f"{META}/repaired.jsonl"
+CHANGED = f"{META}/changed.jsonl"
 FAILED_REJECTED = f"{META}/failed/rejected.jsonl"
 STAGING = f"{META}/staging"
+
+CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
 
 
 def index_file(shard_name: str) -> str:
@@ -78,7 +81,7 @@ class Task:
 
     @property
     def has_notes(self) -> bool:
-        return bool(self.counts.rejected or self.counts.repaired)
+        return bool(self.counts.rejected or self.counts.repaired or self.tallies.keys() & CHANGE_TALLIES.values())
 
     @property
     def files(self) -> list[str]:

@@ -1,16 +1,21 @@
 """Putting a run's finished tasks together into the parts that it will commit."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardsmith.catalog import Catalog, digest
+from shardsmith import appending, storage
+from shardsmith.catalog import Catalog, digest, hidden_inputs_info
 from shardsmith.job import Job
-from shardsmith.manifest import Part, Task
+from shardsmith.manifest import CHANGE_TALLIES, CHANGED, Counts, Part, Task
 from shardsmith.samples import Rejection
 from shardsmith.staging import note
 from shardsmith.tasks import TaskResult
 from shardsmith.trees import natural_key
+
+logger = logging.getLogger(__name__)
 
 Note = dict[str, str]
 
@@ -25,9 +30,41 @@ def assemble(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejectio
     unique = {result.task.fingerprint: result for result in results}  # a bundle may have run twice
     ordered = sorted(unique.values(), key=lambda result: (natural_key(result.position[0]), result.position))
     listing_notes = _listing_notes(catalog, rejections)
+    ordered = _without_fruitless_appends(catalog, ordered, listing_notes)
+    known_notes = {}
+    for result in ordered:
+        if result.review:
+            listing_notes[result.split] += result.review.changes
+            if result.review.amended:
+                known_notes[result.task.fingerprint] = result.review.amended[1]
     parts = [_make_part(job, catalog, split, ordered, listing_notes[split]) for split in catalog.splits]
-    known_notes = {part.tasks[0].fingerprint: listing_notes[part.split] for part in parts}
+    known_notes |= {part.tasks[0].fingerprint: listing_notes[part.split] for part in parts}
+    _tell_of_appends(job, catalog, parts)
     return Assembly(parts, ordered, known_notes)
+
+
+def _without_fruitless_appends(
+    catalog: Catalog, results: list[TaskResult], listing_notes: dict[str, list[Note]]
+) -> list[TaskResult]:
+    """If every new sample of a split was rejected, it gains no shard, and the listing accounts for them."""
+    for split, entry in catalog.splits.items():
+        if entry.extension:
+            added = [result for result in results if result.split == split][len(entry.extension.tasks) :]
+            if all(result.notes for result in added):
+                listing_notes[split] += [line for result in added for line in result.notes]
+                results = [result for result in results if result not in added]
+    return results
+
+
+def _tell_of_appends(job: Job, catalog: Catalog, parts: Sequence[Part]) -> None:
+    for part in parts:
+        changed, vanished = (part.tasks[0].tallies.get(name, 0) for name in CHANGE_TALLIES.values())
+        if changed or vanished:
+            message = "%s: %d sources have changed and %d have vanished. Their records stay as they were: see %s."
+            logger.warning(message, part.name, changed, vanished, storage.join(job.output, CHANGED))
+    earlier = catalog.earlier
+    if any(part.split in earlier and len(part.shards) > len(earlier[part.split].shards) for part in parts):
+        logger.warning("TensorFlow Datasets cannot describe appended shards, so its metadata is removed.")
 
 
 def _listing_notes(catalog: Catalog, rejections: Iterable[Rejection]) -> dict[str, list[Note]]:
@@ -40,11 +77,17 @@ def _listing_notes(catalog: Catalog, rejections: Iterable[Rejection]) -> dict[st
 def _make_part(job: Job, catalog: Catalog, split: str, results: Sequence[TaskResult], notes: list[Note]) -> Part:
     """Its first task is the listing, which accounts for the files that never became samples."""
     entry = catalog.splits[split]
-    listing = Task(digest("listing", entry.part, notes), entry.left_out)
-    tasks = [
-        replace(result.task, shards=()) if result.is_piece else result.task
-        for result in results
-        if result.split == split
-    ]
+    changes = Counter(CHANGE_TALLIES[line["reason"]] for line in notes if line["kind"] == "changed")
+    counts = entry.left_out + Counts(rejected=sum("key" in line for line in notes))  # of a fruitless append
+    listing = Task(digest("listing", entry.part, notes), counts, tallies=dict(sorted(changes.items())))
+    tasks = [_as_committed(result) for result in results if result.split == split]
     described = (job.settings(split), job.schema(split, catalog), catalog.classes)
-    return Part(entry.part, job.name, split, job.input, *described, (listing, *tasks), job.part_info(split, catalog))
+    info = job.part_info(split, catalog) | hidden_inputs_info(job, catalog.census)
+    part = Part(entry.part, job.name, split, job.input, *described, (listing, *tasks), info)
+    return appending.with_history(job, catalog, part)
+
+
+def _as_committed(result: TaskResult) -> Task:
+    if result.review and result.review.amended:
+        return result.review.amended[0]
+    return replace(result.task, shards=()) if result.is_piece else result.task

@@ -1,5 +1,6 @@
 """Deciding which samples go into which shard, and in what order, from references alone."""
 
+import bisect
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shardsmith import packing
-from shardsmith.catalog import Catalog, digest
+from shardsmith.catalog import Catalog, SplitEntry, digest
 from shardsmith.job import Job
-from shardsmith.listing import Bucket
+from shardsmith.listing import HELD, Bucket
 from shardsmith.samples import Sample
 
 _PIECE_BYTES = 32_000_000
@@ -59,6 +60,12 @@ def shard_of(rank: int, samples: int, shards: int) -> int:
     return ((rank + 1) * shards - 1) // samples
 
 
+def _shard_at(rank: int, entry: SplitEntry) -> int:
+    if entry.extension:
+        return len(entry.extension.tasks) + bisect.bisect_right(entry.extension.ends, rank)
+    return shard_of(rank, entry.samples, entry.shards)
+
+
 Slice = tuple[tuple[str, int], tuple[int, int, bytes]]  # split and shard; first rank, count and entries
 
 
@@ -66,16 +73,22 @@ def slice_bucket(bucket: Bucket, runs: Iterable[bytes], catalog: Catalog) -> Ite
     """Sorts one range of the hash and deals it out to the shards that it reaches."""
     split, name = bucket
     entry = catalog.splits[split]
-    ranked = enumerate(sorted(item for run in runs for item in packing.entries(run)), entry.bucket_starts[name])
-    for shard, members in itertools.groupby(ranked, lambda item: shard_of(item[0], entry.samples, entry.shards)):
+    ordered = sorted(item for run in runs for item in packing.entries(run))
+    if name.startswith(HELD):
+        yield (split, int(name.removeprefix(HELD))), (0, len(ordered), b"".join(ordered))
+        return
+    ranked = enumerate(ordered, entry.bucket_starts[name])
+    for shard, members in itertools.groupby(ranked, lambda item: _shard_at(item[0], entry)):
         ranks, items = zip(*members, strict=True)
         yield (split, shard), (ranks[0], len(ranks), b"".join(items))
 
 
 def empty_slices(catalog: Catalog) -> Iterator[Slice]:
-    """So that a shard which gets no sample is still written."""
+    """So that a shard which gets no sample is still written, or still kept."""
     for split, entry in catalog.splits.items():
-        if entry.shards > entry.samples:
+        if entry.extension:
+            yield from (((split, shard), (-1, 0, b"")) for shard in range(len(entry.extension.tasks)))
+        elif entry.shards > entry.samples:
             yield from (((split, shard), (-1, 0, b"")) for shard in range(entry.shards))
 
 
@@ -83,14 +96,22 @@ def plan_shard(
     job: Job, shard: tuple[str, int], slices: Iterable[tuple[int, int, bytes]], catalog: Catalog
 ) -> PackedPlan:
     split, index = shard
-    count = catalog.splits[split].shards
-    name = job.shard_name(split, index, count)
-    worker = index * job.workers // count if job.workers else None
-    if worker is not None:
-        name = f"worker_{worker}/{name}"
+    name, worker = _name_and_worker(job, split, index, catalog.splits[split])
     ordered = sorted(slices)
     samples = sum(size for _, size, _ in ordered)
     return PackedPlan(split, ("", index), name, worker, None, samples, [run for _, _, run in ordered])
+
+
+def _name_and_worker(job: Job, split: str, index: int, entry: SplitEntry) -> tuple[str, int | None]:
+    old = entry.extension.tasks if entry.extension else ()
+    if index < len(old):
+        return old[index].shards[0].name, old[index].shards[0].worker
+    if entry.extension:
+        worker = entry.extension.workers[index - len(old)]
+    else:
+        worker = index * job.workers // entry.shards if job.workers else None
+    name = job.shard_name(split, index, len(old) + entry.shards)
+    return name if worker is None else f"worker_{worker}/{name}", worker
 
 
 def plan_group(job: Job, bucket: Bucket, runs: Iterable[bytes], catalog: Catalog) -> Iterator[PackedPlan]:

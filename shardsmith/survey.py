@@ -69,9 +69,10 @@ def check_settings(job: Job, split: str, current: Manifest) -> None:
     if part.job != job.name:
         changes = [f"the job was {part.job}, is now {job.name}"]
     if changes:
+        fix = "Give --append the same ones" if job.append else "Add --overwrite to replace it"
         raise ShardsmithError(
             f"{job.output} holds {part.name} built with other settings ({'; '.join(changes)}). "
-            "Add --overwrite to replace it, or choose another --output."
+            f"{fix}, or choose another --output."
         )
 
 

@@ -11,6 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from shardsmith import journal, listing, packing, storage
 from shardsmith.catalog import Catalog, make_catalog
+from shardsmith.history import History, read_history
 from shardsmith.job import Job
 from shardsmith.listing import Bucket, Census, Listing
 from shardsmith.samples import Sample
@@ -26,15 +27,19 @@ class Inventory(NamedTuple):
     catalog: beam.PCollection  # of one Catalog
 
 
-def _find_sources(_: bytes, job: Job) -> Iterator[tuple[int, bytes]]:
+def _read_history(_: bytes, job: Job) -> History:
     if job.output and job.writes and not job.plan:
         journal.finish_pending(job.output)
+    return read_history(job)
+
+
+def _find_sources(_: History, job: Job) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
     return enumerate(map(pickle.dumps, job.find_sources()))
 
 
-def _list_source(job: Job, source: bytes, _: TaskContext) -> Listing:
-    return listing.list_source(job, pickle.loads(source))
+def _list_source(job: Job, source: bytes, _: TaskContext, history: History) -> Listing:
+    return listing.list_source(job, pickle.loads(source), history if history.parts else None)
 
 
 class _Gather(beam.DoFn):
@@ -75,18 +80,19 @@ class TakeInventory(beam.PTransform):
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:  # Beam warns of any hint but a PCollection
         job = self._job
-        start = begin | beam.Impulse()
+        history = begin | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, job)
         list_sources = RunTasks(functools.partial(_list_source, job), self._run_id, waits=storage.is_remote(job.input))
         listed = (
-            start
+            history
             | "FindSources" >> beam.FlatMap(_find_sources, job).with_output_types(tuple[int, bytes])
             | "Spread" >> beam.GroupByKey()
             | "Ungroup" >> beam.FlatMapTuple(lambda _, sources: sources)
-            | "ListSources" >> beam.ParDo(list_sources)
+            | "ListSources" >> beam.ParDo(list_sources, beam.pvalue.AsSingleton(history))
             | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", main="runs")
         )
-        catalog = start | "MakeCatalog" >> beam.Map(
-            lambda _, censuses: make_catalog(job, listing.merge(censuses)), beam.pvalue.AsIter(listed.census)
+        catalog = history | "MakeCatalog" >> beam.Map(
+            lambda known, censuses: make_catalog(job, listing.merge(censuses), known.parts),
+            beam.pvalue.AsIter(listed.census),
         )
         return Inventory(listed.runs, listed.rejections, catalog)
 
