@@ -1,4 +1,4 @@
-"""An input as a tree of files with relative keys, whether it is a folder or the matches of a glob."""
+"""An input as a tree of files with relative keys, whether it is a folder, an archive or the matches of a glob."""
 
 import glob
 import re
@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Protocol
 
-from shardsmith import manifest, storage
+from shardsmith import archives, manifest, storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.images import EXTENSIONS
 from shardsmith.storage import FileRef
 from shardsmith.threads import IO_THREADS, ordered_map
@@ -86,16 +87,42 @@ class KnownFiles:
         return iter(self.entries)
 
 
+@dataclass(frozen=True)
+class Archive:
+    """A tar or a zip, which may itself lie in another. It is indexed where it is listed."""
+
+    file: FileRef
+    indexes: archives.Indexes = archives.NO_INDEXES
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        return KnownFiles(list(self.walk())).children()
+
+    def walk(self) -> Iterator[Entry]:
+        return iter(archives.list_members(self.file, self.indexes))
+
+
 def in_batches(entries: Sequence[Entry], size: int = 2000) -> Iterator[KnownFiles]:
     return (KnownFiles(entries[start : start + size]) for start in range(0, len(entries), size))
 
 
 def open_tree(path: str, output: str = "") -> Tree:
-    """The input at `path`, less the dataset at `output` if that lies inside it."""
+    """The input at `path`, less the dataset at `output` if that lies inside it. An archive is opened."""
+    tree = find_files(path, output)
+    if not isinstance(tree, KnownFiles) or not all(archives.is_archive(key) for key, _ in tree.entries):
+        return tree
+    if len(tree.entries) > 1:
+        raise ShardsmithError(f"{path} matches {len(tree.entries)} archives. Give one of them, or unpack them.")
+    return _unwrapped(archives.list_members(tree.entries[0][1]))
+
+
+def find_files(path: str, output: str = "") -> Tree:
+    """Like `open_tree`, but an archive that the path ends at stays a file."""
     if storage.is_folder(path):
         return Folder(path, "", _excluded(path, output))
     if file := storage.stat(path):
         return KnownFiles([(file.name, file)])
+    if inside := _inside_archive(path):
+        return inside
     if not glob.has_magic(path):
         raise ShardsmithError(f"The input {path} does not exist. Check --input.")
 
@@ -111,6 +138,35 @@ def open_tree(path: str, output: str = "") -> Tree:
     if not matches:
         raise ShardsmithError(f"No file matches {path}. Check --input.")
     return KnownFiles(sorted(matches.items()))
+
+
+def _unwrapped(members: Sequence[Entry]) -> Tree:
+    """Without the folders that wrap all the images, as `flowers/` does in flowers.tar. Splits and classes stay."""
+    folders = {key.rpartition("/")[0] for key, _ in members if is_image(key)}
+    prefix = ""
+    for name, *others in zip(*(folder.split("/")[:-1] for folder in folders), strict=False):
+        if name.lower() in SPLIT_ALIASES or any(other != name for other in others):
+            break
+        prefix += f"{name}/"
+    return KnownFiles([(key.removeprefix(prefix), file) for key, file in members])
+
+
+def _inside_archive(path: str) -> Tree | None:
+    """For a path that goes on into an archive, such as data.zip/photos or data.zip/*/cats."""
+    steps = path.split("/")
+    for depth in range(2, len(steps)):
+        if archives.is_archive(steps[depth - 1]) and (file := storage.stat("/".join(steps[:depth]))):
+            members, rest = archives.list_members(file), steps[depth:]
+            while rest and (below := _below(members, rest[0])):
+                members, rest = below, rest[1:]
+            if not (matches := dict(_match(KnownFiles(members), rest))):
+                raise ShardsmithError(f"Nothing in {file.path} matches {'/'.join(steps[depth:])}. Check --input.")
+            return KnownFiles(sorted(matches.items()))
+    return None
+
+
+def _below(entries: Sequence[Entry], folder: str) -> list[Entry]:
+    return [(key[len(folder) + 1 :], file) for key, file in entries if key.startswith(f"{folder}/")]
 
 
 def _excluded(root: str, output: str) -> str | None:

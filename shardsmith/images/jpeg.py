@@ -25,10 +25,16 @@ _SEGMENT_AFTER_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _STRAY = re.compile(r"(\d+) extraneous bytes before marker 0x([0-9a-f]{2})")
 
-# Damage also leaves bytes over, when the decoder loses step and finishes early. It nearly always leaves
-# more than this, and never one repeated value.
+# Careless encoders leave a few bytes after the last pixel. So does damage, when the decoder loses step and
+# finishes early, and no count tells the two apart. This one lets through a few damaged files in a hundred,
+# far fewer than those that libjpeg does not notice at all. Either way the result decodes.
 _MOST_STRAY_BYTES = 16
+_READ_AHEAD = 8  # libjpeg does not count the stray bytes that are in its bit buffer
 _MOST_MENDS = 32
+
+# TensorFlow fails when libjpeg reads past the end of a file. A second start marker makes any decoder fail
+# there, and there are enough of them to outlast the longest segment that it might be skipping.
+_TRIPWIRE = SIGNATURE[:2] * 0x8002
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -72,13 +78,11 @@ def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.
     That form is `data` itself when the file is clean, the file less its stray bytes when they could be
     cut out, and None when only the pixels can be trusted.
     """
-    height, width = -(-header.height // reduction), -(-header.width // reduction)
-    colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"
     for _ in range(_MOST_MENDS):
         if header.needs_conversion == "format":  # lossless coding, which cannot be scaled
             return _decode_with_pillow(data, header), None
         try:
-            return simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width), data
+            return _decode_strictly(data, header, grey, reduction), data
         except ValueError as error:
             complaint = str(error)
         if (tidied := _without_header_gaps(data)) != data:
@@ -98,6 +102,32 @@ def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.
     raise Unusable("damaged", complaint)
 
 
+def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, str]:
+    """The pixels of any file that TensorFlow decodes, and what libjpeg warns of in it, if anything."""
+    if header.needs_conversion == "format":
+        return _decode_with_pillow(data, header), ""
+    try:
+        return _decode_strictly(data, header, grey, reduction), ""
+    except ValueError as error:
+        complaint = str(error)
+    from PIL import Image
+
+    # Straight to libjpeg, as in TensorFlow: Pillow's own parser refuses some headers that both accept.
+    mode = "CMYK" if header.needs_conversion == "cmyk" else "RGB"
+    layout = "CMYK;I" if mode == "CMYK" else mode
+    try:
+        image = Image.frombytes(mode, (header.width, header.height), data + _TRIPWIRE, "jpeg", layout, "")
+    except (ValueError, OSError):
+        raise Unusable("damaged", complaint) from None
+    return np.asarray(image.convert("RGB")), "" if "subsampling" in complaint else complaint
+
+
+def _decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
+    height, width = -(-header.height // reduction), -(-header.width // reduction)
+    colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"
+    return simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width)
+
+
 def _without_header_gaps(data: bytes) -> bytes:
     spans = [(start, end) for _, start, end in _segments(data)]
     return b"".join([data[:2], *(data[start:end] for start, end in spans), data[spans[-1][1] :]])
@@ -109,8 +139,9 @@ def _without_scan_tail(data: bytes, count: int, marker: int) -> bytes | None:
     while found := _SEGMENT_AFTER_SCAN.search(data, position):
         start = found.start()
         if data[start + 1] == marker:
-            tail = data[start - count : start]
-            harmless = count <= _MOST_STRAY_BYTES or len(set(tail)) == 1
+            # A longer run of one value is padding, unless it starts among the pixels, as a wiped block does.
+            run = start - len(data[:start].rstrip(data[start - 1 : start]))
+            harmless = (count <= _MOST_STRAY_BYTES or count <= run) and run <= count + _READ_AHEAD
             return data[: start - count] + data[start:] if harmless and start - count > position else None
         position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
     return None

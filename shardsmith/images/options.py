@@ -11,6 +11,8 @@ DEFAULT_MAX_PIXELS = 128_000_000
 class ImageOptions:
     encoding: str = "keep"
     quality: int | None = None  # with "jpeg", giving one re-encodes even files that are JPEG already
+    conversion_quality: int = DEFAULT_QUALITY  # of the JPEGs that must be encoded, if `quality` is None
+    lenient: bool = False  # keep every JPEG that TensorFlow decodes as it is, even a damaged one
     max_side: int | None = None
     size: tuple[int, int] | None = None  # height and width, after a centre crop
     apply_exif: bool = True

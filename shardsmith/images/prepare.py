@@ -7,10 +7,11 @@ import numpy as np
 from shardsmith.errors import Unusable
 from shardsmith.images import geometry, jpeg, png
 from shardsmith.images.header import Header
-from shardsmith.images.options import DEFAULT_QUALITY, ImageOptions
+from shardsmith.images.options import ImageOptions
 from shardsmith.samples import Repair
 
 _TENSORFLOW_MAX_PIXELS = (1 << 29) // 3
+_SIDE_TO_HASH = 20  # pixels that the check must leave for the perceptual hash
 
 
 class PreparedImage(NamedTuple):
@@ -21,6 +22,7 @@ class PreparedImage(NamedTuple):
     source: Header
     repairs: tuple[Repair, ...]
     decoded: np.ndarray | None  # what the check or the conversion saw: maybe reduced and grey
+    warning: str = ""  # what the decoder said of a JPEG that `lenient` kept as it is
 
 
 class Pixels(NamedTuple):
@@ -56,7 +58,11 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     if _can_keep(header, size, options):
         if options.check == "header":
             return PreparedImage(data, header.format, *size, header, (), None)
-        decoded, clean = _decode(data, header, grey=True, reduction=8)
+        reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
+        if options.lenient and header.format == "JPEG":
+            decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
+            return PreparedImage(data, header.format, *size, header, (), decoded, warning)
+        decoded, clean = _decode(data, header, grey=True, reduction=reduction)
         if clean is not None:
             repairs = () if clean is data else (_STRAY_BYTES,)
             return PreparedImage(clean, header.format, *size, header, repairs, decoded)
@@ -69,7 +75,7 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     elif max(size) > 65500:
         raise Unusable("oversized", f"{size[1]}x{size[0]} pixels: a side is longer than JPEG allows")
     else:
-        encoded = jpeg.encode(pixels.array, options.quality or DEFAULT_QUALITY)
+        encoded = jpeg.encode(pixels.array, options.quality or options.conversion_quality)
     return PreparedImage(encoded, encoding.upper(), *size, header, pixels.repairs, pixels.array)
 
 
@@ -116,7 +122,11 @@ def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
     full, size = _full_size(header, options), _target_size(header, options)
     shrink = min(full[0] / size[0], full[1] / size[1])
     reduction = next((factor for factor in (8, 4, 2) if factor <= shrink), 1)
-    array, clean = _decode(data, header, header.grey, reduction)
+    clean: bytes | None = data
+    if options.lenient and header.format == "JPEG":
+        array, _ = jpeg.decode_leniently(data, header, header.grey, reduction)
+    else:
+        array, clean = _decode(data, header, header.grey, reduction)
 
     repairs = []
     if header.needs_conversion:

@@ -1,0 +1,133 @@
+"""Finding the members of a tar from its headers.
+
+`tarfile` parses each header, but does not walk the archive: it takes a damaged header or a cut for the end,
+which would lose files without a word, and it reads an extended header of any claimed size into memory.
+"""
+
+import posixpath
+import tarfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from shardsmith.storage import UNREADABLE
+
+BLOCK = 512
+_LONGEST_EXTENSION = 1 << 20
+_LONGEST_NAME = 4096
+_MOST_LINKS = 16
+_PADDING_CHECKED = 1 << 20
+_LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
+_PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
+_NO_FILE = (tarfile.DIRTYPE, tarfile.XGLTYPE, b"D", b"V")  # the last two are GNU's folder listing and volume label
+
+Read = Callable[[int, int], bytes]
+"""The bytes at an offset, of a size. Fewer only at the end of the archive."""
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    size: int  # UNREADABLE for a link that leads to no file of the archive, or a special file
+
+
+class BadTar(Exception):
+    """The message completes "The archive cannot be read: ..."."""
+
+
+def clean_name(name: str) -> str:
+    return "/".join(step for step in name.split("/") if step not in ("", "."))
+
+
+def list_members(read: Read, size: int) -> list[Member]:
+    """The files that unpacking would give: a link is its target, and the last of one name wins."""
+    members: dict[str, Member] = {}
+    symlinks: dict[str, str] = {}
+    for header, offset in _headers(read, size):
+        if header.type in _NO_FILE or not (name := clean_name(header.name)):
+            continue
+        symlinks.pop(name, None)
+        member = Member(name, offset, header.size if header.isreg() else UNREADABLE)
+        if header.islnk():
+            member = members.get(clean_name(header.linkname), member)._replace(name=name)
+        elif header.issym():
+            symlinks[name] = posixpath.normpath(posixpath.join(posixpath.dirname(name), header.linkname))
+        members[name] = member
+    for name, target in symlinks.items():
+        for _ in range(_MOST_LINKS):
+            target = symlinks.get(target, target)
+        if target in members and target not in symlinks:
+            members[name] = members[target]._replace(name=name)
+    return list(members.values())
+
+
+def _headers(read: Read, size: int) -> Iterator[tuple[tarfile.TarInfo, int]]:
+    """Each header with its extensions applied, and where its data starts."""
+    position = 0
+    extension: dict[str, str] = {}
+    while (header := _read_header(read, position, size)) is not None:
+        start = position + BLOCK
+        if header.type in _LONG_NAMES or header.type in _PAX:
+            if not 0 <= header.size <= _LONGEST_EXTENSION:
+                raise _damaged(position)
+            extension |= _parse_extension(header.type, read(start, header.size), position)
+        else:
+            _extend(header, extension, position)
+            extension = {}
+            if not (header.isreg() or header.type not in tarfile.SUPPORTED_TYPES):
+                header.size = 0
+            if start + header.size > size:
+                raise BadTar(f"it is cut short in the middle of {header.name!r}")
+            yield header, start
+        position = start + -(-header.size // BLOCK) * BLOCK
+
+
+def _read_header(read: Read, position: int, size: int) -> tarfile.TarInfo | None:
+    block = read(position, BLOCK)
+    if len(block) < BLOCK:
+        raise BadTar(f"it is cut short after {size:,} bytes")
+    if not any(block):
+        # An unfinished download can hold a stretch of zeros, which looks like the end.
+        if size - position > _PADDING_CHECKED or read(position, size - position).strip(b"\0"):
+            raise BadTar(f"it seems to end at byte {position:,} of {size:,}, so a part is blank or was appended")
+        return None
+    try:
+        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except (tarfile.HeaderError, ValueError):
+        raise _damaged(position) from None
+
+
+def _parse_extension(kind: bytes, data: bytes, position: int) -> dict[str, str]:
+    if kind in _LONG_NAMES:
+        return {_LONG_NAMES[kind]: data.partition(b"\0")[0].decode("utf-8", "surrogateescape")}
+    fields, start = {}, 0
+    while start < len(data) and data[start]:  # each record is "<its length> <key>=<value>\n"
+        digits = data[start : start + 10].partition(b" ")[0]
+        if not digits.isdigit() or int(digits) <= len(digits):
+            raise _damaged(position)
+        record = data[start + len(digits) + 1 : start + int(digits) - 1]
+        key, _, value = record.decode("utf-8", "surrogateescape").partition("=")
+        if key in ("path", "linkpath", "size"):
+            fields[key] = value
+        elif key.startswith("GNU.sparse."):
+            fields["sparse"] = value
+        start += int(digits)
+    return fields
+
+
+def _extend(header: tarfile.TarInfo, extension: dict[str, str], position: int) -> None:
+    header.name = extension.get("path", header.name)
+    header.linkname = extension.get("linkpath", header.linkname)
+    try:
+        header.size = int(extension.get("size", header.size))
+    except ValueError:
+        raise _damaged(position) from None
+    if header.size < 0 or max(len(header.name), len(header.linkname)) > _LONGEST_NAME:
+        raise _damaged(position)
+    if "sparse" in extension or header.type == tarfile.GNUTYPE_SPARSE:
+        raise BadTar(f"{header.name!r} is stored as a sparse file, which has no single range of bytes")
+
+
+def _damaged(position: int) -> BadTar:
+    return BadTar(
+        f"the header at byte {position:,} is damaged" if position else "it does not start like a tar or a zip"
+    )
