@@ -123,7 +123,7 @@ def _bytes_to_json(data: bytes, nesting: int) -> Any:
 
 
 def images(features: Mapping[str, wire.Values]) -> Iterator[tuple[str, str, bytes]]:
-    """The key, file extension and bytes of each image. Bare pixels become a PNG if that loses nothing."""
+    """The key, file extension and bytes of each image. Bare pixels become a PNG."""
     for key, values in sorted(features.items()):
         for value in values if isinstance(values, list) else ():
             for extension, data in _images_in(value, _stated_size(features), 0):
@@ -146,9 +146,12 @@ def _images_in(data: bytes, size: tuple[int, int] | None, nesting: int) -> Itera
         if tensor.dtype == object:
             for value in tensor.flat:
                 yield from _images_in(value, size, nesting + 1)
-        elif tensor.ndim in (3, 4) and tensor.size and tensor.shape[-1] in (1, 3) and _fits_bytes(tensor):
+        elif tensor.ndim in (3, 4) and tensor.size and tensor.shape[-1] in (1, 3) and tensor.dtype.kind in "iuf":
             for pixels in tensor.reshape(-1, *tensor.shape[-3:]):
-                yield "png", _png(pixels.astype(np.uint8))
+                if ((pixels >= 0) & (pixels <= 255) & (np.floor(pixels) == pixels)).all():
+                    yield "png", _png(pixels.astype(np.uint8))
+                else:
+                    yield "preview.png", _png(_stretched(pixels))
     elif size and min(size) > 0 and len(data) / (size[0] * size[1]) in (1, 3) and not _is_short_text(data):
         yield "png", _png(np.frombuffer(data, np.uint8).reshape(*size, -1))
 
@@ -158,8 +161,10 @@ def _is_short_text(data: bytes) -> bool:
     return len(data) <= 255 and _text(data) is not None
 
 
-def _fits_bytes(tensor: np.ndarray) -> bool:
-    return tensor.dtype.kind in "iuf" and bool(((tensor >= 0) & (tensor <= 255) & (np.floor(tensor) == tensor)).all())
+def _stretched(pixels: np.ndarray) -> np.ndarray:
+    """From black at the least value to white at the greatest."""
+    values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
+    return np.rint((values - values.min()) / (np.ptp(values) or 1) * 255).astype(np.uint8)
 
 
 def _png(pixels: np.ndarray) -> bytes:

@@ -147,8 +147,10 @@ def test_images_are_saved_however_they_are_stored(tmp_path, parts):
     }
     path = write(tmp_path / "file", [example(**features)])
     for _ in range(2):
-        assert len(parts(path, "--save_images", tmp_path / "saved")[0]["shown"][0]["saved"]) == 6
+        assert len(parts(path, "--save_images", tmp_path / "saved")[0]["shown"][0]["saved"]) == 7
     saved = {file.name.removeprefix("record-0-"): file for file in (tmp_path / "saved").iterdir()}
+    preview = np.asarray(Image.open(saved.pop("unit.preview.png")))
+    assert np.abs(preview - (PIXELS - PIXELS.min()) / np.ptp(PIXELS) * 255).max() < 0.51
     assert sorted(saved) == ["_up.jpg", "data.png", "floats.png", "masks.2.jpg", "masks.jpg", "wrapped.jpg"]
     for name, file in saved.items():
         assert file.read_bytes() == JPEG if name.endswith("jpg") else np.array_equal(Image.open(file), PIXELS)

@@ -45,7 +45,7 @@ def main(words: Sequence[str]) -> int:
     else:
         print("\n\n".join("\n".join(map(_one_line, _lines(part))) for part in parts))
     if image_folder and not any(record["saved"] for part in parts for record in part["shown"]):
-        logger.warning("The records shown hold no image to save: no image file, and no 8-bit pixels.")
+        logger.warning("The records shown hold no image file and no pixels of a stated shape, so nothing was saved.")
     for problem in problems:
         logger.error("%s. Nothing after it in that file was read.", problem)
     return 1 if problems else 0
