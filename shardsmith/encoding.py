@@ -28,12 +28,14 @@ def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Itera
         if len(record.payload) > job.max_record_bytes:
             limit = f"--max_record_bytes {job.max_record_bytes}"
             raise Unusable("oversized", f"its record of {len(record.payload)} bytes is over {limit}")
-        return with_image_facts(record, contents[0] if contents else None)
+        if record.image is None and "sha256" not in (facts := record.facts or {}):  # so that exact copies show
+            return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
+        return without_pixels(record, contents[0] if contents else None)
 
     return map_samples(encode, samples, threads, job.max_file_bytes)
 
 
-def with_image_facts(record: Record, source: bytes | None = None) -> Record:
+def without_pixels(record: Record, source: bytes | None = None) -> Record:
     """Trades the record's image for the little that the report needs. `source` is the file it came from."""
     image = record.image
     if image is None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import manifest, storage
-from shardsmith.encoding import with_image_facts
+from shardsmith.encoding import without_pixels
 from shardsmith.manifest import Counts, Shard, Task
 from shardsmith.records import FRAME_BYTES, Compressor
 from shardsmith.samples import NewShard, Outcome, Record, Rejection, Sample
@@ -131,7 +131,7 @@ class TaskWriter(ExitStack):
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Record):
-            record = with_image_facts(outcome)
+            record = without_pixels(outcome)
             self._append(record.payload, (record.sample, record.facts, record.image))
             self._counts["written"] += record.inputs
             if outcome.repairs:

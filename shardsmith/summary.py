@@ -129,9 +129,9 @@ def summarize(
 def summarize_plan(job: "Job", catalog: "Catalog") -> Summary:
     entries = catalog.splits.values()
     shuffled = job.planning == "shuffled"
-    parts = tuple(
-        PartSummary(entry.part, entry.samples, entry.shards if shuffled else None, entry.estimated_bytes)
-        for entry in entries
-    )
+    parts = []
+    for split, entry in catalog.splits.items():
+        usual = (entry.samples, entry.shards if shuffled else None, entry.estimated_bytes)
+        parts.append(PartSummary(entry.part, *(job.forecast(split, catalog) or usual)))
     counts = sum((entry.left_out + Counts(written=entry.samples) for entry in entries), Counts())
-    return Summary(job.output, "planned", parts, counts, len(catalog.classes))
+    return Summary(job.output, "planned", tuple(parts), counts, len(catalog.classes))

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -93,7 +94,7 @@ def read_contents(draft: Draft) -> Contents:
         known: dict[tuple[int, ...], int] = {}
         for lines in _source_lines(draft, part):
             rows = slice(len(paths), len(paths) + len(lines))
-            paths += [line["path"] for line in lines]
+            paths += map(_frame_path if part.job == "sequences" else operator.itemgetter("path"), lines)
             labels = [tuple(line.get("labels", ())) for line in lines]
             for ids in sorted(set(labels) - known.keys()):
                 label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
@@ -112,6 +113,12 @@ def read_contents(draft: Draft) -> Contents:
 def source_line(draft: Draft, place: Place) -> dict[str, Any]:
     lines = storage.read_bytes(draft.locate(manifest.sources_file(place.shard.name))).splitlines()
     return json.loads(lines[place.position])
+
+
+def _frame_path(line: dict[str, Any]) -> str:
+    """A video's frames share one file, and their keys end in #<number>."""
+    is_video = line.get("image", _NO_IMAGE)[0] == "VIDEO"
+    return f"{line['path']}#{line['key'].rpartition('#')[2]}" if is_video else line["path"]
 
 
 def _from_hex(texts: list[str]) -> np.ndarray:

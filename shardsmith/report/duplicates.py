@@ -47,10 +47,12 @@ def find_duplicates(contents: Contents) -> Duplicates:
         groups = owners[among]
         return np.bincount(groups[_turns(groups, values[among]) == 0], minlength=len(counts))
 
-    leaks, conflicts = kinds(splits) > 1, kinds(labels, labels > 0) > 1
+    # A frame's label says what happens next, so frames that look alike may well differ in it.
+    is_frame = np.array([part.job == "sequences" for part in contents.parts])[parts]
+    leaks, conflicts = kinds(splits) > 1, kinds(labels, (labels > 0) & ~is_frame) > 1
     exact = kinds(contents.digests[rows]) == 1
     harmful = leaks | conflicts
-    harmless = int((counts - kinds(parts))[~harmful].sum())
+    harmless = int((counts - kinds(parts))[~harmful & (kinds(parts, is_frame) == 0)].sum())
 
     # A lone validation copy among a million training ones must be among the paths that are listed.
     turns = _turns(owners, splits, labels)

@@ -142,13 +142,18 @@ def _names(contents: Contents) -> Iterator[Finding]:
 def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Finding]:
     if undecodable := [path for view in views for path in view.undecodable]:
         title = f"{counted(len(undecodable), 'sampled record does', 'sampled records do')} not decode"
-        advice = "Training would stop there. Convert with --check full, or run `shardsmith verify --decode`."
+        advice = "Training would stop there. Convert with --check full, which leaves such files out."
         yield Finding("problem", title, advice, _some(undecodable, len(undecodable)))
+    if values := sum(
+        part.tallies.get(name, 0) for part in contents.parts for name in ("nan_values", "infinite_values")
+    ):
+        title = f"{counted(values, 'value is', 'values are')} NaN or infinite"
+        yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
     sides = contents.sizes.min(1)
     tiny = np.flatnonzero((sides > 0) & (sides < _TINY_SIDE))
     if len(tiny) and np.median(sides[sides > 0]) >= 4 * _TINY_SIDE:
         title = f"{counted(len(tiny), 'image is', 'images are')} under {_TINY_SIDE} pixels on a side"
-        examples = _some(map(contents.short_path, tiny), len(tiny))
+        examples = _some(map(contents.short_path, tiny[:_EXAMPLES].tolist()), len(tiny))
         yield Finding("warning", title, "Often icons or placeholders.", examples, "images")
     if empty := [shard.name for part in contents.parts for shard in part.shards if not shard.records]:
         advice = "A host that reads only empty shards gets no data."

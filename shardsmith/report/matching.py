@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-# Halved or re-encoded photos keep a cosine above 0.99; unrelated ones rarely reach 0.8.
-_LEAST_COSINE = 0.985
+# Halved or re-encoded photos keep a cosine above 0.995; unrelated ones rarely reach 0.8.
+_LEAST_COSINE = 0.99
 _MOST_LEVEL_CHANGE = 2  # of the mean grey level, and of the contrast's step
 
 _ROUNDS = 24

@@ -35,6 +35,7 @@ def render(draft: Draft, contents: Contents, duplicates: Duplicates, notes: find
             shards=[shard for part in parts for shard in part.shards],
             findings=findings.find_all(contents, duplicates, notes, views),
             groups=viewing.view_groups(draft, contents, duplicates.groups),
+            compared=contents.digests.any(),
             all_groups=len(duplicates.groups),
             balance=charts.class_balance(contents),
             sizes=charts.image_sizes(contents),

@@ -11,7 +11,7 @@ from PIL import Image
 from shardsmith.images import geometry, jpeg
 
 _SIDE = 224
-_MOST_BYTES = 16_000  # of one thumbnail, which is what bounds the page's size
+_MOST_BYTES = 24_000  # of one thumbnail, which is what bounds the page's size
 _MOST_BOXES = 40
 _IGNORED = 255
 
@@ -42,10 +42,9 @@ def draw(pixels: np.ndarray, caption: str = "", mask: np.ndarray | None = None) 
         small = np.asarray(Image.fromarray(small).resize(size[::-1], Image.Resampling.BILINEAR))
     if mask is not None:
         small = _overlay(small, mask)
-    encoded = next((data for quality in (80, 50, 20) if len(data := jpeg.encode(small, quality)) <= _MOST_BYTES), None)
-    return Picture(
-        "data:image/jpeg;base64," + base64.b64encode(encoded or jpeg.encode(small, 5)).decode(), *size, caption
-    )
+    while len(encoded := jpeg.encode(small, 75)) > _MOST_BYTES:  # noise or a fine pattern
+        small = np.asarray(Image.fromarray(small).resize([max(1, side * 3 // 4) for side in small.shape[1::-1]]))
+    return Picture("data:image/jpeg;base64," + base64.b64encode(encoded).decode(), *size, caption)
 
 
 def with_boxes(picture: Picture, corners: np.ndarray, labels: Iterable[int], names: Iterable[str]) -> Picture:
@@ -59,15 +58,17 @@ def with_boxes(picture: Picture, corners: np.ndarray, labels: Iterable[int], nam
 
 
 def tone_map(values: np.ndarray) -> np.ndarray:
-    """Any floats as uint8. Values in 0..1 keep their scale; others are compressed. NaN and infinity are magenta."""
+    """Floats as uint8: gamma for values in 0..1, and compression for others. NaN and infinity are magenta."""
     finite = np.isfinite(values)
-    known = values[finite][:: max(1, values.size // 20_000)]
+    known = values[finite][:: max(1, values.size // 20_000)].astype(np.float64)
     low, high = np.percentile(known, (0.5, 99.5)).tolist() if known.size else (0.0, 1.0)
     low = min(low, 0.0)
     scaled = np.maximum(np.where(finite, values, low).astype(np.float64) - low, 0)
     if (white := high - low) > 1:  # Reinhard's curve, with the median at mid-grey
         middle = max(float(np.median(known)) - low, white / 1000)
         scaled = scaled / (scaled + middle) * (white + middle) / white
+    else:
+        scaled **= 1 / 2.2
     pixels = geometry.to_rgb(np.rint(255 * scaled.clip(0, 1)).astype(np.uint8))
     pixels[~finite.all(2)] = (255, 0, 255)
     return pixels
@@ -75,7 +76,9 @@ def tone_map(values: np.ndarray) -> np.ndarray:
 
 def _colour(label: int) -> tuple[int, ...]:
     """Steps of the golden ratio keep neighbouring ids far apart in hue."""
-    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.7, 1))
+    return tuple(
+        round(255 * value) for value in colorsys.hsv_to_rgb(label * 0.618034 % 1, (0.9, 0.4, 0.65)[label % 3], 1)
+    )
 
 
 def _overlay(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:

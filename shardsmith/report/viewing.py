@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +18,17 @@ from shardsmith.report.pictures import Picture
 
 MOST_PARTS = 6
 
-_SAMPLE = 200  # records, shared among the parts by size
+_SAMPLE = 128  # records, shared among the parts by size
 _LEAST_SAMPLE = 32
 _SAMPLE_BYTES = {"none": 48 << 20, "gzip": 16 << 20, "zlib": 16 << 20}  # of each part, uncompressed
-_SAMPLE_PIXELS = 50_000_000
+_SAMPLE_PIXELS = 40_000_000  # unless that is too few to show
 _MEASURED_PIXELS = 16_000  # of each image
 _CARDS = 24
 _STRIPS = 6
 _STRIP_FRAMES = 6
-_GROUPS = 4  # of leaks, and again of conflicts
+_GROUPS = 6  # of leaks, and again of conflicts
 _GROUP_MEMBERS = 3
+_LARGEST_SOURCE = 32 << 20
 
 
 class Card(NamedTuple):
@@ -95,7 +97,8 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
     cards = []
     for run in runs:
         if drawn := [picture for row in run if row in good for picture in good[row].pictures]:
-            cards.append(_card(contents, run[0], drawn))
+            card = _card(contents, run[0], drawn)
+            cards.append(card._replace(title="") if len(run) > 1 else card)
     statistics = list(_statistics(part, [good[row].moments for row in rows if row in good]))
     undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
     return PartView(part, sorted(cards, key=lambda card: card.title), statistics, undecodable)
@@ -104,10 +107,9 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
 def _sample_size(draft: Draft, contents: Contents, part: Part, wanted: int | None) -> int:
     rows = contents.rows(part)
     pixels = float(contents.sizes[rows.start : rows.stop].prod(1, np.int64).mean())
-    affordable = min(
-        _SAMPLE_BYTES[part.compression] / sampling.record_bytes(draft, part), _SAMPLE_PIXELS / (pixels + 1)
-    )
-    return max(1, min(int(affordable), wanted or max(_LEAST_SAMPLE, _SAMPLE * part.records // len(contents.paths))))
+    wanted = wanted or max(_LEAST_SAMPLE, _SAMPLE * part.records // len(contents.paths))
+    by_bytes = _SAMPLE_BYTES[part.compression] / sampling.record_bytes(draft, part)
+    return int(min(wanted, max(1, by_bytes), max(_STRIPS, _SAMPLE_PIXELS / (pixels + 1))))
 
 
 def _frame_runs(contents: Contents, firsts: list[int]) -> list[list[int]]:
@@ -122,8 +124,11 @@ def _frame_runs(contents: Contents, firsts: list[int]) -> list[list[int]]:
 
 
 def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | None:
+    schema = part.schema
+    if not draws and "image" in schema.fields:  # masks take longer to decode than their image
+        schema = replace(schema, fields={"image": schema.fields["image"]})
     try:
-        sample = numpy_records.decode(payload, part.schema)
+        sample = numpy_records.decode(payload, schema)
     except ValueError:
         return None
     fields = gallery.image_fields(part, sample)
@@ -181,6 +186,8 @@ def _from_source(draft: Draft, contents: Contents, row: int) -> list[Picture]:
 
     try:
         line = source_line(draft, contents.place(row))
+        if line["size"] > _LARGEST_SOURCE:
+            return []
         data = storage.read(storage.FileRef(line["path"], line["size"], line["version"]))
         return [pictures.draw(read_pixels(data, ImageOptions(max_side=448)).array)]
     except (ShardsmithError, Unusable, KeyError):
@@ -188,4 +195,6 @@ def _from_source(draft: Draft, contents: Contents, row: int) -> list[Picture]:
 
 
 def _card(contents: Contents, row: int, drawn: Sequence[Picture]) -> Card:
-    return Card(drawn, ", ".join(contents.labels(row)), contents.short_path(row), contents.part(row).split)
+    part, shard, _ = contents.place(row)
+    path = shard.name if part.job == "ssd" else contents.short_path(row)  # a batch has no one source
+    return Card(drawn, ", ".join(contents.labels(row)), path, part.split)
