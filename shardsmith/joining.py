@@ -6,17 +6,24 @@ into files, and each file is assembled from ranges of pieces.
 
 import itertools
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.catalog import Catalog
+from shardsmith.errors import ShardsmithError
 from shardsmith.job import Job
 from shardsmith.planning import join_fingerprint
-from shardsmith.records import FRAME_BYTES, read_records
+from shardsmith.records import FRAME_BYTES, DamagedRecord, read_records
 from shardsmith.samples import NewShard
 from shardsmith.staging import TaskWriter, WriteRecord
 from shardsmith.tasks import TaskContext, TaskResult, earlier_work
 from shardsmith.threads import ordered_map
+
+_BATCH_BYTES = 4 << 20
+
+_Batch = list[tuple[bytes, str]]
 
 
 class PieceRange(NamedTuple):
@@ -69,13 +76,40 @@ def run_join(job: Job, write_record: WriteRecord, plan: JoinPlan, context: TaskC
         return TaskResult(plan.split, position, *earlier, reused=True)
     with TaskWriter(job.output, entry.part, plan.fingerprint, job.compression, write_record) as writer:
         writer.start_shard(NewShard(plan.name))
-        for piece in plan.ranges:
-            lines = storage.read_bytes(piece.sources).decode().splitlines(keepends=True)
-            with storage.open_read(piece.data) as stream:
-                stream.seek(piece.offset)
-                payloads = itertools.islice(read_records(stream), piece.records)
-                for line, payload in zip(lines[piece.first : piece.first + piece.records], payloads, strict=True):
-                    writer.append(payload, line)
-                    context.advance(0)
+        batches = _read_batches(plan.ranges)
+        for batch in _one_ahead(batches) if context.threads > 1 else batches:
+            for payload, line in batch:
+                writer.append(payload, line)
+            context.advance(0)
         staged = writer.finish()
     return TaskResult(plan.split, position, staged.task, staged, reused=False)
+
+
+def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
+    """Each record with its line of the sources file."""
+    batch: _Batch = []
+    size = 0
+    for piece in ranges:
+        lines = storage.read_bytes(piece.sources).decode().splitlines(keepends=True)[piece.first :][: piece.records]
+        copied = 0
+        with storage.open_read(piece.data) as stream, suppress(DamagedRecord):
+            stream.seek(piece.offset)
+            for line, payload in zip(lines, read_records(stream), strict=False):
+                batch.append((payload, line))
+                copied, size = copied + 1, size + len(payload)
+                if size >= _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        if copied != piece.records:
+            storage.delete(piece.data)  # or every later run would take it for finished work
+            raise ShardsmithError(f"The staged file {piece.data} was damaged, and has been dropped. Run again.")
+    yield batch
+
+
+def _one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """Reads on a second core while the first hashes and compresses."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch

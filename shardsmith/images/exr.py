@@ -1,0 +1,105 @@
+"""OpenEXR: the first part's data window, with the values as stored."""
+
+import io
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import OpenEXR
+
+from shardsmith.errors import Unusable
+
+_SEVERAL_PARTS = 0x10
+_ATTRIBUTE = re.compile(rb"[^\0]+\0[^\0]+\0(....)", re.DOTALL)
+_CHANNELS_ALLOWED_FOR = 4  # the library decodes every channel, so a file with more may have fewer pixels
+
+_lock = threading.Lock()
+_readers = 0
+_stdout = sys.stdout
+
+
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """The library reports damage with `print`. Unlike `redirect_stdout`, this suits overlapping threads."""
+    global _readers, _stdout
+    with _lock:
+        if not _readers:
+            _stdout, sys.stdout = sys.stdout, sys.stderr
+        _readers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _readers -= 1
+            if not _readers:
+                sys.stdout = _stdout
+
+
+@contextmanager
+def _opened(data: bytes, header_only: bool) -> Iterator[Any]:
+    try:
+        with _printing_to_stderr():
+            file = OpenEXR.File(io.BytesIO(data), separate_channels=True, header_only=header_only)
+        if not file.parts or file.parts[0].part_index:  # a part that does not decode is just left out
+            raise Unusable("damaged", "the EXR's pixels do not decode")
+        yield file
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise Unusable("damaged", f"the EXR cannot be read ({error})") from None
+
+
+def _size(header: Any) -> tuple[int, int]:
+    (left, top), (right, bottom) = header["dataWindow"]
+    return int(bottom) - int(top) + 1, int(right) - int(left) + 1
+
+
+def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
+    """Also rejects, without decoding, what cannot be used."""
+    with _opened(data, header_only=True) as file:
+        headers = [dict(part.header) for part in file.parts]
+        if any(header.get("type") in (OpenEXR.deepscanline, OpenEXR.deeptile) for header in headers):
+            raise Unusable("unsupported", "a deep EXR has no single value for a pixel; flatten it")
+        if any(channel.xSampling != 1 or channel.ySampling != 1 for channel in headers[0]["channels"]):
+            raise Unusable("unsupported", "an EXR with subsampled channels; save it as RGB")
+        _chosen([channel.name for channel in headers[0]["channels"]])
+        sizes = [_size(header) for header in headers]
+        values = sum(h * w * len(header["channels"]) for (h, w), header in zip(sizes, headers, strict=True))
+    if values > _CHANNELS_ALLOWED_FOR * max_pixels:
+        raise Unusable("oversized", f"the EXR's {values:,} values are too many for --max_pixels {max_pixels}")
+    return sizes[0]
+
+
+def _chosen(names: Sequence[str]) -> Sequence[str]:
+    if {"B", "G", "R"} <= set(names):
+        return "B", "G", "R"
+    if len(lone := [name for name in names if name != "A"] or names) == 1:
+        return lone
+    raise Unusable("unsupported", f"the EXR has neither R, G and B nor one lone channel, but {', '.join(names[:8])}")
+
+
+def _is_cut_off(data: bytes) -> bool:
+    """Whether the table of blocks points past the end. The library prints a line for each block it misses."""
+    if data[5] & _SEVERAL_PARTS:
+        return False
+    position = 8
+    while found := _ATTRIBUTE.match(data, position):
+        position = found.end() + int.from_bytes(found[1], "little")
+    position, first_block = position + 1, len(data)
+    while position < first_block:
+        offset = int.from_bytes(data[position : position + 8], "little")
+        if not position < offset < len(data):
+            return True
+        position, first_block = position + 8, min(first_block, offset)
+    return False
+
+
+def decode(data: bytes) -> list[np.ndarray]:
+    """B, G and R, or the lone channel. Call `read_size` first."""
+    if _is_cut_off(data):
+        raise Unusable("truncated", "the EXR lacks some of its pixels")
+    with _opened(data, header_only=False) as file:
+        channels = file.channels()
+        return [channels[name].pixels for name in _chosen(list(channels))]
