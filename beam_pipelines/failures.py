@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from shardsmith import errors
 from shardsmith.errors import ShardsmithError
 
-_OUR_ERROR = re.compile(r"\bshardsmith\.(?:errors|records|storage\.gcs)\.(?!Unusable\b)(\w+): (.+)")
+_OUR_ERROR = re.compile(r"shardsmith\.(?:errors|records|storage\.gcs)\.(?!Unusable\b)(\w+): (.+)")
+# Our wheel is pure Python, and we register no types.
+_FALSE_ALARM = re.compile(r'shardsmith-[^/"]+\.whl" provided in --extra_package|No semi_persistent_directory found')
 _BEAM_SUFFIX = re.compile(r" \[while running \\?'.*", re.DOTALL)
 
 
@@ -22,21 +24,32 @@ def recover(error: BaseException) -> ShardsmithError | None:
     return getattr(errors, kind, ShardsmithError)(_BEAM_SUFFIX.sub("", message))
 
 
+def _was_interrupted(error: BaseException | None) -> bool:
+    """A Ctrl-C that lands inside a DoFn comes out of Beam as a RuntimeError."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    if record.exc_info and record.exc_info[1] and recover(record.exc_info[1]):
+    error = record.exc_info[1] if record.exc_info else None
+    if error and (_was_interrupted(error) or recover(error)):
         return False
-    return not _OUR_ERROR.search(record.getMessage())
+    message = record.getMessage()
+    return not (_OUR_ERROR.search(message) or _FALSE_ALARM.search(message))
 
 
 @contextmanager
 def unwrapped() -> Iterator[None]:
-    """Raises an expected failure as itself, and keeps Beam from logging its traceback."""
+    """Raises an expected failure or a Ctrl-C as itself, and keeps Beam from logging its traceback."""
     handlers = [*logging.root.handlers, *filter(None, [logging.lastResort])]
     for handler in handlers:
         handler.addFilter(_is_unexpected)
     try:
         yield
     except Exception as error:
+        if _was_interrupted(error):
+            raise KeyboardInterrupt from None
         if ours := recover(error):
             raise ours from None
         raise

@@ -157,7 +157,7 @@ def _follow_on_dataflow(result: Any, options: Any, waits: bool) -> None:
     progress.setLevel(level or logger.getEffectiveLevel())
     try:
         _wait(result, f"Dataflow job {job_id}", f"See {url}")
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt:
         logger.warning("The job is still running. To stop it: %s", dataflow.cancel_command(options, job_id))
         raise
     finally:
@@ -212,7 +212,8 @@ class _SummaryReader(pickle.Unpickler):
     """Builds only our own plain values, so that the right to write to a bucket runs no code here."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("shardsmith.") and dataclasses.is_dataclass(found := super().find_class(module, name)):
+        found = super().find_class(module, name) if module in ("shardsmith.manifest", "shardsmith.summary") else None
+        if isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, tuple)):
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is no part of a summary")
 

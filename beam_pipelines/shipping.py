@@ -22,12 +22,13 @@ from shardsmith.errors import ShardsmithError
 
 PACKAGES = ("beam_pipelines", "shardsmith", "transforms")
 
+_TENSORFLOW = ("keras", "tensorflow")
 _WORKER = {"os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
 
 
 def worker_requirements(tensorflow: bool, pinned: bool = True) -> list[str]:
     """What workers must install. Pinned, they encode with this machine's codecs and so write the same bytes."""
-    wanted = [item for item in _applicable(_declared()) if tensorflow or item.name != "tensorflow"]
+    wanted = [item for item in _applicable(_declared()) if tensorflow or item.name not in _TENSORFLOW]
     if not pinned:
         return sorted(map(str, wanted))
     lines = {canonicalize_name(item.name): str(item) for item in wanted}  # the range, for what is not installed here

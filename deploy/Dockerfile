@@ -15,7 +15,7 @@ COPY pyproject.toml README.md /source/
 COPY beam_pipelines /source/beam_pipelines
 COPY shardsmith /source/shardsmith
 COPY transforms /source/transforms
-RUN pip install --no-cache-dir --no-deps --no-build-isolation /source && pip check && rm -r /source
+RUN pip install --no-cache-dir --no-deps /source && pip check && rm -r /source
 
 COPY deploy/flex_main.py .
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/flex_main.py

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
 from urllib.parse import urlsplit
 
 from apache_beam.portability.api import beam_runner_api_pb2
@@ -11,6 +13,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from shardsmith import storage
 
 JOB_ID = "2026-01-02_03_04_05-678"
+NO_PIP_FREEZE = "--experiments=disable_logging_submission_environment"  # saves a second
 
 RUN_GRAPH = """
 import sys
@@ -25,6 +28,11 @@ for environment in graph.components.environments.values():
     del environment.dependencies[:]
 FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
 """
+
+
+def requirements_of(wheel):
+    (info,) = (path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info"))
+    return metadata.PathDistribution(info).requires
 
 
 class Submission:

@@ -23,10 +23,8 @@ from apache_beam.utils import retry
 from beam_pipelines import arguments, classification, dataflow, launch, remote, shipping
 from shardsmith import ShardsmithError, UsageError, flags, storage
 from tests import support
-from tests.fake_dataflow import JOB_ID, FakeDataflow, cloud_flags
+from tests.fake_dataflow import JOB_ID, NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of
 from transforms import ConvertDataset
-
-NO_PIP_FREEZE = "--experiments=disable_logging_submission_environment"  # saves a second
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +55,7 @@ def submit(service, bucket):
 
 
 def staged_requirements(submission, folder):
-    wheel = zipfile.Path(submission.download(folder)[0])
-    (info,) = (path for path in wheel.iterdir() if path.name.endswith(".dist-info"))
-    return metadata.PathDistribution(info).requires
+    return requirements_of(submission.download(folder)[0])
 
 
 def test_no_wait_logs_the_line_that_airflow_reads_and_returns(submit, service, caplog):

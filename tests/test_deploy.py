@@ -48,7 +48,7 @@ def submitted_parameters(bucket, *flags):
 def test_the_image_pins_every_dependency():
     pinned = pins(DEPLOY / "requirements.txt")
     project = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
-    for item in map(Requirement, project["project"]["dependencies"] + project["build-system"]["requires"]):
+    for item in map(Requirement, project["project"]["dependencies"]):
         version = pinned.get(canonicalize_name(item.name))
         assert version and version in item.specifier, f"{item}: run the command at the top of deploy/requirements.txt"
 

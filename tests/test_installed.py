@@ -1,16 +1,15 @@
 """Shardsmith installed away from the checkout, and Dataflow's workers with nothing but what it staged."""
 
+import importlib
 import subprocess
 import tomllib
-import zipfile
-from importlib import metadata
 
 import pytest
 
-from beam_pipelines import classification
-from tests import environments, support
+from beam_pipelines import arguments, classification, imagenet, launch
+from tests import environments, every_job, mini_imagenet, support
 from tests.environments import run
-from tests.fake_dataflow import FakeDataflow, cloud_flags
+from tests.fake_dataflow import NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of
 
 pytestmark = pytest.mark.slow
 
@@ -46,28 +45,56 @@ def test_the_job_runs(installed, images, out, tmp_path):
     assert support.shard_bytes(out) == support.shard_bytes(tmp_path / "expected")
 
 
-def work_in_a_clean_environment(job, folder):
-    """As a worker starts: Beam's container, then the staged wheel and what it asks for."""
-    (wheel,) = job.download(folder / "staged")
-    (info,) = (path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info"))
-    python = environments.create(folder / "venv", ["apache-beam[gcp]", *metadata.PathDistribution(info).requires])
-    for absent in ("shardsmith", "tensorflow"):
-        assert subprocess.run([python, "-I", "-c", f"import {absent}"], capture_output=True).returncode
-    environments.install(python, wheel)
-    error = job.run(python, folder)
-    return "FAILED" if error else "DONE", error
+@pytest.fixture(scope="module")
+def clean_worker(tmp_path_factory):
+    """Starts as a real one does: Beam's container, then the staged wheel and what it asks for."""
+    interpreters = {}
+
+    def work(job):
+        folder = tmp_path_factory.mktemp("worker")
+        (wheel,) = job.download(folder / "staged")
+        if (key := wheel.read_bytes()) not in interpreters:
+            python = environments.create(folder / "venv", ["apache-beam[gcp]", *requirements_of(wheel)])
+            for absent in ("shardsmith", "tensorflow"):
+                assert subprocess.run([python, "-I", "-c", f"import {absent}"], capture_output=True).returncode
+            environments.install(python, wheel)
+            interpreters[key] = python
+        error = job.run(interpreters[key], folder)
+        return "FAILED" if error else "DONE", error
+
+    return work
 
 
-def test_what_it_stages_gives_the_local_bytes(installed, bucket, images, out, tmp_path):
-    support.upload(images, f"{bucket}/in")
-    command = [installed / "shardsmith", "classification", f"--input={bucket}/in", f"--output={bucket}/out"]
-    command += ["--num_shards=3", "--max_side=32"]  # encoded anew, so that the codecs count
+def test_imagenets_tars_give_the_local_bytes(installed, clean_worker, bucket, out, tmp_path):
+    pictures = [support.encoded(support.picture(seed)) for seed in range(6)]
+    train = {f"n0144076{number % 2}_{number}.JPEG": pictures[number] for number in range(4)}
+    train["n01440760_9.JPEG"] = support.encoded(support.picture(9), "PNG")  # encoded anew, so that the codecs count
+    download = mini_imagenet.Miniature(train, {1: pictures[4], 2: pictures[5]}, ["n01440761", "n01440760"])
+    support.upload(mini_imagenet.write(tmp_path / "download", download.tars()), f"{bucket}/in")
+    command = [installed / "shardsmith", "imagenet", f"--input={bucket}/in", f"--output={bucket}/out"]
+    command += ["--allow_partial", "--num_shards=2"]
     assert "Nothing was submitted" in run(*command, *cloud_flags(bucket), "--dry_run", cwd=tmp_path).stderr
 
     with FakeDataflow() as service:
-        service.work = lambda job: work_in_a_clean_environment(job, tmp_path / "worker")
+        service.work = clean_worker
         done = run(*command, *service.flags(bucket), cwd=tmp_path)
-    assert "24 listed = 24 written" in done.stderr
+    assert "= 7 written" in done.stderr
+    assert "binary-compatible" not in done.stderr
     assert done.stdout == ""
-    classification.run(images, out, num_shards=3, max_side=32)
+    imagenet.run(tmp_path / "download", out, allow_partial=True, num_shards=2)
     assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+
+
+@pytest.mark.parametrize("name", every_job.JOBS)
+def test_every_job_runs_on_what_it_stages(name, clean_worker, bucket, out, tmp_path):
+    def launch_job(words):
+        return launch.run_job(*arguments.parse(importlib.import_module(f"beam_pipelines.{name}").JOB, words[1:]))
+
+    words = every_job.make_input(name, tmp_path / "in", 8)
+    support.upload(tmp_path / "in", f"{bucket}/in")
+    with FakeDataflow() as service:
+        service.work = clean_worker
+        launch_job([*words(f"{bucket}/in", f"{bucket}/out"), *service.flags(bucket), NO_PIP_FREEZE, "--no_wait"])
+    assert service.outcome == ("DONE", None), service.outcome[1]
+    launch_job(words(tmp_path / "in", out))
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out) != {}

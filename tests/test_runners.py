@@ -62,6 +62,16 @@ def test_unusable_runners_are_refused(images, out, runner, message):
         classification.run(images, out, beam_args=["--runner", runner])
 
 
+def test_ctrl_c_inside_a_step_reaches_the_caller_quietly(images, out, monkeypatch, caplog):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(classification.Classification, "find_sources", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        classification.run(images, out)
+    assert not [record for record in caplog.records if record.exc_info]
+
+
 @contextmanager
 def beam_service(module, port_flag):
     port = support.free_port()
@@ -98,7 +108,11 @@ def multi_processing():
 @pytest.mark.parametrize("runner", ["multi_processing", "portable"])
 def test_workers_in_other_processes(images, out, expected, runner, request):
     command = ["classification", "--input", images, "--output", out, *request.getfixturevalue(runner)]
-    failed = support.cli(*command, "--num_shards=4", "--max_rejected=0", status=1)
+    failed = subprocess.run(
+        support.command(*command, "--num_shards=4", "--max_rejected=0"), capture_output=True, text=True, timeout=600
+    )
+    assert failed.returncode == 1
+    assert "Traceback" not in failed.stderr or runner == "multi_processing"  # those workers print their own
     (error,) = (line for line in failed.stderr.splitlines() if line.startswith("error: "))
     assert "--max_rejected allows 0" in error
     assert error.endswith("finished shards are kept.")
