@@ -1,35 +1,42 @@
-"""Folders of images, one folder a class, to sharded TFRecords."""
+"""Images in class folders, or in a table of paths and labels, to sharded TFRecords."""
 
 import functools
 import hashlib
 import logging
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import cli, launch
-from shardsmith import class_folders, flags, tables, trees, wire
+from shardsmith import class_folders, flags, label_tables, tables, trees, wire
 from shardsmith.catalog import Catalog
 from shardsmith.class_folders import Branch
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ENCODINGS, ImageOptions
-from shardsmith.job import Job, number_classes
+from shardsmith.job import number_classes
+from shardsmith.label_columns import Choices
 from shardsmith.listing import Census
-from shardsmith.samples import Listed, Record, Sample
+from shardsmith.model_job import ModelJob
+from shardsmith.samples import Listed, Outcome, Record, Sample
 from shardsmith.schema import Field, Schema
 from shardsmith.summary import Summary
 
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_PIXEL = {"keep": 0.5, "jpeg": 0.5, "png": 1.8, "raw": 3}
+_TABLE_FLAGS = ("path_column", "label_column", "split_column", "group_column", "label_separator", "image_root")
+
+
+def _column_flag(holds: str) -> Any:
+    return flag(None, f"the table's column of {holds}, by name or number", metavar="COLUMN", setting=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classification(Job):
-    """Reads INPUT/<class>/**/<image>, INPUT/<split>/<class>/**/<image>, or a flat folder without labels."""
+class Classification(ModelJob):
+    """Reads INPUT/<class>/**/<image>, INPUT/<split>/<class>/**/<image>, a flat folder, or a table of paths."""
 
     name = "classification"
 
@@ -45,6 +52,16 @@ class Classification(Job):
     max_side: int | None = flag(None, "shrink images with a longer side", flags.positive, metavar="N")
     size: tuple[int, int] | None = flag(None, "centre-crop and resize", flags.height_and_width, metavar="HxW")
     exif: str = flag("apply", "whether images are turned upright", flags.one_of("apply", "ignore"))
+    path_column: str | None = _column_flag("paths")
+    label_column: str | None = _column_flag("labels")
+    split_column: str | None = _column_flag("splits")
+    group_column: str | None = _column_flag("groups that must not straddle splits")
+    label_separator: str | None = flag(
+        None, "what divides the labels in a cell: any text, space or none", metavar="TEXT", setting=False
+    )
+    image_root: str | None = flag(
+        None, "where the table's relative paths start (default: its folder)", flags.path, setting=False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,21 +69,36 @@ class Classification(Job):
             raise UsageError("Give --size or --max_side, not both.")
         if self.quality and self.encoding in ("png", "raw"):
             raise UsageError(f"--quality is for JPEG, and has no effect with --encoding {self.encoding}.")
+        if self.model and (self.quality or self.encoding != "keep"):
+            raise UsageError("--model stores no image, so --encoding and --quality have no effect.")
 
-    def find_sources(self) -> Iterator[Branch]:
-        branches = class_folders.find_branches(trees.open_tree(self.input, self.output), self.input, self.splits)
-        if not self.classes:
-            yield from branches
+    def find_sources(self) -> Iterator[Branch | label_tables.Batch]:
+        rename = self._class_finder()
+        if label_tables.is_table(self.input):
+            columns = Choices(self.path_column, self.label_column, self.split_column, self.group_column)
+            options = label_tables.Options(columns, self.label_separator, self.image_root, self.splits, rename)
+            yield from label_tables.find_batches(self, options)
             return
-        # macOS spells accents in folder names otherwise than editors do.
-        listed = {unicodedata.normalize("NFC", name): name for name in tables.read_class_names(self.classes)}
-        for branch in branches:
-            if branch.class_name is not None:
-                name = listed.get(unicodedata.normalize("NFC", branch.class_name))
+        tree = trees.open_tree(self.input, self.output)
+        if given := next((name for name in _TABLE_FLAGS if getattr(self, name)), None):
+            raise UsageError(f"--{given} is for a table, and {self.input} is not a .csv, .tsv, .txt or .jsonl file.")
+        for branch in class_folders.find_branches(tree, self.input, self.splits):
+            if rename and branch.class_name is not None:
+                name = rename(branch.class_name)
                 branch = branch._replace(class_name=name, wanted=name is not None)
             yield branch
 
-    def list_source(self, source: Branch) -> Iterable[Listed]:
+    def _class_finder(self) -> Callable[[str], str | None] | None:
+        """From a name in the input to its spelling in `--classes`, if it is there."""
+        if not self.classes:
+            return None
+        # macOS spells accents in folder names otherwise than editors do.
+        listed = {unicodedata.normalize("NFC", name): name for name in tables.read_class_names(self.classes)}
+        return lambda name: listed.get(unicodedata.normalize("NFC", name))
+
+    def list_source(self, source: Branch | label_tables.Batch) -> Iterable[Listed]:
+        if isinstance(source, label_tables.Batch):
+            return label_tables.list_batch(source)
         return class_folders.list_branch(source, self.splits)
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
@@ -74,7 +106,12 @@ class Classification(Job):
             first = min(taken.values(), default=self.label_offset)
             if first != self.label_offset:
                 raise UsageError(f"The other parts of {self.output} number their classes from --label_offset {first}.")
-            return number_classes(census.classes, taken, first)
+            ids = number_classes(census.classes, taken, first)
+            odd = [name for name, label in ids.items() if name.lstrip("0") != str(label).lstrip("0")]
+            if odd and all(map(str.isdecimal, ids)):
+                message = "Classes are names, even if numbers: %r has the id %d. To choose the ids, give --classes."
+                logger.warning(message, odd[0], ids[odd[0]])
+            return ids
         names = tables.read_class_names(self.classes)
         if skipped := census.skipped.total():
             logger.warning("Skipping %d images whose class is not in %s.", skipped, self.classes)
@@ -84,6 +121,8 @@ class Classification(Job):
 
     def estimate_bytes(self, sample: Sample) -> int:
         stored = super().estimate_bytes(sample)
+        if self.model:
+            return stored
         if self.size:
             return int(self.size[0] * self.size[1] * _BYTES_PER_PIXEL[self.encoding]) + 350
         if self.encoding in ("png", "raw") and not sample.key.lower().endswith((".png", ".bmp")):
@@ -97,6 +136,11 @@ class Classification(Job):
             encoding=self.encoding, quality=self.quality, apply_exif=self.exif == "apply", **resizing
         )
 
+    def encode_all(self, samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
+        if self.model:
+            return self.encode_vectors(samples, threads, self._image_options, "image/vector", _describe)
+        return super().encode_all(samples, threads)
+
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         from shardsmith.images.prepare import prepare_image
 
@@ -108,12 +152,9 @@ class Classification(Job):
             "image/height": wire.int64_feature(image.height),
             "image/width": wire.int64_feature(image.width),
             "image/channels": wire.int64_feature(3),
-            "image/filename": wire.bytes_feature(sample.files[0].name),
             "image/key/sha256": wire.bytes_feature(digest),
+            **_describe(sample),
         }
-        if sample.classes:
-            features["image/class/label"] = wire.int64_feature(sample.labels[0])
-            features["image/class/text"] = wire.bytes_feature(sample.classes[0])
         return Record(wire.example(features), sample, image.repairs, {"sha256": digest}, image=image)
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
@@ -122,10 +163,29 @@ class Classification(Job):
             "image": Field("image/encoded", "uint8", shape, "raw" if self.encoding == "raw" else "image"),
             "filename": Field("image/filename", "string"),
         }
-        if not any(owner == split for owner, _ in catalog.census.class_sizes):
+        if self.model:
+            fields["image"] = self.vector_field("image/vector", catalog)
+        earlier = catalog.earlier[split].schema.fields if split in catalog.earlier else {}
+        labelled = any(owner == split for owner, _ in catalog.census.class_sizes)
+        if "labels" in earlier or (labelled and label_tables.SEVERAL_LABELS in catalog.facts):
+            fields["labels"] = Field("image/class/label", "int64", (None,))
+            fields["class_names"] = Field("image/class/text", "string", (None,))
+            return Schema(fields, supervised=("image", "labels"))
+        if not labelled:
             return Schema(fields)
         fields |= {"label": Field("image/class/label", "int64"), "class_name": Field("image/class/text", "string")}
         return Schema(fields, supervised=("image", "label"))
+
+
+def _describe(sample: Sample) -> dict[str, wire.Feature]:
+    features = {"image/filename": wire.bytes_feature(sample.files[0].name)}
+    if len(sample.classes) == 1:
+        features["image/class/label"] = wire.int64_feature(sample.labels[0])
+        features["image/class/text"] = wire.bytes_feature(sample.classes[0])
+    elif sample.classes:
+        features["image/class/label"] = wire.int64_list(sample.labels)
+        features["image/class/text"] = wire.bytes_list(sample.classes)
+    return features
 
 
 JOB = Classification

@@ -1,7 +1,7 @@
 """Adding shards to a part without touching those it has. docs/appending.md gives the rules."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from shardsmith.catalog import Catalog
 
 Note = dict[str, str]
+
+_HIDDEN_INPUTS = "hidden_inputs"  # in a part's info
 
 
 class Extension(NamedTuple):
@@ -103,7 +105,9 @@ def review(job: Job, extension: Extension, index: int, samples: Sequence[Sample]
 
 
 def with_history(job: Job, catalog: "Catalog", part: Part) -> Part:
-    """Records in the part's info which run added which shards."""
+    """Records in the part's info what a later append needs, and which run added which shards."""
+    if catalog.hidden_inputs and not job.why_no_append():
+        part = replace(part, info=part.info | {_HIDDEN_INPUTS: catalog.hidden_inputs})
     extension = catalog.splits[part.split].extension
     if extension is None:
         # A new split has ordinary names, but a plain rerun must keep the ids that it gave to new classes.
@@ -116,15 +120,15 @@ def with_history(job: Job, catalog: "Catalog", part: Part) -> Part:
     return replace(part, info=part.info | {BATCHES: grown} | ({"appended": True} if len(grown) > 1 else {}))
 
 
-def check_can_extend(job: Job, catalog: "Catalog", split: str, hidden_inputs: Mapping[str, str]) -> None:
+def check_can_extend(job: Job, catalog: "Catalog", split: str) -> None:
     """New records must be of the kind that the old ones are."""
     entry = catalog.splits[split]
     if entry.extension is None:
         return
     part = entry.extension.part
     rebuild = "Run with --overwrite, and not --append, to rebuild it."
-    if any(task.counts.skipped for task in entry.extension.tasks):
-        raise ShardsmithError(f"{job.output} does not say which samples {part.name} skipped while encoding. {rebuild}")
+    if any(task.counts.skipped or len(task.shards) > 1 for task in entry.extension.tasks):
+        raise ShardsmithError(f"{job.output} does not say what became of each sample of {part.name}. {rebuild}")
     if not job.append and all(batch["input"] == job.input for batch in batches(part)):
         return  # every shard follows the input, and is written again if need be
     schema = job.schema(split, catalog)
@@ -132,7 +136,7 @@ def check_can_extend(job: Job, catalog: "Catalog", split: str, hidden_inputs: Ma
         old, new = part.schema.fields, schema.fields
         fields = ", ".join(sorted(name for name in {*old, *new} if old.get(name) != new.get(name)))
         raise ShardsmithError(f"New records would differ from {part.name} of {job.output} in {fields}. {rebuild}")
-    if any(part.info.get(name) != value for name, value in hidden_inputs.items()):
+    if part.info.get(_HIDDEN_INPUTS) != catalog.hidden_inputs:
         raise ShardsmithError(
             f"A model or another file that shapes the records has changed since {part.name} of {job.output} "
             f"was written. {rebuild}"

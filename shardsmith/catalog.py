@@ -48,6 +48,7 @@ class Catalog:
     classes: dict[str, int]
     census: Census
     earlier: Mapping[str, Part] = field(default_factory=dict)  # the parts whose shards and class ids stay, by split
+    hidden_inputs: str | None = None  # a digest of the job's, if it has any
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -115,9 +116,9 @@ def make_catalog(job: Job, census: Census, earlier: Mapping[str, Part] | None = 
             is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),
             extension=extension,
         )
-    catalog = Catalog(splits, classes, census, earlier)
+    catalog = Catalog(splits, classes, census, earlier, None if hidden_inputs is None else digest(hidden_inputs))
     for split in names:
-        appending.check_can_extend(job, catalog, split, hidden_inputs_info(job, census))
+        appending.check_can_extend(job, catalog, split)
     job.check_catalog(catalog)
     _warn(job, catalog, found.manifest)
     return catalog
@@ -128,12 +129,6 @@ def _number_classes(job: Job, census: Census, taken: dict[str, int], earlier: Ma
     classes = job.class_ids(census, taken | kept)
     check_class_ids(job, classes, taken | kept)
     return dict(sorted((kept | classes).items(), key=lambda item: (item[1], item[0])))
-
-
-def hidden_inputs_info(job: Job, census: Census) -> dict[str, str]:
-    """For the part's info, so that an append can tell that its records would not match the old ones."""
-    hidden_inputs = None if job.why_no_append() else job.hidden_inputs(census)
-    return {} if hidden_inputs is None else {"hidden_inputs": digest(hidden_inputs)}
 
 
 def nothing_to_write(job: Job, census: Census) -> ShardsmithError:

@@ -126,7 +126,7 @@ class Job(ABC):
 
     def why_no_append(self) -> str | None:
         """Why shards cannot be added to a finished part, as a clause for the user. None if they can."""
-        if self.planning != "shuffled" or type(self).produce is not Job.produce:
+        if self.planning != "shuffled":
             return "its trainer depends on the number and order of the files, which follow from the whole input"
         if count := self.default_shard_count("train") or self.default_shard_count("validation"):
             return f"its trainer expects a fixed number of files (such as {count}), and would not read further ones"

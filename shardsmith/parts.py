@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith import appending, storage
-from shardsmith.catalog import Catalog, digest, hidden_inputs_info
+from shardsmith.catalog import Catalog, digest
 from shardsmith.job import Job
 from shardsmith.manifest import CHANGE_TALLIES, CHANGED, Counts, Part, Task
 from shardsmith.samples import Rejection
@@ -39,7 +39,7 @@ def assemble(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejectio
                 known_notes[result.task.fingerprint] = result.review.amended[1]
     parts = [_make_part(job, catalog, split, ordered, listing_notes[split]) for split in catalog.splits]
     known_notes |= {part.tasks[0].fingerprint: listing_notes[part.split] for part in parts}
-    _tell_of_appends(job, catalog, parts)
+    _warn_of_changes(job, parts)
     return Assembly(parts, ordered, known_notes)
 
 
@@ -56,15 +56,12 @@ def _without_fruitless_appends(
     return results
 
 
-def _tell_of_appends(job: Job, catalog: Catalog, parts: Sequence[Part]) -> None:
+def _warn_of_changes(job: Job, parts: Sequence[Part]) -> None:
     for part in parts:
         changed, vanished = (part.tasks[0].tallies.get(name, 0) for name in CHANGE_TALLIES.values())
         if changed or vanished:
             message = "%s: %d sources have changed and %d have vanished. Their records stay as they were: see %s."
             logger.warning(message, part.name, changed, vanished, storage.join(job.output, CHANGED))
-    earlier = catalog.earlier
-    if any(part.split in earlier and len(part.shards) > len(earlier[part.split].shards) for part in parts):
-        logger.warning("TensorFlow Datasets cannot describe appended shards, so its metadata is removed.")
 
 
 def _listing_notes(catalog: Catalog, rejections: Iterable[Rejection]) -> dict[str, list[Note]]:
@@ -82,7 +79,7 @@ def _make_part(job: Job, catalog: Catalog, split: str, results: Sequence[TaskRes
     listing = Task(digest("listing", entry.part, notes), counts, tallies=dict(sorted(changes.items())))
     tasks = [_as_committed(result) for result in results if result.split == split]
     described = (job.settings(split), job.schema(split, catalog), catalog.classes)
-    info = job.part_info(split, catalog) | hidden_inputs_info(job, catalog.census)
+    info = job.part_info(split, catalog)
     part = Part(entry.part, job.name, split, job.input, *described, (listing, *tasks), info)
     return appending.with_history(job, catalog, part)
 

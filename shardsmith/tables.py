@@ -58,12 +58,13 @@ def read_rows(path: str, data: bytes | None = None) -> list[Row]:
     text = _read_text(path, data)
     if re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
         return _json_rows(path, text)
+    delimiter: str | None
     if declared := re.match(r'\s*"?sep=([^\n"])"?[^\w\n]*$', text, re.IGNORECASE | re.MULTILINE):  # Excel's convention
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
     else:
         delimiter = _find_delimiter(path, text)
-    rows = _without_margin(list(_split(path, text, delimiter)))
-    title = _title_length(rows)
+    rows = _without_margin(list(_split(path, text, delimiter or ",")))
+    title = _title_length(rows) if delimiter else 0
     if title:
         logger.info("Taking what stands above line %d of %s for a title.", rows[title].line, path)
     return _squared(_without_margin(rows[title:]))
@@ -159,8 +160,8 @@ def _check_quotes(path: str, line: int, lines: Sequence[str], delimiter: str) ->
             raise ShardsmithError(f"Line {line} of {path} opens a quote that is not closed. Close it.") from None
 
 
-def _find_delimiter(path: str, text: str) -> str:
-    """The one that divides the most rows, and most evenly."""
+def _find_delimiter(path: str, text: str) -> str | None:
+    """The one that divides the most rows, and most evenly. None for a single column."""
     numbered = enumerate(io.StringIO(text[: 1 << 22]), 1)
     filled = ((number, line) for number, line in numbered if re.search(r'[^\s,;|"]', line))
     sample = dict(itertools.islice(filled, _ROWS_TO_JUDGE))
@@ -168,7 +169,7 @@ def _find_delimiter(path: str, text: str) -> str:
     scores = {delimiter: _score(lines, delimiter) for delimiter in _DELIMITERS}
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if not scores[best[0]]:
-        return ","
+        return None
     if len(best) > 1 and "|" in best:
         best.remove("|")
     if len(best) == 1:
@@ -213,7 +214,7 @@ def _shape(cell: str) -> str:
 
 def _title_length(rows: Sequence[Row]) -> int:
     """How many rows stand above the table. In doubt none do, since a caller can refuse a row but not miss one."""
-    width = _usual_width(rows)
+    width = max(2, _usual_width(rows))
     first = next((index for index, row in enumerate(rows[:_LONGEST_TITLE]) if len(row.cells) >= width), 0)
     if not first:
         return 0
