@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import shardsmith
-from beam_pipelines import classification, detection, glow, paired, segmentation, sequences, ssd
+from beam_pipelines import classification, detection, glow, imagenet, paired, segmentation, sequences, ssd
 from benchmarks import messy
 from shardsmith import manifest, storage
 from shardsmith.report import building, page, pictures, sampling
@@ -273,6 +273,25 @@ def test_gallery_of_frames_keeps_their_order(tmp_path, out):
     sequences.run(tmp_path / "in", out)
     strips = [pictures_in(figure) for figure in section(out, "gallery").split("<figure")[1:]]
     assert [[round(frame.mean() / 20) for frame in strip] for strip in strips] == [[*range(6)], [*range(6, 12)]]
+
+
+def test_gallery_of_vectors(tmp_path, out):
+    import keras
+
+    keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 255)]).save(tmp_path / "model.keras")
+    for number in range(3):
+        put(tmp_path / f"in/take/{number}.png", encoded(np.full((16, 16, 3), 100 * number, np.uint8), "PNG"))
+    sequences.run(tmp_path / "in", out, model=tmp_path / "model.keras")
+    first, second, third = (vector.mean() for vector in pictures_in(section(out, "gallery")))
+    assert first < second < third
+
+
+def test_gallery_of_imagenet_boxes(tmp_path, out):
+    put(tmp_path / "in/train/n01440764/n01440764_1.JPEG", encoded(picture(0, 100, 200)))
+    boxes = put(tmp_path / "boxes.csv", b"ImageId,PredictionString\nn01440764_1,n01440764 50 20 150 80\n")
+    imagenet.run(tmp_path / "in", out, boxes=str(boxes), allow_partial=True, num_shards=1)
+    ((sides, _),) = boxes_in(section(out, "gallery"))
+    np.testing.assert_allclose(sides, [20, 25, 60, 50], atol=1)
 
 
 def test_glow_resolutions_are_no_leak(tmp_path, out):

@@ -42,10 +42,11 @@ def draw_record(part: Part, sample: Decoded) -> list[Picture]:
 
     picture = pictures.draw(_as_bytes(image), mask=_mask(sample, image))
     boxes = sample.get("boxes")
-    if isinstance(boxes, np.ndarray) and boxes.shape[1:] == (4,) and "labels" in sample:
-        labels = sample["labels"].tolist()
+    if isinstance(boxes, np.ndarray) and boxes.shape[1:] == (4,):
+        # ImageNet's boxes share their image's one class.
+        labels = np.resize(sample.get("labels", sample.get("label", 0)), len(boxes)).tolist()
         names = [name.decode(errors="replace") for name in sample.get("class_names", ())]
-        picture = pictures.with_boxes(picture, boxes, labels, names or map(str, labels))
+        picture = pictures.with_boxes(picture, boxes, labels, names or [""] * len(boxes))
     return [picture]
 
 

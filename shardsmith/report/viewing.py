@@ -16,8 +16,7 @@ from shardsmith.report.contents import Contents, source_line
 from shardsmith.report.duplicates import Group
 from shardsmith.report.pictures import Picture
 
-MOST_PARTS = 6
-
+_MOST_PARTS = 6
 _SAMPLE = 128  # records, shared among the parts by size
 _LEAST_SAMPLE = 32
 _SAMPLE_BYTES = {"none": 48 << 20, "gzip": 16 << 20, "zlib": 16 << 20}  # of each part, uncompressed
@@ -72,7 +71,7 @@ class _Seen(NamedTuple):
 
 
 def view_parts(draft: Draft, contents: Contents) -> list[PartView]:
-    parts = [part for part in contents.parts if part.records][:MOST_PARTS]
+    parts = [part for part in contents.parts if part.records and part.schema.fields][:_MOST_PARTS]
     return [_view_part(draft, contents, part, len(parts)) for part in parts]
 
 
