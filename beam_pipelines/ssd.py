@@ -113,6 +113,7 @@ class Ssd(Job):
             return
         from shardsmith.ssd import batches
 
+        batches.keep_freed_memory()
         worker, (step, new) = plan.worker, plan.extra
         classes = catalog.facts[inputs.CLASS_MAP]
         ids, options = classes.by_source_id, self.image_options(apply_exif=False)

@@ -92,8 +92,12 @@ def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.T
         return value
     if len(static) < 4:
         return tf.ensure_shape(_decode_image(value, static[-1], dtype), static)
-    images = tf.map_fn(lambda image: _decode_image(image, static[-1], dtype), value, fn_output_signature=dtype)
-    return tf.ensure_shape(tf.reshape(images, [tf.size(value), *dynamic[1:]]), static)
+    images = tf.cond(
+        tf.size(value) > 0,
+        lambda: tf.map_fn(lambda image: _decode_image(image, static[-1], dtype), value, fn_output_signature=dtype),
+        lambda: tf.zeros([0, *(tf.maximum(size, 0) for size in dynamic[1:])], dtype),  # map_fn knows no shape for none
+    )
+    return tf.ensure_shape(images, static)
 
 
 def _decode_image(encoded: tf.Tensor, channels: int | None, dtype: tf.DType) -> tf.Tensor:

@@ -1,12 +1,17 @@
 """One image's annotations, whichever format they came in, and their journey inside a Sample."""
 
-import math
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.errors import Unusable
 from shardsmith.samples import Sample
 from shardsmith.storage import FileRef
+
+_NUMBERS = struct.Struct("<5d3?")
+_LARGEST = 1e12  # so that any area fits in float32
+
+PackedInstance = tuple[int | str, bytes, Any]
 
 
 class Instance(NamedTuple):
@@ -19,10 +24,17 @@ class Instance(NamedTuple):
     right: float
     area: float = 0.0
     is_crowd: bool = False
-    outline: Any = None  # see `masks.pack`
     difficult: bool = False
     truncated: bool = False
-    pose: str = ""
+    extra: Any = None  # what `masks.pack` made of COCO's segmentation, or VOC's pose
+
+    def pack(self) -> PackedInstance:
+        """Numbers as bytes take less memory, and a fraction of the time to fingerprint."""
+        return self[0], _NUMBERS.pack(*self[1:-1]), self[-1]
+
+    @classmethod
+    def unpack(cls, packed: PackedInstance) -> "Instance":
+        return cls._make((packed[0], *_NUMBERS.unpack(packed[1]), packed[2]))
 
 
 class Annotation(NamedTuple):
@@ -30,7 +42,7 @@ class Annotation(NamedTuple):
     source_id: str
     filename: str
     size: tuple[int, int] | None  # the height and width that it declares
-    instances: Sequence[Sequence[Any]]  # each the first fields of an Instance
+    instances: Sequence[PackedInstance]
     left_out: int = 0  # objects whose class is not wanted
 
 
@@ -52,11 +64,11 @@ def bad_annotation(detail: str) -> Unusable:
 def number(value: Any, what: str) -> float:
     """From a number or its text."""
     try:
-        if math.isfinite(result := float(value)):
+        if abs(result := float(value)) < _LARGEST:
             return result
     except (TypeError, ValueError, OverflowError):
         pass
-    raise bad_annotation(f"{what} is {value!r:.60}, which is not a number")
+    raise bad_annotation(f"{what} is {value!r:.60}, which is not a usable number")
 
 
 def switch(value: Any, what: str) -> bool:

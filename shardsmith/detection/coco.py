@@ -9,7 +9,16 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.detection import json_stream
-from shardsmith.detection.annotations import Annotation, bad_annotation, declared_size, make_sample, number, switch
+from shardsmith.detection.annotations import (
+    Annotation,
+    Instance,
+    PackedInstance,
+    bad_annotation,
+    declared_size,
+    make_sample,
+    number,
+    switch,
+)
 from shardsmith.detection.finding import ImageIndex, clean_name
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.samples import Fact, Listed, Rejection
@@ -26,7 +35,8 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
 class Document:
     images: dict[Id, tuple[str, Any, Any]] = field(default_factory=dict)  # name, height and width
     categories: dict[Id, str] = field(default_factory=dict)
-    instances: dict[Id, list[tuple[Any, ...]]] = field(default_factory=lambda: defaultdict(list))  # category first
+    instances: dict[Id, list[PackedInstance]] = field(default_factory=lambda: defaultdict(list))  # by image
+    labels: dict[Id, list[Id]] = field(default_factory=lambda: defaultdict(list))  # the categories of those
     faults: dict[Id, str] = field(default_factory=dict)  # by image
 
 
@@ -90,12 +100,13 @@ def _add_annotation(document: Document, item: dict[str, Any], place: int, with_m
         area = item.get("area")
         area = (bottom - top) * (right - left) if area in (None, "") else number(area, "its area")
         is_crowd = item.get("iscrowd", 0) != 0 and switch(item["iscrowd"], "iscrowd")
-        instance: tuple[Any, ...] = (_id(item, "category_id"), name, top, left, bottom, right, area, is_crowd)
+        label, outline = _id(item, "category_id"), None
         if with_masks:
             from shardsmith.detection import masks
 
-            instance += (masks.pack(item.get("segmentation")),)
-        document.instances[image].append(instance)
+            outline = masks.pack(item.get("segmentation"))
+        document.instances[image].append(Instance(name, top, left, bottom, right, area, is_crowd, extra=outline).pack())
+        document.labels[image].append(label)
     except Unusable as fault:
         document.faults.setdefault(image, f"annotation {name}: {fault.detail}")
 
@@ -124,7 +135,7 @@ def list_coco(
     entries = [(image, clean_name(name), size) for image, (name, *size) in document.images.items()]
     # An exact name has the first claim on a file.
     for image, name, size in sorted(entries, key=lambda entry: entry[1] not in images.files):
-        instances = document.instances.pop(image, [])
+        instances, labels = document.instances.pop(image, []), document.labels.pop(image, [])
         fault = document.faults.pop(image, None)
         location = storage.join(images.path, name)
         try:
@@ -134,23 +145,23 @@ def list_coco(
                 raise Unusable("duplicate_image", f"image {owners[key]} is this file too")
             if fault:
                 raise bad_annotation(fault)
-            for category, instance, *_ in instances:
-                if category not in names:
-                    raise bad_annotation(f"annotation {instance}: there is no category {category!r}")
-            annotation = Annotation("coco", str(image), name, declared_size(*size), [item[1:] for item in instances])
-            classes = [names[item[0]] for item in instances]
+            for label, instance in zip(labels, instances, strict=True):
+                if label not in names:
+                    raise bad_annotation(f"annotation {instance[0]}: there is no category {label!r}")
+            annotation = Annotation("coco", str(image), name, declared_size(*size), instances)
+            classes = [names[label] for label in labels]
             yield make_sample(key, split, images.files[key], annotation, classes, wanted)
         except Unusable as problem:
             yield Rejection(location, problem.reason, f"image {image} of {path}: {problem.detail}", split)
     for image in dict.fromkeys([*document.instances, *document.faults]):
-        ids = "".join(f", annotation {item[1]}" for item in document.instances.get(image, [])[:20])
+        ids = "".join(f", annotation {item[0]}" for item in document.instances.get(image, [])[:20])
         yield Rejection(path, "missing_image", f"its images have no entry with the id {image!r}{ids}", split)
     yield from images.leftovers(owners)
 
 
 def _class_names(document: Document, path: str) -> dict[Id, str]:
     """Unique names by id. Exports often begin with an unused category 0, which may share a class's name."""
-    used = {instance[0] for instances in document.instances.values() for instance in instances}
+    used = set().union(*document.labels.values())
     labels: dict[str, Id] = {}
     for label, name in sorted(document.categories.items(), key=lambda item: item[0] not in used):
         if label not in used and (label == 0 or name in labels):

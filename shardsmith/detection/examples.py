@@ -107,13 +107,13 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
         tallies[tally] += 1
 
     instances, boxes, names, labels = [], [], [], []
-    for fields, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
-        instance = Instance(*fields)
+    for packed, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
+        instance = Instance.unpack(packed)
         box, reason = fit_box(instance, canvas)
         if reason:
             log(instance, reason)
         if box:
-            if with_masks and not instance.outline:
+            if with_masks and not instance.extra:
                 log(instance, "no_mask")
             instances.append(instance)
             boxes.append(box)
@@ -142,7 +142,7 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
     else:
         features["image/object/difficult"] = wire.int64_list([instance.difficult for instance in instances])
         features["image/object/truncated"] = wire.int64_list([instance.truncated for instance in instances])
-        features["image/object/view"] = wire.bytes_list([instance.pose for instance in instances])
+        features["image/object/view"] = wire.bytes_list([instance.extra for instance in instances])
     if with_masks:
         size = image.height, image.width
         features["image/object/mask"] = wire.bytes_list(_masks(instances, canvas, size, options.max_pixels))
@@ -159,7 +159,7 @@ def _masks(instances: Sequence[Instance], canvas: Canvas, size: tuple[int, int],
     encoded = []
     for instance in instances:
         try:
-            mask = masks.draw(instance.outline, canvas.size) if instance.outline else np.zeros(canvas.size, np.uint8)
+            mask = masks.draw(instance.extra, canvas.size) if instance.extra else np.zeros(canvas.size, np.uint8)
         except Unusable as fault:
             raise Unusable(fault.reason, f"annotation {instance.id}: {fault.detail}") from None
         mask = geometry.orient(mask, canvas.turn)

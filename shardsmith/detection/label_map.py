@@ -20,16 +20,11 @@ def serialize(classes: Mapping[str, int]) -> bytes:
 
 def read(path: str) -> dict[str, int]:
     """Each class's id, by its display name if it has one. The background is left out."""
-    from google.protobuf import descriptor_pb2, message_factory, text_format
+    from google.protobuf import text_format
 
-    file = descriptor_pb2.FileDescriptorProto(name="label_map.proto")
-    kinds = descriptor_pb2.FieldDescriptorProto
-    fields = file.message_type.add(name="Item").field
-    fields.add(name="name", number=1, type=kinds.TYPE_STRING)
-    fields.add(name="id", number=2, type=kinds.TYPE_INT64)
-    fields.add(name="display_name", number=3, type=kinds.TYPE_STRING)
-    file.message_type.add(name="Map").field.add(name="item", number=1, type_name=".Item", label=kinds.LABEL_REPEATED)
-    message = message_factory.GetMessages([file])["Map"]()
+    from shardsmith.detection import messages
+
+    message = messages.LabelMap()
     try:
         text_format.Parse(storage.read_bytes(path).decode("utf-8-sig"), message, allow_unknown_field=True)
     except (text_format.ParseError, UnicodeDecodeError) as error:

@@ -81,10 +81,12 @@ def _encoding_of(data: bytes) -> str:
     """Expat by itself reads no multi-byte encoding but Unicode's, and tools in East Asia write others."""
     if (by_start := json.detect_encoding(data)) != "utf-8" or not (declared := _ENCODING.match(data)):
         return by_start
-    with suppress(UnicodeDecodeError):  # editors save as UTF-8 and leave the declaration as it was
-        data.decode()
-        return "utf-8"
-    return codecs.lookup(declared[1].decode()).name
+    encoding = codecs.lookup(declared[1].decode()).name
+    if encoding.startswith(("ascii", "iso8859", "cp125")):
+        with suppress(UnicodeDecodeError):  # editors save as UTF-8 and leave the declaration as it was
+            data.decode()
+            return "utf-8"
+    return encoding
 
 
 def _text(element: Element, tag: str) -> str:
@@ -103,16 +105,13 @@ def read_annotation(root: Element, key: str) -> tuple[Annotation, list[str]]:
             if any(sides):
                 raise bad_annotation(f"object {place} has no name")
             continue
-        values = (
-            [number(side, f"<{tag}> of object {place}") for tag, side in zip(_SIDES, sides, strict=True)]
-            if any(sides)
-            else [0.0] * 4
-        )
-        difficult, truncated = (
-            switch(_text(element, tag), f"<{tag}> of object {place}") for tag in ("difficult", "truncated")
-        )
+        try:
+            top, left, bottom, right = map(number, sides, _SIDES) if any(sides) else [0.0] * 4
+            difficult, truncated = [switch(_text(element, tag), tag) for tag in ("difficult", "truncated")]
+        except Unusable as fault:
+            raise bad_annotation(f"object {place}: {fault.detail}") from None
         pose = _text(element, "pose") or "Unspecified"
-        instances.append(tuple(Instance(place, *values, difficult=difficult, truncated=truncated, pose=pose)))
+        instances.append(Instance(place, top, left, bottom, right, 0.0, False, difficult, truncated, pose).pack())
         names.append(name)
     size = root.find("size")
     declared = None if size is None else declared_size(_text(size, "height"), _text(size, "width"))

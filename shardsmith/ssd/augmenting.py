@@ -24,10 +24,9 @@ def augment(
     flip = chance.random() < 0.5
     brightness, contrast, saturation, hue = chance.uniform((-0.125, 0.5, 0.5, -0.05), (0.125, 1.5, 1.5, 0.05))
     image = resample(pixels, crop, (SIDE, SIDE), flip)
-    image *= np.float32(1 / 255)
-    jitter(image, brightness, contrast, saturation, hue)
+    image = jitter(image, brightness, contrast, saturation, hue)
     if normalize:
-        _scale_and_shift(image, np.reciprocal(DEVIATION), -np.divide(MEAN, DEVIATION))
+        image = _scale_and_shift(image, np.reciprocal(DEVIATION), -np.divide(MEAN, DEVIATION))
     return image, flip_boxes(boxes) if flip else boxes, classes[kept]
 
 
@@ -79,21 +78,18 @@ def resample(pixels: np.ndarray, crop: np.ndarray, size: tuple[int, int], flip: 
     return cv2.warpAffine(window, np.array(to_source), size[::-1], flags=method, borderMode=cv2.BORDER_REPLICATE)
 
 
-def jitter(image: np.ndarray, brightness: float, contrast: float, saturation: float, hue: float) -> None:
-    """TensorFlow's four colour ops, in that order and in place. Like them, it clips nothing to 0..1."""
+def jitter(image: np.ndarray, brightness: float, contrast: float, saturation: float, hue: float) -> np.ndarray:
+    """Divides by 255, then does TensorFlow's four colour ops in that order. Like them, it clips nothing."""
     height, width = image.shape[:2]
-    means = image.sum(axis=0).sum(axis=0, dtype=float) / (height * width)
-    _scale_and_shift(image, [contrast] * 3, means * (1 - contrast) + brightness)
-    cv2.cvtColor(image, cv2.COLOR_RGB2HSV, image)
-    _scale_and_shift(image, (1, saturation, 1), (360 * (hue % 1), 0, 0))  # OpenCV wraps angles above a full turn
-    pixels = image.reshape(-1, 3)
-    np.minimum(pixels[:, 1], pixels[:, 2] > 0, out=pixels[:, 1])  # saturation ends at 1, and at 0 below black
-    cv2.cvtColor(image, cv2.COLOR_HSV2RGB, image)
+    means = image.sum(axis=0).sum(axis=0, dtype=float) / (height * width * 255)
+    image = _scale_and_shift(image, [contrast / 255] * 3, means * (1 - contrast) + brightness)
+    # OpenCV wraps angles above a full turn.
+    image = _scale_and_shift(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), (1, saturation, 1), (360 * (hue % 1), 0, 0))
+    _, saturations, values = image.reshape(-1, 3).T
+    np.minimum(saturations, values > 0, out=saturations)  # it ends at 1, and at 0 for what is darker than black
+    return cv2.cvtColor(image, cv2.COLOR_HSV2RGB)
 
 
-def _scale_and_shift(image: np.ndarray, scales: ArrayLike, shifts: ArrayLike) -> None:
-    """By channel, in place. Over whole rows, because NumPy is slow to broadcast along an axis of three."""
-    height, width = image.shape[:2]
-    rows = image.reshape(height, -1)
-    rows *= np.tile(np.asarray(scales, np.float32), width)
-    rows += np.tile(np.asarray(shifts, np.float32), width)
+def _scale_and_shift(image: np.ndarray, scales: ArrayLike, shifts: ArrayLike) -> np.ndarray:
+    """By channel. NumPy is slow to broadcast along an axis of three."""
+    return cv2.transform(image, np.column_stack([np.diag(scales), shifts]))

@@ -1,5 +1,8 @@
 """Making one batch."""
 
+import ctypes
+import functools
+import platform
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +18,9 @@ from shardsmith.packing import stable_hash
 from shardsmith.ssd import augmenting, boxes
 from shardsmith.ssd.inputs import Labelled
 from shardsmith.ssd.layout import DEFAULT_BOXES, SIDE
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_KEPT_BYTES = 256 << 20
 
 
 class Example(NamedTuple):
@@ -39,11 +45,23 @@ def decode_image(data: bytes, options: ImageOptions) -> np.ndarray:
     return geometry.to_rgb(read_pixels(data, options).array)
 
 
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stops glibc from mapping each large buffer afresh. The page faults cost a third of a batch's time."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
 def serialize(examples: Iterable[Example], count: int) -> bytes:
+    return wire.string_tensor([wire.tensor(array) for array in _stack(examples, count)])
+
+
+def _stack(examples: Iterable[Example], count: int) -> tuple[np.ndarray, ...]:
     images = np.empty((count, SIDE, SIDE, 3), np.float32)
     codes = np.empty((count, DEFAULT_BOXES, 4), np.float32)
     classes = np.empty((count, DEFAULT_BOXES), np.int32)
     for position, example in zip(range(count), examples, strict=True):
         images[position], codes[position], classes[position] = example
-    matched = np.count_nonzero(classes, axis=1).astype(np.float32)
-    return wire.string_tensor([wire.tensor(array) for array in (images, matched, codes, classes)])
+    return images, np.count_nonzero(classes, axis=1).astype(np.float32), codes, classes

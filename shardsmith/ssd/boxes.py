@@ -50,12 +50,8 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union, with a row for each of `first`. The boxes of `second` must have an area."""
     top, left, bottom, right = first.T[:, :, None]
     other_top, other_left, other_bottom, other_right = second.T
-    shared = np.minimum(bottom, other_bottom)
-    shared -= np.maximum(top, other_top)
-    width = np.minimum(right, other_right)
-    width -= np.maximum(left, other_left)
-    shared.clip(0, 2, out=shared)
-    shared *= width.clip(0, 2, out=width)
+    shared = other_bottom[None].clip(top, bottom) - other_top[None].clip(top, bottom)
+    shared *= other_right[None].clip(left, right) - other_left[None].clip(left, right)
     union = (bottom - top) * (right - left) + (other_bottom - other_top) * (other_right - other_left)
     union -= shared
     shared /= union

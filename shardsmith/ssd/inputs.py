@@ -4,9 +4,9 @@ import glob
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardsmith import manifest, records, storage, trees, wire
+from shardsmith import manifest, records, storage, trees
 from shardsmith.detection import label_map
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
@@ -164,23 +164,24 @@ def describe(record: FileRef) -> str:
 def parse_record(payload: bytes, record: FileRef, ids: Mapping[int, int], origin: str) -> Labelled:
     import numpy as np
 
+    from shardsmith.detection import messages
+
     where = describe(record)
     try:
-        features = wire.parse_example(payload)
-    except ValueError as error:
-        raise ShardsmithError(f"{where} is not a tf.train.Example ({error}). Check --input.") from None
+        features = messages.Example.FromString(payload).features.feature
+    except messages.DecodeError:
+        raise ShardsmithError(f"{where} is not a tf.train.Example. Check --input.") from None
 
-    def numbers(key: str, dtype: type) -> np.ndarray:
-        values = features.get(key, [])
-        if len(values) and getattr(values, "dtype", None) != dtype:
-            raise ShardsmithError(f"{where} does not hold {dtype.__name__} values in {key}. Check --input.")
-        return np.asarray(values, dtype)
+    def values(key: str, kind: str) -> list[Any]:
+        feature = features[key]
+        if (found := feature.WhichOneof("kind")) not in (kind, None) and getattr(feature, found).value:
+            raise ShardsmithError(f"{where} has a {found} in {key}, not a {kind}. Write the file again.")
+        return getattr(feature, kind).value[:]
 
-    image = features.get("image/encoded")
-    if not isinstance(image, list) or len(image) != 1:
+    if len(image := values("image/encoded", "bytes_list")) != 1:
         raise ShardsmithError(f"{where} has no image/encoded, so it is no detection record. Check --input.")
-    sides = [numbers(key, np.float32) for key in BOX_KEYS]
-    labels = numbers(_LABEL, np.int64).tolist()
+    sides = [values(key, "float_list") for key in BOX_KEYS]
+    labels = values(_LABEL, "int64_list")
     if len(sides[0]) and not labels:
         raise ShardsmithError(
             f"{where} has boxes but no class ids ({_LABEL}). The Object Detection API's COCO converter leaves them "
@@ -192,12 +193,11 @@ def parse_record(payload: bytes, record: FileRef, ids: Mapping[int, int], origin
     if unknown := [label for label in labels if label not in ids]:
         known = f"in {origin}" if origin else "one of COCO's 80"
         raise ShardsmithError(f"{where} has class id {unknown[0]}, which is not {known}. Give the right --label_map.")
-    boxes = np.stack(sides, axis=1)
+    boxes = np.array(sides, np.float32).T
     if not (abs(boxes - 0.5) <= 1.5).all():
         raise ShardsmithError(f"{where} has a box that is not given in fractions of the image. Write the file again.")
     boxes = boxes.clip(0, 1)
     kept = (boxes[:, 2:] - boxes[:, :2] >= _LEAST_SIDE).all(axis=1)
     classes = np.array([ids[label] for label in labels], np.int32)
-    texts = features.get(_TEXT)
-    names = dict(zip(labels, texts, strict=False)) if isinstance(texts, list) else {}
+    names = dict(zip(labels, features[_TEXT].bytes_list.value, strict=False))
     return Labelled(image[0], boxes[kept], classes[kept], len(labels) - int(kept.sum()), names)
