@@ -1,11 +1,12 @@
 """Samples as runs of bytes, so that millions pass through the shuffle as a few thousand elements.
 
 An entry is the sample's place in the shuffle, a length and a pickle. Runs join by concatenation, and
-entries sort into shuffled order without being opened.
+entries sort into shuffled order without being opened. A compressed run is framed like one entry.
 """
 
 import hashlib
 import pickle
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
 from shardsmith.samples import Sample
@@ -13,6 +14,7 @@ from shardsmith.storage import FileRef
 
 _HASH_BYTES = 12
 _HEAD_BYTES = _HASH_BYTES + 4
+_COMPRESSED = bytes(_HASH_BYTES)  # in place of a hash
 
 
 def stable_hash(salt: str, key: str) -> bytes:
@@ -27,11 +29,20 @@ def pack(sample: Sample, seed: int) -> bytes:
     return stable_hash(str(seed), sample.key) + len(body).to_bytes(4) + body
 
 
+def compress(run: bytes) -> bytes:
+    """Paths repeat, and the in-process runner holds about five copies of all that it shuffles."""
+    body = zlib.compress(run, 1)
+    return _COMPRESSED + len(body).to_bytes(4) + body
+
+
 def entries(run: bytes) -> Iterator[bytes]:
     start = 0
     while start < len(run):
         end = start + _HEAD_BYTES + int.from_bytes(run[start + _HASH_BYTES : start + _HEAD_BYTES])
-        yield run[start:end]
+        if run.startswith(_COMPRESSED, start):
+            yield from entries(zlib.decompress(run[start + _HEAD_BYTES : end]))
+        else:
+            yield run[start:end]
         start = end
 
 

@@ -75,12 +75,12 @@ def slice_bucket(bucket: Bucket, runs: Iterable[bytes], catalog: Catalog) -> Ite
     entry = catalog.splits[split]
     ordered = sorted(item for run in runs for item in packing.entries(run))
     if name.startswith(HELD):
-        yield (split, int(name.removeprefix(HELD))), (0, len(ordered), b"".join(ordered))
+        yield (split, int(name.removeprefix(HELD))), (0, len(ordered), packing.compress(b"".join(ordered)))
         return
     ranked = enumerate(ordered, entry.bucket_starts[name])
     for shard, members in itertools.groupby(ranked, lambda item: _shard_at(item[0], entry)):
         ranks, items = zip(*members, strict=True)
-        yield (split, shard), (ranks[0], len(ranks), b"".join(items))
+        yield (split, shard), (ranks[0], len(ranks), packing.compress(b"".join(items)))
 
 
 def empty_slices(catalog: Catalog) -> Iterator[Slice]:

@@ -67,7 +67,7 @@ class _Gather(beam.DoFn):
         self._bytes = 0
         while self._runs:
             bucket, runs = self._runs.popitem()
-            yield bucket, b"".join(runs)
+            yield bucket, packing.compress(b"".join(runs))
 
 
 class TakeInventory(beam.PTransform):
