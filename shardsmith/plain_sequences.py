@@ -63,6 +63,6 @@ def _measure(path: str) -> _File:
 
 def distinct_labels(stream: Stream) -> set[tuple[int, ...]]:
     feature = {"label": tf.io.FixedLenFeature((stream.label_width,), tf.int64)}
-    payloads = tf_windows.read_payloads(stream.files, 0, sum(stream.files.records))
+    payloads = tf_windows.read_payloads(stream.files)
     labels = payloads.batch(1024).map(lambda batch: tf.io.parse_example(batch, feature)["label"])
     return {tuple(label) for batch in labels.as_numpy_iterator() for label in batch.tolist()}

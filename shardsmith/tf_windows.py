@@ -5,6 +5,7 @@ A whole batch is then parsed by one op. Nothing is done record by record, and sk
 """
 
 import itertools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from shardsmith.windows import Row, Windowing
 _CONTINUES, _STARTS, _IDLE = range(3)
 _READ_AHEAD_BYTES = 8 << 20  # in the chunks of all rows together
 _LOCAL_BUFFER, _REMOTE_BUFFER = 256 << 10, 2 << 20  # for each row
+
+_as_written = tf.autograph.experimental.do_not_convert  # there is no control flow to convert, and it is slow
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,8 @@ def one_hot(labels: tf.Tensor, class_map: ClassMap) -> tf.Tensor:
         return tf.cast(matches, tf.float32)
 
 
-def read_payloads(files: Files, start: tf.Tensor | int, stop: tf.Tensor | int) -> tf.data.Dataset:
-    """Records `start` to `stop`, numbered through all the files."""
+def read_payloads(files: Files, start: tf.Tensor | int = 0, step: tf.Tensor | int = 1) -> tf.data.Dataset:
+    """Every `step`th record from `start` on, numbered through all the files."""
     remote = any(map(storage.is_remote, files.paths))
     paths = tf.constant([os.fsencode(path) for path in files.paths], tf.string)
     firsts = tf.constant([0, *itertools.accumulate(files.records)], tf.int64)
@@ -75,6 +78,7 @@ def read_payloads(files: Files, start: tf.Tensor | int, stop: tf.Tensor | int) -
         with storage.open_read(os.fsdecode(path)) as stream:
             yield from records.read_records(stream, files.compression)
 
+    @_as_written
     def open_file(index: tf.Tensor) -> tf.data.Dataset:
         # TensorFlow's own GCS client ignores this variable and would go to the real service.
         if remote and os.environ.get("STORAGE_EMULATOR_HOST"):
@@ -83,10 +87,12 @@ def read_payloads(files: Files, start: tf.Tensor | int, stop: tf.Tensor | int) -
         else:
             compression = "" if files.compression == "none" else files.compression.upper()
             file = tf.data.TFRecordDataset(paths[index], compression, _REMOTE_BUFFER if remote else _LOCAL_BUFFER)
-        return file.skip(tf.maximum(start - firsts[index], 0))
+        # Directly on the file, `shard` hops over records without copying or checking them.
+        ahead = start - firsts[index]
+        return file.shard(step, ahead % step).skip(tf.maximum(ahead, 0) // step)
 
     first_file = tf.reduce_sum(tf.cast(firsts[1:] <= start, tf.int64))
-    return tf.data.Dataset.range(first_file, len(files.paths)).flat_map(open_file).take(stop - start)
+    return tf.data.Dataset.range(first_file, len(files.paths)).flat_map(open_file)
 
 
 def batches(files: Files, layout: Layout, windowing: Windowing, rows: Sequence[Row]) -> tf.data.Dataset:
@@ -99,30 +105,39 @@ def batches(files: Files, layout: Layout, windowing: Windowing, rows: Sequence[R
     # One spare entry, at which a row without windows looks.
     all_starts, all_states = tf.constant(np.append(starts, 0), tf.int64), tf.constant(states)
     bounds = tf.constant([0, *itertools.accumulate(row.windows for row in rows)], tf.int64)
+    hops = tf.constant([_hop(row, windowing.stride) for row in rows], tf.int64)
     offsets = tf.range(0, windowing.span, windowing.stride, tf.int64)
     blank = tf.fill(offsets.shape, layout.blank_record())
     chunk = max(windowing.span, min(1024, _READ_AHEAD_BYTES // (len(rows) * max(1, files.record_bytes))))
 
+    @_as_written
     def row_windows(row: tf.Tensor) -> tf.data.Dataset:
-        first, end = bounds[row], bounds[row + 1]
-        stop = tf.where(end > first, all_starts[end - 1] + windowing.span, all_starts[first])
+        first, end, hop = bounds[row], bounds[row + 1], hops[row]
+        # From here on, places count the records that this row reads.
+        places = (all_starts[first:end] - all_starts[first]) // hop
+        states = all_states[first:end]
+        reach = offsets[-1] // hop + 1
+        total = tf.maximum(tf.reduce_max(places) + reach, 0)
+        places = tf.concat([places, [total]], 0)
 
+        @_as_written
         def cut(state: tuple[tf.Tensor, ...], fresh: tf.Tensor) -> tuple[tuple[tf.Tensor, ...], ...]:
             held, base, window = state  # `held` are the records from `base` on, and `window` is the next to give
             held = tf.concat([held, fresh], 0)
             read = base + tf.size(held, tf.int64)
-            coming = all_starts[window : tf.minimum(end, window + chunk)]
-            ready = window + tf.reduce_sum(tf.cast(coming + windowing.span <= read, tf.int64))
-            payloads = tf.gather(held, all_starts[window:ready, None] - base + offsets)
-            new_base = tf.clip_by_value(all_starts[ready], base, read)
-            return (held[new_base - base :], new_base, ready), (payloads, all_states[window:ready])
+            ready = window + tf.reduce_sum(tf.cast(places[window : window + chunk] + reach <= read, tf.int64))
+            payloads = tf.gather(held, places[window:ready, None] - base + offsets // hop)
+            new_base = tf.minimum(places[ready], read)
+            return (held[new_base - base :], new_base, ready), (payloads, states[window:ready])
 
         nothing = tf.compat.v1.placeholder_with_default(tf.constant([], tf.string), [None])
-        chunks = read_payloads(files, all_starts[first], stop).batch(chunk)
-        windows = chunks.scan((nothing, all_starts[first], first), cut).unbatch()
+        zero = tf.constant(0, tf.int64)
+        chunks = read_payloads(files, all_starts[first], hop).take(total).batch(chunk)
+        windows = chunks.scan((nothing, zero, zero), cut).unbatch()
         idle = tf.data.Dataset.from_tensors((blank, tf.constant(_IDLE, tf.int8))).repeat(steps - (end - first))
         return windows.concatenate(idle)
 
+    @_as_written
     def parse(payloads: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         batch = (len(rows), windowing.length)
         flat = tf.io.parse_example(tf.reshape(payloads, [-1]), layout.features)
@@ -149,6 +164,11 @@ def batches(files: Files, layout: Layout, windowing: Windowing, rows: Sequence[R
         .apply(tf.data.experimental.assert_cardinality(steps))
         .with_options(options)
     )
+
+
+def _hop(row: Row, stride: int) -> int:
+    """The longest step that lands on every record that the row needs."""
+    return math.gcd(stride, *(stretch.start - row.stretches[0].start for stretch in row.stretches))
 
 
 def _decode(encoded: tf.Tensor) -> tf.Tensor:
