@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+AIRFLOW := $(VENV)-airflow
 INSTALLED := $(VENV)/.installed
+PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: install demo test test-all lint format
+.PHONY: install install-all demo test test-slow test-all stress lint format
 
 install: $(INSTALLED)
 
@@ -19,10 +21,23 @@ demo: install
 	$(BIN)/shardsmith demo demo
 
 test: install
-	$(BIN)/python -m pytest -n auto -m 'not slow' $(PYTEST_FLAGS)
+	$(PYTEST) -m 'not slow'
 
-test-all: install
-	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
+# Airflow has an environment of its own, as it would on a scheduler.
+$(AIRFLOW)/.installed: deploy/airflow/requirements.txt | $(INSTALLED)
+	test -x $(AIRFLOW)/bin/python || $(PYTHON) -m venv $(AIRFLOW)
+	$(BIN)/uv pip install --quiet --python $(AIRFLOW)/bin/python --requirement $<
+	touch $@
+
+install-all: install $(AIRFLOW)/.installed
+
+test-slow: install-all
+	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python $(PYTEST) -m slow
+
+test-all: test test-slow
+
+stress: install
+	$(BIN)/python -m tests.stress
 
 lint: install
 	$(BIN)/ruff check .

@@ -68,6 +68,7 @@ def load(
 
     from shardsmith import tf_records
 
+    @tf.autograph.experimental.do_not_convert
     def parse(payload: tf.Tensor) -> object:
         sample = tf_records.parse(payload, part.schema, decode)
         if size:
