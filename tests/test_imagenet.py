@@ -209,6 +209,12 @@ LABEL_FILES = {
     "windows.txt": b"\xef\xbb\xbf" + DATA.synset_list().replace(b"\n", b"\r\n"),
     "kaggle.csv": DATA.kaggle_table(),
     "pairs.txt": "".join(f"val/{mini.validation_name(n)} {s}\n" for n, s in enumerate(DATA.labels, 1)).encode(),
+    "reordered.csv": "\n".join(
+        [
+            "PredictionString;note;ImageId",
+            *(f"{s} 1 2 3 4;;{mini.validation_name(n)}" for n, s in enumerate(DATA.labels, 1)),
+        ]
+    ).encode(),
     "kit.tar.gz": mini.tar_bytes(DATA.devkit(), "w:gz"),
     "kit.zip": mini.zip_bytes(DATA.devkit()),
     **DATA.devkit(),
@@ -298,6 +304,10 @@ BOX_FILES = {
         for name, found in EXPECTED_BOXES.items()
         for box in found
     ).encode(),
+    "headed.csv": "\n".join(
+        ["ymax,xmax,ymin,xmin,filename"]
+        + [",".join(map(str, [*box[::-1], name])) for name, found in EXPECTED_BOXES.items() for box in found]
+    ).encode(),
     "LOC_train_solution.csv": (
         f"ImageId,PredictionString\n{TENCH}_1,{TENCH} 16 12 32 24 {TENCH} 0 24 48 48 "
         f"{SNAKE} 1 1 5 5 {TENCH} 0 0 16 12 \n"
@@ -306,7 +316,7 @@ BOX_FILES = {
 }
 
 
-@pytest.mark.parametrize("name", ["xml", "xml.tar", "slim.csv", "LOC_*_solution.csv"])
+@pytest.mark.parametrize("name", ["xml", "xml.tar", "slim.csv", "headed.csv", "LOC_*_solution.csv"])
 def test_every_source_gives_the_same_boxes(name, tars, tmp_path, out):
     convert(tars, out, boxes=write(tmp_path / "boxes", BOX_FILES) / name)
     assert boxes_in(out) == EXPECTED_BOXES

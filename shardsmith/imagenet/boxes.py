@@ -11,7 +11,7 @@ from defusedxml import ElementTree
 
 from shardsmith import archives, storage, tables, trees
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.imagenet import names
+from shardsmith.imagenet import columns, names
 from shardsmith.storage import FileRef
 from shardsmith.trees import Tree
 
@@ -94,7 +94,9 @@ def _is_xml(key: str) -> bool:
 
 def _read_table(file: FileRef) -> dict[str, list[Box]]:
     boxes: dict[str, list[Box]] = defaultdict(list)
-    for position, (line, cells) in enumerate(tables.read_rows(file.location, archives.read_whole(file))):
+    rows = tables.read_rows(file.location, archives.read_whole(file))
+    rows = columns.select(rows, columns.KAGGLE) or columns.select(rows, CORNERS) or rows
+    for position, (line, cells) in enumerate(rows):
         try:
             row = list(_row_boxes([cell for cell in cells[1:] if cell]))
         except ValueError:

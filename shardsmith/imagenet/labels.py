@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardsmith import archives, storage, tables, tar, trees
 from shardsmith.errors import ShardsmithError
-from shardsmith.imagenet import names
+from shardsmith.imagenet import columns, names
 from shardsmith.storage import FileRef
 
 logger = logging.getLogger(__name__)
@@ -126,6 +126,9 @@ def _devkit_files(devkit: FileRef) -> dict[str, bytes]:
 def _parse(path: str, data: bytes, meta: bytes | None) -> dict[str, str]:
     lines = [(number, re.findall(r'[^\s,;|"]+', text)) for number, text in tables.read_lines(path, data)]
     lines = [(number, cells) for number, cells in lines if cells]
+    is_kaggles = any(cell.lower() in columns.KAGGLE for _, cells in lines[:20] for cell in cells)
+    if is_kaggles and (rows := columns.select(tables.read_rows(path, data), columns.KAGGLE)):
+        return _parse_table(path, [(number, [image, *text.split()]) for number, (image, text) in rows])
     if any(len(cells) > 1 and names.is_synset(cells[1]) for _, cells in lines):
         return _parse_table(path, lines)
     if lines and all(len(cells) == 2 and cells[1].isdecimal() for _, cells in lines[1:] or lines):
@@ -161,7 +164,7 @@ def _parse_table(path: str, lines: Sequence[tuple[int, list[str]]]) -> dict[str,
         if len(cells) > 1 and names.is_synset(cells[1]):
             if labels.setdefault(names.image_id(cells[0]), cells[1]) != cells[1]:
                 raise ShardsmithError(f"Line {number} of {path} gives {cells[0]} a second label. Remove one of them.")
-        elif labels or names.validation_number(cells[0]) is not None:  # before the first row, it is a heading
+        elif labels or any(map(names.is_synset, cells)) or names.validation_number(cells[0]):  # or it is a heading
             raise ShardsmithError(f"Line {number} of {path} is {' '.join(cells)[:60]!r}, not an image and its synset.")
     return labels
 
