@@ -157,7 +157,7 @@ def run(
     input: str | os.PathLike[str], output: str | os.PathLike[str], *, beam_args: Sequence[str] = (), **settings: Any
 ) -> Summary | None:
     """Runs the job. `settings` are its flags, and `beam_args` Beam's."""
-    required = {"batch_size": None, "steps": None}  # so that leaving one out is a UsageError
+    required: dict[str, Any] = {"batch_size": None, "steps": None}  # so that leaving one out is a UsageError
     return launch.run_job(Ssd(input=os.fspath(input), output=os.fspath(output), **required | settings), beam_args)
 
 

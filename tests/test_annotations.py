@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pycocotools import mask as coco_masks
@@ -50,6 +50,7 @@ def test_a_fitted_box_covers_what_its_pixels_do(sides, height, width, orientatio
 
 @seeded
 @given(st.lists(st.lists(st.tuples(*[st.integers(-900, 6000)] * 2), min_size=3, max_size=8), min_size=1, max_size=3))
+@example([[(0, 0), (270, 0), (-370, 1710)]])
 def test_masks_agree_with_pycocotools(hundredths):
     polygons = [[value / 100 for point in points for value in point] for points in hundredths]
     runs = coco_masks.merge(coco_masks.frPyObjects(polygons, 40, 50))

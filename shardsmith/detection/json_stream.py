@@ -8,6 +8,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from shardsmith.errors import ShardsmithError
@@ -15,6 +16,7 @@ from shardsmith.errors import ShardsmithError
 WINDOW = 1 << 20
 _LONGEST_TOKEN = 32  # a fault or a number this close to the window's end may only be cut off
 _SPACE = re.compile(r"[ \t\r\n]*")
+_COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 
 
 def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
@@ -29,6 +31,8 @@ def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
         if reader.skip("["):
             while not reader.skip("]"):
                 yield key, reader.value()
+                for item in reader.further_items():
+                    yield key, item
                 if reader.peek() != "]":
                     reader.take(",", "',' or ']'")
         else:
@@ -84,6 +88,17 @@ class _Reader:
             except (ValueError, RecursionError):
                 raise self.fault("This value is nested too deeply, or holds an overlong number") from None
             self._slide()
+
+    def further_items(self) -> Iterator[Any]:
+        """A list's next items, as long as they are sound and well inside the window. Only for speed."""
+        text, limit = self._text, len(self._text) - _LONGEST_TOKEN
+        with suppress(ValueError, RecursionError):
+            while comma := _COMMA.match(text, self._position):
+                value, end = self._parse(text, comma.end())
+                if end >= limit:
+                    return
+                self._position = end
+                yield value
 
     def fault(self, problem: str, position: int | None = None) -> ShardsmithError:
         line, column = self._place(self._position if position is None else position)

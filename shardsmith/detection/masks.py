@@ -52,7 +52,8 @@ def pack(segmentation: Any) -> tuple[Any, ...] | None:
 
 def _pack_polygon(polygon: list[Any]) -> bytes:
     """The bytes in a coordinate, then the coordinates."""
-    points = np.floor(_coordinates(polygon) * _STEPS + 0.5).astype("<i4")
+    points = (_coordinates(polygon) * _STEPS + 0.5).astype("<i4")
+    points -= points < 0  # it rounds as the line above does, towards zero, and must arrive at the same values
     small = points.astype("<i2")
     return b"\x02" + small.tobytes() if (small == points).all() else b"\x04" + points.tobytes()
 

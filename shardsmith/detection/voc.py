@@ -199,7 +199,7 @@ def split_lists(tree: str, split: str | None) -> dict[str, str]:
     paths = {SPLIT_ALIASES.get(name.lower(), name): path for name, path in paths.items()}
     if "trainval" in paths and "train" not in paths and "validation" not in paths:
         paths["train"] = paths["trainval"]
-    usual = {name: paths[name] for name in ("train", "validation", "test") if name in paths}
+    usual: dict[str, str] = {name: paths[name] for name in ("train", "validation", "test") if name in paths}
     if split is None:
         return usual
     if split not in paths and usual:
