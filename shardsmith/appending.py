@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardsmith import history
 from shardsmith.errors import ShardsmithError
-from shardsmith.history import BATCHES
+from shardsmith.history import BATCHES, UNCHANGED
 from shardsmith.job import DEFAULT_SHARD_SIZE, Job
 from shardsmith.manifest import Manifest, Part, Task
 from shardsmith.samples import Sample
@@ -78,7 +78,11 @@ def review(job: Job, extension: Extension, index: int, samples: Sequence[Sample]
     same_input = inputs[index] == job.input
     if same_input and not job.append:
         return None
-    listed = {sample.key: sample for sample in sorted(samples, key=lambda sample: sample.split != part.split)}
+    if len(samples) == task.counts.listed and all(sample.extra == UNCHANGED for sample in samples):
+        return Review([], None)
+    listed = {
+        sample.key: sample for sample in sorted(samples, key=lambda sample: sample.split != part.split)
+    }  # other splits last
     changes, withdrawn = [], set()
     for key, path, stamp, written in history.read_members(job.output, task):
         sample = listed.get(key)
@@ -88,7 +92,7 @@ def review(job: Job, extension: Extension, index: int, samples: Sequence[Sample]
             withdrawn |= {key} if same_input else set()
         elif sample.split != part.split:
             changes.append(note("changed", path, "changed", f"it is now in {sample.split}; it stays in {part.split}"))
-        elif history.stamp(sample) != stamp:
+        elif sample.extra != UNCHANGED and history.stamp(sample) != stamp:
             if written:
                 detail = "its size, time or labels differ; its record stays as it was"
                 changes.append(note("changed", sample.location, "changed", detail))

@@ -18,6 +18,9 @@ from shardsmith.threads import IO_THREADS, ordered_map
 BATCHES = "batches"
 """In a part's info once `--append` has added to it: the input and the number of shards of each addition."""
 
+UNCHANGED = "\0unchanged"
+"""The `extra` of a sample that stands in, by its key alone, for one that an append has nothing to do with."""
+
 Place = tuple[str, int]  # a split, and a shard's index
 
 
@@ -51,7 +54,7 @@ def read_members(dataset: str, task: Task) -> list[Member]:
     members = []
     with suppress(NotFoundError):
         lines = manifest.read_json_lines(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
-        members += [Member(line["key"], line["path"], line.get("stamp", ""), True) for line in lines]
+        members += [Member(line["key"], line["path"], line.get("stamp", "0"), True) for line in lines]
         notes = read_notes(dataset, task)
         members += [Member(note["key"], note["path"], note["stamp"], False) for note in notes if "key" in note]
     return members
@@ -61,28 +64,37 @@ def _token(scope: str, key: str) -> int:
     return int.from_bytes(hashlib.blake2b(f"{scope}\0{key}".encode("utf-8", "surrogatepass"), digest_size=8).digest())
 
 
+class Verdict(NamedTuple):
+    place: Place | None  # the shard that accounts for the sample
+    is_unchanged: bool = False  # known only when appending
+    is_new: bool = False  # never seen, or rejected and changed since
+
+
 @dataclass(frozen=True)
 class History:
-    """Every worker that lists is sent one, so a sample takes 24 bytes here: hashes, not names."""
+    """Every worker that lists is sent one, so it holds hashes and not names: at most 40 bytes a sample."""
 
     parts: dict[str, Part] = field(default_factory=dict)  # by split
+    appends: bool = False
     places: tuple[Place, ...] = ()
     tokens: "array[int]" = field(default_factory=lambda: array("Q"))  # sorted
     owners: "array[int]" = field(default_factory=lambda: array("I"))  # for each token, an index into `places`
-    retry_unless: dict[tuple[str, str], str] = field(default_factory=dict)  # rejected stamps, by split and key
+    stamps: "array[int]" = field(default_factory=lambda: array("Q"))  # and its stamp
+    rejected: frozenset[tuple[str, str]] = frozenset()  # splits and keys
 
-    def place_of(self, sample: Sample) -> Place | None:
-        """The shard that accounts for the sample. In another split, it must be the very same file."""
-        return self._find(_token(sample.split, sample.key)) or self._find(_token(sample.location, sample.key))
+    def judge(self, sample: Sample) -> Verdict:
+        if (at := self._find(_token(sample.split, sample.key))) is not None:
+            if not self.appends:
+                return Verdict(self.places[self.owners[at]])
+            same = self.stamps[at] == int(stamp(sample), 16)
+            return Verdict(self.places[self.owners[at]], same, not same and (sample.split, sample.key) in self.rejected)
+        if (at := self._find(_token(sample.location, sample.key))) is not None:
+            return Verdict(self.places[self.owners[at]])  # the very same file, in another split
+        return Verdict(None, is_new=True)
 
-    def is_mended(self, sample: Sample) -> bool:
-        """Whether it was rejected and has changed since, so that an append should try it again."""
-        rejected = self.retry_unless.get((sample.split, sample.key))
-        return rejected is not None and rejected != stamp(sample)
-
-    def _find(self, token: int) -> Place | None:
+    def _find(self, token: int) -> int | None:
         at = bisect_left(self.tokens, token)
-        return self.places[self.owners[at]] if at < len(self.tokens) and self.tokens[at] == token else None
+        return at if at < len(self.tokens) and self.tokens[at] == token else None
 
 
 def parts_to_extend(job: Job) -> dict[str, Part]:
@@ -104,17 +116,21 @@ def read_history(job: Job) -> History:
     tasks = {(split, index): task for split, part in parts.items() for index, task in enumerate(shard_tasks(part))}
     threads = IO_THREADS if storage.is_remote(job.output) else 1
     shards = ordered_map(lambda task: read_members(job.output, task), tasks.values(), threads)
-    retry_unless = {}
+    rejected = set()
 
     def entries() -> Iterator[int]:
+        """A token, an owner and a stamp in one number, which sorts fast and is small."""
         for owner, ((split, _), members) in enumerate(zip(tasks, shards, strict=True)):
             for key, path, last_stamp, written in members:
-                yield _token(split, key) << 32 | owner
-                if job.append and written:  # a sample that was given another split must not be in both
-                    yield _token(path, key) << 32 | owner
-                elif job.append:
-                    retry_unless[split, key] = last_stamp
+                yield _token(split, key) << 96 | owner << 64 | int(last_stamp, 16)
+                if not written:
+                    rejected.add((split, key))
+                elif job.append:  # a sample that was given another split must not end up in both
+                    yield _token(path, key) << 96 | owner << 64
 
     ordered = sorted(entries())
-    tokens, owners = array("Q", (item >> 32 for item in ordered)), array("I", (item & 0xFFFFFFFF for item in ordered))
-    return History(parts, tuple(tasks), tokens, owners, retry_unless)
+    columns = (("Q", 96, 64), ("I", 64, 32), ("Q", 0, 64))
+    tokens, owners, stamps = (
+        array(kind, (item >> shift & (1 << bits) - 1 for item in ordered)) for kind, shift, bits in columns
+    )
+    return History(parts, job.append, tuple(tasks), tokens, owners, stamps, frozenset(rejected))

@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ def find_batches(job: Job, options: Options) -> Iterator[Batch]:
     names = table_paths.name_files(root, relative, job.output, history.parts_to_extend(job).values())
 
     several = _has_several_labels(table, entries)
+    _warn_of_lookalikes(table, entries)
     entries = _with_splits(table, entries, names, options.fractions, settled)
     labelled = {entry.split for entry in entries if entry.labels}
     wanted = {}
@@ -189,7 +191,7 @@ def _as_list(cell: str) -> list[str] | None:
 def _merge(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], dict[str, bool]]:
     """One entry for each file, with its full path, and by that path whether it was written as a relative one."""
     entries: dict[str, Entry] = {}
-    relative = {}
+    relative: dict[str, bool] = {}
     for line, written, labels, split, group, _ in rows:
         path = table_paths.resolve(root, written)
         relative[path] = relative.get(path) or path != written
@@ -214,6 +216,18 @@ def _has_several_labels(table: str, entries: Sequence[Entry]) -> bool:
         message = "%d images of %s have several labels (line %d: %s), so every record holds a list of labels."
         logger.warning(message, len(several), table, several[0].line, ", ".join(several[0].labels[:5]))
     return bool(several)
+
+
+def _warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> None:
+    """Labels stay as written, so a slip in typing one makes a class of its own."""
+    lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
+    seen: dict[str, str] = {}
+    for label in sorted(lines, key=lines.__getitem__):
+        other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+        if other != label:
+            message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
+            logger.warning(message, table, other, lines[other], label, lines[label])
+            return
 
 
 def _with_splits(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardsmith import packing
-from shardsmith.history import History, Place
+from shardsmith.history import UNCHANGED, History, Place
 from shardsmith.job import Job
 from shardsmith.samples import Fact, Ignored, Rejection, Sample
 
@@ -74,14 +74,14 @@ def list_source(job: Job, source: Any, history: History | None = None) -> Listin
     held: dict[Place, list[bytes]] = defaultdict(list)
     for item in job.list_source(source):
         if isinstance(item, Sample):
-            entry = packing.pack(item, job.seed)
-            place = history.place_of(item) if history else None
+            place, is_unchanged, is_new = history.judge(item) if history else (None, False, True)
             for name in item.classes:
                 census.class_sizes[place[0] if place else item.split, name] += 1
-            if history and place:
+            entry = packing.pack(Sample(item.key, item.split, (), extra=UNCHANGED) if is_unchanged else item, job.seed)
+            if place:
                 held[place].append(entry)
-                if not history.is_mended(item):
-                    continue
+            if not is_new:
+                continue
             # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
             entries[item.split, _BUCKET_BY_FIRST_BYTE[entry[0]] if shuffled else ascii(item.group)].append(entry)
             census.estimated_bytes[item.split] += job.estimate_bytes(item)

@@ -249,8 +249,9 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
 
 
 def read_json_lines(path: str) -> Iterator[dict[str, Any]]:
+    decode = json.JSONDecoder().decode
     for number, line in enumerate(storage.read_bytes(path).splitlines(), 1):
         try:
-            yield json.loads(line)
+            yield decode(line.decode())
         except ValueError:
             raise ShardsmithError(f"Line {number} of {path} is damaged. Delete the file and convert again.") from None

@@ -66,11 +66,11 @@ def _spellings(path: str) -> Iterator[str]:
 
 
 def _stat(path: str) -> FileRef | None:
-    encoded = os.fsencode(path) if len(path) > 60 else b""
+    encoded = path.encode("utf-8", "surrogateescape")
     if storage.is_remote(path):
         return storage.stat(path) if len(encoded) < 1100 and path.count("/") > 2 else None
     too_long = len(encoded) > 255 and (len(encoded) > 4000 or max(map(len, encoded.split(b"/"))) > 255)
-    return None if too_long else storage.stat(path)
+    return None if too_long else storage.stat(os.fsdecode(encoded))  # UTF-8 names, whatever the locale
 
 
 def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef | None:
@@ -109,7 +109,8 @@ def name_files(root: str, relative: Mapping[str, bool], dataset: str, earlier: I
     names = {}
     for path in relative:
         key = _relative_to(start, path) if path in near or path.startswith(start + "/") else path
-        names[path] = Name(key, _relative_to(root, path) if path in near else key)
+        lasting = _relative_to(root, path) if path in near else key
+        names[path] = Name(unicodedata.normalize("NFC", key), unicodedata.normalize("NFC", lasting))
     return names
 
 
@@ -151,7 +152,8 @@ def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
 def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:
     """Batches that can be looked up in parallel."""
     local = sorted(path for path in paths if not storage.is_remote(path))
-    yield from ([("", local[start : start + _LOCAL_BATCH])] for start in range(0, len(local), _LOCAL_BATCH))
+    for start in range(0, len(local), _LOCAL_BATCH):
+        yield [("", local[start : start + _LOCAL_BATCH])]
     batch: list[Folder] = []
     size = 0
     for bucket, members in _by_child("gs:/", filter(storage.is_remote, paths)).items():

@@ -56,7 +56,7 @@ def read_rows(path: str, data: bytes | None = None) -> list[Row]:
     its own. JSON Lines gives its keys as the header, and a list as its JSON text.
     """
     text = _read_text(path, data)
-    if re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
+    if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
         return _json_rows(path, text)
     delimiter: str | None
     if declared := re.match(r'\s*"?sep=([^\n"])"?[^\w\n]*$', text, re.IGNORECASE | re.MULTILINE):  # Excel's convention

@@ -144,7 +144,7 @@ def test_workers_shares_stay_even(images, out):
         append(images, out, workers=3, num_shards=3)
         assert sorted(len(labels(out / f"worker_{worker}")) for worker in range(3)) == expected
     assert all(shard.records for shard in part(out).shards)
-    assert [int(shard.name.split("-")[1]) for shard in part(out).shards] == list(range(9))
+    assert [int(shard.name.split("-")[1]) for shard in part(out).shards] == list(range(8))
     shares = [shardsmith.load(out, worker_index=worker, num_workers=3) for worker in range(3)]
     assert len({sample["filename"].numpy() for share in shares for sample in share}) == 30
 
@@ -203,6 +203,19 @@ def test_a_table_may_grow_beyond_its_folder_and_move(tmp_path, out):
     grown = support.shard_bytes(out)
     convert(home / "t.csv", out)
     assert support.shard_bytes(out) == grown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doubled(Classification):
+    def list_source(self, source):
+        for sample in super().list_source(source):
+            yield from (sample, sample._replace(split="test"))
+
+
+def test_a_file_that_is_listed_in_a_second_split_is_reported_and_not_added(images, out, first):
+    job = Doubled(input=str(images), output=str(out), num_shards=2, append=True)
+    assert launch.run_job(job, ["--direct_num_workers=1"]).tallies == {"changed_sources": 24}
+    assert shards(out) == first
 
 
 def test_the_plan_counts_only_what_is_new(images, out, first):

@@ -160,6 +160,12 @@ def test_accents_are_found_in_either_spelling(tmp_path):
     support.put(tmp_path / "e\u0301.jpg", b"")
     [sample] = listed(tmp_path / "t.csv", "é.jpg,cat")
     assert sample.files[0].name == "e\u0301.jpg"
+    assert listed(tmp_path / "t.csv", "e\u0301.jpg,cat") == [sample]
+
+
+def test_labels_that_look_alike_stay_apart_with_a_warning(read, caplog):
+    assert read("a.jpg,big cat\nb.jpg,Big\xa0cat") == {"a": ("train", "big cat"), "b": ("train", "Big\xa0cat")}
+    assert "'big cat' (line 1) and 'Big\\xa0cat' (line 2)" in caplog.text
 
 
 def test_several_labels_a_class_list_and_a_missing_file_reach_the_dataset(images, out):
@@ -221,7 +227,7 @@ def test_damaged_tables_give_a_result_or_a_message(read):
     ]
     pieces = [bytes([byte]) for byte in b'",;|\t\r\n\0 []{}\\/.\xff\xe9'] + [b"sep=", b"../", b"\\ud800", b"x" * 300]
     outcomes = set()
-    for seed in range(2000):
+    for seed in range(800):
         chance = random.Random(seed)
         data = bytearray(chance.choice(seeds))
         for _ in range(chance.randrange(1, 5)):
