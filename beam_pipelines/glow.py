@@ -5,21 +5,23 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import cli, launch
-from shardsmith import class_folders, flags, trees, wire
+from shardsmith import class_folders, flags, trees
 from shardsmith.catalog import Catalog
 from shardsmith.class_folders import Branch
-from shardsmith.errors import ShardsmithError, Unusable, UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
-from shardsmith.images.options import ImageOptions
 from shardsmith.job import Job
 from shardsmith.manifest import Part
 from shardsmith.pixels import glow_folders
 from shardsmith.samples import Listed, Record, Sample
 from shardsmith.schema import Field, Schema
 from shardsmith.summary import Summary
+
+if TYPE_CHECKING:
+    from shardsmith.pixels.glow_records import GlowEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,13 @@ def _power_of_two(value: Any) -> int:
     if number.bit_count() != 1:
         raise ValueError("expected a power of two, because Glow finds its files by the logarithm")
     return number
+
+
+@functools.cache
+def _encoder(res: int, resize: bool, max_pixels: int) -> "GlowEncoder":
+    from shardsmith.pixels.glow_records import GlowEncoder
+
+    return GlowEncoder(res, resize, max_pixels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,29 +122,8 @@ class Glow(Job):
     def shard_patterns(self, split: str) -> Sequence[str]:
         return [f"{folder}{split}/{self.part_name(split)}-s-*-of-*.tfrecords" for folder in ("", "worker_*/")]
 
-    @functools.cached_property
-    def _image_options(self) -> ImageOptions:
-        return self.image_options(size=(self.res, self.res) if self.resize else None)
-
-    @functools.cached_property
-    def _shape(self) -> wire.Feature:
-        return wire.int64_list((self.res, self.res, 3))
-
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        from shardsmith.images import channels, geometry, prepare
-
-        data = contents[0]
-        image = prepare.read_pixels(data, self._image_options)
-        if image.array.shape[:2] != (self.res, self.res):
-            height, width = image.array.shape[:2]
-            raise Unusable("wrong_size", f"it is {width}x{height}, not {self.res}x{self.res}; --resize would fit it")
-        repairs = image.repairs + channels.repairs_for_rgb(data, image.source)
-        features = {
-            "data": wire.bytes_feature(geometry.to_rgb(image.array).tobytes()),
-            "label": wire.int64_feature(sample.labels[0] if sample.labels else 0),
-            "shape": self._shape,
-        }
-        return Record(wire.example(features), sample, repairs, image=image)
+        return _encoder(self.res, self.resize, self.max_pixels).encode(sample, contents[0])
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
         fields = {"image": Field("data", "uint8", (self.res, self.res, 3), "raw"), "label": Field("label", "int64")}

@@ -1,6 +1,7 @@
 """Images and their masks to the records that DeepLab or iDS reads."""
 
 import functools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from shardsmith.records import COMPRESSIONS
 from shardsmith.samples import Listed, Record, Sample
 from shardsmith.schema import Schema
 from shardsmith.summary import Summary
+
+logger = logging.getLogger(__name__)
 
 _STORED_BYTES_PER_PIXEL = {"deeplab": 0.55, "ids-float": 16, "ids-jpeg": 4.5}
 
@@ -99,6 +102,14 @@ class Segmentation(Job):
 
     def why_no_append(self) -> str | None:
         return None if self.layout == "deeplab" else "iDS's files are numbered and cut from the whole input"
+
+    def check_catalog(self, catalog: Catalog) -> None:
+        for entry in catalog.splits.values():
+            taken_for = [prefix for prefix in ("train", "val") if prefix in entry.part and prefix != entry.part]
+            if taken_for and self.layout != "deeplab":
+                logger.warning(
+                    "iDS's own reader will take the files of %s for %s.", entry.part, " and ".join(taken_for)
+                )
 
     def part_name(self, split: str) -> str:
         return "val" if split == "validation" else split  # what both trainers look for

@@ -24,21 +24,21 @@ def place(target):
 
 
 def make_glow(photos, folder, count):
-    """Each file is a different crop: copies would be neither like the real thing nor as cheap to report on."""
+    """Each file is a mosaic of four crops, so that all differ, as in the real dataset."""
     import cv2
 
-    shrunk = [cv2.resize(cv2.imread(str(path)), (2 * RES, 2 * RES), interpolation=cv2.INTER_AREA) for path in photos]
+    shrunk = [cv2.resize(cv2.imread(str(path)), (RES, RES), interpolation=cv2.INTER_AREA) for path in photos]
+    half, chance = RES // 2, np.random.default_rng(0)
     for split in GLOW_SHARDS:
         (folder / f"{split}_{RES}x{RES}").mkdir(parents=True)
     for number in range(count):
-        turn, source = divmod(number, len(shrunk))
-        top, left = divmod(turn * 1543 % (RES * RES), RES)
-        pixels = np.rot90(shrunk[source][top : top + RES, left : left + RES], turn % 4)
+        places = chance.integers(0, (len(shrunk), half, half), (4, 3))
+        crops = [shrunk[photo][top : top + half, left : left + half] for photo, top, left in places]
+        pixels = np.vstack([np.hstack(crops[:2]), np.hstack(crops[2:])])
         split = "valid" if number % 27 == 0 else "train"
         target = folder / f"{split}_{RES}x{RES}" / f"{number:07d}.png"
-        cv2.imwrite(str(target), np.ascontiguousarray(pixels), [cv2.IMWRITE_PNG_COMPRESSION, 6])
-    flags = ("--res", RES, "--write")
-    return {"Shardsmith": flags}
+        cv2.imwrite(str(target), pixels, [cv2.IMWRITE_PNG_COMPRESSION, 6])
+    return {"Shardsmith": ("--res", RES, "--write")}
 
 
 def make_paired(photos, folder, count):

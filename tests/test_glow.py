@@ -1,13 +1,19 @@
 import shutil
+import zlib
 
 import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import shardsmith
 from beam_pipelines import glow
 from shardsmith import ShardsmithError, UsageError
+from shardsmith.images import small_png
+from shardsmith.images.options import ImageOptions
+from shardsmith.images.prepare import read_pixels
+from shardsmith.images.small_png import SmallPngReader
 from tests import support
 from tests.pixel_support import rejections
 from tests.support import encoded, picture, put
@@ -145,3 +151,32 @@ def test_pngsuite_gives_tensorflows_pixels(real_data, tmp_path, out):
     glow.run(tmp_path, out, write=True, num_shards=3, max_rejected=len(decoded) - len(expected))
     assert len(expected) > 100
     assert read_glow(out, "train", 32) == expected
+
+
+@pytest.mark.parametrize("library", [small_png.pyspng, None], ids=["libspng", "opencv"])
+def test_the_shortcut_agrees_with_the_usual_decoder_or_stands_aside(monkeypatch, library):
+    monkeypatch.setattr(small_png, "pyspng", library)
+    pixels, reader = picture(0, 8, 8), SmallPngReader(8, 8)
+    data = encoded(pixels, "PNG", dpi=(72, 72))
+    np.testing.assert_array_equal(reader.read(data).array, pixels)
+    start = data.index(b"IDAT") + 4
+    stream = data[start:-16]
+    rows = zlib.decompress(stream)
+
+    def rewrapped(*streams):
+        chunks = (len(body).to_bytes(4) + b"IDAT" + body + zlib.crc32(b"IDAT" + body).to_bytes(4) for body in streams)
+        return data[: start - 8] + b"".join(chunks) + data[-12:]
+
+    np.testing.assert_array_equal(reader.read(rewrapped(stream[:9], stream[9:])).array, pixels)
+    wrong = (zlib.compress(rows[:-1]), zlib.compress(rows * 999), zlib.compress(b"\x09" + rows[1:]))
+    for body in (*wrong, stream[:-1], stream[:-4] + bytes(4), stream + b"x", b""):
+        assert reader.read(rewrapped(body)) is None
+    for position in range(len(data)):
+        damaged = data[:position] + bytes([data[position] ^ 0x20]) + data[position + 1 :]
+        if found := reader.read(damaged):
+            np.testing.assert_array_equal(found.array, read_pixels(damaged, ImageOptions()).array)
+        assert reader.read(data[:position]) is None
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    assert reader.read(encoded(pixels, "PNG", exif=exif)) is None
+    assert SmallPngReader(256, 256).read(encoded(picture(0, 256, 256), "PNG")) is None

@@ -96,6 +96,12 @@ def test_ids_takes_a_shard_count_and_minds_what_its_reader_would_take(tmp_path, 
         segmentation.run(tmp_path / "in", out, layout="ids-float", num_shards=2)
 
 
+def test_a_name_that_ids_would_take_for_another_split_is_pointed_out(tmp_path, out, caplog):
+    make_voc(tmp_path / "voc", 1, trainval="p0")
+    segmentation.run(tmp_path / "voc", out, layout="ids-float")
+    assert "trainval for train and val" in caplog.text
+
+
 def test_every_kind_of_mask_gives_its_ids_or_a_reason(tmp_path, out):
     ids, folder = class_ids(0), tmp_path / "in"
     few = ids % 4

@@ -1,6 +1,5 @@
 """Tuples of images as Examples of float planes: one folder and one float list for each key."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -99,7 +98,6 @@ def encode(sample: Sample, contents: Sequence[bytes], keys: Sequence[str], size:
         raise Unusable("oversized", f"its record of {needed} bytes is over --max_record_bytes {job.max_record_bytes}")
 
     features = {}
-    hasher = hashlib.sha256()
     tallies: Counter[str] = Counter()
     for key, file, data in zip(keys, sample.files, contents, strict=True):
         with _blaming(file):
@@ -107,8 +105,7 @@ def encode(sample: Sample, contents: Sequence[bytes], keys: Sequence[str], size:
         if not np.isfinite(values).all():
             tallies.update(nan_values=int(np.isnan(values).sum()), infinite_values=int(np.isinf(values).sum()))
         features[key] = wire.float_list(values)
-        hasher.update(data)
-    return Record(wire.example(features), sample, facts={"sha256": hasher.hexdigest(), **+tallies}, tallies=+tallies)
+    return Record(wire.example(features), sample, facts=+tallies, tallies=+tallies)
 
 
 def list_split(
