@@ -247,6 +247,27 @@ def test_voc_split_lists(tmp_path, out):
         detection.run(tree, out, split="test")
 
 
+def test_split_folders(tmp_path, out):
+    for name in ("train/a", "train/b", "valid/a"):
+        support.put(tmp_path / f"in/{name}.xml", voc_xml(voc_object()).encode())
+        support.put(tmp_path / f"in/{name}.jpg", JPEG)
+    assert [(part.name, part.records) for part in detection.run(tmp_path / "in", out).parts] == [
+        ("train", 2),
+        ("validation", 1),
+    ]
+    assert detection.run(tmp_path / "in", out, split="val").counts == Counts(written=1, skipped=2)
+
+
+def test_appending_keeps_shards_and_class_ids(tmp_path, out):
+    detection.run(write_voc(tmp_path / "voc", {"a": voc_xml(voc_object("nut"))}), out)
+    before = support.shard_bytes(out)
+    documents = {"a": voc_xml(voc_object("nut")), "b": voc_xml(voc_object("bolt"))}
+    detection.run(write_voc(tmp_path / "voc", documents), out, append=True)
+    assert before.items() < support.shard_bytes(out).items()
+    assert label_map.read(str(out / label_map.FILE)) == {"nut": 1, "bolt": 2}
+    assert by_id(out)["b.jpg"]["image/object/class/label"] == [2]
+
+
 def test_xml_beside_its_images_in_two_runs(tmp_path, out):
     documents = {
         "a.xml": voc_xml(voc_object("nut")),

@@ -49,7 +49,7 @@ def find_items(
     if with_masks:
         raise UsageError("--masks needs COCO annotations: VOC's XML holds none.")
     yield Fact(FORMAT, "voc")
-    yield from voc.find_pairs(entries, _index(input, output), split or "train", lists)
+    yield from voc.find_pairs(entries, _index(input, output), split, lists)
 
 
 def _index(path: str, output: str) -> ImageIndex:

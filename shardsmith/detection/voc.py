@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -138,11 +138,11 @@ def is_xml(key: str) -> bool:
 
 
 def find_pairs(
-    entries: Sequence[Entry], images: ImageIndex, split: str, lists: Mapping[str, str]
+    entries: Sequence[Entry], images: ImageIndex, split: str | None, lists: Mapping[str, str]
 ) -> Iterator[Pair | Listed]:
-    """`lists` are the files that name each split's members. Without any, everything belongs to `split`."""
+    """`lists` are the files that name each split's members."""
     files = {stem(key): file for key, file in entries if is_xml(key)}
-    splits: dict[str, list[str]] = {name: [] if lists else [split] for name in files}
+    splits: dict[str, list[str]] = {name: [] for name in files} if lists else _unlisted_splits(files, split)
     for list_split, path in lists.items():
         for name, line in _members(path, files).items():
             if name in files:
@@ -170,6 +170,16 @@ def find_pairs(
             yield Rejection(files[name].location, fault.reason, fault.detail, splits[name][0])
     yield from images.leftovers(owners, {file.path for _, file in entries})
     yield Ignored(sum(not is_xml(key) and not trees.is_image(key) for key, _ in entries))
+
+
+def _unlisted_splits(names: Collection[str], split: str | None) -> dict[str, list[str]]:
+    """By folder if all the files are in train/, val/ and the like, and otherwise all in one."""
+    own = {name: SPLIT_ALIASES.get(name.partition("/")[0].lower(), "") if "/" in name else "" for name in names}
+    if not all(own.values()):
+        return {name: [split or "train"] for name in names}
+    if split and split not in own.values():
+        raise UsageError(f"There is no folder for --split {split}, only for {', '.join(sorted(set(own.values())))}.")
+    return {name: [found] if split in (None, found) else [] for name, found in own.items()}
 
 
 def _named_image(file: FileRef, name: str, namesakes: Sequence[str], images: ImageIndex) -> str:
