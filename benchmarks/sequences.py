@@ -29,7 +29,7 @@ print("seconds", time.perf_counter() - started)
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--records", type=int, default=32_768, help="of 2048 floats, for the loader")
+    parser.add_argument("--records", type=int, default=65_536, help="of 2048 floats, for the loader")
     parser.add_argument("--frames", type=int, default=1024, help="for ResNet-50, in batches of 32; 0 leaves it out")
     options = parser.parse_args()
     os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 from shardsmith import tables
@@ -12,7 +13,8 @@ from shardsmith.trees import is_image
 
 Label = tuple[int, ...]
 
-_INTEGER = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]0{1,2})?")  # 1.0 is how pandas and spreadsheets may write 1
+# pandas writes 1 as 1.0 and NumPy as 1.000000e+00. But 1.000 and 1,000 may be a thousand, and are refused.
+_NUMBER = re.compile(r"[-+]?[0-9]{1,19}(?![.,][0-9]{3}$)(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
 _BOOLEANS = {"true": 1, "false": 0}
 _FRAME_COLUMN = re.compile(r"frame|file|image|img|path|name", re.IGNORECASE)
 
@@ -32,8 +34,13 @@ def label_of(name: str) -> Label:
 
 
 def _integer(cell: str) -> int | None:
-    found = _INTEGER.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
-    return int(found[1]) if found else _BOOLEANS.get(cell.lower())
+    if cell.isdecimal() and len(cell) < 19:
+        return int(cell)
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    if not _NUMBER.fullmatch(text):
+        return _BOOLEANS.get(text.lower())
+    number = Decimal(text.replace(",", "."))
+    return int(number) if number == int(number) and abs(number) < 1 << 63 else None
 
 
 def _is_header(row: Row) -> bool:

@@ -53,6 +53,8 @@ def _visit(tree: Tree) -> tuple[list[Recording], int, list[Tree]]:
         return [], ignored, below
 
     key, file = (frames or videos)[0]
+    if file.member:
+        raise UsageError(f"{file.path} is an archive, and recordings are not read from archives. Unpack it.")
     location = file.path.rpartition("/")[0] or "/"
     # A glob such as *.mp4 leaves the labels out, so look at the folder itself.
     beside = [file for _, file in entries] if isinstance(tree, Folder) else storage.list_folder(location)[0]

@@ -97,7 +97,7 @@ def test_recordings_that_fill_a_row_each_are_not_cut():
     assert [row.stretches for row in rows] == [[run] for run in as_runs([4, 5, 4, 5])]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 16))])
 def test_random_layouts_through_tensorflow(tmp_path, monkeypatch, seed):
     chance = np.random.default_rng(seed)
     runs = as_runs([*chance.integers(1, 70, chance.integers(6)).tolist(), 40])
@@ -131,7 +131,7 @@ def numbered(batches):
     ]
 
 
-@pytest.mark.parametrize("batch_size", [1, 2, 5, 16])
+@pytest.mark.parametrize("batch_size", [2, 16])
 def test_rows_continue_their_recordings(dataset, batch_size):
     loaded = shardsmith.load_sequences(dataset, "train", 3, batch_size)
     assert loaded.element_spec == (

@@ -128,6 +128,7 @@ def test_regular_steps_and_jitter_are_no_gaps():
         "frame,1,2\n1,1,-2\n2,0,3\n",
         "\ufeffframe;w;a\r\n001;1.0;-2\r\n\r\n002;FALSE;+3\r\n",
         "C:\\take\\f1.png,1,-2\nC:\\take\\f2.png,0,3",
+        "1.0000e+00,1.0000e+00,-2.0000e+00\n2.000000,0.000000,3.000000\n",
         "f1,1,-2\nf2,0,3\n",
         ",frame,w,a\n0,1,1,-2\n1,2,0,3\n",
     ],
@@ -143,6 +144,7 @@ def test_spellings_of_labels(tmp_path, text):
     [
         ("f1.jpg,x\nf2.jpg,0\n", "Line 1 .* 'x' in column 2"),
         ("1,0\n2,0.5\n", "Line 2 .* '0.5'"),
+        ("1,0\n2,1.000\n", "Line 2 .* '1.000'"),
         ("1,0,1\n2,0\n", "Line 2 "),
         ("1,0\n2,0\n1,1\n", "Lines 1 and 3"),
         ("0,0\n1,0\n", "frames 0 to 1, but the files are numbered 1 to 2"),
@@ -177,6 +179,12 @@ def test_recordings_that_disagree_are_named(source, out):
     write_frames(source / "b", range(2), "right_{}.jpg")
     with pytest.raises(ShardsmithError, match=r"0 and right_0 in .*source/b have the same frame number"):
         sequences.run(source, out)
+
+
+def test_an_archive_is_refused(source, out):
+    archive = shutil.make_archive(str(source), "zip", write_frames(source, range(2)))
+    with pytest.raises(UsageError, match=r"source\.zip is an archive"):
+        sequences.run(archive, out)
 
 
 def test_splits_take_whole_recordings(source, out):
