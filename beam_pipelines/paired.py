@@ -99,8 +99,8 @@ def run(
     input: str | os.PathLike[str], output: str | os.PathLike[str], *, beam_args: Sequence[str] = (), **settings: Any
 ) -> Summary | None:
     """Runs the job. `settings` are its flags, and `beam_args` Beam's."""
-    job = Paired(input=os.fspath(input), output=os.fspath(output), **{"keys": None, **settings})
-    return launch.run_job(job, beam_args)
+    settings.setdefault("keys", None)  # so that leaving it out is explained
+    return launch.run_job(Paired(input=os.fspath(input), output=os.fspath(output), **settings), beam_args)
 
 
 if __name__ == "__main__":

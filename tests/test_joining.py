@@ -118,6 +118,7 @@ def test_the_bytes_depend_on_neither_pieces_nor_cores_nor_storage(folder, tmp_pa
     assert len(first) == 3 and others == [first] * 3
 
 
+@pytest.mark.slow
 def test_a_single_file_is_the_same_on_threads_and_processes(folder, tmp_path):
     make_tuples(folder, 7, (256, 192))  # more than a batch of the join
     paired.run(folder, tmp_path / "threads", keys=KEYS, single_file="a.tfrecord", beam_args=THREADS)

@@ -156,6 +156,7 @@ def test_rgb_masks_need_a_colour_table_and_a_new_table_is_noticed(tmp_path, out)
         "id,r,g,b\n0,0,0,0\n1,128,64,2\n",
         "Blue;Green;Red;Class ID;Name\r\n2;64;128;1;road\r\n0;0;0;0;void\r\n",
         "0,0,0\n128,64,2\n",
+        "0.000e+00 0.000e+00 0.000e+00\n1.280e+02 6.400e+01 2.000e+00\n",
         "1,128,64,2\n0,0,0,0\n",
         "0 0 0 void\n128 64 2 road\n",
         "0 0 0\tvoid\n128 64 2\troad\n",

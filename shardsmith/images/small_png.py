@@ -1,7 +1,8 @@
 """A shortcut for datasets of many small RGB PNGs of one known size.
 
 OpenCV's libpng inflates with zlib and undoes the row filters without SIMD. Here ISA-L inflates the rows, and
-libspng gets them uncompressed and only undoes the filters. Whatever is unusual or damaged is left to `prepare`, which explains it.
+libspng gets them uncompressed and only undoes the filters. Whatever is unusual or damaged is left to
+`prepare`, which explains it.
 """
 
 import struct
@@ -49,7 +50,7 @@ class SmallPngReader:
         inflater = isal_zlib.decompressobj()
         try:
             rows = inflater.decompress(stream, self._size + 1)
-        except isal_zlib.error:
+        except isal_zlib.error:  # type: ignore[misc]
             return None
         if len(rows) != self._size or not inflater.eof or inflater.unused_data:
             return None

@@ -18,7 +18,7 @@ _COLUMNS = {
     "colour": ("colour", "color", "hex", "rgb"),
 }
 _NAME_OR_ID = ("label", "class")
-_WHOLE = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")
+_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")  # NumPy saves 128 as 1.28e+02
 _SPACED = re.compile(r"[0-9]+(?: +[0-9]+){2,3}")
 _HEX = re.compile(r"#?([0-9a-fA-F]{6})")
 
@@ -77,14 +77,14 @@ def _named_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict
     elif "colour" not in columns:
         return None
     for column, name in enumerate(names):
-        if name in _NAME_OR_ID and any(_WHOLE.fullmatch("".join(row[column : column + 1])) for row in rows):
+        if name in _NAME_OR_ID and any(_NUMBER.fullmatch("".join(row[column : column + 1])) for row in rows):
             columns.setdefault("id", column)
     return columns
 
 
 def _guessed_columns(cells: Sequence[str]) -> dict[str, int]:
     """Without a header: three numbers are a colour, and four an id and a colour. Names may stand anywhere."""
-    numbers = [column for column, cell in enumerate(cells) if _WHOLE.fullmatch(cell)]
+    numbers = [column for column, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
     codes = [column for column, cell in enumerate(cells) if cell.startswith("#") and _HEX.fullmatch(cell)]
     if codes and len(numbers) < 2:
         return dict(zip(("colour", "id"), (codes[0], *numbers), strict=False))
@@ -93,9 +93,10 @@ def _guessed_columns(cells: Sequence[str]) -> dict[str, int]:
 
 
 def _number(text: str, most: int) -> int:
-    if not (found := _WHOLE.fullmatch(text)) or int(found[1]) > most:
+    value = float(text.replace(",", "."))
+    if not _NUMBER.fullmatch(text) or not value.is_integer() or value > most:
         raise ValueError(text)
-    return int(found[1])
+    return int(value)
 
 
 def _parse(cells: Mapping[str, str], position: int) -> tuple[int, int]:
