@@ -18,6 +18,8 @@ from shardsmith.job import Job
 
 logger = logging.getLogger("shardsmith")
 
+_GCP_EXTRA = ("apitools", "google.api_core", "google.auth", "google.cloud")
+
 JOBS = {
     "classification": "folders, archives or tables of labelled images",
     "imagenet": "the ILSVRC2012 download, into the shards that ResNet trainers read",
@@ -96,8 +98,26 @@ def _dispatch(words: Sequence[str]) -> int:
 
 
 def _run(job_type: type[Job], words: Sequence[str]) -> int:
+    if not any(word.startswith(("--runner", "--help")) or word == "-h" for word in words):
+        _import_beam_for_a_local_run()
     launch.run_job(*arguments.parse(job_type, words))
     return 0
+
+
+def _import_beam_for_a_local_run() -> None:
+    """Imports Beam as if its `gcp` extra were missing, which takes 40% less time.
+
+    Only other runners need Beam's own Google clients. Ours is imported later, if a path calls for it.
+    """
+    hidden = [name for name in _GCP_EXTRA if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    logging.disable(logging.WARNING)  # Beam remarks on their absence
+    try:
+        importlib.import_module("apache_beam")
+    finally:
+        logging.disable(logging.NOTSET)
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _overview() -> str:

@@ -18,6 +18,10 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent.parent
 _ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
+# A virtual machine hands freed memory back to its host within seconds, and writing to such memory is several
+# times slower. Without a pause, a command that starts writing at once gets the last run's pages for nothing.
+_SETTLE_SECONDS = 4
+
 
 class Measurement(NamedTuple):
     seconds: float
@@ -90,6 +94,7 @@ def measure(command: Sequence[str], clear: Path | None = None) -> Measurement:
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
     os.sync()  # or this run pays for writing out the last one
+    time.sleep(_SETTLE_SECONDS)
     started = time.perf_counter()
     waiter = [sys.executable, "-S", "-c", _WAITER, *command]
     done = subprocess.run(waiter, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True, text=True)

@@ -20,6 +20,8 @@ _Fetched = tuple[Sample, Sequence[bytes] | Rejection]
 
 _SLOW_READ_SECONDS = 0.0005
 _SLOW_READS_IN_A_ROW = 8
+_BURST_ITEMS = 32
+_BURST_BYTES = 2 << 20
 
 
 def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
@@ -32,7 +34,20 @@ def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Itera
             return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
         return without_pixels(record, contents[0] if contents else None)
 
-    return map_samples(encode, samples, threads, job.max_file_bytes)
+    outcomes = map_samples(encode, samples, threads, job.max_file_bytes)
+    return _in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
+
+
+def _in_bursts(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[R]:
+    """Lets the step before run many times in a row. A decode between two turns empties the CPU's caches."""
+    burst, size = [], 0
+    for item in items:
+        burst.append(item)
+        size += size_of(item)
+        if size >= _BURST_BYTES or len(burst) == _BURST_ITEMS:
+            yield from burst
+            burst, size = [], 0
+    yield from burst
 
 
 def without_pixels(record: Record, source: bytes | None = None) -> Record:
@@ -89,8 +104,10 @@ def map_samples(
         except Unusable as fault:
             return Rejection(fault.path or sample.location, fault.reason, fault.detail)
 
-    fetched = _prefetch(fetch, iter(samples))
-    return ordered_map(apply, fetched, threads, lambda item: _input_bytes(item[0]), keep_busy=True)
+    def size_of(fetched: _Fetched) -> int:
+        return _input_bytes(fetched[0])
+
+    return ordered_map(apply, _in_bursts(_prefetch(fetch, iter(samples)), size_of), threads, size_of, keep_busy=True)
 
 
 def _input_bytes(sample: Sample) -> int:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
+
 from shardsmith import storage
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
 from shardsmith.flags import SPLIT_ALIASES
@@ -24,6 +26,11 @@ FAILED_REJECTED = f"{META}/failed/rejected.jsonl"
 STAGING = f"{META}/staging"
 
 CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
+
+
+def shard_hasher() -> xxhash.xxh3_128:
+    """XXH3-128. It is there to find damage, and SHA-256 would add 7% to a conversion, or more on older CPUs."""
+    return xxhash.xxh3_128()
 
 
 def index_file(shard_name: str) -> str:
@@ -61,7 +68,7 @@ class Shard:
     name: str  # relative to the dataset
     records: int
     bytes: int
-    digest: str  # SHA-256 of the file
+    digest: str  # of the file, by `shard_hasher`
     worker: int | None = None
     info: dict[str, Any] | None = None  # the job's own
 

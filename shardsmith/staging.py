@@ -4,7 +4,6 @@ The receipt is written last. Files without one are debris, which the part's next
 """
 
 import dataclasses
-import hashlib
 import json
 import uuid
 from collections import Counter
@@ -57,7 +56,7 @@ class _ShardFile:
     def __init__(self, target: storage.Writer | None, compression: str) -> None:
         self._target = target
         self._compressor = None if compression == "none" else Compressor(compression)
-        self.hasher = hashlib.sha256()
+        self.hasher = manifest.shard_hasher()
         self.size = 0
         if self._compressor:
             self._store(self._compressor.header)

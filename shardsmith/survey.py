@@ -106,7 +106,7 @@ def committed_tasks(part_name: str, survey: Survey) -> dict[str, Task]:
         if file.version <= survey.files[manifest.MANIFEST].version:
             return True
         with storage.open_read(file.path) as stream:  # copied here, or damaged since
-            return hashlib.file_digest(stream, "sha256").hexdigest() == shard.digest  # type: ignore[call-overload]
+            return hashlib.file_digest(stream, manifest.shard_hasher).hexdigest() == shard.digest  # type: ignore[call-overload]
 
     part = survey.manifest.parts.get(part_name)
     tasks = part.tasks if part else ()

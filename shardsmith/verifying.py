@@ -1,6 +1,5 @@
 """Checking a dataset against its manifest."""
 
-import hashlib
 import io
 import itertools
 import os
@@ -70,7 +69,7 @@ def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verifica
 class _Hashing(io.RawIOBase):
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
-        self.hasher = hashlib.sha256()
+        self.hasher = manifest.shard_hasher()
 
     def readable(self) -> bool:
         return True
@@ -100,7 +99,7 @@ def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None
             message = f"it has {len(index):,} records, and the manifest says {shard.records:,}"
             yield Problem(shard.name, message, len(index) if len(index) < shard.records else None)
         elif hashing.hasher.hexdigest() != shard.digest:
-            yield Problem(shard.name, "its SHA-256 digest is not the one in the manifest")
+            yield Problem(shard.name, "its digest is not the one in the manifest")
         elif (file := storage.stat(storage.join(folder, manifest.index_file(shard.name)))) and (
             storage.read(file).splitlines() != index
         ):

@@ -143,7 +143,8 @@ def _moments(values: np.ndarray) -> Moments:
     channels = values.shape[-1]
     count = values.size // channels
     step = math.isqrt(count // _MEASURED_PIXELS) | 1  # odd, so as not to keep step with JPEG's blocks
-    taken = np.moveaxis(values[..., ::step, ::step, :], -1, 0).astype(np.float64, order="C").reshape(channels, -1)
+    with np.errstate(invalid="ignore"):  # EXR files hold signalling NaNs
+        taken = np.moveaxis(values[..., ::step, ::step, :], -1, 0).astype(np.float64, order="C").reshape(channels, -1)
     if values.dtype.kind == "f":
         taken = taken[:, np.isfinite(taken).all(0)]
     scale = max(1, taken.shape[1]) * (255 if values.dtype == np.uint8 else 1)
