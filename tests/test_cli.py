@@ -30,7 +30,7 @@ def test_flags_take_dashes_booleans_and_beams_own():
     )
     assert (job.num_shards, job.overwrite, job.plan) == ({"train": 4, "validation": 2}, False, True)
     assert (job.size, job.max_rejected, job.max_file_bytes) == ((20, 30), "2%", 1_572_864)
-    assert beam_args == ["--labels=team=ml", "--direct_num_workers", "3", "--no_auth"]
+    assert beam_args == ["--labels=team=ml", "--direct_num_workers=3", "--no_auth"]
 
 
 @pytest.mark.parametrize(

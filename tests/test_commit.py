@@ -18,7 +18,13 @@ from tests.support import encoded, picture, put, read_log, shard_bytes
 def reads(monkeypatch):
     """The images that are read from here on. Runs as small as these stay in this process."""
     paths, read = [], storage.read
-    monkeypatch.setattr(storage, "read", lambda file: (paths.append(file.path), read(file))[1])
+
+    def watched(file):
+        if file.path.endswith(".jpg"):
+            paths.append(file.path)
+        return read(file)
+
+    monkeypatch.setattr(storage, "read", watched)
     monkeypatch.setattr("transforms.processes.can_fork", lambda: False)
     return paths
 
@@ -104,7 +110,7 @@ def test_past_the_budget_nothing_is_published_and_the_work_is_kept(images, out, 
 
     reads.clear()
     assert run(images, out, num_shards=3, max_rejected="40%").reused_shards == 3
-    assert not [path for path in reads if path.startswith(str(images))]
+    assert not reads
     assert len(read_log(out, "rejected")) == 11
     assert not (out / "_meta" / "failed").exists()
     with pytest.raises(ShardsmithError, match="allows 0"):

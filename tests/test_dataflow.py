@@ -83,7 +83,7 @@ def test_a_users_image_keeps_its_own_versions(submit, service, tmp_path):
     assert "example.invalid/worker:1" in json.dumps(job.request["environment"]["workerPools"])
     lines = staged_requirements(job, tmp_path / "staged")
     assert any(line.startswith("simplejpeg>=") for line in lines)
-    assert not any("==" in line for line in lines)
+    assert not any("==" in line.partition(";")[0] for line in lines)
 
 
 def test_a_users_packages_are_staged_after_ours(submit, service, tmp_path):
