@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import cli, launch
-from shardsmith import class_folders, flags, label_tables, tables, trees, wire
+from shardsmith import class_folders, flags, tables, trees, wire
 from shardsmith.catalog import Catalog
 from shardsmith.class_folders import Branch
+from shardsmith.classification import label_tables
+from shardsmith.classification.label_columns import Choices
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ENCODINGS, ImageOptions
 from shardsmith.job import number_classes
-from shardsmith.label_columns import Choices
 from shardsmith.listing import Census
-from shardsmith.model_job import ModelJob
 from shardsmith.samples import Listed, Outcome, Record, Sample
 from shardsmith.schema import Field, Schema
 from shardsmith.summary import Summary
+from shardsmith.vectors.model_job import ModelJob
 
 logger = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from shardsmith.schema import BOXES, Field, Schema
 from shardsmith.summary import Summary
 
 if TYPE_CHECKING:
-    from shardsmith.commit import Draft
+    from shardsmith.draft import Draft
 
 logger = logging.getLogger(__name__)
 

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from beam_pipelines import cli, launch
-from shardsmith import encoding, flags, frame_encoding, frame_labels, frames, recordings, trees
+from shardsmith import encoding, flags, trees
 from shardsmith.catalog import Catalog
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.listing import Census
 from shardsmith.manifest import Part
-from shardsmith.model_job import Decoded, ModelJob
 from shardsmith.planning import ShardPlan
-from shardsmith.recordings import Recording
 from shardsmith.samples import Ignored, Listed, NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.schema import Field, Schema
+from shardsmith.sequences import frame_encoding, frame_labels, frames, recordings
+from shardsmith.sequences.recordings import Recording
 from shardsmith.summary import Summary
+from shardsmith.vectors.model_job import Decoded, ModelJob
 
 if TYPE_CHECKING:
     from shardsmith.images.prepare import Pixels

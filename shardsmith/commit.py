@@ -1,24 +1,23 @@
-"""From finished tasks to a published dataset: check the budget, describe the result, claim the journal."""
+"""From finished tasks to a published dataset: pass the gates, describe the result, claim the journal."""
 
 import logging
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from typing import NamedTuple
 
-from shardsmith import appending, journal, manifest, storage, survey, tfds_metadata
+from shardsmith import appending, gates, journal, manifest, storage, survey, tfds_metadata
 from shardsmith import catalog as catalogs
 from shardsmith.catalog import Catalog
 from shardsmith.draft import Draft
 from shardsmith.errors import ShardsmithError
 from shardsmith.job import Job
-from shardsmith.manifest import Counts, Manifest, Part, Task
+from shardsmith.manifest import Manifest, Part, Task
 from shardsmith.parts import Note, assemble
 from shardsmith.report import building
 from shardsmith.samples import Rejection
 from shardsmith.staging import staging_folder
-from shardsmith.summary import DUPLICATES, REPORT, Copies, Summary, counted, summarize
+from shardsmith.summary import REPORT, Copies, Summary, summarize
 from shardsmith.survey import Survey
 from shardsmith.tasks import TaskResult
 from shardsmith.threads import ordered_map, run_all
@@ -26,8 +25,6 @@ from shardsmith.threads import ordered_map, run_all
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
-_FAILED = manifest.FAILED_REJECTED.rpartition("/")[0]
-_FAILED_NAMES = {name: f"{_FAILED}/{name.rpartition('/')[2]}" for name in building.FILES}
 
 
 class _Published(NamedTuple):
@@ -42,7 +39,7 @@ def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections
     if not job.writes:
         known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
         rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
-        _check(job, parts, rejected, "")
+        gates.check_counts(job, parts, rejected)
         if job.fail_on_leak:
             logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
         return summarize(job, parts, ordered, rejected)
@@ -56,16 +53,10 @@ def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections
                 raise
         else:
             if published is not None:
-                _clear_failure(job.output)
+                gates.clear_failure(job.output)
                 summary = summarize(job, parts, ordered, published.rejected)
                 return replace(summary, copies=published.copies, has_report=published.has_report)
     raise ShardsmithError(f"Other runs keep committing to {job.output}. Run again once they have finished.")
-
-
-def _clear_failure(output: str) -> None:
-    for name in (manifest.FAILED_REJECTED, *_FAILED_NAMES.values()):
-        storage.delete(storage.join(output, name))
-    storage.remove_empty_folder(storage.join(output, _FAILED))
 
 
 def _overtaken(job: Job, found: Survey) -> bool:
@@ -74,15 +65,8 @@ def _overtaken(job: Job, found: Survey) -> bool:
     return pending is not None or manifest.read_stored(job.output) != found.stored
 
 
-def _attempt(
-    job: Job,
-    catalog: Catalog,
-    parts: list[Part],
-    results: Sequence[TaskResult],
-    known_notes: Mapping[str, list[Note]],
-    found: Survey,
-) -> _Published | None:
-    """Puts this run's parts into the dataset. None if another commit came between."""
+def _draft(job: Job, catalog: Catalog, parts: Sequence[Part], results: Sequence[TaskResult], found: Survey) -> Draft:
+    """The dataset that was found, with this run's parts in it. Raises if they do not fit there."""
     splits = list(catalog.splits)
     for split in splits:
         survey.check_settings(job, split, found.manifest)
@@ -91,39 +75,51 @@ def _attempt(
     merged = replace(found.manifest, parts=found.manifest.parts | {part.name: part for part in parts})
     draft = Draft(job.output, merged, dict(_staged_places(job, results, found)))
     _check_names_are_unique(job, merged)
+    return draft
 
+
+def _is_in_place(draft: Draft, side_files: Iterable[str], found: Survey) -> bool:
+    """Whether the output is this draft already, with these side files, so that a commit would change nothing."""
+    return (
+        not draft.places
+        and manifest.serialize(draft.manifest) == found.stored
+        and draft.manifest.files <= found.files.keys()
+        and set(side_files) <= set(draft.manifest.side_files)
+    )
+
+
+def _attempt(
+    job: Job,
+    catalog: Catalog,
+    parts: Sequence[Part],
+    results: Sequence[TaskResult],
+    known_notes: Mapping[str, list[Note]],
+    found: Survey,
+) -> _Published | None:
+    """Puts this run's parts into the dataset. None if another commit came between."""
+    draft = _draft(job, catalog, parts, results, found)
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
-    log = storage.join(job.output, manifest.FAILED_REJECTED)
-    try:
-        _check(job, parts, rejected, log)
-    except ShardsmithError:
-        storage.write_bytes(log, manifest.json_lines(rejected))
-        raise
+    gates.check_counts(job, parts, rejected)
 
     metadata = tfds_metadata.side_files(draft)
-    unchanged = not draft.places and manifest.serialize(merged) == found.stored and merged.files <= found.files.keys()
-    is_whole = unchanged and {*metadata, *building.FILES} <= set(merged.side_files)
-    copies = building.stored_copies(job.output) if is_whole else None
+    copies = building.stored_copies(job.output) if _is_in_place(draft, [*metadata, *building.FILES], found) else None
     if copies is not None and not job.fail_on_leak:  # a gate does not take a stored list's word
         return None if _overtaken(job, found) else _Published(rejected, copies, True)
 
-    notes = _read_notes(draft, merged.parts.values(), known_notes)
+    notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     report = building.make_report(draft, notes)
     if report.fault and _overtaken(job, found):
         return None
-    _check_report(job, report)
+    gates.check_report(job, report)
     published = _Published(rejected, report.copies, report.files[REPORT] is not None)
     if copies is not None and copies == report.copies and not report.fault:
         return None if _overtaken(job, found) else published
 
-    side_files = _side_files(job, draft, notes) | metadata | report.files
-    documents = {name: data for name, data in side_files.items() if data is not None}
-    kept = set(merged.side_files) - side_files.keys()
-    merged = replace(merged, side_files=tuple(sorted({*kept, *documents})))
+    draft, documents = _with_side_files(draft, _side_files(job, draft, notes) | metadata | report.files)
     documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
     # `shardsmith report` may have written its files although the manifest does not list them.
-    survey.check_foreign_files(job, splits, found, {*draft.places, *documents} - {*building.FILES})
-    return published if _publish(replace(draft, manifest=merged), documents, parts, results, found) else None
+    survey.check_foreign_files(job, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
+    return published if _publish(draft, documents, parts, results, found) else None
 
 
 def _staged_places(job: Job, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
@@ -162,48 +158,6 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
     return {kind: sorted(lines, key=lambda line: tuple(line.values())) for kind, lines in by_kind.items()}
 
 
-def rejection_budget(max_rejected: int | str | None, candidates: int) -> int:
-    if max_rejected is None:
-        return max(10, candidates // 100)
-    return max_rejected if isinstance(max_rejected, int) else int(Fraction(max_rejected[:-1]) * candidates / 100)
-
-
-def _check(job: Job, parts: Sequence[Part], rejected: list[Note], log: str) -> None:
-    counts = sum((part.counts for part in parts), Counts())
-    budget = rejection_budget(job.max_rejected, counts.written + counts.rejected)
-    first = "The first is {path} ({reason}: {detail}). ".format(**rejected[0]) if rejected else ""
-    first += f"All are listed in {log}. " if log and rejected else ""
-    if not counts.written:
-        raise ShardsmithError(
-            f"Nothing to write: of the inputs in {job.input}, {counts.rejected:,} were rejected and "
-            f"{counts.skipped:,} skipped. {first}".rstrip()
-        )
-    if counts.rejected > budget:
-        raise ShardsmithError(
-            f"{counts.rejected:,} files were rejected and --max_rejected allows {budget:,}, so nothing was "
-            f"published. {first}Mend them, or run again with --max_rejected {counts.rejected}: finished "
-            "shards are kept."
-        )
-    job.check_parts(parts)
-
-
-def _check_report(job: Job, report: building.Report) -> None:
-    if report.fault:
-        cause = report.fault if isinstance(report.fault, ShardsmithError) else repr(report.fault)
-        if job.fail_on_leak and report.copies is None:
-            raise ShardsmithError(f"--fail_on_leak cannot look for leaks, so nothing was published: {cause}")
-        logger.warning("The dataset gets no report; `shardsmith report` tries again. The cause: %s", cause)
-    if job.fail_on_leak and report.copies and report.copies.leaks:
-        for name, data in report.files.items():
-            if data is not None:
-                storage.write_bytes(storage.join(job.output, _FAILED_NAMES[name]), data)
-        raise ShardsmithError(
-            f"{counted(report.copies.leaks, 'image leaks', 'images leak')} across splits and --fail_on_leak is set, "
-            f"so nothing was published. The first is {' and '.join(report.first_leak)}. All are listed in "
-            f"{storage.join(job.output, _FAILED_NAMES[DUPLICATES])}. Keep each in one split and run again."
-        )
-
-
 def _side_files(job: Job, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
     """By name. None removes a file that an earlier commit wrote."""
     return {
@@ -212,6 +166,13 @@ def _side_files(job: Job, draft: Draft, notes: Mapping[str, list[Note]]) -> dict
         manifest.CHANGED: manifest.json_lines(notes["changed"]) or None,
         **job.side_files(draft),
     }
+
+
+def _with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tuple[Draft, dict[str, bytes]]:
+    """The draft with a manifest that lists them, and those that are to be written."""
+    documents = {name: data for name, data in side_files.items() if data is not None}
+    names = sorted((set(draft.manifest.side_files) - side_files.keys()) | documents.keys())
+    return replace(draft, manifest=replace(draft.manifest, side_files=tuple(names))), documents
 
 
 def _publish(

@@ -16,7 +16,7 @@ from shardsmith.schema import Schema
 
 if TYPE_CHECKING:
     from shardsmith.catalog import Catalog, Census
-    from shardsmith.commit import Draft
+    from shardsmith.draft import Draft
     from shardsmith.manifest import Part
     from shardsmith.planning import ShardPlan
 

@@ -11,7 +11,7 @@ from shardsmith.manifest import Part
 from shardsmith.schema import Field
 
 if TYPE_CHECKING:
-    from shardsmith.commit import Draft
+    from shardsmith.draft import Draft
 
 logger = logging.getLogger(__name__)
 

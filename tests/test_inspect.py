@@ -10,7 +10,8 @@ from PIL import Image
 import shardsmith
 from beam_pipelines import classification
 from beam_pipelines.tools import inspect
-from shardsmith import ShardsmithError, UsageError, inspecting
+from shardsmith import ShardsmithError, UsageError
+from shardsmith.readers import inspecting
 from tests import support
 
 PIXELS = support.picture(3, 12, 16)

@@ -200,8 +200,8 @@ def test_gcs_paths_are_checked_by_one_listing(images, tmp_path, bucket, proxy):
 
 def test_a_few_rows_do_not_list_a_huge_folder(images, tmp_path, bucket, proxy, monkeypatch):
     support.upload(images, f"{bucket}/in")
-    monkeypatch.setattr("shardsmith.table_paths._LEAST_LISTED", 4)
-    monkeypatch.setattr("shardsmith.table_paths._LISTED_PER_PATH", 1)
+    monkeypatch.setattr("shardsmith.classification.table_paths._LEAST_LISTED", 4)
+    monkeypatch.setattr("shardsmith.classification.table_paths._LISTED_PER_PATH", 1)
     proxy.page_size = 5
     proxy.requests.clear()
     items = listed(tmp_path / "t.csv", f"{bucket}/in/ant/ant0.jpg\n{bucket}/in/cat/cat7.jpg\n{bucket}/in/cat/x.jpg\n")

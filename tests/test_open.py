@@ -15,7 +15,8 @@ from PIL import Image
 
 import shardsmith
 from beam_pipelines import arguments, classification, launch
-from shardsmith import ShardsmithError, UsageError, numpy_records, wire
+from shardsmith import ShardsmithError, UsageError, wire
+from shardsmith.readers import numpy_records
 from shardsmith.schema import BOX_KEYS, BOXES, Field, Schema
 from tests import every_job, support
 
@@ -117,7 +118,7 @@ FIELDS = [
 
 @pytest.mark.parametrize(("field", "feature"), FIELDS, ids=[f"{field.encoding}{field.shape}" for field, _ in FIELDS])
 def test_every_encoding_decodes_as_in_tensorflow(field, feature):
-    from shardsmith import tf_records
+    from shardsmith.readers import tf_records
 
     sizes = {"h": wire.int64_feature(6), "w": wire.int64_feature(8)}
     payload = wire.example(dict.fromkeys(("x", *BOX_KEYS), feature) | sizes)

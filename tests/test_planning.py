@@ -5,7 +5,7 @@ from beam_pipelines.classification import Classification
 from shardsmith import listing, planning
 from shardsmith.catalog import make_catalog
 from shardsmith.class_folders import Branch, choose_split
-from shardsmith.commit import rejection_budget
+from shardsmith.gates import rejection_budget
 from shardsmith.storage import FileRef
 from shardsmith.trees import KnownFiles
 

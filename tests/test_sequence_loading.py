@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 import shardsmith
 from beam_pipelines import classification, sequences
 from beam_pipelines.compat import stateful_load_cnnvecs as compat
-from shardsmith import ShardsmithError, UsageError, class_maps, tf_windows, windows
-from shardsmith.windows import Windowing
+from shardsmith import ShardsmithError, UsageError
+from shardsmith.sequences import class_maps, tf_windows, windows
+from shardsmith.sequences.windows import Windowing
 from tests import support
 from tests.recordings import label, shown, write_frames
 

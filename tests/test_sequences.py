@@ -11,8 +11,9 @@ from PIL import Image
 
 import shardsmith
 from beam_pipelines import sequences
-from shardsmith import ShardsmithError, UsageError, frame_labels, frames, storage, video, windows
-from shardsmith.recordings import Recording, divide
+from shardsmith import ShardsmithError, UsageError, storage
+from shardsmith.sequences import frame_labels, frames, video, windows
+from shardsmith.sequences.recordings import Recording, divide
 from tests import support
 from tests.recordings import frame, label, shards, shown, stored, write_frames, write_labels, write_video
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from shardsmith import manifest, records, storage
 from shardsmith.errors import ShardsmithError
-from shardsmith.loading import Stretch
+from shardsmith.readers.loading import Stretch
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def read_files(folder: str, names: Sequence[str]) -> "tf.data.Dataset":
     """The files' records in order. Each file's first bytes say whether it is compressed."""
-    from shardsmith import tf_records
+    from shardsmith.readers import tf_records
 
     if storage.stat(storage.join(folder, manifest.JOURNAL)):
         manifest.read_manifest(folder)  # explains the unfinished commit

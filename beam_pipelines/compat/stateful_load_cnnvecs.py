@@ -10,10 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardsmith import class_maps, plain_sequences, storage, tf_windows, windows
-from shardsmith.class_maps import ClassMap, ClassMapSource
+from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.plain_sequences import Stream
+from shardsmith.sequences import class_maps, plain_sequences, tf_windows, windows
+from shardsmith.sequences.class_maps import ClassMap, ClassMapSource
+from shardsmith.sequences.plain_sequences import Stream
 
 _Path = str | os.PathLike[str]
 _FileList = _Path | Iterable[_Path]

@@ -206,7 +206,7 @@ class TFRecordExtractorforTH(TFRecordExtractor):
     """Gives each label's planes. `dataset_params` also holds their size, as `res_h` and `res_w`."""
 
     def _extract_fn(self, tfrecord: "tf.Tensor") -> Any:
-        from shardsmith import tf_records
+        from shardsmith.readers import tf_records
 
         size = self.dataset_params["res_h"], self.dataset_params["res_w"]
         return tf_records.parse(tfrecord, plane_tuples.schema(self.labels, size))

@@ -30,7 +30,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_switch("--json", default=False, help="print one JSON document")
     options = parser.parse_args(words)
 
-    from shardsmith import inspecting
+    from shardsmith.readers import inspecting
 
     chosen = [range(1)] if options.records is None else options.records
     image_folder = None if options.save_images is None else storage.normalize(options.save_images)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from shardsmith.catalog import Catalog
-from shardsmith.commit import rejection_budget
+from shardsmith.gates import rejection_budget
 from shardsmith.imagenet import names
 from shardsmith.imagenet.names import TRAIN, VALIDATION
 from shardsmith.imagenet.sources import VALIDATION_NUMBERS

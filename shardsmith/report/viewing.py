@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith import numpy_records, storage
+from shardsmith import storage
 from shardsmith.draft import Draft
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.manifest import Part
+from shardsmith.readers import numpy_records
 from shardsmith.report import gallery, pictures, sampling
 from shardsmith.report.contents import Contents, source_line
 from shardsmith.report.duplicates import Group

@@ -76,7 +76,7 @@ class Samples(Sequence[dict[str, Any]]):
             return view
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no sample {operator.index(index):,} among {len(self):,}.")
-        from shardsmith import numpy_records
+        from shardsmith.readers import numpy_records
 
         position = self._positions[index]
         payload = self._payloads.read(position)

@@ -10,7 +10,7 @@ from shardsmith import records, storage
 from shardsmith.schema import Field, Schema
 
 if TYPE_CHECKING:
-    from shardsmith.loading import Stretch
+    from shardsmith.readers.loading import Stretch
 
 _READ_BUFFER = 4 << 20
 

@@ -66,7 +66,7 @@ def load(
 
     import tensorflow as tf
 
-    from shardsmith import tf_records
+    from shardsmith.readers import tf_records
 
     @tf.autograph.experimental.do_not_convert
     def parse(payload: tf.Tensor) -> object:

@@ -120,7 +120,7 @@ def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Pr
 def _tensorflow_decoder(part: Part) -> _Decoder:
     import tensorflow as tf
 
-    from shardsmith import tf_records
+    from shardsmith.readers import tf_records
 
     signature = [tf.TensorSpec((), tf.string)]
     parse = tf.function(lambda payload: tf_records.parse(payload, part.schema), signature, autograph=False)

@@ -3,11 +3,12 @@
 import os
 from typing import TYPE_CHECKING
 
-from shardsmith import class_maps, storage, windows
-from shardsmith.class_maps import ClassMap, ClassMapSource
+from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.loading import check_present
 from shardsmith.manifest import Manifest, Part, read_manifest
+from shardsmith.readers.loading import check_present
+from shardsmith.sequences import class_maps, windows
+from shardsmith.sequences.class_maps import ClassMap, ClassMapSource
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -59,7 +60,7 @@ def load_sequences(
         )
     shape, classes = _input_shape(part), _class_map(manifest, part, class_map)
 
-    from shardsmith import tf_windows
+    from shardsmith.sequences import tf_windows
 
     files = tf_windows.Files(
         [storage.join(folder, shard.name) for shard in shards],

@@ -18,8 +18,8 @@ import tensorflow as tf
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.networks import NETWORKS
 from shardsmith.storage import FileRef
+from shardsmith.vectors.networks import NETWORKS
 
 Size = tuple[int, int]
 _Files = tuple[tuple[str, FileRef], ...]  # each with its name inside a SavedModel, or "" for a Keras file

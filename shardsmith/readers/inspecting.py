@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardsmith import describing, manifest, records, storage
+from shardsmith import manifest, records, storage
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.manifest import Part
-from shardsmith.random_access import Payloads
+from shardsmith.readers import describing
+from shardsmith.readers.random_access import Payloads
 from shardsmith.threads import ordered_map
 
 # Features are surveyed in the first records only: parsing costs far more than counting.

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from shardsmith import records, storage, tf_windows, wire
+from shardsmith import records, storage, wire
 from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.sequences import tf_windows
 from shardsmith.threads import ordered_map
 
 

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shardsmith import frame_labels
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.frame_labels import Label, LabelRow
-from shardsmith.recordings import Recording, divide
 from shardsmith.samples import Fact, Listed, Rejection, Sample, Skipped
+from shardsmith.sequences import frame_labels
+from shardsmith.sequences.frame_labels import Label, LabelRow
+from shardsmith.sequences.recordings import Recording, divide
 from shardsmith.storage import FileRef
 from shardsmith.trees import Tree, is_image
 
@@ -68,7 +68,7 @@ def list_recording(
 
 
 def _video_frames(recording: Recording, file: FileRef, rows: Sequence[LabelRow], max_pixels: int) -> list[_Frame]:
-    from shardsmith import video
+    from shardsmith.sequences import video
 
     frames, (height, width) = video.list_frames(file, max_pixels)
     labels = frame_labels.match_video(recording.labels, rows, file.path, len(frames)) if recording.labels else None

@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardsmith import records, storage, wire
-from shardsmith.class_maps import ClassMap
-from shardsmith.windows import Row, Windowing
+from shardsmith.sequences.class_maps import ClassMap
+from shardsmith.sequences.windows import Row, Windowing
 
 _CONTINUES, _STARTS, _IDLE = range(3)
 _READ_AHEAD_BYTES = 8 << 20  # in the chunks of all rows together

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardsmith import flags, history, storage, table_paths, tables
+from shardsmith import flags, history, storage, tables
 from shardsmith.class_folders import choose_split
+from shardsmith.classification import table_paths
+from shardsmith.classification.label_columns import SPLIT_WORDS, Choices, Columns, find_columns
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.job import Job
-from shardsmith.label_columns import SPLIT_WORDS, Choices, Columns, find_columns
 from shardsmith.samples import Fact, Listed, Rejection, Sample, Skipped
 
 logger = logging.getLogger(__name__)

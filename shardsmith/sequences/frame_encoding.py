@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shardsmith import frame_labels, packing, wire
+from shardsmith import packing, wire
 from shardsmith.errors import Unusable
-from shardsmith.frames import Place
 from shardsmith.samples import NewShard, Outcome, Record, Rejection, Sample
+from shardsmith.sequences import frame_labels
+from shardsmith.sequences.frames import Place
 from shardsmith.threads import ordered_map
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def map_video(
     function: Callable[[Sample, "Pixels"], R], samples: Sequence[Sample], threads: int
 ) -> Iterator[R | Rejection]:
     """`function` of each of one video's samples and its pixels, from a single pass of the decoder."""
-    from shardsmith import video
+    from shardsmith.sequences import video
 
     def apply(item: tuple[Sample, Any]) -> R | Rejection:
         sample, frame = item

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import history, manifest, storage
+from shardsmith.classification.label_columns import names_image
 from shardsmith.errors import NotFoundError
-from shardsmith.label_columns import names_image
 from shardsmith.manifest import Part
 from shardsmith.storage import FileRef
 from shardsmith.threads import IO_THREADS, ordered_map

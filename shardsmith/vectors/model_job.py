@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from shardsmith import encoding, flags, networks, wire
+from shardsmith import encoding, flags, wire
 from shardsmith.errors import ShardsmithError
 from shardsmith.flags import flag
 from shardsmith.images.options import ImageOptions
@@ -13,12 +13,13 @@ from shardsmith.job import Job
 from shardsmith.samples import NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.schema import Field
 from shardsmith.threads import ordered_map
+from shardsmith.vectors import networks
 
 if TYPE_CHECKING:
     from shardsmith.catalog import Catalog, Census
     from shardsmith.images.prepare import Pixels
-    from shardsmith.models import Model
     from shardsmith.planning import ShardPlan
+    from shardsmith.vectors.models import Model
 
 Decoded = tuple[Sample, "Pixels"] | Rejection
 Features = Callable[[Sample], dict[str, wire.Feature]]
@@ -49,7 +50,7 @@ class ModelJob(Job):
         return bool(self.model) or super().uses_tensorflow
 
     def load_model(self) -> "Model":
-        from shardsmith import models
+        from shardsmith.vectors import models
 
         assert self.model
         return models.load(self.model, getattr(self, "size", None))

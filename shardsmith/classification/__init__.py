@@ -1,0 +1,1 @@
+"""Label tables as the input of `classification`."""

@@ -1,0 +1,1 @@
+"""Recordings as ordered records, and the stateful batches that are read from them."""
