@@ -18,7 +18,7 @@ from shardsmith.job import Job
 
 logger = logging.getLogger("shardsmith")
 
-_GCP_EXTRA = ("apitools", "google.api_core", "google.auth", "google.cloud")
+_BEAMS_EXTRAS = ("apitools", "bson", "google.api_core", "google.auth", "google.cloud", "pandas", "pyarrow", "pymongo")
 
 JOBS = {
     "classification": "folders, archives or tables of labelled images",
@@ -105,16 +105,18 @@ def _run(job_type: type[Job], words: Sequence[str]) -> int:
 
 
 def _import_beam_for_a_local_run() -> None:
-    """Imports Beam as if its `gcp` extra were missing, which takes 40% less time.
+    """Imports Beam as if the libraries of its connectors were missing, which takes half the time.
 
     Only other runners need Beam's own Google clients. Ours is imported later, if a path calls for it.
     """
-    hidden = [name for name in _GCP_EXTRA if name not in sys.modules]
+    hidden = [name for name in _BEAMS_EXTRAS if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     logging.disable(logging.WARNING)  # Beam remarks on their absence
     try:
-        importlib.import_module("apache_beam")
+        with suppress(ImportError):  # a Beam that needs one of them is imported later, in the usual way
+            importlib.import_module("apache_beam")
     finally:
+        gc.freeze()  # or each process would spend 0.1 s searching these modules for garbage
         logging.disable(logging.NOTSET)
         for name in hidden:
             del sys.modules[name]

@@ -135,7 +135,7 @@ class Ssd(Job):
                 tallies["dropped_boxes"] += made[1] if position < new else 0
                 yield made[0]
 
-        payload = batches.serialize(examples(), self.batch_size)
+        payload = batches.serialize(examples())
         yield NewShard(plan.name, worker)
         facts = {"keys": [sample.key for sample in plan.samples]}
         yield Record(payload, plan.samples[0], facts=facts, tallies=+tallies, inputs=new)

@@ -2,12 +2,14 @@
 
 import argparse
 import importlib.metadata
+import itertools
 import os
 import platform
 import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -89,10 +91,22 @@ sys.exit(status != 0)
 """
 
 
+def _read_into_cache(root: str) -> None:
+    below = (os.path.join(parent, name) for parent, _, names in os.walk(root) for name in names)
+    paths = {os.stat(path).st_ino: path for path in itertools.chain([root], below) if os.path.isfile(path)}
+    for path in paths.values():
+        with open(path, "rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def measure(command: Sequence[str], clear: Path | None = None) -> Measurement:
     """One whole process, start-up included, after deleting `clear`."""
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
+    # A virtual machine may also drop idle files from its cache, and then the disk would be what is measured.
+    for path in (sysconfig.get_path("purelib"), *filter(os.path.isabs, command[1:])):
+        _read_into_cache(path)
     os.sync()  # or this run pays for writing out the last one
     time.sleep(_SETTLE_SECONDS)
     started = time.perf_counter()

@@ -12,7 +12,7 @@ RES = 64
 GLOW_SHARDS = {"train": 2000, "valid": 80}
 KEYS = ("amp", "phs", "img", "depth")
 
-_COUNTS = {"glow": 100_000, "paired": 200, "segmentation": 500}
+COUNTS = {"glow": 100_000, "paired": 200, "segmentation": 500}
 _SPEEDUPS = {"glow": 2.5, "paired": 8, "segmentation": 3}
 _MEGABYTES = 600
 _OLD = "old loop"
@@ -71,21 +71,23 @@ def make_segmentation(photos, folder, count):
     return {"Shardsmith": ("--layout", "ids-float", "--compression", "zlib")}
 
 
+MAKERS = {"glow": make_glow, "paired": make_paired, "segmentation": make_segmentation}
+
+
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--scale", type=float, default=1, help=f"multiplies the input sizes, {_COUNTS}")
-    parser.add_argument("--jobs", nargs="+", choices=_COUNTS, default=list(_COUNTS))
+    parser.add_argument("--scale", type=float, default=1, help=f"multiplies the input sizes, {COUNTS}")
+    parser.add_argument("--jobs", nargs="+", choices=COUNTS, default=list(COUNTS))
     options = parser.parse_args()
-    makers = {"glow": make_glow, "paired": make_paired, "segmentation": make_segmentation}
     results, targets = {}, []
     with harness.scratch(options.scratch) as work:
         photos = harness.source_photos(options.photos, work)
         folder, output = work / "input", work / "output"
         for job in options.jobs:
-            count = max(2, round(_COUNTS[job] * options.scale))
+            count = max(2, round(COUNTS[job] * options.scale))
             commands = {
                 title: harness.shardsmith(job, "--input", folder, "--output", output, *flags)
-                for title, flags in makers[job](photos, folder, count).items()
+                for title, flags in MAKERS[job](photos, folder, count).items()
             }
             commands[_OLD] = harness.module("benchmarks.pixels_baselines", job, folder, output)
             measured = harness.compare(commands, output, options.repeats)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import xxhash
 
 from shardsmith import storage
@@ -255,10 +256,17 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
+def parse_json(data: bytes) -> Any:
+    """Raises ValueError. msgspec is the faster, but refuses the surrogates of a name that is not UTF-8."""
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return json.loads(data)
+
+
 def read_json_lines(path: str) -> Iterator[dict[str, Any]]:
-    decode = json.JSONDecoder().decode
     for number, line in enumerate(storage.read_bytes(path).splitlines(), 1):
         try:
-            yield decode(line.decode())
+            yield parse_json(line)
         except ValueError:
             raise ShardsmithError(f"Line {number} of {path} is damaged. Delete the file and convert again.") from None

@@ -5,6 +5,7 @@ promise no order of keys. We write keys sorted, so equal features always give eq
 """
 
 import functools
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -86,6 +87,11 @@ def int64_list(values: Iterable[int]) -> Feature:
 
 def float_list(values: "np.ndarray | Sequence[float]") -> Feature:
     """The values as float32, in row-major order. Those that are float32 already keep every bit."""
+    if isinstance(values, list) and values and type(values[0]) is float:
+        try:
+            return _feature(b"\x12", struct.pack(f"<{len(values)}f", *values))  # NumPy is slow on a few numbers
+        except OverflowError:
+            pass
     import numpy as np
 
     packed = np.ascontiguousarray(values, dtype="<f4").reshape(-1).view(np.uint8)
@@ -131,6 +137,19 @@ def string_tensor(values: bytes | Sequence[bytes]) -> bytes:
     pieces = [_tensor_head(_STRING_TYPE, shape)]
     for value in strings:
         pieces += (b"\x42", _varint(len(value)), value)
+    return b"".join(pieces)
+
+
+def stacked_tensors(stacks: "Sequence[Sequence[np.ndarray]]") -> bytes:
+    """`string_tensor` of the `tensor` of each stack of like arrays, with one copy of the values in place of three."""
+    import numpy as np
+
+    pieces: list[Any] = [_tensor_head(_STRING_TYPE, (len(stacks),))]
+    for rows in stacks:
+        first, size = rows[0], sum(row.nbytes for row in rows)
+        head = _tensor_head(_TENSOR_TYPES[first.dtype.name], (len(rows), *first.shape)) + b"\x22" + _varint(size)
+        pieces += (b"\x42", _varint(len(head) + size), head)
+        pieces += (np.ascontiguousarray(row, first.dtype.newbyteorder("<")) for row in rows)
     return b"".join(pieces)
 
 

@@ -84,6 +84,17 @@ def test_streamed_json_is_the_same_for_any_window(document, window, encoding, in
     assert stream_items(data, window) == expected
 
 
+_odd = st.sampled_from([float("inf"), 10**30, "\ud800", '},{"', [{}, {}]])
+_objects = st.lists(st.dictionaries(st.text(max_size=3), values | _odd, max_size=3), min_size=3, max_size=20)
+
+
+@seeded
+@given(_objects, _objects, st.integers(40, 2000), st.sampled_from([None, 1]))
+def test_stretches_of_objects_are_read_as_single_ones_are(first, second, window, indent):
+    data = json.dumps({"a": first, "b": second}, indent=indent).encode()
+    assert repr(stream_items(data, window)) == repr([("a", item) for item in first] + [("b", item) for item in second])
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 def test_json_faults_are_placed_where_the_standard_parser_places_them(indent):
     text = json.dumps({"images": [image_entry(id) for id in range(9)], "year": 2017.5}, indent=indent)

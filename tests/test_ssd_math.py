@@ -72,8 +72,8 @@ def test_golden_targets():
 
 def test_golden_payloads():
     zeros = batches.Example(np.zeros((300, 300, 3)), np.zeros((8732, 4)), np.zeros(8732))
-    payload = batches.serialize([zeros], 1)
-    assert (len(payload), len(batches.serialize([zeros] * 2, 2))) == (1_254_740, 2_509_386)
+    payload = batches.serialize([zeros])
+    assert (len(payload), len(batches.serialize([zeros] * 2))) == (1_254_740, 2_509_386)
     assert hashlib.sha256(payload).hexdigest() == "514ab238d47ffc20e0facf4a3cc8cd94990c86e3f65c38c8519fa4599681d4bd"
 
 

@@ -83,6 +83,19 @@ def test_string_tensors_have_tensorflows_very_bytes(values):
     assert wire.parse_tensor(expected).tolist() == values
 
 
+def test_stacks_are_tensors_nested_in_a_string_tensor():
+    stacks = [np.arange(24, dtype=">i4").reshape(2, 3, 4)[:, ::-1], np.array([1.5, 2.5], "float32")]
+    expected = tf.io.serialize_tensor([tf.io.serialize_tensor(stack.astype(stack.dtype.name)) for stack in stacks])
+    assert wire.stacked_tensors([list(stack) for stack in stacks]) == expected.numpy()
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@seeded
+@given(st.lists(st.floats(allow_nan=False)))
+def test_a_list_of_floats_is_written_as_an_array_is(values):
+    assert wire.example({"x": wire.float_list(values)}) == wire.example({"x": wire.float_list(np.array(values))})
+
+
 def test_golden_tensors():
     assert wire.tensor(np.array([1, 2], "float32")).hex() == "080112041202080222080000803f00000040"
     assert wire.tensor(np.array(7, "int32")).hex() == "08031200220407000000"

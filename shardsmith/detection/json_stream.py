@@ -1,7 +1,8 @@
 """Reading the lists of a large JSON object one item at a time.
 
 The standard decoder does the parsing, on a moving window. Unlike the streaming libraries, it says where a
-fault is, and it takes the NaN and the huge integers that labelling tools write.
+fault is, and it takes the NaN and the huge integers that labelling tools write. Stretches of ordinary items go
+to msgspec, which is several times faster on polygons.
 """
 
 import codecs
@@ -11,12 +12,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+import msgspec
+
 from shardsmith.errors import ShardsmithError
 
 WINDOW = 1 << 20
 _LONGEST_TOKEN = 32  # a fault or a number this close to the window's end may only be cut off
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
+_UP_TO_LAST_OBJECT = re.compile(r".*\}(?=[ \t\r\n]*,[ \t\r\n]*\{)", re.DOTALL)
 
 
 def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
@@ -54,6 +58,7 @@ class _Reader:
         self._text = ""
         self._position = 0
         self._ended = False
+        self._is_new_window = False
         self._line, self._column = 1, 1  # of the window's start
 
     def peek(self) -> str:
@@ -91,6 +96,7 @@ class _Reader:
 
     def further_items(self) -> Iterator[Any]:
         """A list's next items, as long as they are sound and well inside the window. Only for speed."""
+        yield from self._stretch()
         text, limit = self._text, len(self._text) - _LONGEST_TOKEN
         with suppress(ValueError, RecursionError):
             while comma := _COMMA.match(text, self._position):
@@ -99,6 +105,17 @@ class _Reader:
                     return
                 self._position = end
                 yield value
+
+    def _stretch(self) -> list[Any]:
+        """The rest of the window's objects at once, if they all belong to this list. One try for each window."""
+        is_first_try, self._is_new_window = self._is_new_window, False
+        comma = _COMMA.match(self._text, self._position)
+        if is_first_try and comma and (stretch := _UP_TO_LAST_OBJECT.match(self._text, comma.end())):
+            with suppress(ValueError, RecursionError, msgspec.DecodeError):
+                items = msgspec.json.decode(f"[{stretch[0]}]")
+                self._position = stretch.end()
+                return items
+        return []
 
     def fault(self, problem: str, position: int | None = None) -> ShardsmithError:
         line, column = self._place(self._position if position is None else position)
@@ -117,7 +134,7 @@ class _Reader:
         self._line, self._column = self._place(self._position)
         self._text, self._position = self._text[self._position :], 0
         data = self._stream.read(max(WINDOW, len(self._text)))
-        self._ended = not data
+        self._ended, self._is_new_window = not data, True
         try:
             self._text += self._decoder.decode(data, self._ended)
         except UnicodeDecodeError as error:

@@ -138,7 +138,7 @@ def _source_lines(draft: Draft, part: Part) -> Iterator[list[dict[str, Any]]]:
             start = 0
             while start < len(data):
                 end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
-                yield json.loads(b"[" + data[start:end].replace(b"\n", b",") + b"]")
+                yield manifest.parse_json(b"[" + data[start:end].replace(b"\n", b",") + b"]")
                 start = end + 1
         except ValueError:
             raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None

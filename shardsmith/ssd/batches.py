@@ -17,7 +17,6 @@ from shardsmith.images.prepare import read_pixels
 from shardsmith.packing import stable_hash
 from shardsmith.ssd import augmenting, boxes
 from shardsmith.ssd.inputs import Labelled
-from shardsmith.ssd.layout import DEFAULT_BOXES, SIDE
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _KEPT_BYTES = 256 << 20
@@ -54,14 +53,7 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
-def serialize(examples: Iterable[Example], count: int) -> bytes:
-    return wire.string_tensor([wire.tensor(array) for array in _stack(examples, count)])
-
-
-def _stack(examples: Iterable[Example], count: int) -> tuple[np.ndarray, ...]:
-    images = np.empty((count, SIDE, SIDE, 3), np.float32)
-    codes = np.empty((count, DEFAULT_BOXES, 4), np.float32)
-    classes = np.empty((count, DEFAULT_BOXES), np.int32)
-    for position, example in zip(range(count), examples, strict=True):
-        images[position], codes[position], classes[position] = example
-    return images, np.count_nonzero(classes, axis=1).astype(np.float32), codes, classes
+def serialize(examples: Iterable[Example]) -> bytes:
+    images, codes, classes = zip(*examples, strict=True)
+    matches = [np.array(np.count_nonzero(each), np.float32) for each in classes]
+    return wire.stacked_tensors([images, matches, codes, classes])

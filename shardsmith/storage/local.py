@@ -15,6 +15,7 @@ from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_l
 # What network file systems report for faults that pass.
 _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
 _RETRY_PAUSES = (0.1, 0.5, 2.0)
+_WRITE_BYTES = 1 << 20  # Linux caches longer writes in huge pages, which a virtual machine is slow to get
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _FULL = "Free some space and run again: finished shards are kept."
 _ADVICE = {
@@ -167,7 +168,11 @@ class _ExplainingWriter:
 
     def write(self, data: bytes) -> None:
         try:
-            self._file.write(data)
+            if len(data) <= _WRITE_BYTES:
+                self._file.write(data)
+                return
+            for start in range(0, len(data), _WRITE_BYTES):
+                self._file.write(memoryview(data)[start : start + _WRITE_BYTES])
         except OSError as error:
             raise _failure("write", self._path, error) from error
 
