@@ -55,5 +55,6 @@ def keep_freed_memory() -> None:
 
 def serialize(examples: Iterable[Example]) -> bytes:
     images, codes, classes = zip(*examples, strict=True)
-    matches = [np.array(np.count_nonzero(each), np.float32) for each in classes]
-    return wire.stacked_tensors([images, matches, codes, classes])
+    matches = [np.count_nonzero(each) for each in classes]
+    stacks = ((images, np.float32), (matches, np.float32), (codes, np.float32), (classes, np.int32))
+    return wire.stacked_tensors([[np.asarray(row, dtype) for row in rows] for rows, dtype in stacks])
