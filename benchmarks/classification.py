@@ -17,7 +17,7 @@ _FULL, _HEADER = "**Shardsmith**", "**Shardsmith**, `--check header`"
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--count", type=int, default=20_000)
-    parser.add_argument("--floor_only", action="store_true", help="leave out the other baselines")
+    parser.add_argument("--floor_only", action="store_true", help="measure only the default run and its floor")
     options = parser.parse_args()
     with harness.scratch(options.scratch) as work:
         sources = harness.source_photos(options.photos, work)
@@ -33,13 +33,19 @@ def main():
             return {title: harness.module(baselines, way, images, output) for way, title in ways.items()}
 
         full = ours(images, "--num_shards", 16)
-        commands = {_FULL: full, _HEADER: [*full, "--check", "header"]}
-        commands |= theirs({"floor": _BASELINES["floor"]} if options.floor_only else _BASELINES)
+        if options.floor_only:
+            results = harness.compare({_FULL: full} | theirs({"floor": _BASELINES["floor"]}), output, options.repeats)
+            job, floor = (run.seconds for run in results.values())
+            harness.print_machine()
+            harness.print_measurements(results)
+            print(f"Time over the floor's: {job / floor:.2f}")
+            return
+        commands = {_FULL: full, _HEADER: [*full, "--check", "header"]} | theirs(_BASELINES)
         results = harness.compare(commands, output, options.repeats)
         once = {"Shardsmith on one core": [*full, "--direct_num_workers", "1"]}
         once["Shardsmith, one shard"] = ours(images, "--num_shards", 1)
         once["Shardsmith, a tenth of the photos"] = ours(tenth, "--num_shards", 16)
-        results |= harness.compare(once | ({} if options.floor_only else theirs(_SLOW_BASELINES)), output, 1)
+        results |= harness.compare(once | theirs(_SLOW_BASELINES), output, 1)
         reruns, rewritten = measure_reruns(full, images, output)
 
     harness.print_machine()
@@ -65,7 +71,7 @@ def measure_reruns(command, images, output):
 
 
 def targets(results, rewritten):
-    seconds = {way: results[title].seconds for way, title in (_BASELINES | _SLOW_BASELINES).items() if title in results}
+    seconds = {way: results[title].seconds for way, title in (_BASELINES | _SLOW_BASELINES).items()}
     full, header = results[_FULL].seconds, results[_HEADER].seconds
     yield "Time over the floor's", "at most 1.4", f"{full / seconds['floor']:.2f}", full <= 1.4 * seconds["floor"]
     for measure, way, ours, least in (
@@ -74,8 +80,7 @@ def targets(results, rewritten):
         ("Speed over textbook Beam's", "beam", full, 6),
         ("`--check header`: speed over TensorFlow Datasets'", "tfds", header, 3),
     ):
-        if way in seconds:
-            yield measure, f"at least {least}", f"{seconds[way] / ours:.2f}", seconds[way] >= least * ours
+        yield measure, f"at least {least}", f"{seconds[way] / ours:.2f}", seconds[way] >= least * ours
     scaling = results["Shardsmith on one core"].seconds / full
     yield "All cores over one", "at least 1.8 on two", f"{scaling:.2f}", scaling >= 1.8
     peaks = [results[name].megabytes for name in ("Shardsmith, a tenth of the photos", _FULL)]

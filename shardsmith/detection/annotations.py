@@ -71,6 +71,16 @@ def number(value: Any, what: str) -> float:
     raise bad_annotation(f"{what} is {value!r:.60}, which is not a usable number")
 
 
+def numbers(values: Sequence[Any], names: Sequence[str]) -> list[float]:
+    """`number` of each, in a third of the time."""
+    try:
+        if sum(map(abs, result := list(map(float, values)))) < _LARGEST:
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return list(map(number, values, names))
+
+
 def switch(value: Any, what: str) -> bool:
     """Tools write 0 and 1, true and false, or nothing."""
     word = str(value).strip().lower()

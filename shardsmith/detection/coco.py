@@ -5,9 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
-from shardsmith import storage
+import msgspec
+
+from shardsmith import manifest, storage
 from shardsmith.detection import json_stream
 from shardsmith.detection.annotations import (
     Annotation,
@@ -17,6 +19,7 @@ from shardsmith.detection.annotations import (
     declared_size,
     make_sample,
     number,
+    numbers,
     switch,
 )
 from shardsmith.detection.finding import ImageIndex, clean_name
@@ -28,7 +31,25 @@ logger = logging.getLogger(__name__)
 CATEGORIES = "categories"  # a fact: each name's id, or None where the file's ids are not numbers
 
 Id = int | str
+_BBOX_NAMES = ("a value of its bbox",) * 4
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
+
+
+class _Item(TypedDict, total=False):
+    """Every key that is read. Outlines are most of a file, and stay unparsed until they are needed."""
+
+    id: Any
+    name: Any
+    file_name: Any
+    coco_url: Any
+    height: Any
+    width: Any
+    image_id: Any
+    category_id: Any
+    bbox: Any
+    area: Any
+    iscrowd: Any
+    segmentation: msgspec.Raw
 
 
 @dataclass
@@ -43,7 +64,7 @@ class Document:
 def read_document(path: str, with_masks: bool) -> Document:
     document, places = Document(), dict.fromkeys(("images", "annotations", "categories"), 0)
     with storage.open_read(path) as stream:
-        for key, item in json_stream.list_items(stream, path):
+        for key, item in json_stream.list_items(stream, path, _Item):
             if key not in places:
                 continue
             try:
@@ -104,11 +125,19 @@ def _add_annotation(document: Document, item: dict[str, Any], place: int, with_m
         if with_masks:
             from shardsmith.detection import masks
 
-            outline = masks.pack(item.get("segmentation"))
+            outline = masks.pack(_segmentation(item))
         document.instances[image].append(Instance(name, top, left, bottom, right, area, is_crowd, extra=outline).pack())
         document.labels[image].append(label)
     except Unusable as fault:
         document.faults.setdefault(image, f"annotation {name}: {fault.detail}")
+
+
+def _segmentation(item: Mapping[str, Any]) -> Any:
+    value = item.get("segmentation")
+    try:
+        return manifest.parse_json(bytes(value)) if isinstance(value, msgspec.Raw) else value
+    except (ValueError, RecursionError):
+        raise bad_annotation("its segmentation is nested too deeply, or holds an overlong number") from None
 
 
 def _sides(item: Mapping[str, Any]) -> tuple[float, float, float, float]:
@@ -116,10 +145,10 @@ def _sides(item: Mapping[str, Any]) -> tuple[float, float, float, float]:
     if not box:  # some tools save a polygon alone
         from shardsmith.detection import masks
 
-        return masks.bounds(item.get("segmentation"))
+        return masks.bounds(_segmentation(item))
     if not isinstance(box, list) or len(box) != 4:
         raise bad_annotation(f"its bbox is {box!r:.60}, not [x, y, width, height]")
-    left, top, width, height = [number(value, "a value of its bbox") for value in box]
+    left, top, width, height = numbers(box, _BBOX_NAMES)
     return top, left, top + height, left + width
 
 

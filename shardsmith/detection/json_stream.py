@@ -23,9 +23,12 @@ _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _UP_TO_LAST_OBJECT = re.compile(r".*\}(?=[ \t\r\n]*,[ \t\r\n]*\{)", re.DOTALL)
 
 
-def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
-    """For each list in the top-level object, its key with each of its items."""
-    reader = _Reader(stream, path)
+def list_items(stream: BinaryIO, path: str, usual_type: Any = Any) -> Iterator[tuple[str, Any]]:
+    """For each list in the top-level object, its key with each of its items.
+
+    An item comes either as msgspec decodes `usual_type`, or as the standard decoder gives it.
+    """
+    reader = _Reader(stream, path, usual_type)
     reader.take("{", "'{', as a COCO file is one JSON object")
     while not reader.skip("}"):
         if reader.peek() != '"':
@@ -48,7 +51,8 @@ def list_items(stream: BinaryIO, path: str) -> Iterator[tuple[str, Any]]:
 
 
 class _Reader:
-    def __init__(self, stream: BinaryIO, path: str) -> None:
+    def __init__(self, stream: BinaryIO, path: str, usual_type: Any) -> None:
+        self._parse_stretch = msgspec.json.Decoder(list[usual_type]).decode
         self._stream = stream
         self._path = path
         self._encoding = json.detect_encoding(stream.read(4))
@@ -112,7 +116,7 @@ class _Reader:
         comma = _COMMA.match(self._text, self._position)
         if is_first_try and comma and (stretch := _UP_TO_LAST_OBJECT.match(self._text, comma.end())):
             with suppress(ValueError, RecursionError, msgspec.DecodeError):
-                items = msgspec.json.decode(f"[{stretch[0]}]")
+                items = self._parse_stretch(f"[{stretch[0]}]")
                 self._position = stretch.end()
                 return items
         return []

@@ -16,7 +16,7 @@ from shardsmith.detection.annotations import (
     bad_annotation,
     declared_size,
     make_sample,
-    number,
+    numbers,
     switch,
 )
 from shardsmith.detection.finding import ImageIndex, clean_name, stem
@@ -106,7 +106,7 @@ def read_annotation(root: Element, key: str) -> tuple[Annotation, list[str]]:
                 raise bad_annotation(f"object {place} has no name")
             continue
         try:
-            top, left, bottom, right = map(number, sides, _SIDES) if any(sides) else [0.0] * 4
+            top, left, bottom, right = numbers(sides, _SIDES) if any(sides) else [0.0] * 4
             difficult, truncated = [switch(_text(element, tag), tag) for tag in ("difficult", "truncated")]
         except Unusable as fault:
             raise bad_annotation(f"object {place}: {fault.detail}") from None
