@@ -7,6 +7,8 @@ import sys
 import time
 from typing import Any
 
+from shardsmith.summary import counted
+
 logger = logging.getLogger("shardsmith")
 
 _LINE_SECONDS = 10.0
@@ -51,7 +53,7 @@ class Progress:
 
             self._bar = tqdm(total=total, unit=" samples", dynamic_ncols=True, leave=False, smoothing=0.05)
         else:
-            logger.info("Converting %s samples", f"{total:,}")
+            logger.info("Converting %s", counted(total, "sample"))
 
     def advance(self, samples: int) -> None:
         self._done += samples

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import shardsmith
 from beam_pipelines.arguments import Parser
+from shardsmith.summary import counted
 
 logger = logging.getLogger(__name__)
 
@@ -19,9 +20,8 @@ def main(words: Sequence[str]) -> int:
     result = shardsmith.verify(options.dataset, decode=options.decode)
     if result.ok:
         decoded = ", all decoded" if options.decode else ""
-        logger.info(
-            "%s is whole: %s records in %s shards%s.", options.dataset, f"{result.records:,}", result.shards, decoded
-        )
+        records, shards = counted(result.records, "record"), counted(result.shards, "shard")
+        logger.info("%s is whole: %s in %s%s.", options.dataset, records, shards, decoded)
         return 0
     for problem in result.problems[:_PROBLEMS_SHOWN]:
         logger.error("%s", problem)
