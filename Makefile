@@ -38,6 +38,7 @@ test-all: test test-slow
 
 stress: install
 	$(BIN)/python -m tests.stress
+	$(BIN)/python -m tests.fuzz
 
 lint: install
 	$(BIN)/ruff check .

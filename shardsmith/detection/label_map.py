@@ -27,7 +27,7 @@ def read(path: str) -> dict[str, int]:
     message = messages.LabelMap()
     try:
         text_format.Parse(storage.read_bytes(path).decode("utf-8-sig"), message, allow_unknown_field=True)
-    except (text_format.ParseError, UnicodeDecodeError) as error:
+    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
         raise ShardsmithError(f"{path} is not a label map: {str(error)[:200]}") from None
 
     items = [item for item in message.item if (item.id, item.name) != (0, "background")]
