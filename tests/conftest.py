@@ -8,6 +8,11 @@ from tests import gcs_proxy, support
 gcs_proxy.keep_google_clients_on_loopback()
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Archives and gzip streams hold the time, and parallel test processes must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("SHARDSMITH_TEST_DATA"):
