@@ -62,13 +62,3 @@ def foreign_record(image, boxes=((0.25, 0.25, 0.75, 0.75),), labels=(1,), texts=
     if texts:
         features["image/object/class/text"] = train.Feature(bytes_list=train.BytesList(value=texts))
     return train.Example(features=train.Features(feature=features)).SerializeToString()
-
-
-def write_records(path, payloads, compression=""):
-    import tensorflow as tf
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for payload in payloads:
-            writer.write(payload)
-    return path

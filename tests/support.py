@@ -108,3 +108,13 @@ def wait_for(condition, what, seconds=180):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return result
+
+
+def write_records(path, payloads, compression=""):
+    import tensorflow as tf
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for payload in payloads:
+            writer.write(payload)
+    return path

@@ -51,14 +51,6 @@ def tensor(value):
     return tf.io.serialize_tensor(value).numpy()
 
 
-def write(path, payloads, compression=""):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for payload in payloads:
-            writer.write(payload)
-    return path
-
-
 def shown(part, key):
     return [record["features"][key]["values"][0] for record in part["shown"]]
 
@@ -92,7 +84,7 @@ def test_a_foreign_file(tmp_path, parts, text, compression):
         example(id=[number], scores=[0.1] * number, **({"note": [b"x"]} if number == 2 else {}))
         for number in range(300)
     ]
-    path = write(tmp_path / "data [1].bin", payloads, compression)
+    path = support.write_records(tmp_path / "data [1].bin", payloads, compression)
     (part,) = parts(path, "--records", "2,299")
     assert (part["records"], part["files"][0]["compression"]) == (300, compression.lower() or "none")
     assert shown(part, "id") == [2, 299]
@@ -109,7 +101,7 @@ def test_records_that_are_no_example(tmp_path, parts, text):
     batch = tensor([tensor(np.zeros((2, 4), "float32")), tensor(np.int32(5))])
     other_message = tf.train.BytesList(value=[b"(1"]).SerializeToString()
     payloads = [sequence.SerializeToString(), batch, tensor([1j]), b"plain text", b"\xff\0", other_message, b""]
-    path = write(tmp_path / "mixed", payloads)
+    path = support.write_records(tmp_path / "mixed", payloads)
 
     records = parts(path, "--records", "0-9")[0]["shown"]
     assert [record["kind"] for record in records] == ["SequenceExample", *["tensor"] * 2, *["bytes"] * 3, "Example"]
@@ -127,8 +119,10 @@ def test_records_that_are_no_example(tmp_path, parts, text):
 
 def test_folders_globs_and_gcs(tmp_path, parts, bucket):
     for number in (2, 10):
-        write(tmp_path / "data" / "a" / f"part-{number}.tfrecord", [example(id=[number])], "GZIP" * (number == 2))
-    write(tmp_path / "data" / "a" / "part-11.tfrecord", [])
+        support.write_records(
+            tmp_path / "data" / "a" / f"part-{number}.tfrecord", [example(id=[number])], "GZIP" * (number == 2)
+        )
+    support.write_records(tmp_path / "data" / "a" / "part-11.tfrecord", [])
     for name, content in (("_SUCCESS", b""), ("README", b"These are the records."), ("x.gz", gzip.compress(b"no"))):
         support.put(tmp_path / "data" / "a" / name, content)
     remote = support.upload(tmp_path / "data", f"{bucket}/data")
@@ -146,7 +140,7 @@ def test_images_are_saved_however_they_are_stored(tmp_path, parts):
         "floats": [tensor(PIXELS.astype("float32"))],
         "unit": [tensor(PIXELS / 255)],
     }
-    path = write(tmp_path / "file", [example(**features)])
+    path = support.write_records(tmp_path / "file", [example(**features)])
     for _ in range(2):
         assert len(parts(path, "--save_images", tmp_path / "saved")[0]["shown"][0]["saved"]) == 7
     saved = {file.name.removeprefix("record-0-"): file for file in (tmp_path / "saved").iterdir()}
@@ -163,7 +157,9 @@ def test_images_are_saved_however_they_are_stored(tmp_path, parts):
 
 
 def test_keys_and_values_cannot_drive_the_terminal(tmp_path, text):
-    printed = text(write(tmp_path / "file", [example(**{"a\x1b[2J\nb": ["x\x9b\ny".encode(), b"\x1b[2J"]})]))
+    printed = text(
+        support.write_records(tmp_path / "file", [example(**{"a\x1b[2J\nb": ["x\x9b\ny".encode(), b"\x1b[2J"]})])
+    )
     assert "a\\x1b[2J\\nb" in printed
     assert not {"\x1b", "\x9b"} & set(printed)
 

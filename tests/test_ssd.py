@@ -13,7 +13,7 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.manifest import Counts, read_manifest
 from shardsmith.ssd import boxes
 from tests import support
-from tests.detection_support import foreign_record, voc_object, voc_xml, write_records, write_voc
+from tests.detection_support import foreign_record, voc_object, voc_xml, write_voc
 
 JPEG = support.encoded(support.picture())
 SETTINGS = {"batch_size": 2, "steps": 3, "workers": 2}
@@ -30,7 +30,9 @@ def read_batch(path):
 def records(tmp_path_factory):
     """One file of eight images, with the COCO ids 1 to 8, and one image without boxes."""
     payloads = [foreign_record(support.encoded(support.picture(label)), labels=[label]) for label in range(1, 9)]
-    return write_records(tmp_path_factory.mktemp("records") / "train-0", [*payloads, foreign_record(JPEG, (), ())])
+    return support.write_records(
+        tmp_path_factory.mktemp("records") / "train-0", [*payloads, foreign_record(JPEG, (), ())]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +85,7 @@ def test_raising_steps_adds_only_the_new_files(records, dataset, out):
 
 
 def test_an_image_is_augmented_anew_at_each_place_and_with_each_seed(tmp_path):
-    source = write_records(tmp_path / "one.record", [foreign_record(JPEG)])
+    source = support.write_records(tmp_path / "one.record", [foreign_record(JPEG)])
     for seed in (0, 1):
         ssd.run(source, tmp_path / f"out{seed}", batch_size=2, steps=2, seed=seed)
     images = [image for path in tmp_path.glob("out*/worker_0/*") for image in read_batch(path)[0]]
@@ -136,7 +138,7 @@ def test_classes_come_from_our_manifest(tmp_path, out):
 
 
 def test_foreign_classes_need_a_label_map(tmp_path, out, caplog):
-    source = write_records(tmp_path / "in/pets.record", [foreign_record(JPEG, labels=[13], texts=[b"newt"])])
+    source = support.write_records(tmp_path / "in/pets.record", [foreign_record(JPEG, labels=[13], texts=[b"newt"])])
     ssd.run(source.parent, out, batch_size=1, steps=1)
     assert "'newt' here and 'stop sign' in COCO" in caplog.text
     text = b"# pets\nitem { name: 'n' id: 13 display_name: \"newt\" keypoints { id: 0 } }\nitem: { id: 5, name: 'cat' }"
@@ -148,7 +150,7 @@ def test_foreign_classes_need_a_label_map(tmp_path, out, caplog):
 def test_boxes_without_area_and_broken_images_are_left_out(tmp_path, out):
     flat, whole = (0.5, 0.2, 0.5, 0.9), (-0.01, 0, 1, 1.01)
     payloads = [foreign_record(JPEG, [flat, whole], [1, 2]), foreign_record(JPEG, [flat]), foreign_record(JPEG[:400])]
-    summary = ssd.run(write_records(tmp_path / "in.record", payloads), out, batch_size=3, steps=1)
+    summary = ssd.run(support.write_records(tmp_path / "in.record", payloads), out, batch_size=3, steps=1)
     assert (summary.counts, summary.tallies) == (Counts(written=1, rejected=1, skipped=1), {"dropped_boxes": 1})
     assert support.read_log(out, "rejected")[0]["path"].endswith("in.record/record 2")
     _, _, codes, classes = read_batch(out / "worker_0/train-3-000001.tfrecord")
@@ -172,7 +174,7 @@ def test_boxes_without_area_and_broken_images_are_left_out(tmp_path, out):
 )
 def test_a_bad_record_is_named(tmp_path, out, record, message):
     payload = record if isinstance(record, bytes) else foreign_record(**{"image": JPEG} | record)
-    source = write_records(tmp_path / "in.record", [foreign_record(JPEG), payload])
+    source = support.write_records(tmp_path / "in.record", [foreign_record(JPEG), payload])
     with pytest.raises(ShardsmithError, match=f"Record 1 of {source} {message}"):
         ssd.run(source, out, batch_size=2, steps=1)
     assert not list(out.glob("worker_*"))
@@ -184,7 +186,7 @@ def test_a_bad_file_is_named(records, images, tmp_path, out):
     for source, message in {
         support.put(tmp_path / "cut", data[:-9]): "is damaged at record 8",
         support.put(tmp_path / "flipped", data[:99] + bytes([data[99] ^ 1]) + data[100:]): "is damaged at record 0",
-        write_records(tmp_path / "packed", [foreign_record(JPEG)], "GZIP"): "is compressed with gzip",
+        support.write_records(tmp_path / "packed", [foreign_record(JPEG)], "GZIP"): "is compressed with gzip",
         images: "holds no TFRecord files",
         tmp_path / "classes": "was written by `classification`",
     }.items():
