@@ -105,7 +105,7 @@ def _run(job_type: type[Job], words: Sequence[str]) -> int:
 
 
 def _import_beam_for_a_local_run() -> None:
-    """Imports Beam as if the libraries of its connectors were missing, which takes half the time.
+    """Imports Beam as if the libraries of its connectors were missing, which is quicker.
 
     Only other runners need Beam's own Google clients. Ours is imported later, if a path calls for it.
     """

@@ -132,7 +132,7 @@ class Sequences(ModelJob):
         return frame_encoding.image_record(sample, image)
 
     def _encode_pixels(self, sample: Sample, pixels: "Pixels") -> Outcome:
-        return self.within_limit(self._jpeg_record(sample, pixels))
+        return encoding.within_limit(self._jpeg_record(sample, pixels), self.max_record_bytes)
 
     def _model_inputs(self, samples: Sequence[Sample], threads: int) -> Iterator[Decoded]:
         from shardsmith.images.prepare import read_pixels

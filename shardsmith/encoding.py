@@ -25,17 +25,23 @@ _BURST_BYTES = 2 << 20
 
 
 def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
-    def encode(sample: Sample, contents: Sequence[bytes]) -> Record:
-        record = job.encode(sample, contents)
-        if len(record.payload) > job.max_record_bytes:
-            limit = f"--max_record_bytes {job.max_record_bytes}"
-            raise Unusable("oversized", f"its record of {len(record.payload)} bytes is over {limit}")
+    def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
+        record = within_limit(job.encode(sample, contents), job.max_record_bytes)
+        if isinstance(record, Rejection):
+            return record
         if record.image is None and "sha256" not in (facts := record.facts or {}):  # so that exact copies show
             return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
         return without_pixels(record, contents[0] if contents else None)
 
     outcomes = map_samples(encode, samples, threads, job.max_file_bytes)
     return _in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
+
+
+def within_limit(record: Record, max_record_bytes: int) -> Record | Rejection:
+    if len(record.payload) <= max_record_bytes:
+        return record
+    detail = f"its record of {len(record.payload)} bytes is over --max_record_bytes {max_record_bytes}"
+    return Rejection(record.sample.location, "oversized", detail)
 
 
 def _in_bursts(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[R]:

@@ -72,7 +72,7 @@ def number(value: Any, what: str) -> float:
 
 
 def numbers(values: Sequence[Any], names: Sequence[str]) -> list[float]:
-    """`number` of each, in a third of the time."""
+    """`number` of each, without a call for each when all are sound."""
     try:
         if sum(map(abs, result := list(map(float, values)))) < _LARGEST:
             return result

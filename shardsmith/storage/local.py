@@ -168,9 +168,6 @@ class _ExplainingWriter:
 
     def write(self, data: bytes) -> None:
         try:
-            if len(data) <= _WRITE_BYTES:
-                self._file.write(data)
-                return
             for start in range(0, len(data), _WRITE_BYTES):
                 self._file.write(memoryview(data)[start : start + _WRITE_BYTES])
         except OSError as error:

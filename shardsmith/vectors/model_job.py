@@ -105,7 +105,7 @@ class ModelJob(Job):
 
         def record(sample: Sample, pixels: "Pixels", vector: np.ndarray) -> Outcome:
             payload = wire.example(features(sample) | {key: wire.float_list(vector)})
-            return self.within_limit(Record(payload, sample, pixels.repairs, image=pixels))
+            return encoding.within_limit(Record(payload, sample, pixels.repairs, image=pixels), self.max_record_bytes)
 
         def embed(batch: list[Decoded]) -> list[Outcome]:
             arrays = [to_rgb(array) for array in _arrays(batch)]
@@ -114,12 +114,6 @@ class ModelJob(Job):
 
         for outcomes in ordered_map(embed, _batches(images), _BATCHES_AT_ONCE, _pixel_bytes, keep_busy=True):
             yield from outcomes
-
-    def within_limit(self, record: Record) -> Outcome:
-        if len(record.payload) <= self.max_record_bytes:
-            return record
-        detail = f"its record of {len(record.payload)} bytes is over --max_record_bytes {self.max_record_bytes}"
-        return Rejection(record.sample.location, "oversized", detail)
 
 
 def _arrays(batch: Iterable[Decoded]) -> list[Any]:
