@@ -1,0 +1,107 @@
+"""What the release wrote, later code must read, keep and write again. Never change a literal here."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shardsmith
+from beam_pipelines import arguments, launch
+from beam_pipelines.tools import report
+from tests import support
+from tests.released.make import CASES
+
+# These inputs are stored as they are or decoded without loss, so no codec's build has a say.
+DIGESTS = {
+    "classification": ("train-00000-of-00002.tfrecord", "d2b6918ee4f99fae409c4631210e8dcf"),
+    "imagenet": ("train-00000-of-00003", "ce0847a254345f8bcc4b6203f83d1ae0"),
+    "glow": ("train/train-r03-s-0000-of-0002.tfrecords", "f52115e934ed5402a1fde9664ea47ca7"),
+    "paired": ("train.tfrecord", "98f4b137d47c3c9cfd5ad9b9a02e5007"),
+    "segmentation": ("train-0.tfrecord", "8becdf6f9a673b6b43c3a08861f9745b"),
+    "detection": ("train-00000-of-00002.tfrecord", "b8afab782fa8b02949d2e3186e9f7437"),
+    "ssd": ("worker_0/train-1-000001.tfrecord", "73f6fcb418039fe6a2273260f4e1dd5a"),
+    "sequences": ("train-run0-df4e69df36-00000.tfrecord", "42975c025680ebc667871d58aef97671"),
+}
+DATASET = Path("dataset")
+
+
+@pytest.fixture
+def convert(name, tmp_path, monkeypatch):
+    """Goes into the case's folder, with the codec versions of its day, and gives its command as a function."""
+    with tarfile.open(Path(__file__).with_name("9537742.tar.xz")) as archive:
+        archive.extractall(tmp_path, [item for item in archive if item.name.startswith(f"{name}/")], filter="data")
+    monkeypatch.chdir(tmp_path / name)
+    run, installed = json.loads(Path("run.json").read_text()), importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda codec: run["codecs"].get(codec) or installed(codec))
+    job, *flags = run["words"]
+    job_type = importlib.import_module(f"beam_pipelines.{job}").JOB
+    return lambda *more: launch.run_job(*arguments.parse(job_type, [*flags, *more, "--direct_num_workers=1"]))
+
+
+def shard_files():
+    parts = shardsmith.read_manifest(DATASET).parts.values()
+    statuses = {shard.name: (DATASET / shard.name).stat() for part in parts for shard in part.shards}
+    return {name: (status.st_ino, status.st_mtime_ns) for name, status in statuses.items()}
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_a_first_run_writes_the_released_bytes(name, convert):
+    shutil.rmtree(DATASET)
+    convert()
+    shard, digest = DIGESTS[name]
+    assert hashlib.sha256((DATASET / shard).read_bytes()).hexdigest()[:32] == digest
+
+
+@pytest.mark.parametrize("name", ["detection"])
+def test_a_first_run_gives_the_released_fingerprint_and_stamp(convert):
+    shutil.rmtree(DATASET)
+    convert()
+    assert shardsmith.read_manifest(DATASET).parts["train"].tasks[1].fingerprint == "26da7d33a720aec10699337e45b2b07f"
+    assert support.read_log(DATASET, "sources/train-00000-of-00002.tfrecord")[0]["stamp"] == "c67b0bc38c92"
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_reader_takes_a_released_dataset(convert):
+    assert shardsmith.verify(DATASET, decode=True).problems == ()
+    for part in shardsmith.read_manifest(DATASET).parts.values():
+        loaded = list(shardsmith.load(DATASET, part.name).as_numpy_iterator())
+        assert len(loaded) == part.records > 0
+        if part.compression == "none":
+            np.testing.assert_equal(list(shardsmith.open(DATASET, part.name)), loaded)
+    (page := DATASET / "_meta/report.html").unlink()
+    report.main([str(DATASET)])
+    assert "<img" in page.read_text()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rerun_rewrites_no_shard(convert):
+    before = shard_files()
+    assert convert().reused_shards == len(before)
+    assert shard_files() == before
+    assert shardsmith.verify(DATASET).ok
+
+
+@pytest.mark.parametrize(
+    "name", ["classification", "appended", "compressed", "workers", "table", "deeplab", "detection"]
+)
+def test_an_append_adds_the_new_image_alone(name, convert):
+    before, records = shard_files(), shardsmith.verify(DATASET).records
+    source, pixels = Path("input"), support.picture(99)
+    new = {"table": "bee/lost.jpg", "deeplab": "images/new.jpg", "detection": "images/new.jpg"}.get(name, "bee/new.jpg")
+    support.put(source / new, support.encoded(pixels))
+    if name == "deeplab":
+        support.put(source / "masks/new.png", support.encoded(pixels[..., 0] // 64, "PNG"))
+    if name == "detection":
+        coco = json.loads((source / "instances.json").read_text())
+        coco["images"].append({"id": 99, "file_name": new})
+        (source / "instances.json").write_text(json.dumps(coco))
+
+    assert "changed_sources" not in convert("--append").tallies
+    assert shard_files().items() > before.items()
+    assert (checked := shardsmith.verify(DATASET)).ok and checked.records == records + 1
