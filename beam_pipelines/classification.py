@@ -10,20 +10,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import cli, launch
-from shardsmith import class_folders, flags, tables, trees, wire
-from shardsmith.catalog import Catalog
-from shardsmith.class_folders import Branch
-from shardsmith.classification import label_tables
-from shardsmith.classification.label_columns import Choices
+from shardsmith import flags
+from shardsmith.core.samples import Listed, Outcome, Record, Sample
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders.vectors.embedding import ModelJob
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.listing import Census
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
+from shardsmith.formats import tables, wire
 from shardsmith.images.options import ENCODINGS, ImageOptions
-from shardsmith.job import number_classes
-from shardsmith.listing import Census
-from shardsmith.samples import Listed, Outcome, Record, Sample
-from shardsmith.schema import Field, Schema
-from shardsmith.summary import Summary
-from shardsmith.vectors.model_job import ModelJob
+from shardsmith.jobs.job import number_classes
+from shardsmith.sources import class_folders
+from shardsmith.sources.class_folders import Branch
+from shardsmith.sources.table import label_tables
+from shardsmith.sources.table.label_columns import Choices
+from shardsmith.storage import trees
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,10 @@ from contextlib import suppress
 from typing import NoReturn
 
 import shardsmith
-from beam_pipelines import arguments, console, launch
+from beam_pipelines import launch
+from beam_pipelines.command import arguments, console
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.job import Job
+from shardsmith.jobs.job import Job
 
 logger = logging.getLogger("shardsmith")
 
@@ -38,7 +39,7 @@ TOOLS = {
     "inspect": "show what is in any TFRecord file",
     "report": "rebuild a dataset's report.html",
 }
-"""Each is a module of `beam_pipelines.tools`, with a `main` that takes the arguments."""
+"""Each is a module of `beam_pipelines.command.tools`, with a `main` that takes the arguments."""
 
 
 def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) -> NoReturn:
@@ -90,7 +91,7 @@ def _dispatch(words: Sequence[str]) -> int:
         print(f"shardsmith {shardsmith.__version__}")
         return 0
     if name in TOOLS:
-        return importlib.import_module(f"beam_pipelines.tools.{name}").main(rest) or 0
+        return importlib.import_module(f"beam_pipelines.command.tools.{name}").main(rest) or 0
     if name not in JOBS:
         close = difflib.get_close_matches(name, [*JOBS, *TOOLS], 1)
         raise UsageError(f"There is no command {name!r}. " + (f"Did you mean {close[0]}?" if close else "See --help."))

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import cli, launch
-from shardsmith import flags, tables
-from shardsmith.catalog import Catalog
-from shardsmith.detection import coco, label_map, sources, voc
+from shardsmith import flags
+from shardsmith.core.samples import Listed, Record, Sample
+from shardsmith.dataset.schema import BOXES, Field, Schema
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.listing import Census
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
+from shardsmith.formats import label_map, tables
 from shardsmith.images.options import ImageOptions
-from shardsmith.job import Job, number_classes
-from shardsmith.listing import Census
-from shardsmith.samples import Listed, Record, Sample
-from shardsmith.schema import BOXES, Field, Schema
-from shardsmith.summary import Summary
+from shardsmith.jobs.job import Job, number_classes
+from shardsmith.sources.boxes import annotated, coco, voc
 
 if TYPE_CHECKING:
-    from shardsmith.draft import Draft
+    from shardsmith.dataset.draft import Draft
 
 logger = logging.getLogger(__name__)
 
@@ -63,8 +64,8 @@ class Detection(Job):
 
     def find_sources(self) -> Iterator[Piece]:
         wanted = self._listed_classes()
-        items = sources.find_items(self.input, self.annotations, self.output, self.split, self.masks, wanted)
-        return ((piece, wanted) for piece in sources.in_pieces(items))
+        items = annotated.find_items(self.input, self.annotations, self.output, self.split, self.masks, wanted)
+        return ((piece, wanted) for piece in annotated.in_pieces(items))
 
     def list_source(self, source: Piece) -> Iterator[Listed]:
         items, wanted = source
@@ -75,7 +76,7 @@ class Detection(Job):
             if empty := [name for name in listed if name not in census.classes]:
                 logger.warning("%d classes of %s have no objects; the first is %r.", len(empty), self.classes, empty[0])
             return listed
-        if census.facts[sources.FORMAT] == "voc":
+        if census.facts[annotated.FORMAT] == "voc":
             is_voc = census.classes <= voc.CLASSES.keys() and taken.items() <= voc.CLASSES.items()
             return voc.CLASSES if is_voc and census.classes else number_classes(census.classes, taken, 1)
         categories = census.facts[coco.CATEGORIES]
@@ -98,9 +99,9 @@ class Detection(Job):
         )
 
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        from shardsmith.detection import examples
+        from shardsmith.encoders import boxes
 
-        return examples.encode(sample, contents[0], self._image_options, self.masks)
+        return boxes.encode(sample, contents[0], self._image_options, self.masks)
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
         size = ("image/height", "image/width")
@@ -112,7 +113,7 @@ class Detection(Job):
             "labels": Field("image/object/class/label", "int64", (None,)),
             "class_names": Field("image/object/class/text", "string", (None,)),
         }
-        if catalog.facts[sources.FORMAT] == "coco":
+        if catalog.facts[annotated.FORMAT] == "coco":
             fields["is_crowd"] = Field("image/object/is_crowd", "int64", (None,))
             fields["areas"] = Field("image/object/area", "float32", (None,))
         else:

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import cli, launch
-from shardsmith import class_folders, flags, trees
-from shardsmith.catalog import Catalog
-from shardsmith.class_folders import Branch
+from shardsmith import flags
+from shardsmith.core.samples import Listed, Record, Sample
+from shardsmith.dataset.manifest import Part
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
-from shardsmith.job import Job
-from shardsmith.manifest import Part
-from shardsmith.pixels import glow_folders
-from shardsmith.samples import Listed, Record, Sample
-from shardsmith.schema import Field, Schema
-from shardsmith.summary import Summary
+from shardsmith.jobs.job import Job
+from shardsmith.sources import class_folders, glow_folders
+from shardsmith.sources.class_folders import Branch
+from shardsmith.storage import trees
 
 if TYPE_CHECKING:
-    from shardsmith.pixels.glow_records import GlowEncoder
+    from shardsmith.encoders.glow import GlowEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def _power_of_two(value: Any) -> int:
 
 @functools.cache
 def _encoder(res: int, resize: bool, max_pixels: int) -> "GlowEncoder":
-    from shardsmith.pixels.glow_records import GlowEncoder
+    from shardsmith.encoders.glow import GlowEncoder
 
     return GlowEncoder(res, resize, max_pixels)
 

@@ -9,19 +9,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipelines import cli, launch
-from shardsmith import archives, flags, manifest, storage, wire
-from shardsmith.catalog import Catalog
+from shardsmith import flags, storage
+from shardsmith.core.samples import Listed, Record, Repair, Sample
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part
+from shardsmith.dataset.schema import BOXES, Field, Schema
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.listing import Census
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError
 from shardsmith.flags import flag
-from shardsmith.imagenet import boxes, counts, labels, layouts, sources
-from shardsmith.imagenet.names import TRAIN, VALIDATION
+from shardsmith.formats import wire
 from shardsmith.images.options import ImageOptions
-from shardsmith.job import Job
-from shardsmith.listing import Census
-from shardsmith.manifest import Part
-from shardsmith.samples import Listed, Record, Repair, Sample
-from shardsmith.schema import BOXES, Field, Schema
-from shardsmith.summary import Summary
+from shardsmith.jobs.job import Job
+from shardsmith.sources.imagenet import boxes, classes, counts, labels, layouts
+from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
+from shardsmith.storage import archives
 
 logger = logging.getLogger(__name__)
 
@@ -68,25 +71,25 @@ class ImageNet(Job):
     )
     allow_partial: bool = flag(False, "accept other counts than ILSVRC2012's", flags.boolean, setting=False)
 
-    def find_sources(self) -> Iterable[sources.Source]:
+    def find_sources(self) -> Iterable[classes.Source]:
         indexes = archives.NO_INDEXES
         if self.output:
             indexes = archives.Indexes(storage.join(self.output, _INDEXES), writable=not self.plan)
         texts = labels.read_synsets(self.synsets) if self.synsets else None
         annotations = boxes.find_annotations(self.boxes, indexes) if self.boxes else None
         download = layouts.search_input(self.input, self.output, indexes)
-        found = list(sources.find_classes(download, self.input, self.validation_labels))
-        return sources.describe(found, texts, annotations)
+        found = list(classes.find_classes(download, self.input, self.validation_labels))
+        return classes.describe(found, texts, annotations)
 
-    def list_source(self, source: sources.Source) -> Iterable[Listed]:
-        return sources.list_source(source)
+    def list_source(self, source: classes.Source) -> Iterable[Listed]:
+        return classes.list_source(source)
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         synsets = labels.read_synsets(self.synsets) if self.synsets else {*census.classes, *taken}
         return {synset: label for label, synset in enumerate(sorted(synsets), 1)}
 
     def check_catalog(self, catalog: Catalog) -> None:
-        if self.boxes and not catalog.facts.get(sources.HAS_BOXES):
+        if self.boxes and not catalog.facts.get(classes.HAS_BOXES):
             raise ShardsmithError(f"No box in {self.boxes} belongs to an image of {self.input}. Check --boxes.")
         if not self.allow_partial:
             self._refuse(counts.listing_faults(catalog, self._whole_splits(), self.max_rejected))

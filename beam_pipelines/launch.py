@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from beam_pipelines import arguments, console, failures
+from beam_pipelines.command import arguments, console
+from beam_pipelines.runners import failures
+from shardsmith.common.threads import usable_cores
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.job import Job
-from shardsmith.summary import Summary
-from shardsmith.threads import usable_cores
+from shardsmith.jobs.job import Job
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
         if job.plan or runner in ("direct", "switchingdirect"):
             summary: Summary | None = _run_here(job, options)
         else:
-            from beam_pipelines import remote
+            from beam_pipelines.runners import remote
 
             summary = remote.run_elsewhere(job, options)
     if summary:

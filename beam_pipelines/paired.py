@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from beam_pipelines import cli, launch
-from shardsmith import flags, trees
-from shardsmith.catalog import Catalog
+from shardsmith import flags
+from shardsmith.core.samples import Fact, Ignored, Listed, Record, Sample
+from shardsmith.dataset.schema import Schema
+from shardsmith.encoders import planes
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
-from shardsmith.job import Job
-from shardsmith.pixels import pairing, plane_tuples
-from shardsmith.samples import Fact, Ignored, Listed, Record, Sample
-from shardsmith.schema import Schema
-from shardsmith.summary import Summary
+from shardsmith.jobs.job import Job
+from shardsmith.sources import pairing
+from shardsmith.storage import trees
 
 
 def _plain_name(value: Any) -> str:
@@ -51,12 +53,12 @@ class Paired(Job):
             raise UsageError("--single_file does not go with --num_shards, --shard_size or --workers.")
 
     def find_sources(self) -> Iterator[Sequence[Listed]]:
-        splits = plane_tuples.find_splits(trees.open_tree(self.input, self.output), self.keys, self.input)
+        splits = planes.find_splits(trees.open_tree(self.input, self.output), self.keys, self.input)
         if self.single_file and len(splits) > 1:
             raise UsageError(f"--single_file holds one split, and {self.input} has several. Give each as --input.")
         for split, place in splits.items():
-            samples, rejections, others = plane_tuples.list_split(self, split, *place, self.pair_by == "position")
-            size = self.expected_size or plane_tuples.usual_size(samples, self)
+            samples, rejections, others = planes.list_split(self, split, *place, self.pair_by == "position")
+            size = self.expected_size or planes.usual_size(samples, self)
             sized = (sample._replace(extra=size) for sample in samples)
             yield from pairing.in_batches([Fact(f"size/{split}", size), Ignored(others, split), *rejections, *sized])
 
@@ -68,7 +70,7 @@ class Paired(Job):
         return "joined" if self.single_file else "shuffled"
 
     def estimate_bytes(self, sample: Sample) -> int:
-        return plane_tuples.record_bytes(self.keys, sample.extra) + 40 * len(self.keys)
+        return planes.record_bytes(self.keys, sample.extra) + 40 * len(self.keys)
 
     def why_no_append(self) -> str | None:
         return "a new file would shift the positions" if self.pair_by == "position" else super().why_no_append()
@@ -86,10 +88,10 @@ class Paired(Job):
         return [(self.part_name(split), len(record_sizes))]
 
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        return plane_tuples.encode(sample, contents, self.keys, sample.extra, self)
+        return planes.encode(sample, contents, self.keys, sample.extra, self)
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
-        return plane_tuples.schema(self.keys, catalog.facts[f"size/{split}"])
+        return planes.schema(self.keys, catalog.facts[f"size/{split}"])
 
 
 JOB = Paired

@@ -8,17 +8,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from beam_pipelines import cli, launch
-from shardsmith import flags, trees
-from shardsmith.catalog import Catalog
+from shardsmith import flags
+from shardsmith.core.samples import Listed, Record, Sample
+from shardsmith.dataset.schema import Schema
+from shardsmith.encoders import masks
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
+from shardsmith.formats import colour_tables
+from shardsmith.formats.tfrecord import COMPRESSIONS
 from shardsmith.images.options import ImageOptions
-from shardsmith.job import DEFAULT_SHARD_SIZE, Job
-from shardsmith.pixels import colour_tables, mask_folders, mask_records, pairing, splitting
-from shardsmith.records import COMPRESSIONS
-from shardsmith.samples import Listed, Record, Sample
-from shardsmith.schema import Schema
-from shardsmith.summary import Summary
+from shardsmith.jobs.job import DEFAULT_SHARD_SIZE, Job
+from shardsmith.sharding import by_size
+from shardsmith.sources import mask_folders, pairing
+from shardsmith.storage import trees
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +48,7 @@ class Segmentation(Job):
 
     name = "segmentation"
 
-    layout: str = flag("deeplab", "the trainer's records and file names", flags.one_of(*mask_records.LAYOUTS))
+    layout: str = flag("deeplab", "the trainer's records and file names", flags.one_of(*masks.LAYOUTS))
     compression: str = flag(
         None, "of each shard as a whole (default: zlib for ids-jpeg, else none)", flags.one_of(*COMPRESSIONS)
     )
@@ -129,7 +133,7 @@ class Segmentation(Job):
         return sample.extra[0]
 
     def cut(self, split: str, record_sizes: Sequence[int]) -> Iterable[tuple[str, int]]:
-        counts = splitting.records_per_file(record_sizes, self.shard_size or DEFAULT_SHARD_SIZE)
+        counts = by_size.records_per_file(record_sizes, self.shard_size or DEFAULT_SHARD_SIZE)
         return [(self.shard_name(split, index, len(counts)), count) for index, count in enumerate(counts)]
 
     @functools.cached_property
@@ -137,10 +141,10 @@ class Segmentation(Job):
         return self.image_options(max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply")
 
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        return mask_records.encode(self.layout, sample, contents, self._image_options, sample.extra[1])
+        return masks.encode(self.layout, sample, contents, self._image_options, sample.extra[1])
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
-        return mask_records.schema(self.layout, self.size)
+        return masks.schema(self.layout, self.size)
 
 
 JOB = Segmentation

@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from beam_pipelines import cli, launch
-from shardsmith import encoding, flags, trees
-from shardsmith.catalog import Catalog
+from shardsmith import flags
+from shardsmith.core import encoding
+from shardsmith.core.samples import Ignored, Listed, NewShard, Outcome, Record, Rejection, Sample
+from shardsmith.dataset.manifest import Part
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders import frames
+from shardsmith.encoders.vectors.embedding import Decoded, ModelJob
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.listing import Census
+from shardsmith.engine.planning import ShardPlan
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
-from shardsmith.listing import Census
-from shardsmith.manifest import Part
-from shardsmith.planning import ShardPlan
-from shardsmith.samples import Ignored, Listed, NewShard, Outcome, Record, Rejection, Sample
-from shardsmith.schema import Field, Schema
-from shardsmith.sequences import frame_encoding, frame_labels, frames, recordings
-from shardsmith.sequences.recordings import Recording
-from shardsmith.summary import Summary
-from shardsmith.vectors.model_job import Decoded, ModelJob
+from shardsmith.sources.sequences import frame_labels, recordings, timeline
+from shardsmith.sources.sequences.recordings import Recording
+from shardsmith.storage import trees
 
 if TYPE_CHECKING:
     from shardsmith.images.prepare import Pixels
@@ -71,7 +74,7 @@ class Sequences(ModelJob):
         if isinstance(source, Ignored):
             return [source]
         tails = self.splits if self.split_by == "tail" else None
-        return frames.list_recording(source, self.every, tails, self.max_pixels)
+        return timeline.list_recording(source, self.every, tails, self.max_pixels)
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         new = sorted(census.classes - taken.keys(), key=frame_labels.label_of)
@@ -79,7 +82,7 @@ class Sequences(ModelJob):
 
     def check_catalog(self, catalog: Catalog) -> None:
         for split in catalog.splits:
-            frames.label_width(catalog.facts, split)
+            timeline.label_width(catalog.facts, split)
 
     @property
     def planning(self) -> Literal["arranged"]:
@@ -100,22 +103,22 @@ class Sequences(ModelJob):
         """A video is one plan, so that it is decoded once. A folder's shards are written in parallel."""
         each = len(samples) if samples[0].extra.video_bytes else self.frames_per_shard
         for index, start in enumerate(range(0, len(samples), each)):
-            name = frame_encoding.shard_name(split, samples[0].group, index)
+            name = frames.shard_name(split, samples[0].group, index)
             yield ShardPlan(name, samples[start : start + each], extra=index)
 
     def produce(self, plan: ShardPlan, catalog: Catalog, threads: int) -> Iterator[NewShard | Outcome]:
-        yield from frame_encoding.into_shards(self.encode_all(plan.samples, threads), plan.extra, self.frames_per_shard)
+        yield from frames.into_shards(self.encode_all(plan.samples, threads), plan.extra, self.frames_per_shard)
         self.check_model(catalog)
 
     def encode_all(self, samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
-        for run in frame_encoding.runs(samples):
+        for run in frames.runs(samples):
             place = run[0].extra
             if place.fault:
                 yield Rejection(run[0].location, *place.fault)
             elif self.model:
-                yield from self.embed_all(self._model_inputs(run, threads), "image", frame_encoding.features)
+                yield from self.embed_all(self._model_inputs(run, threads), "image", frames.features)
             elif place.video_bytes:
-                yield from frame_encoding.map_video(self._encode_pixels, run, threads)
+                yield from frames.map_video(self._encode_pixels, run, threads)
             else:
                 yield from super().encode_all(run, threads)
 
@@ -124,12 +127,12 @@ class Sequences(ModelJob):
 
         options = self.image_options(quality=self.quality or _QUALITY)
         if self.size in (None, read_header(contents[0], self.max_pixels).upright_size):
-            return frame_encoding.image_record(sample, prepare_image(contents[0], options))
+            return frames.image_record(sample, prepare_image(contents[0], options))
         return self._jpeg_record(sample, read_pixels(contents[0], options))
 
     def _jpeg_record(self, sample: Sample, pixels: "Pixels") -> Record:
-        image = frame_encoding.as_jpeg(frame_encoding.resized(pixels, self.size), self.quality or _QUALITY)
-        return frame_encoding.image_record(sample, image)
+        image = frames.as_jpeg(frames.resized(pixels, self.size), self.quality or _QUALITY)
+        return frames.image_record(sample, image)
 
     def _encode_pixels(self, sample: Sample, pixels: "Pixels") -> Outcome:
         return encoding.within_limit(self._jpeg_record(sample, pixels), self.max_record_bytes)
@@ -140,13 +143,13 @@ class Sequences(ModelJob):
         size, options = self.load_model().size, self.image_options()
 
         def fit(sample: Sample, pixels: "Pixels") -> Decoded:
-            return sample, frame_encoding.resized(pixels, size)
+            return sample, frames.resized(pixels, size)
 
         def read(sample: Sample, contents: Sequence[bytes]) -> Decoded:
             return fit(sample, read_pixels(contents[0], options))
 
         if samples[0].extra.video_bytes:
-            return frame_encoding.map_video(fit, samples, threads)
+            return frames.map_video(fit, samples, threads)
         return encoding.map_samples(read, samples, threads, self.max_file_bytes)
 
     def schema(self, split: str, catalog: Catalog) -> Schema:
@@ -156,7 +159,7 @@ class Sequences(ModelJob):
             "recording": Field("recording", "string"),
             "frame": Field("frame", "int64"),
         }
-        if width := frames.label_width(catalog.facts, split):
+        if width := timeline.label_width(catalog.facts, split):
             return Schema(fields | {"label": Field("label", "int64", (width,))}, supervised=("image", "label"))
         return Schema(fields)
 

@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from beam_pipelines import cli, launch
-from shardsmith import encoding, flags
-from shardsmith.catalog import Catalog
+from shardsmith import flags
+from shardsmith.core import encoding
+from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Rejection, Sample, Skipped
+from shardsmith.dataset.schema import Schema
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.listing import Census
+from shardsmith.engine.planning import ShardPlan
+from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import REQUIRED, flag
-from shardsmith.job import Job
-from shardsmith.listing import Census
-from shardsmith.planning import ShardPlan
-from shardsmith.samples import Listed, NewShard, Outcome, Record, Rejection, Sample, Skipped
-from shardsmith.schema import Schema
-from shardsmith.ssd import inputs, layout, schedule
-from shardsmith.summary import Summary
+from shardsmith.formats.ssd import layout
+from shardsmith.jobs.job import Job
+from shardsmith.sharding import dealt
+from shardsmith.sources import detection_records
 
 if TYPE_CHECKING:
-    from shardsmith.ssd.batches import Example
+    from shardsmith.encoders.ssd.batches import Example
 
 logger = logging.getLogger(__name__)
 
@@ -67,21 +70,21 @@ class Ssd(Job):
                 f"{self.max_record_bytes}."
             )
 
-    def find_sources(self) -> Iterator[inputs.RecordFile | Listed]:
-        return inputs.find_inputs(self.input, self.output, self.label_map)
+    def find_sources(self) -> Iterator[detection_records.RecordFile | Listed]:
+        return detection_records.find_inputs(self.input, self.output, self.label_map)
 
-    def list_source(self, source: inputs.RecordFile | Listed) -> Iterable[Listed]:
-        if isinstance(source, inputs.RecordFile):
-            return inputs.list_records(source, self.max_pixels, self.max_file_bytes)
+    def list_source(self, source: detection_records.RecordFile | Listed) -> Iterable[Listed]:
+        if isinstance(source, detection_records.RecordFile):
+            return detection_records.list_records(source, self.max_pixels, self.max_file_bytes)
         return [source]
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
-        return census.facts[inputs.CLASS_MAP].ids
+        return census.facts[detection_records.CLASS_MAP].ids
 
     def check_catalog(self, catalog: Catalog) -> None:
         if (images := catalog.splits["train"].samples) < self.workers:
             raise ShardsmithError(f"{self.input} has {images} images with boxes, too few for --workers {self.workers}.")
-        if other_name := catalog.facts.get(inputs.OTHER_NAME):
+        if other_name := catalog.facts.get(detection_records.OTHER_NAME):
             logger.warning("Class %d is %r here and %r in COCO. If this is not COCO, give --label_map.", *other_name)
 
     @property
@@ -97,7 +100,7 @@ class Ssd(Job):
 
     def arrange(self, split: str, samples: Sequence[Sample], catalog: Catalog) -> Iterator[ShardPlan]:
         unused = len(samples)
-        for batch in schedule.deal(samples, self.seed, self.workers, self.batch_size, self.steps):
+        for batch in dealt.deal(samples, self.seed, self.workers, self.batch_size, self.steps):
             unused -= batch.new
             name = layout.batch_name(batch.worker, self.batch_size, batch.step)
             yield ShardPlan(name, batch.samples, batch.worker, (batch.step, batch.new))
@@ -111,16 +114,16 @@ class Ssd(Job):
         if plan.worker is None:
             yield Skipped(plan.extra)
             return
-        from shardsmith.ssd import batches
+        from shardsmith.encoders.ssd import batches
 
         batches.keep_freed_memory()
         worker, (step, new) = plan.worker, plan.extra
-        classes = catalog.facts[inputs.CLASS_MAP]
+        classes = catalog.facts[detection_records.CLASS_MAP]
         ids, options = classes.by_source_id, self.image_options(apply_exif=False)
         tallies: Counter[str] = Counter()
 
         def make(sample: Sample, contents: Sequence[bytes]) -> tuple["Example", int]:
-            labelled = inputs.parse_record(contents[0], sample.files[0], ids, classes.origin)
+            labelled = detection_records.parse_record(contents[0], sample.files[0], ids, classes.origin)
             place = (self.seed, worker, step, sample.extra)
             return batches.make_example(labelled, place, self.normalize, options), labelled.dropped
 
@@ -129,7 +132,7 @@ class Ssd(Job):
             for position, made in enumerate(encoding.map_samples(make, placed, threads, self.max_file_bytes)):
                 if isinstance(made, Rejection):  # a batch must be full, and the shares were dealt already
                     raise ShardsmithError(
-                        f"{inputs.describe(placed[position].files[0])} holds an image that does not decode "
+                        f"{detection_records.describe(placed[position].files[0])} holds an image that does not decode "
                         f"({made.detail}). Write the records with `shardsmith detection`, which leaves such images out."
                     )
                 tallies["dropped_boxes"] += made[1] if position < new else 0
@@ -144,10 +147,10 @@ class Ssd(Job):
         return layout.batch_schema(self.batch_size)
 
     def hidden_inputs(self, census: Census) -> Any:
-        return census.facts[inputs.CLASS_MAP].by_source_id
+        return census.facts[detection_records.CLASS_MAP].by_source_id
 
     def part_info(self, split: str, catalog: Catalog) -> dict[str, Any]:
-        return {"steps": self.steps, "source_ids": catalog.facts[inputs.CLASS_MAP].source_ids}
+        return {"steps": self.steps, "source_ids": catalog.facts[detection_records.CLASS_MAP].source_ids}
 
 
 JOB = Ssd

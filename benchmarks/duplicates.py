@@ -22,7 +22,8 @@ _TARGETED = ("halved", "quality 60")
 _WITHOUT_REPORT = """
 import sys
 from beam_pipelines import cli
-from shardsmith import encoding, staging
+from shardsmith.core import encoding
+from shardsmith.engine import staging
 from shardsmith.report import building
 encoding.without_pixels = staging.without_pixels = lambda record, source=None: record._replace(image=None)
 building.make_report = lambda draft, notes: building.Report()

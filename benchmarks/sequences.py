@@ -93,7 +93,7 @@ def textbook_loader(dataset):
 
 
 def measure_loaders(dataset, repeats):
-    from shardsmith.sequences.sequence_loading import load_sequences
+    from shardsmith.readers.sequences.sequence_loading import load_sequences
 
     loaders = {
         "**`load_sequences`**": load_sequences(dataset, "train", _LENGTH, _STREAMS),

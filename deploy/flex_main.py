@@ -4,7 +4,8 @@ import argparse
 import shlex
 import sys
 
-from beam_pipelines import arguments, cli
+from beam_pipelines import cli
+from beam_pipelines.command import arguments
 from shardsmith import UsageError
 
 

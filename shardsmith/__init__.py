@@ -1,11 +1,11 @@
 """Read and check the datasets that Shardsmith writes. Importing this loads neither Beam nor TensorFlow."""
 
+from shardsmith.dataset.manifest import read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.manifest import read_manifest
 from shardsmith.readers.loading import load
 from shardsmith.readers.random_access import open
+from shardsmith.readers.sequences.sequence_loading import load_sequences
 from shardsmith.readers.verifying import verify
-from shardsmith.sequences.sequence_loading import load_sequences
 
 __version__ = "0.1.0"
 

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from shardsmith import wire
-from shardsmith.records import masked_crc
+from shardsmith.formats import wire
+from shardsmith.formats.tfrecord import masked_crc
 from tests.support import encoded, make_classes, picture, put
 
 

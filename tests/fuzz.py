@@ -17,14 +17,15 @@ from pathlib import Path
 import psutil
 
 from beam_pipelines.classification import Classification
-from shardsmith import archives, records, storage, tables, trees, wire
-from shardsmith.detection import coco, label_map, voc
-from shardsmith.detection.finding import ImageIndex
+from shardsmith import storage
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.imagenet import labels
-from shardsmith.pixels import colour_tables
+from shardsmith.formats import colour_tables, label_map, tables, tfrecord, wire
 from shardsmith.readers import describing
-from shardsmith.sequences import frame_labels
+from shardsmith.sources.boxes import coco, voc
+from shardsmith.sources.boxes.finding import ImageIndex
+from shardsmith.sources.imagenet import labels
+from shardsmith.sources.sequences import frame_labels
+from shardsmith.storage import archives, trees
 from tests import detection_support, mini_imagenet, support
 
 _MORE_BYTES = 512 << 20
@@ -47,9 +48,9 @@ def mutate(data, chance):
 
 def read_records(path):
     with open(path, "rb") as stream:
-        compression = records.detect_compression(stream.read(records.PAYLOAD_OFFSET))
+        compression = tfrecord.detect_compression(stream.read(tfrecord.PAYLOAD_OFFSET))
         stream.seek(0)
-        list(records.read_records(stream, compression))
+        list(tfrecord.read_records(stream, compression))
 
 
 def read_archive(path):
@@ -73,8 +74,8 @@ def parsers():
     """By file name: a sound file, and the function that reads one."""
     example = wire.example({"a": wire.bytes_feature(b"text"), "b": wire.int64_list([1, -2]), "c": wire.float_list([1])})
     length = len(example).to_bytes(8, "little")
-    framed = 3 * (length + records.masked_crc(length) + example + records.masked_crc(example))
-    gzip = records.Compressor("gzip")
+    framed = 3 * (length + tfrecord.masked_crc(length) + example + tfrecord.masked_crc(example))
+    gzip = tfrecord.Compressor("gzip")
     members = {"a/one.jpg": b"1" * 300, "long" * 30 + "/two.jpg": b"2" * 600}
     table = 'My labels\n\npath;label;split\nimages/0.jpg;"a, b";train\nimages\\1.jpg;007;val\n'
     rows = [{"path": f"images/{number}.jpg", "label": ["a", "b"]} for number in range(2)]

@@ -23,7 +23,8 @@ from pathlib import Path
 import psutil
 
 import shardsmith
-from beam_pipelines import cli, console
+from beam_pipelines import cli
+from beam_pipelines.command import console
 from tests import every_job, gcs_proxy, support
 
 _SAMPLES = 24

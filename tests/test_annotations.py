@@ -12,16 +12,18 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pycocotools import mask as coco_masks
 
-from shardsmith import trees, wire
-from shardsmith.detection import coco, examples, json_stream, masks, voc
-from shardsmith.detection.annotations import Instance, make_sample
-from shardsmith.detection.finding import ImageIndex
+from shardsmith.core import outlines
+from shardsmith.core.objects import Instance, make_sample
+from shardsmith.core.samples import Sample
+from shardsmith.dataset.schema import BOX_KEYS
+from shardsmith.encoders import boxes
 from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import json_stream, wire
 from shardsmith.images import geometry
 from shardsmith.images.options import ImageOptions
-from shardsmith.samples import Sample
-from shardsmith.schema import BOX_KEYS
-from shardsmith.storage import FileRef
+from shardsmith.sources.boxes import coco, voc
+from shardsmith.sources.boxes.finding import ImageIndex
+from shardsmith.storage import FileRef, trees
 from tests import support
 from tests.detection_support import CATEGORIES, annotation, image_entry, voc_object, voc_xml, write_coco
 
@@ -38,7 +40,7 @@ def test_a_fitted_box_covers_what_its_pixels_do(sides, height, width, orientatio
     top, left, bottom, right = sides
     y, x = np.mgrid[:height, :width]
     covered = geometry.orient((top <= y) & (y < bottom) & (left <= x) & (x < right), orientation)
-    box, reason = examples.fit_box(Instance(1, *sides), examples.Canvas((height, width), orientation))
+    box, reason = boxes.fit_box(Instance(1, *sides), boxes.Canvas((height, width), orientation))
     if not covered.any():
         assert (box, reason) == (None, "box_dropped")
         return
@@ -55,7 +57,7 @@ def test_masks_agree_with_pycocotools(hundredths):
     polygons = [[value / 100 for point in points for value in point] for points in hundredths]
     runs = coco_masks.merge(coco_masks.frPyObjects(polygons, 40, 50))
     for segmentation in (polygons, {"size": [40, 50], "counts": runs["counts"].decode()}):
-        assert_array_equal(masks.draw(masks.pack(segmentation), (40, 50)), coco_masks.decode(runs))
+        assert_array_equal(outlines.draw(outlines.pack(segmentation), (40, 50)), coco_masks.decode(runs))
 
 
 def stream_items(data, window):
@@ -138,7 +140,7 @@ def encode_soundly(sample, with_masks):
     """Whether it gave a record, whose boxes must then be usable."""
     with suppress(Unusable):
         sample = sample._replace(labels=(1,) * len(sample.classes))
-        features = wire.parse_example(examples.encode(sample, JPEG, ImageOptions(), with_masks).payload)
+        features = wire.parse_example(boxes.encode(sample, JPEG, ImageOptions(), with_masks).payload)
         top, left, bottom, right = (features[key] for key in BOX_KEYS)
         assert ((top >= 0) & (top < bottom) & (bottom <= 1) & (left >= 0) & (left < right) & (right <= 1)).all()
         assert len(top) == len(features["image/object/class/label"])

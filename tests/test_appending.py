@@ -11,7 +11,9 @@ import pytest
 import shardsmith
 from beam_pipelines import classification, launch
 from beam_pipelines.classification import Classification
-from shardsmith import ShardsmithError, appending, manifest
+from shardsmith import ShardsmithError
+from shardsmith.dataset import manifest
+from shardsmith.engine import appending
 from shardsmith.errors import UsageError
 from tests import support
 

@@ -9,8 +9,9 @@ import zipfile
 import pytest
 
 from beam_pipelines import classification
-from shardsmith import ShardsmithError, archives, storage, trees
+from shardsmith import ShardsmithError, storage
 from shardsmith.errors import StorageError, Unusable
+from shardsmith.storage import archives, trees
 from tests import support
 from tests.mini_imagenet import tar_bytes, zip_bytes
 

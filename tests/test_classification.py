@@ -10,7 +10,7 @@ import pytest
 import shardsmith
 from beam_pipelines.classification import run
 from shardsmith import ShardsmithError, UsageError
-from shardsmith.manifest import Counts
+from shardsmith.dataset.manifest import Counts
 from tests import support
 from tests.support import encoded, make_classes, picture, put, read_log, shard_bytes
 

@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 import shardsmith
-from beam_pipelines import arguments, cli, console
+from beam_pipelines import cli
 from beam_pipelines.classification import Classification, run
+from beam_pipelines.command import arguments, console
 from shardsmith import UsageError
 from tests import support
 

@@ -9,7 +9,8 @@ import pytest
 
 import shardsmith
 from beam_pipelines.classification import run
-from shardsmith import ShardsmithError, journal, storage
+from shardsmith import ShardsmithError, storage
+from shardsmith.engine import journal
 from shardsmith.storage import local
 from tests.support import encoded, picture, put, read_log, shard_bytes
 

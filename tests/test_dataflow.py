@@ -20,7 +20,9 @@ from apache_beam.portability import common_urns
 from apache_beam.runners.dataflow import dataflow_runner
 from apache_beam.utils import retry
 
-from beam_pipelines import arguments, classification, dataflow, launch, remote, shipping
+from beam_pipelines import classification, launch
+from beam_pipelines.command import arguments
+from beam_pipelines.runners import dataflow, remote, shipping
 from shardsmith import ShardsmithError, UsageError, flags, storage
 from tests import support
 from tests.fake_dataflow import JOB_ID, NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of

@@ -12,9 +12,9 @@ from pycocotools import mask as coco_masks
 
 import shardsmith
 from beam_pipelines import detection
-from shardsmith.detection import label_map
+from shardsmith.dataset.manifest import Counts, read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.manifest import Counts, read_manifest
+from shardsmith.formats import label_map
 from tests import support
 from tests.detection_support import annotation, boxes_of, image_entry, voc_object, voc_xml, write_coco, write_voc
 

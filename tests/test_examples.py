@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import shardsmith
-from beam_pipelines.tools import demo
+from beam_pipelines.command.tools import demo
 from examples import train_keras
 from tests import support
 

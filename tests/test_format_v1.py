@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import shardsmith
-from beam_pipelines import arguments, launch
+from beam_pipelines import launch
+from beam_pipelines.command import arguments
 from tests import every_job
 
 ARCHIVES = Path(__file__).with_name("format_v1")

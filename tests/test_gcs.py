@@ -8,7 +8,7 @@ import pytest
 import shardsmith
 from beam_pipelines import classification
 from shardsmith import ShardsmithError, storage
-from shardsmith.threads import ordered_map
+from shardsmith.common.threads import ordered_map
 from tests import support
 from tests.gcs_proxy import FAULTS
 

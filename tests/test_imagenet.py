@@ -11,7 +11,7 @@ from PIL import Image
 import shardsmith
 from beam_pipelines import imagenet
 from shardsmith import ShardsmithError, storage
-from shardsmith.imagenet import counts, labels
+from shardsmith.sources.imagenet import counts, labels
 from tests import mini_imagenet as mini
 from tests import support
 from tests.mini_imagenet import DEVKIT, GROUND_TRUTH, SYNSET_LIST, TRAIN_TAR, VALIDATION_TAR, box_xml, write

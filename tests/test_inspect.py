@@ -9,7 +9,7 @@ from PIL import Image
 
 import shardsmith
 from beam_pipelines import classification
-from beam_pipelines.tools import inspect
+from beam_pipelines.command.tools import inspect
 from shardsmith import ShardsmithError, UsageError
 from shardsmith.readers import inspecting
 from tests import support

@@ -6,7 +6,8 @@ import tomllib
 
 import pytest
 
-from beam_pipelines import arguments, classification, imagenet, launch
+from beam_pipelines import classification, imagenet, launch
+from beam_pipelines.command import arguments
 from tests import environments, every_job, mini_imagenet, support
 from tests.environments import run
 from tests.fake_dataflow import NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of

@@ -4,7 +4,8 @@ import pytest
 
 import shardsmith
 from beam_pipelines import paired, segmentation
-from shardsmith import ShardsmithError, planning
+from shardsmith import ShardsmithError
+from shardsmith.engine import planning
 from tests import support
 from tests.pixel_support import (
     KEYS,

@@ -8,8 +8,8 @@ import shardsmith
 from beam_pipelines import classification
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError, storage
+from shardsmith.core.samples import Rejection, Sample
 from shardsmith.errors import UsageError
-from shardsmith.samples import Rejection, Sample
 from tests import support
 
 ROWS = [(f"{name}/{name}{number}.jpg", name) for name in ("ant", "bee", "cat") for number in range(8)]
@@ -200,8 +200,8 @@ def test_gcs_paths_are_checked_by_one_listing(images, tmp_path, bucket, proxy):
 
 def test_a_few_rows_do_not_list_a_huge_folder(images, tmp_path, bucket, proxy, monkeypatch):
     support.upload(images, f"{bucket}/in")
-    monkeypatch.setattr("shardsmith.classification.table_paths._LEAST_LISTED", 4)
-    monkeypatch.setattr("shardsmith.classification.table_paths._LISTED_PER_PATH", 1)
+    monkeypatch.setattr("shardsmith.sources.table.table_paths._LEAST_LISTED", 4)
+    monkeypatch.setattr("shardsmith.sources.table.table_paths._LISTED_PER_PATH", 1)
     proxy.page_size = 5
     proxy.requests.clear()
     items = listed(tmp_path / "t.csv", f"{bucket}/in/ant/ant0.jpg\n{bucket}/in/cat/cat7.jpg\n{bucket}/in/cat/x.jpg\n")

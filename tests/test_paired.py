@@ -12,7 +12,7 @@ from beam_pipelines import paired
 from shardsmith import ShardsmithError, UsageError
 from shardsmith.errors import Unusable
 from shardsmith.images import planes
-from shardsmith.pixels import pairing
+from shardsmith.sources import pairing
 from shardsmith.storage import FileRef
 from tests import support
 from tests.pixel_support import KEYS, exr, fingerprints, make_tuples, noise, read_planes, rejections, same_bits

@@ -2,12 +2,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beam_pipelines.classification import Classification
-from shardsmith import listing, planning
-from shardsmith.catalog import make_catalog
-from shardsmith.class_folders import Branch, choose_split
-from shardsmith.gates import rejection_budget
+from shardsmith.engine import listing, planning
+from shardsmith.engine.cataloguing import make_catalog
+from shardsmith.engine.gates import rejection_budget
+from shardsmith.sources.class_folders import Branch, choose_split
 from shardsmith.storage import FileRef
-from shardsmith.trees import KnownFiles
+from shardsmith.storage.trees import KnownFiles
 
 
 def plan(batches, **flags):

@@ -8,27 +8,27 @@ import zlib
 import pytest
 import tensorflow as tf
 
-from shardsmith import records
-from shardsmith.records import DamagedRecord
+from shardsmith.formats import tfrecord
+from shardsmith.formats.tfrecord import DamagedRecord
 
 PAYLOADS = [b"abc", b"", random.Random(0).randbytes(200_000), b"\0" * 300_000, b"last"]
 SMALL = [b"abc", b"", b"a longer record"]
-every_compression = pytest.mark.parametrize("compression", records.COMPRESSIONS)
+every_compression = pytest.mark.parametrize("compression", tfrecord.COMPRESSIONS)
 compressed = pytest.mark.parametrize("compression", ["gzip", "zlib"])
 
 
 def head(size):
-    return struct.pack("<Q", size) + records.masked_crc(struct.pack("<Q", size))
+    return struct.pack("<Q", size) + tfrecord.masked_crc(struct.pack("<Q", size))
 
 
 def framed(payloads):
-    return b"".join(head(len(payload)) + payload + records.masked_crc(payload) for payload in payloads)
+    return b"".join(head(len(payload)) + payload + tfrecord.masked_crc(payload) for payload in payloads)
 
 
 def packed(data, compression, step=70_000):
     if compression == "none":
         return data
-    compressor = records.Compressor(compression)
+    compressor = tfrecord.Compressor(compression)
     pieces = [compressor.compress(data[start : start + step]) for start in range(0, len(data), step)]
     return compressor.header + b"".join(pieces) + compressor.finish()
 
@@ -37,7 +37,7 @@ def read(data, compression="none"):
     """The payloads up to the first fault, and that fault."""
     payloads = []
     try:
-        for payload in records.read_records(io.BytesIO(data), compression):
+        for payload in tfrecord.read_records(io.BytesIO(data), compression):
             payloads.append(payload)
     except DamagedRecord as damage:
         assert damage.index == len(payloads)
@@ -66,8 +66,8 @@ def test_we_read_tensorflows_files_and_it_reads_ours(tmp_path, compression, payl
     dataset = tf.data.TFRecordDataset(str(tmp_path / "ours"), tensorflows_name(compression))
     assert list(dataset.as_numpy_iterator()) == payloads
     for data in (ours, theirs):
-        assert records.detect_compression(data[:12]) == compression
-        assert records.starts_with_record(io.BytesIO(data), compression)
+        assert tfrecord.detect_compression(data[:12]) == compression
+        assert tfrecord.starts_with_record(io.BytesIO(data), compression)
 
 
 @pytest.mark.parametrize(("compression", "library"), [("gzip", gzip), ("zlib", zlib)])
@@ -77,7 +77,7 @@ def test_compression_is_standard_at_every_level(compression, library):
     assert len(packed(data, compression)) < len(data) / 2
     for level in (0, 1, 5, 9):
         theirs = library.compress(data, level)
-        assert read(theirs, records.detect_compression(theirs)) == (PAYLOADS, None)
+        assert read(theirs, tfrecord.detect_compression(theirs)) == (PAYLOADS, None)
 
 
 def test_gzip_files_can_be_joined_even_inside_a_record():
@@ -87,14 +87,14 @@ def test_gzip_files_can_be_joined_even_inside_a_record():
 
 @pytest.mark.parametrize("size", [0x9C78, 0x8B1F, 0x088B1F])
 def test_a_plain_file_whose_length_looks_like_a_compression_header(size):
-    assert records.detect_compression(head(size)) == "none"
+    assert tfrecord.detect_compression(head(size)) == "none"
 
 
 @pytest.mark.parametrize(
     "data", [b"x", b"hello, world, and more", gzip.compress(b"hello, world"), b"x^ no zlib at all"]
 )
 def test_other_files_are_told_from_records(data):
-    assert not records.starts_with_record(io.BytesIO(data), records.detect_compression(data))
+    assert not tfrecord.starts_with_record(io.BytesIO(data), tfrecord.detect_compression(data))
 
 
 def test_every_flipped_bit_is_blamed_on_its_record():
@@ -147,7 +147,7 @@ def test_the_wrong_compression_is_damage(written, assumed):
 def test_a_gigantic_length_is_refused_before_any_of_it_is_read(size):
     stream = io.BytesIO(head(size) + bytes(1000))
     with pytest.raises(DamagedRecord, match=f"claims to be {size:,} bytes"):
-        next(records.read_records(stream))
+        next(tfrecord.read_records(stream))
     assert stream.tell() == 12
 
 
@@ -157,7 +157,7 @@ def test_a_false_length_below_the_limit_is_not_allocated(tmp_path, compression):
     tracemalloc.start()
     try:
         with open(tmp_path / "file", "rb") as stream, pytest.raises(DamagedRecord, match="ends inside"):
-            next(records.read_records(stream, compression))
+            next(tfrecord.read_records(stream, compression))
         assert tracemalloc.get_traced_memory()[1] < 100 << 20
     finally:
         tracemalloc.stop()
@@ -168,8 +168,8 @@ def test_a_stream_that_gives_a_few_bytes_at_a_time():
         def read(self, size):
             return super().read(min(size, 5))
 
-    for compression in records.COMPRESSIONS:
-        assert list(records.read_records(Trickle(packed(framed(SMALL), compression)), compression)) == SMALL
+    for compression in tfrecord.COMPRESSIONS:
+        assert list(tfrecord.read_records(Trickle(packed(framed(SMALL), compression)), compression)) == SMALL
 
 
 @every_compression
@@ -180,7 +180,7 @@ def test_a_mangled_file_never_yields_a_wrong_record(compression):
         data = bytearray(packed(framed(SMALL), compression))
         start = chance.randrange(len(data))
         data[start : start + chance.randint(0, 6)] = chance.randbytes(chance.randint(1, 6))
-        payloads, fault = read(bytes(data), records.detect_compression(bytes(data)))
+        payloads, fault = read(bytes(data), tfrecord.detect_compression(bytes(data)))
         assert payloads == (SMALL[: len(payloads)] if fault else SMALL)
         faults += fault is not None
     assert faults > 1900

@@ -16,7 +16,8 @@ from PIL import Image
 import shardsmith
 from beam_pipelines import classification, detection, glow, imagenet, paired, segmentation, sequences, ssd
 from benchmarks import messy
-from shardsmith import manifest, storage
+from shardsmith import storage
+from shardsmith.dataset import manifest
 from shardsmith.report import building, page, pictures, sampling
 from tests.support import cli, encoded, make_classes, picture, put, upload
 

@@ -6,8 +6,8 @@ from PIL import Image, ImageOps
 import shardsmith
 from beam_pipelines import segmentation
 from shardsmith import ShardsmithError, UsageError
+from shardsmith.formats.colour_tables import read_colour_table
 from shardsmith.images import geometry
-from shardsmith.pixels.colour_tables import read_colour_table
 from tests import support
 from tests.pixel_support import assert_pairs, class_ids, make_pairs, palette_png, read_deeplab, read_ids, rejections
 from tests.support import encoded, picture, put

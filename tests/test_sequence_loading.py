@@ -15,8 +15,9 @@ import shardsmith
 from beam_pipelines import classification, sequences
 from beam_pipelines.compat import stateful_load_cnnvecs as compat
 from shardsmith import ShardsmithError, UsageError
-from shardsmith.sequences import class_maps, tf_windows, windows
-from shardsmith.sequences.windows import Windowing
+from shardsmith.formats import class_maps
+from shardsmith.readers.sequences import tf_windows, windows
+from shardsmith.readers.sequences.windows import Windowing
 from tests import support
 from tests.recordings import label, shown, write_frames
 

@@ -8,10 +8,11 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shardsmith
-from beam_pipelines import arguments, classification, detection, ssd
+from beam_pipelines import classification, detection, ssd
+from beam_pipelines.command import arguments
+from shardsmith.dataset.manifest import Counts, read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.manifest import Counts, read_manifest
-from shardsmith.ssd import boxes
+from shardsmith.formats.ssd import boxes
 from tests import support
 from tests.detection_support import foreign_record, voc_object, voc_xml, write_voc
 

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import detection_baseline
+from shardsmith.core.samples import Sample
+from shardsmith.encoders.ssd import augmenting, batches
+from shardsmith.encoders.ssd.augmenting import WHOLE
+from shardsmith.formats.ssd import boxes, classes
 from shardsmith.images.options import ImageOptions
-from shardsmith.samples import Sample
-from shardsmith.ssd import augmenting, batches, boxes, classes, schedule
-from shardsmith.ssd.augmenting import WHOLE
+from shardsmith.sharding import dealt
 from tests import support
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -185,16 +187,16 @@ def test_each_draw_covers_its_range(monkeypatch):
 @given(st.integers(1, 5), st.integers(0, 30), st.integers(1, 9), seeds)
 def test_workers_get_disjoint_shares_and_see_each_image_once_an_epoch(workers, more, batch_size, seed):
     samples = [Sample(str(number), "train", ()) for number in range(workers + more)]
-    dealt = list(schedule.deal(samples, seed, workers, batch_size, 70))
+    batches = list(dealt.deal(samples, seed, workers, batch_size, 70))
     streams = [
-        [sample.key for batch in dealt if batch.worker == own for sample in batch.samples] for own in range(workers)
+        [sample.key for batch in batches if batch.worker == own for sample in batch.samples] for own in range(workers)
     ]
     shares = [set(stream) for stream in streams]
     assert sorted(key for share in shares for key in share) == sorted(sample.key for sample in samples)
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
-    assert sum(batch.new for batch in dealt) == len(samples)
+    assert sum(batch.new for batch in batches) == len(samples)
     for stream, share in zip(streams, shares, strict=True):
         first, second = stream[: len(share)], stream[len(share) : 2 * len(share)]
         assert set(first) == set(second) == share
         assert len(share) < 10 or first != second
-    assert list(schedule.deal(samples[::-1], seed, workers, batch_size, 3)) == [b for b in dealt if b.step <= 3]
+    assert list(dealt.deal(samples[::-1], seed, workers, batch_size, 3)) == [b for b in dealt if b.step <= 3]

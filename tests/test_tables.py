@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from shardsmith import ShardsmithError, tables
+from shardsmith import ShardsmithError
+from shardsmith.formats import tables
 
 CLEAN = [("path", "label", "note"), ("a b.jpg", "007", "x, y"), ("c.jpg", "NA", ""), ("é.jpg", "café", 'a "b"; c')]
 

@@ -2,9 +2,9 @@
 
 import apache_beam as beam
 
+from shardsmith.engine.summary import summarize_plan
 from shardsmith.errors import UsageError
-from shardsmith.job import Job
-from shardsmith.summary import summarize_plan
+from shardsmith.jobs.job import Job
 from transforms.listing import TakeInventory
 from transforms.planning import PlanShards
 from transforms.publishing import CommitDataset

@@ -6,8 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from shardsmith.job import Job
-from shardsmith.samples import Record, Rejection, Sample
+from shardsmith.core.samples import Record, Rejection, Sample
+from shardsmith.jobs.job import Job
 from transforms.writing import NAMESPACE
 
 _BATCH = 256  # enough for reads to be made ahead

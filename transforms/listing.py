@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardsmith import journal, listing, packing, storage
-from shardsmith.catalog import Catalog, make_catalog
-from shardsmith.history import History, read_history
-from shardsmith.job import Job
-from shardsmith.listing import Bucket, Census, Listing
-from shardsmith.samples import Sample
-from shardsmith.tasks import TaskContext
+from shardsmith import storage
+from shardsmith.core.samples import Sample
+from shardsmith.engine import journal, listing, packing
+from shardsmith.engine.cataloguing import Catalog, make_catalog
+from shardsmith.engine.history import History, read_history
+from shardsmith.engine.listing import Bucket, Census, Listing
+from shardsmith.engine.tasks import TaskContext
+from shardsmith.jobs.job import Job
 from transforms.local import RunTasks
 
 _HELD_BYTES = 16 << 20

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
-from shardsmith.tasks import TaskContext
-from shardsmith.threads import IO_THREADS, ordered_map
 from transforms import processes
 
 _WORTH_SPAWNING = 3000  # samples; starting a fresh interpreter costs about as much as this many

@@ -4,8 +4,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardsmith import planning
-from shardsmith.job import Job
+from shardsmith.engine import planning
+from shardsmith.jobs.job import Job
 
 
 class PlanShards(beam.PTransform):

@@ -21,8 +21,8 @@ from typing import Any
 
 import cloudpickle
 
+from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
-from shardsmith.tasks import TaskContext
 
 _REPORT_SECONDS = 0.1
 _BOOT = (

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from shardsmith.catalog import Catalog
-from shardsmith.commit import commit
-from shardsmith.job import Job
-from shardsmith.samples import Rejection
-from shardsmith.summary import Summary
-from shardsmith.tasks import TaskResult
+from shardsmith.core.samples import Rejection
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.commit import commit
+from shardsmith.engine.summary import Summary
+from shardsmith.engine.tasks import TaskResult
+from shardsmith.jobs.job import Job
 from transforms.listing import Inventory
 from transforms.writing import NAMESPACE
 

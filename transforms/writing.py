@@ -6,9 +6,10 @@ import operator
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from shardsmith import joining, storage, tasks
-from shardsmith.job import Job
-from shardsmith.tasks import TaskResult
+from shardsmith import storage
+from shardsmith.engine import joining, tasks
+from shardsmith.engine.tasks import TaskResult
+from shardsmith.jobs.job import Job
 from transforms.local import RunTasks
 
 NAMESPACE = "shardsmith"

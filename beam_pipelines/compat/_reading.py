@@ -4,8 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shardsmith import manifest, records, storage
+from shardsmith import storage
+from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import tfrecord
 from shardsmith.readers.loading import Stretch
 
 if TYPE_CHECKING:
@@ -27,8 +29,8 @@ def read_files(folder: str, names: Sequence[str]) -> "tf.data.Dataset":
 
 def _compression(path: str) -> str | None:
     with storage.open_read(path) as stream:
-        start = stream.read(records.PAYLOAD_OFFSET)
-    return records.detect_compression(start) if start else None
+        start = stream.read(tfrecord.PAYLOAD_OFFSET)
+    return tfrecord.detect_compression(start) if start else None
 
 
 def split_path(path: str | os.PathLike[str]) -> tuple[str, str]:

@@ -12,9 +12,10 @@ import tensorflow as tf
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.sequences import class_maps, plain_sequences, tf_windows, windows
-from shardsmith.sequences.class_maps import ClassMap, ClassMapSource
-from shardsmith.sequences.plain_sequences import Stream
+from shardsmith.formats import class_maps
+from shardsmith.formats.class_maps import ClassMap, ClassMapSource
+from shardsmith.readers.sequences import plain_sequences, tf_windows, windows
+from shardsmith.readers.sequences.plain_sequences import Stream
 
 _Path = str | os.PathLike[str]
 _FileList = _Path | Iterable[_Path]

@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines.compat._reading import read_files, split_path
-from shardsmith import encoding, storage, trees
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.core import encoding
+from shardsmith.core.samples import Record, Rejection, Sample
+from shardsmith.dataset.learning import SchemaLearner
+from shardsmith.dataset.schema import Schema
+from shardsmith.encoders import planes
+from shardsmith.engine.saving import Saved, save
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.pixels import pairing, plane_tuples
-from shardsmith.pixels.learning import SchemaLearner
-from shardsmith.pixels.saving import Saved, save
-from shardsmith.samples import Record, Rejection, Sample
-from shardsmith.schema import Schema
-from shardsmith.storage import FileRef
-from shardsmith.threads import ordered_map, usable_cores
+from shardsmith.sources import pairing
+from shardsmith.storage import FileRef, trees
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -110,7 +112,7 @@ class TFRecordGeneratorforTH(TFRecordGenerator):
 
         sample, job = _sample(img_paths), self._job(lambda: Schema({}))
         try:
-            record = plane_tuples.encode(sample, [*map(storage.read, sample.files)], self.labels, None, job)
+            record = planes.encode(sample, [*map(storage.read, sample.files)], self.labels, None, job)
         except Unusable as fault:
             raise _unusable(Rejection(fault.path or sample.location, fault.reason, fault.detail)) from None
         return tf.train.Example.FromString(record.payload)
@@ -122,18 +124,18 @@ class TFRecordGeneratorforTH(TFRecordGenerator):
             return
         samples = list(ordered_map(_sample, self.file_paths))
         _warn_of_mismatched_names(self.labels, samples)
-        size = plane_tuples.usual_size(samples, self._job(lambda: Schema({})))
+        size = planes.usual_size(samples, self._job(lambda: Schema({})))
 
         def records(job: Saved) -> Iterator[Record]:
             def encode(sample: Sample, contents: Sequence[bytes]) -> Record:
-                return plane_tuples.encode(sample, contents, self.labels, size, job)
+                return planes.encode(sample, contents, self.labels, size, job)
 
             for outcome in encoding.map_samples(encode, samples, usable_cores(), job.max_file_bytes):
                 if isinstance(outcome, Rejection):  # the trainer counts on every tuple
                     raise _unusable(outcome)
                 yield outcome
 
-        self._save(records, lambda: plane_tuples.schema(self.labels, size))
+        self._save(records, lambda: planes.schema(self.labels, size))
 
 
 def _list_files(folder: str) -> list[str]:
@@ -209,4 +211,4 @@ class TFRecordExtractorforTH(TFRecordExtractor):
         from shardsmith.readers import tf_records
 
         size = self.dataset_params["res_h"], self.dataset_params["res_w"]
-        return tf_records.parse(tfrecord, plane_tuples.schema(self.labels, size))
+        return tf_records.parse(tfrecord, planes.schema(self.labels, size))

@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from beam_pipelines.compat._reading import read_files, split_path
 from shardsmith import storage
+from shardsmith.core.samples import Record, Sample
+from shardsmith.dataset.learning import SchemaLearner
+from shardsmith.engine.saving import Saved, save
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.pixels.learning import SchemaLearner
-from shardsmith.pixels.saving import Saved, save
-from shardsmith.pixels.splitting import SizeSplitter
-from shardsmith.samples import Record, Sample
+from shardsmith.sharding.by_size import SizeSplitter
 
 __all__ = [
     "bytes_feature",

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.core.samples import Repair
 from shardsmith.errors import Unusable
 from shardsmith.images import geometry, jpeg, png
 from shardsmith.images.header import Header
 from shardsmith.images.options import ImageOptions
-from shardsmith.samples import Repair
 
 _TENSORFLOW_MAX_PIXELS = (1 << 29) // 3
 _SIDE_TO_HASH = 20  # pixels that the check must leave for the perceptual hash

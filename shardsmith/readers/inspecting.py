@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardsmith import manifest, records, storage
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.manifest import Part
+from shardsmith.formats import tfrecord
 from shardsmith.readers import describing
 from shardsmith.readers.random_access import Payloads
-from shardsmith.threads import ordered_map
 
 # Features are surveyed in the first records only: parsing costs far more than counting.
 _SURVEYED_RECORDS = 200
@@ -130,7 +132,7 @@ def _inspect_part(folder: str, part: Part, request: Request) -> dict[str, Any]:
                         findings.show(wanted.pop(), path, number, payload)
                     if findings.has_seen_enough and (not wanted or part.compression == "none"):
                         break
-        except records.DamagedRecord as damage:
+        except tfrecord.DamagedRecord as damage:
             findings.problems.append(f"{path}, record {damage.index}: {damage}")
         else:
             for position in reversed(wanted if part.compression == "none" else []):
@@ -160,7 +162,7 @@ def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: Reques
                 if any(position in span for span in request.chosen):
                     findings.show(position, file.path, position - start, payload)
                 position += 1
-        except records.DamagedRecord as damage:
+        except tfrecord.DamagedRecord as damage:
             findings.problems.append(f"{file.path}, record {damage.index}: {damage}")
         files.append({"path": file.path, "records": position - start, "bytes": file.size, "compression": compression})
     return findings.to_json(files)
@@ -168,15 +170,15 @@ def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: Reques
 
 def _read(path: str, compression: str) -> Iterator[bytes]:
     with storage.open_read(path) as stream:
-        yield from records.read_records(stream, compression)
+        yield from tfrecord.read_records(stream, compression)
 
 
 def _compression_of(file: storage.FileRef) -> str | None:
     """None if this is no TFRecord file."""
     with storage.open_read(file.path) as stream:
-        compression = records.detect_compression(stream.read(records.PAYLOAD_OFFSET))
+        compression = tfrecord.detect_compression(stream.read(tfrecord.PAYLOAD_OFFSET))
         stream.seek(0)
-        return compression if records.starts_with_record(stream, compression) else None
+        return compression if tfrecord.starts_with_record(stream, compression) else None
 
 
 def _find_files(path: str) -> list[tuple[storage.FileRef, str]]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith import flags, storage
+from shardsmith.dataset.manifest import Part, Shard, read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.manifest import Part, Shard, read_manifest
 
 if TYPE_CHECKING:
     import tensorflow as tf

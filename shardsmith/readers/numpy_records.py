@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from shardsmith import wire
+from shardsmith.dataset.schema import Field, Schema
 from shardsmith.errors import Unusable
+from shardsmith.formats import wire
 from shardsmith.images import jpeg, png
-from shardsmith.schema import Field, Schema
 
 _Stored = Mapping[str, wire.Values]
 _STORED_KINDS = {"O": "O", "f": "f"}  # every other type is stored as int64

@@ -11,11 +11,13 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, SupportsIndex, overload
 
-from shardsmith import manifest, records, storage
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
-from shardsmith.manifest import Part, Shard
+from shardsmith.formats import tfrecord
 from shardsmith.storage import FileRef
-from shardsmith.threads import ordered_map
 
 _REMOTE_THREADS = 16
 _RESTORE = "Delete it and run the conversion again to restore it."
@@ -116,10 +118,10 @@ class Payloads:
         shard, number = self._find(position)
         try:
             start, end = self._offsets_of(shard)[number : number + 2]
-            (payload,) = records.read_records(io.BytesIO(self._read_range(shard, start, end)))
-        except (records.DamagedRecord, ValueError) as damage:
+            (payload,) = tfrecord.read_records(io.BytesIO(self._read_range(shard, start, end)))
+        except (tfrecord.DamagedRecord, ValueError) as damage:
             self._check_unchanged(shard)
-            cause = damage if isinstance(damage, records.DamagedRecord) else "the index does not fit it"
+            cause = damage if isinstance(damage, tfrecord.DamagedRecord) else "the index does not fit it"
             raise ShardsmithError(
                 f"{self.locate(position)} is damaged: {cause}. Run `shardsmith verify {self._folder}`."
             ) from None

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from shardsmith import records, storage
-from shardsmith.schema import Field, Schema
+from shardsmith import storage
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.formats import tfrecord
 
 if TYPE_CHECKING:
     from shardsmith.readers.loading import Stretch
@@ -22,7 +23,7 @@ def read(
 
     def through_our_client(path: bytes) -> Iterator[bytes]:
         with storage.open_read(os.fsdecode(path)) as stream:
-            yield from records.read_records(stream, compression)
+            yield from tfrecord.read_records(stream, compression)
 
     def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
         # TensorFlow's own GCS client ignores this variable and would go to the real service.

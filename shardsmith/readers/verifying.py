@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from shardsmith import manifest, records, storage
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import NotFoundError, ShardsmithError
-from shardsmith.manifest import Part, Shard
-from shardsmith.threads import ordered_map, usable_cores
+from shardsmith.formats import tfrecord
 
 _Decoder = Callable[[bytes], str | None]
 
@@ -85,14 +87,14 @@ def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None
     try:
         with storage.open_read(storage.join(folder, shard.name)) as stream:
             hashing = _Hashing(stream)
-            for number, payload in enumerate(records.read_records(io.BufferedReader(hashing), part.compression)):
-                index.append(b"%d %d" % (offset, len(payload) + records.FRAME_BYTES))
-                offset += len(payload) + records.FRAME_BYTES
+            for number, payload in enumerate(tfrecord.read_records(io.BufferedReader(hashing), part.compression)):
+                index.append(b"%d %d" % (offset, len(payload) + tfrecord.FRAME_BYTES))
+                offset += len(payload) + tfrecord.FRAME_BYTES
                 if decoder and (complaint := decoder(payload)):
                     yield Problem(shard.name, f"TensorFlow cannot decode it: {complaint}", number)
     except NotFoundError:
         yield Problem(shard.name, "the shard is missing")
-    except records.DamagedRecord as damage:
+    except tfrecord.DamagedRecord as damage:
         yield Problem(shard.name, str(damage), damage.index)
     else:
         if len(index) != shard.records:

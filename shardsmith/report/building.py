@@ -3,10 +3,11 @@
 import os
 from dataclasses import dataclass, field
 
-from shardsmith import manifest, storage
-from shardsmith.draft import Draft
+from shardsmith import storage
+from shardsmith.dataset import manifest
+from shardsmith.dataset.draft import Draft
+from shardsmith.engine.summary import DUPLICATES, REPORT, Copies
 from shardsmith.errors import ShardsmithError
-from shardsmith.summary import DUPLICATES, REPORT, Copies
 
 FILES = (DUPLICATES, REPORT)
 

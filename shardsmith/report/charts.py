@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.manifest import Part
+from shardsmith.dataset.manifest import Part
 from shardsmith.report.contents import Contents
 from shardsmith.report.sampling import spread
 

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardsmith import manifest, storage
-from shardsmith.draft import Draft
+from shardsmith import storage
+from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
 from shardsmith.images.likeness import HASH_BYTES
-from shardsmith.manifest import Part, Shard
-from shardsmith.threads import IO_THREADS, ordered_map
 
 _BATCH_BYTES = 1 << 20
 _NO_IMAGE = ("", 0, 0)

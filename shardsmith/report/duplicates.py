@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.engine.summary import Copies
 from shardsmith.report.contents import Contents
 from shardsmith.report.matching import group_copies
-from shardsmith.summary import Copies
 
 _MOST_PATHS = 100
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.engine.summary import counted
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates, Group
 from shardsmith.report.viewing import PartView
-from shardsmith.summary import counted
 
 Notes = Mapping[str, Sequence[Mapping[str, str]]]
 """The lines of the rejected, repaired and changed logs, by those names."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardsmith.manifest import Part
+from shardsmith.dataset.manifest import Part
 from shardsmith.report import pictures
 from shardsmith.report.pictures import Picture
 
@@ -90,7 +90,7 @@ def _mask(sample: Decoded, image: np.ndarray) -> np.ndarray | None:
 
 def _ssd_batch(part: Part, sample: Decoded) -> Iterator[Picture]:
     """The boxes are decoded from the targets, so they show what the trainer will be taught."""
-    from shardsmith.ssd import boxes, layout
+    from shardsmith.formats.ssd import boxes, layout
 
     names = {label: name for name, label in part.classes.items()}
     for image, codes, classes in zip(

@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
-from shardsmith.draft import Draft
-from shardsmith.manifest import Counts
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Counts
+from shardsmith.engine.summary import counted, format_bytes
 from shardsmith.report import charts, findings, viewing
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates
-from shardsmith.summary import counted, format_bytes
 
 _LONGEST_TEXT = 240
 _MOST_PARTS = 24

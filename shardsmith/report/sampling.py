@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from shardsmith import manifest, records, storage
-from shardsmith.draft import Draft
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.dataset import manifest
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
-from shardsmith.manifest import Part, Shard
+from shardsmith.formats import tfrecord
 from shardsmith.report.contents import Contents
-from shardsmith.threads import ordered_map, usable_cores
 
 R = TypeVar("R")
 
@@ -85,14 +87,14 @@ def _payloads(draft: Draft, part: Part, shard: Shard, indexes: list[int]) -> Ite
         frames = {index: (int(lines[index].split()[0]), int(lines[index].split()[1])) for index in indexes}
     except (ValueError, IndexError):
         return
-    frames = {index: frame for index, frame in frames.items() if records.FRAME_BYTES <= frame[1] <= _LARGEST_RECORD}
+    frames = {index: frame for index, frame in frames.items() if tfrecord.FRAME_BYTES <= frame[1] <= _LARGEST_RECORD}
     if part.compression != "none":
         reach = max((index + 1 for index, (offset, _) in frames.items() if offset <= _INFLATED_BYTES), default=0)
         if reach:
             with storage.open_read(draft.locate(shard.name)) as stream:
-                payloads = itertools.islice(records.read_records(stream, part.compression), reach)
+                payloads = itertools.islice(tfrecord.read_records(stream, part.compression), reach)
                 yield from ((index, payload) for index, payload in enumerate(payloads) if index in frames)
     elif file := storage.stat(draft.locate(shard.name)):
         for index, (offset, size) in frames.items():
-            payload = file._replace(offset=offset + records.PAYLOAD_OFFSET, size=size - records.FRAME_BYTES)
+            payload = file._replace(offset=offset + tfrecord.PAYLOAD_OFFSET, size=size - tfrecord.FRAME_BYTES)
             yield index, storage.read(payload)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith import storage
-from shardsmith.draft import Draft
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.manifest import Part
 from shardsmith.readers import numpy_records
 from shardsmith.report import gallery, pictures, sampling
 from shardsmith.report.contents import Contents, source_line

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import shardsmith
-from beam_pipelines import arguments, launch
-from beam_pipelines.tools import report
+from beam_pipelines import launch
+from beam_pipelines.command import arguments
+from beam_pipelines.command.tools import report
 from tests import support
 from tests.released.make import CASES
 

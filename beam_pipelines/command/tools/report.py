@@ -1,0 +1,20 @@
+"""Rebuilds _meta/report.html and _meta/duplicates.jsonl from a dataset's own files. The input is not needed."""
+
+import logging
+from collections.abc import Sequence
+
+from beam_pipelines.command.arguments import Parser
+from shardsmith import storage
+from shardsmith.engine.summary import report_lines
+from shardsmith.report import building
+
+logger = logging.getLogger(__name__)
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser("report", description=__doc__)
+    parser.add_argument("dataset", help="the folder that a job wrote")
+    dataset = storage.normalize(parser.parse_args(words).dataset)
+    for line in report_lines(dataset, building.rebuild(dataset), has_report=True):
+        logger.info("%s", line)
+    return 0

@@ -1,0 +1,58 @@
+"""Getting our own errors back from the wrapping and the logging that runners give them."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardsmith import errors
+from shardsmith.errors import ShardsmithError
+
+_OUR_ERROR = re.compile(r"shardsmith\.(?:errors|formats\.tfrecord|storage\.gcs)\.(?!Unusable\b)(\w+): (.+)")
+# Our wheel is pure Python, and we register no types.
+_FALSE_ALARM = re.compile(r'shardsmith-[^/"]+\.whl" provided in --extra_package|No semi_persistent_directory found')
+_BEAM_SUFFIX = re.compile(r" \[while running \\?'.*", re.DOTALL)
+
+
+def recover(error: BaseException) -> ShardsmithError | None:
+    """The expected failure behind `error`, if there is one. From another process it arrives as a traceback's text."""
+    if isinstance(error, ShardsmithError):
+        return type(error)(_BEAM_SUFFIX.sub("", str(error)))
+    if not (found := _OUR_ERROR.findall(str(error))):
+        return None
+    kind, message = found[-1]  # the earlier ones are its causes
+    return getattr(errors, kind, ShardsmithError)(_BEAM_SUFFIX.sub("", message))
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """A Ctrl-C that lands inside a DoFn comes out of Beam as a RuntimeError."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    if error and (_was_interrupted(error) or recover(error)):
+        return False
+    message = record.getMessage()
+    return not (_OUR_ERROR.search(message) or _FALSE_ALARM.search(message))
+
+
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """Raises an expected failure or a Ctrl-C as itself, and keeps Beam from logging its traceback."""
+    handlers = [*logging.root.handlers, *filter(None, [logging.lastResort])]
+    for handler in handlers:
+        handler.addFilter(_is_unexpected)
+    try:
+        yield
+    except Exception as error:
+        if _was_interrupted(error):
+            raise KeyboardInterrupt from None
+        if ours := recover(error):
+            raise ours from None
+        raise
+    finally:
+        for handler in handlers:
+            handler.removeFilter(_is_unexpected)

@@ -1,0 +1,239 @@
+"""Running a job on any runner but the default one."""
+
+import dataclasses
+import io
+import logging
+import os
+import pickle
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import grpc
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    GoogleCloudOptions,
+    PortableOptions,
+    SetupOptions,
+    StandardOptions,
+    TestOptions,
+    WorkerOptions,
+)
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+from apache_beam.runners.runner import PipelineState, create_runner
+from google.api_core.exceptions import GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
+
+from beam_pipelines.runners import dataflow, failures, shipping
+from shardsmith import storage
+from shardsmith.dataset import manifest
+from shardsmith.engine.summary import Summary
+from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
+from shardsmith.jobs.job import Job
+from transforms import ConvertDataset
+
+logger = logging.getLogger(__name__)
+
+_REFUSALS = (DataflowJobAlreadyExistsError, GoogleAPIError, GoogleAuthError, OSError, grpc.RpcError)
+
+
+def run_elsewhere(job: Job, options: Any) -> Summary | None:
+    """Returns None if the job was not waited for or not submitted, or if this account may not read its summary."""
+    runner = _create_runner(options.view_as(StandardOptions).runner)
+    on_dataflow = isinstance(runner, DataflowRunner)
+    is_local = _works_on_this_machine(runner, options)
+    if on_dataflow:
+        dataflow.prepare(job, options, runner)
+    elif not is_local and (paths := dataflow.local_paths(job)):
+        logger.warning("Every worker must see the same files at %s.", ", ".join(paths))
+    direct = options.view_as(DirectOptions)
+    if direct.direct_running_mode == "in_memory":
+        direct.direct_num_workers = direct.direct_num_workers or 1
+
+    waits = _waits(options, on_dataflow, is_local)
+    with tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch:
+        if not is_local:
+            _ship(job, options, Path(scratch))
+        pipeline = _create_pipeline(runner, options)
+        if on_dataflow and not options.view_as(TestOptions).dry_run:
+            dataflow.check_staging(options)
+        summaries = pipeline | ConvertDataset(job)
+        summary_path = _summary_path(job, options, scratch, is_local)
+        if waits:
+            _ = summaries | "SendSummary" >> beam.Map(_send_summary, summary_path)
+        try:
+            result = pipeline.run()
+        except _REFUSALS as error:
+            if is_local:
+                raise
+            raise ShardsmithError(f"The job could not be submitted: {_last_line(error)}") from None
+
+        if on_dataflow:
+            _follow_on_dataflow(result, options, waits)
+        elif waits:
+            _wait(result, "The job", "See the runner's logs.")
+        if waits:
+            return _receive_summary(summary_path)
+    if _is_submitted(options):
+        logger.info("Not waiting. Once the job is done, check it with `shardsmith verify %s`.", job.output)
+    return None
+
+
+def _create_runner(name: str) -> Any:
+    if "dask" in name.lower():
+        raise UsageError("Beam's DaskRunner drops branches of a pipeline without an error. Choose another --runner.")
+    try:
+        return create_runner(name)
+    except (ValueError, ImportError, AttributeError):
+        raise UsageError(
+            f"There is no --runner {name!r}. Choose DirectRunner, DataflowRunner, FlinkRunner, SparkRunner, "
+            "PortableRunner or FnApiRunner, or give a runner class's full name."
+        ) from None
+
+
+def _works_on_this_machine(runner: Any, options: Any) -> bool:
+    if isinstance(runner, DataflowRunner):
+        return False
+    environment = options.view_as(PortableOptions).environment_type
+    return environment == "LOOPBACK" or (not environment and type(runner).__name__ in StandardOptions.LOCAL_RUNNERS)
+
+
+def _is_submitted(options: Any) -> bool:
+    return not (options.view_as(TestOptions).dry_run or options.view_as(GoogleCloudOptions).template_location)
+
+
+def _waits(options: Any, on_dataflow: bool, is_local: bool) -> bool:
+    wanted = not options.view_as(StandardOptions).no_wait_until_finish
+    if on_dataflow:
+        return wanted and _is_submitted(options)
+    if not wanted and (is_local or not options.view_as(PortableOptions).job_endpoint):
+        logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
+        return True
+    return wanted
+
+
+def _ship(job: Job, options: Any, scratch: Path) -> None:
+    setup = options.view_as(SetupOptions)
+    packages = setup.extra_packages or []
+    if any(os.path.basename(path).startswith("shardsmith-") for path in packages):
+        return
+    # A user's own image has its versions already, and its workers may have no way to fetch others.
+    pinned = not options.view_as(WorkerOptions).sdk_container_image or bool(setup.prebuild_sdk_container_engine)
+    wheel = shipping.build_wheel(scratch, shipping.worker_requirements(job.uses_tensorflow, pinned))
+    setup.extra_packages = [str(wheel), *packages]  # first, since the others may depend on it
+
+
+def _create_pipeline(runner: Any, options: Any) -> beam.Pipeline:
+    setup = options.view_as(SetupOptions)
+    named = [("requirements_file", setup.requirements_file), ("setup_file", setup.setup_file)]
+    for name, path in [*named, *(("extra_package", path) for path in setup.extra_packages or ())]:
+        if path and "://" not in path and not os.path.isfile(path):
+            raise UsageError(f"--{name} {path}: there is no such file.")
+    try:
+        return beam.Pipeline(runner, options)
+    except ValueError as error:
+        _, _, problems = str(error).partition("\n")  # the first line is a heading
+        raise UsageError(f"Beam refuses its options: {' '.join((problems or str(error)).split())}") from None
+
+
+def _follow_on_dataflow(result: Any, options: Any, waits: bool) -> None:
+    if options.view_as(TestOptions).dry_run:
+        logger.info("The options and the job graph are valid. Nothing was submitted.")
+        return
+    if template := options.view_as(GoogleCloudOptions).template_location:
+        logger.info("Wrote the job's description to %s.", template)
+        return
+    job_id = result.job_id()
+    url = dataflow.console_url(options, job_id)
+    logger.info("Follow the job at %s", url)
+    logger.info("Created job with id: [%s]", job_id)  # Airflow looks for these very words, and reads no further
+    if not waits:
+        return
+    progress = logging.getLogger(DataflowRunner.__module__)
+    level = progress.level
+    progress.setLevel(level or logger.getEffectiveLevel())
+    try:
+        _wait(result, f"Dataflow job {job_id}", f"See {url}")
+    except KeyboardInterrupt:
+        logger.warning("The job is still running. To stop it: %s", dataflow.cancel_command(options, job_id))
+        raise
+    finally:
+        progress.setLevel(level)
+
+
+def _wait(result: Any, name: str, advice: str) -> None:
+    try:
+        state = result.wait_until_finish()
+    except (AssertionError, *_REFUSALS) as error:  # Beam asserts when its polling thread has died
+        cause = "" if isinstance(error, AssertionError) else f" ({_last_line(error)})"
+        raise ShardsmithError(f"{name} no longer reports its state{cause}, and may be running. {advice}") from None
+    except Exception as error:
+        if ours := failures.recover(error):
+            raise ours from None
+        state = result.state
+        if state == PipelineState.FAILED:
+            raise ShardsmithError(
+                f"{name} failed: {_last_line(error)} Finished shards are kept for the next run. {advice}"
+            ) from None
+    if state != PipelineState.DONE:
+        raise ShardsmithError(f"{name} ended as {state}. Finished shards are kept for the next run. {advice}")
+
+
+def _last_line(error: BaseException) -> str:
+    text = error.details() if isinstance(error, grpc.Call) else str(error)
+    return (text.strip().splitlines() or [type(error).__name__])[-1].strip().rstrip(".") + "."
+
+
+# Runners hand no element back to the launcher, and the manifest does not say what this run did. So the
+# summary travels through a file.
+
+
+def _summary_path(job: Job, options: Any, scratch: str, is_local: bool) -> str:
+    temp_location = options.view_as(GoogleCloudOptions).temp_location or ""
+    if is_local:
+        folder = scratch
+    elif storage.is_remote(temp_location):
+        folder = temp_location
+    elif job.writes:
+        folder = storage.join(job.output, manifest.META)
+    else:
+        folder = storage.normalize(temp_location or scratch)
+    return storage.join(folder, f"summary-{uuid.uuid4().hex}")
+
+
+def _send_summary(summary: Summary, path: str) -> None:
+    storage.write_bytes(path, pickle.dumps(summary))
+
+
+class _SummaryReader(pickle.Unpickler):
+    """Builds only our own plain values, so that the right to write to a bucket runs no code here."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = (
+            super().find_class(module, name)
+            if module in ("shardsmith.dataset.manifest", "shardsmith.engine.summary")
+            else None
+        )
+        if isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, tuple)):
+            return found
+        raise pickle.UnpicklingError(f"{module}.{name} is no part of a summary")
+
+
+def _receive_summary(path: str) -> Summary | None:
+    try:
+        summary = _SummaryReader(io.BytesIO(storage.read_bytes(path))).load()
+    except NotFoundError:
+        raise ShardsmithError(
+            f"The runner says that the job is done, but {path} did not arrive, so the workers may have written "
+            "to disks of their own. Give --output and --temp_location as gs:// paths, or on a shared disk."
+        ) from None
+    except StorageError as error:  # an account that may submit need not be one that may read
+        logger.warning("The job is done, but its summary is out of reach. %s", error)
+        return None
+    with suppress(StorageError):
+        storage.delete(path)
+    return summary

@@ -1,1 +1,0 @@
-"""Label tables as the input of `classification`."""

@@ -1,0 +1,1 @@
+"""The recipe, the protocols of its parts, and the values that they hand to each other."""

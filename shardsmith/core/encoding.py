@@ -1,0 +1,133 @@
+"""Reading samples' files ahead of need and encoding them, in order."""
+
+import functools
+import hashlib
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shardsmith import storage
+from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.core.samples import Outcome, Record, Rejection, Sample
+from shardsmith.errors import Unusable
+
+if TYPE_CHECKING:
+    from shardsmith.jobs.job import Job
+
+R = TypeVar("R")
+_Fetched = tuple[Sample, Sequence[bytes] | Rejection]
+
+_SLOW_READ_SECONDS = 0.0005
+_SLOW_READS_IN_A_ROW = 8
+_BURST_ITEMS = 32
+_BURST_BYTES = 2 << 20
+
+
+def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
+    def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
+        record = within_limit(job.encode(sample, contents), job.max_record_bytes)
+        if isinstance(record, Rejection):
+            return record
+        if record.image is None and "sha256" not in (facts := record.facts or {}):  # so that exact copies show
+            return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
+        return without_pixels(record, contents[0] if contents else None)
+
+    outcomes = map_samples(encode, samples, threads, job.max_file_bytes)
+    return _in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
+
+
+def within_limit(record: Record, max_record_bytes: int) -> Record | Rejection:
+    if len(record.payload) <= max_record_bytes:
+        return record
+    detail = f"its record of {len(record.payload)} bytes is over --max_record_bytes {max_record_bytes}"
+    return Rejection(record.sample.location, "oversized", detail)
+
+
+def _in_bursts(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[R]:
+    """Lets the step before run many times in a row. A decode between two turns empties the CPU's caches."""
+    burst, size = [], 0
+    for item in items:
+        burst.append(item)
+        size += size_of(item)
+        if size >= _BURST_BYTES or len(burst) == _BURST_ITEMS:
+            yield from burst
+            burst, size = [], 0
+    yield from burst
+
+
+def without_pixels(record: Record, source: bytes | None = None) -> Record:
+    """Trades the record's image for the little that the report needs. `source` is the file it came from."""
+    image = record.image
+    if image is None:
+        return record
+    likeness, prepare = _image_modules()
+    if isinstance(image, likeness.Glimpse):
+        return record
+    seen: Any = image
+    if isinstance(image, prepare.PreparedImage):
+        pixels, size, content = seen.decoded, (seen.height, seen.width), seen.data
+    else:
+        pixels, size, content = seen.array, seen.array.shape[:2], source
+    facts = {**(record.facts or {}), "image": (seen.source.format, *size)}
+    if "sha256" not in facts:
+        facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
+    glimpse = None if pixels is None else likeness.glimpse(pixels, size)
+    return Record(record.payload, record.sample, record.repairs, facts, record.tallies, glimpse, record.inputs)
+
+
+@functools.cache
+def _image_modules() -> tuple[Any, Any]:
+    """Late, so that `--help` loads no NumPy, and once, because an import statement costs microseconds."""
+    from shardsmith.images import likeness, prepare
+
+    return likeness, prepare
+
+
+def map_samples(
+    function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], threads: int, max_file_bytes: int
+) -> Iterator[R | Rejection]:
+    """`function` of each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
+
+    def fetch(sample: Sample) -> _Fetched:
+        for file in sample.files:
+            if file.size == storage.UNREADABLE:
+                return sample, Rejection(file.location, "not_a_file", "a dangling link or a special file")
+            if file.size > max_file_bytes:
+                detail = f"{file.size} bytes is over --max_file_bytes {max_file_bytes}"
+                return sample, Rejection(file.location, "oversized", detail)
+        try:
+            return sample, [storage.read(file) for file in sample.files]
+        except Unusable as fault:  # a damaged member of an archive
+            return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
+
+    def apply(fetched: _Fetched) -> R | Rejection:
+        sample, contents = fetched
+        if isinstance(contents, Rejection):
+            return contents
+        try:
+            return function(sample, contents)
+        except Unusable as fault:
+            return Rejection(fault.path or sample.location, fault.reason, fault.detail)
+
+    def size_of(fetched: _Fetched) -> int:
+        return _input_bytes(fetched[0])
+
+    return ordered_map(apply, _in_bursts(_prefetch(fetch, iter(samples)), size_of), threads, size_of, keep_busy=True)
+
+
+def _input_bytes(sample: Sample) -> int:
+    return sum(file.size for file in sample.files)
+
+
+def _prefetch(fetch: Callable[[Sample], _Fetched], samples: Iterator[Sample]) -> Iterator[_Fetched]:
+    """Reads in line while files come from the page cache, where threads only cost, and ahead once they do not."""
+    slow_reads = 0
+    for sample in samples:
+        if slow_reads == _SLOW_READS_IN_A_ROW or (sample.files and storage.is_remote(sample.files[0].path)):
+            yield from ordered_map(fetch, itertools.chain([sample], samples), IO_THREADS, _input_bytes)
+            return
+        started = time.perf_counter()
+        fetched = fetch(sample)
+        slow_reads = slow_reads + 1 if time.perf_counter() - started > _SLOW_READ_SECONDS else 0
+        yield fetched

@@ -1,0 +1,95 @@
+"""One image's annotations, whichever format they came in, and their journey inside a Sample."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardsmith.core.samples import Sample
+from shardsmith.errors import Unusable
+from shardsmith.storage import FileRef
+
+_NUMBERS = struct.Struct("<5d3?")
+_LARGEST = 1e12  # so that any area fits in float32
+
+PackedInstance = tuple[int | str, bytes, Any]
+
+
+class Instance(NamedTuple):
+    """An object. Its sides are in pixels, and are not yet checked against the image."""
+
+    id: int | str  # COCO's annotation id, or the object's place in its VOC file
+    top: float
+    left: float
+    bottom: float
+    right: float
+    area: float = 0.0
+    is_crowd: bool = False
+    difficult: bool = False
+    truncated: bool = False
+    extra: Any = None  # what `masks.pack` made of COCO's segmentation, or VOC's pose
+
+    def pack(self) -> PackedInstance:
+        """Numbers as bytes take less memory, and a fraction of the time to fingerprint."""
+        return self[0], _NUMBERS.pack(*self[1:-1]), self[-1]
+
+    @classmethod
+    def unpack(cls, packed: PackedInstance) -> "Instance":
+        return cls._make((packed[0], *_NUMBERS.unpack(packed[1]), packed[2]))
+
+
+class Annotation(NamedTuple):
+    format: str  # "coco" or "voc"
+    source_id: str
+    filename: str
+    size: tuple[int, int] | None  # the height and width that it declares
+    instances: Sequence[PackedInstance]
+    left_out: int = 0  # objects whose class is not wanted
+
+
+def make_sample(
+    key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str], wanted: Mapping[str, int] | None
+) -> Sample:
+    """`names` are the classes of the instances. Only plain tuples go in, which pickle fast and small."""
+    if wanted is not None:
+        kept = [instance for instance, name in zip(annotation.instances, names, strict=True) if name in wanted]
+        annotation = annotation._replace(instances=kept, left_out=len(names) - len(kept))
+        names = [name for name in names if name in wanted]
+    return Sample(key, split, (file,), tuple(names), tuple(annotation))
+
+
+def bad_annotation(detail: str) -> Unusable:
+    return Unusable("bad_annotation", detail)
+
+
+def number(value: Any, what: str) -> float:
+    """From a number or its text."""
+    try:
+        if abs(result := float(value)) < _LARGEST:
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise bad_annotation(f"{what} is {value!r:.60}, which is not a usable number")
+
+
+def numbers(values: Sequence[Any], names: Sequence[str]) -> list[float]:
+    """`number` of each, without a call for each when all are sound."""
+    try:
+        if sum(map(abs, result := list(map(float, values)))) < _LARGEST:
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return list(map(number, values, names))
+
+
+def switch(value: Any, what: str) -> bool:
+    """Tools write 0 and 1, true and false, or nothing."""
+    word = str(value).strip().lower()
+    if word in ("0", "", "none", "false", "no", "unspecified"):
+        return False
+    return word in ("true", "yes") or number(value, what) != 0
+
+
+def declared_size(height: Any, width: Any) -> tuple[int, int] | None:
+    """None if it is left out or is zero, which is what tools write when they could not open the image."""
+    size = round(number(height or 0, "the height")), round(number(width or 0, "the width"))
+    return size if min(size) > 0 else None

@@ -1,0 +1,20 @@
+"""A dataset whose files may not all be in their places yet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from shardsmith import storage
+from shardsmith.dataset.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The dataset as it is about to be."""
+
+    output: str
+    manifest: Manifest
+    places: Mapping[str, str]  # where the files that have yet to be moved are
+
+    def locate(self, name: str) -> str:
+        """The path at which the file that will be called `name` can be read now."""
+        return storage.join(self.output, self.places.get(name, name))

@@ -1,0 +1,272 @@
+"""`_meta/manifest.json`, which alone says what a dataset holds, and the names of the files beside it."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import xxhash
+
+from shardsmith import storage
+from shardsmith.dataset.schema import Schema
+from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
+from shardsmith.flags import SPLIT_ALIASES
+
+FORMAT_VERSION = 1
+
+META = "_meta"
+MANIFEST = f"{META}/manifest.json"
+JOURNAL = f"{META}/journal.json"
+REJECTED = f"{META}/rejected.jsonl"
+REPAIRED = f"{META}/repaired.jsonl"
+CHANGED = f"{META}/changed.jsonl"
+FAILED_REJECTED = f"{META}/failed/rejected.jsonl"
+STAGING = f"{META}/staging"
+
+CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
+
+
+def shard_hasher() -> xxhash.xxh3_128:
+    """XXH3-128. It is there to find damage, and SHA-256 would add 7% to a conversion, or more on older CPUs."""
+    return xxhash.xxh3_128()
+
+
+def index_file(shard_name: str) -> str:
+    return f"{META}/index/{shard_name}.idx"
+
+
+def sources_file(shard_name: str) -> str:
+    return f"{META}/sources/{shard_name}.jsonl"
+
+
+def notes_file(fingerprint: str) -> str:
+    return f"{META}/notes/{fingerprint}.jsonl"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What became of the inputs. `repaired` ones are among the written."""
+
+    written: int = 0
+    rejected: int = 0
+    skipped: int = 0
+    ignored: int = 0
+    repaired: int = 0
+
+    @property
+    def listed(self) -> int:
+        return self.written + self.rejected + self.skipped + self.ignored
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str  # relative to the dataset
+    records: int
+    bytes: int
+    digest: str  # of the file, by `shard_hasher`
+    worker: int | None = None
+    info: dict[str, Any] | None = None  # the job's own
+
+    @property
+    def files(self) -> tuple[str, str, str]:
+        return self.name, index_file(self.name), sources_file(self.name)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A finished unit of work: usually one shard. A rerun keeps it while its fingerprint matches."""
+
+    fingerprint: str
+    counts: Counts
+    shards: tuple[Shard, ...] = ()
+    tallies: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_notes(self) -> bool:
+        return bool(self.counts.rejected or self.counts.repaired or self.tallies.keys() & CHANGE_TALLIES.values())
+
+    @property
+    def files(self) -> list[str]:
+        notes = [notes_file(self.fingerprint)] if self.has_notes else []
+        return [name for shard in self.shards for name in shard.files] + notes
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Task":
+        shards = tuple(Shard(**shard) for shard in data["shards"])
+        return cls(data["fingerprint"], Counts(**data["counts"]), shards, data["tallies"])
+
+
+@dataclass(frozen=True)
+class Part:
+    """The shards of one split that were built together, with the settings they were built with."""
+
+    name: str
+    job: str
+    split: str
+    input: str
+    settings: dict[str, Any]
+    schema: Schema
+    classes: dict[str, int]  # each class's id, in order of id
+    tasks: tuple[Task, ...]  # in reading order
+    info: dict[str, Any] = field(default_factory=dict)  # the job's own
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for task in self.tasks for shard in task.shards]
+
+    @property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @property
+    def counts(self) -> Counts:
+        return sum((task.counts for task in self.tasks), Counts())
+
+    @property
+    def tallies(self) -> dict[str, int]:
+        names = sorted({name for task in self.tasks for name in task.tallies})
+        return {name: sum(task.tallies.get(name, 0) for task in self.tasks) for name in names}
+
+    @property
+    def compression(self) -> str:
+        return self.settings["compression"]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    parts: dict[str, Part] = field(default_factory=dict)
+    side_files: tuple[str, ...] = ()  # ours too, but of no one task
+
+    @property
+    def files(self) -> set[str]:
+        """Everything that we may replace or delete."""
+        of_tasks = {name for part in self.parts.values() for task in part.tasks for name in task.files}
+        return of_tasks | set(self.side_files)
+
+    def part(self, name: str) -> Part:
+        """The part of that name, or the only part of that split."""
+        if name in self.parts:
+            return self.parts[name]
+        split = SPLIT_ALIASES.get(name.lower(), name)
+        matches = [part for part in self.parts.values() if part.split == split]
+        if len(matches) != 1:
+            problem = f"has several parts of split {name!r}" if matches else f"has no split {name!r}"
+            raise UsageError(f"The dataset {problem}. Choose one of: {', '.join(self.parts)}.")
+        return matches[0]
+
+
+def _counts_json(counts: Counts) -> dict[str, int]:
+    return {"listed": counts.listed, **vars(counts)}
+
+
+def _part_json(part: Part) -> dict[str, Any]:
+    """Shards stand in one plain list for other programs to read; each task says how many are its own."""
+    return {
+        "job": part.job,
+        "split": part.split,
+        "input": part.input,
+        "settings": part.settings,
+        "schema": dataclasses.asdict(part.schema),
+        "classes": part.classes,
+        "info": part.info,
+        "records": part.records,
+        "counts": _counts_json(part.counts),
+        "tallies": part.tallies,
+        "shards": [vars(shard) for shard in part.shards],
+        "tasks": [vars(task) | {"counts": vars(task.counts), "shards": len(task.shards)} for task in part.tasks],
+    }
+
+
+def _part_from_json(name: str, data: Mapping[str, Any]) -> Part:
+    tasks, start = [], 0
+    for task in data["tasks"]:
+        tasks.append(Task.from_json(task | {"shards": data["shards"][start : start + task["shards"]]}))
+        start += task["shards"]
+    if start != len(data["shards"]):
+        raise ValueError(f"part {name} lists {len(data['shards'])} shards, but its tasks wrote {start}")
+    schema = Schema.from_json(data["schema"])
+    described = (data["job"], data["split"], data["input"], data["settings"], schema, data["classes"])
+    return Part(name, *described, tuple(tasks), data["info"])
+
+
+def serialize(manifest: Manifest) -> bytes:
+    document = {
+        "format_version": FORMAT_VERSION,
+        "counts": _counts_json(sum((part.counts for part in manifest.parts.values()), Counts())),
+        "parts": {name: _part_json(part) for name, part in sorted(manifest.parts.items())},
+        "side_files": sorted(manifest.side_files),
+    }
+    return json.dumps(document, indent=1).encode() + b"\n"
+
+
+def check_names(names: Iterable[str]) -> None:
+    """We move and delete by these names, so none may lead out of the dataset."""
+    for name in names:
+        if {"", ".", ".."} & set(name.split("/")):
+            raise ValueError(f"{name!r} is not inside the dataset")
+
+
+def parse(data: bytes, path: str) -> Manifest:
+    try:
+        document = json.loads(data)
+        if document["format_version"] > FORMAT_VERSION:
+            raise ShardsmithError(
+                f"{path} has format version {document['format_version']}, and this Shardsmith reads up to "
+                f"version {FORMAT_VERSION}. Upgrade Shardsmith."
+            )
+        parts = {name: _part_from_json(name, part) for name, part in document["parts"].items()}
+        manifest = Manifest(parts, tuple(document["side_files"]))
+        check_names(manifest.files)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ShardsmithError(
+            f"{path} is damaged or is not Shardsmith's ({type(error).__name__}: {error}). "
+            "Restore it, or convert into an empty folder."
+        ) from None
+    return manifest
+
+
+def read_stored(dataset: str) -> bytes | None:
+    try:
+        return storage.read_bytes(storage.join(dataset, MANIFEST))
+    except NotFoundError:
+        return None
+
+
+def read_manifest(dataset: str | os.PathLike[str]) -> Manifest:
+    """The manifest of a whole dataset. Refuses one that is in the middle of a commit."""
+    folder = storage.normalize(dataset)
+    data = read_stored(folder)
+    if storage.stat(storage.join(folder, JOURNAL)):
+        raise ShardsmithError(
+            f"{folder} has an unfinished commit ({JOURNAL}). Wait for the run that writes it, or run the "
+            "conversion again to finish it."
+        )
+    if data is None:
+        raise ShardsmithError(f"{folder} is not a finished Shardsmith dataset: it has no {MANIFEST}.")
+    return parse(data, storage.join(folder, MANIFEST))
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def parse_json(data: bytes) -> Any:
+    """Raises ValueError. msgspec is the faster, but refuses the surrogates of a name that is not UTF-8."""
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return json.loads(data)
+
+
+def read_json_lines(path: str) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(storage.read_bytes(path).splitlines(), 1):
+        try:
+            yield parse_json(line)
+        except ValueError:
+            raise ShardsmithError(f"Line {number} of {path} is damaged. Delete the file and convert again.") from None

@@ -1,0 +1,1 @@
+"""The Encoders, which turn samples into records."""

@@ -1,0 +1,1 @@
+"""What carries out any recipe: listing, planning, staging and the commit."""

@@ -1,0 +1,209 @@
+"""From finished tasks to a published dataset: pass the gates, describe the result, claim the journal."""
+
+import logging
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map, run_all
+from shardsmith.core.samples import Rejection
+from shardsmith.dataset import manifest, tfds_metadata
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Manifest, Part, Task
+from shardsmith.engine import appending, gates, journal, survey
+from shardsmith.engine import cataloguing as catalogs
+from shardsmith.engine.assembly import Note, assemble
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.staging import staging_folder
+from shardsmith.engine.summary import REPORT, Copies, Summary, summarize
+from shardsmith.engine.survey import Survey
+from shardsmith.engine.tasks import TaskResult
+from shardsmith.errors import ShardsmithError
+from shardsmith.jobs.job import Job
+from shardsmith.report import building
+
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 20
+
+
+class _Published(NamedTuple):
+    rejected: list[Note]  # by this run
+    copies: Copies | None
+    has_report: bool
+
+
+def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
+    """Safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
+    parts, ordered, known_notes = assemble(job, catalog, results, rejections)
+    if not job.writes:
+        known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
+        rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
+        gates.check_counts(job, parts, rejected)
+        if job.fail_on_leak:
+            logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
+        return summarize(job, parts, ordered, rejected)
+
+    for _ in range(_ATTEMPTS):
+        found = survey.take_survey(job, catalog.splits)
+        try:
+            published = _attempt(job, catalog, parts, ordered, known_notes, found)
+        except ShardsmithError:
+            if not _overtaken(job, found):
+                raise
+        else:
+            if published is not None:
+                gates.clear_failure(job.output)
+                summary = summarize(job, parts, ordered, published.rejected)
+                return replace(summary, copies=published.copies, has_report=published.has_report)
+    raise ShardsmithError(f"Other runs keep committing to {job.output}. Run again once they have finished.")
+
+
+def _overtaken(job: Job, found: Survey) -> bool:
+    """Whether another commit has begun since the survey, which makes what it saw unreliable."""
+    pending = storage.stat(storage.join(job.output, manifest.JOURNAL))
+    return pending is not None or manifest.read_stored(job.output) != found.stored
+
+
+def _draft(job: Job, catalog: Catalog, parts: Sequence[Part], results: Sequence[TaskResult], found: Survey) -> Draft:
+    """The dataset that was found, with this run's parts in it. Raises if they do not fit there."""
+    splits = list(catalog.splits)
+    for split in splits:
+        survey.check_settings(job, split, found.manifest)
+    appending.check_not_overtaken(job, catalog, parts, found.manifest)
+    catalogs.check_class_ids(job, catalog.classes, catalogs.taken_class_ids(job, splits, found.manifest))
+    merged = replace(found.manifest, parts=found.manifest.parts | {part.name: part for part in parts})
+    draft = Draft(job.output, merged, dict(_staged_places(job, results, found)))
+    _check_names_are_unique(job, merged)
+    return draft
+
+
+def _is_in_place(draft: Draft, side_files: Iterable[str], found: Survey) -> bool:
+    """Whether the output is this draft already, with these side files, so that a commit would change nothing."""
+    return (
+        not draft.places
+        and manifest.serialize(draft.manifest) == found.stored
+        and draft.manifest.files <= found.files.keys()
+        and set(side_files) <= set(draft.manifest.side_files)
+    )
+
+
+def _attempt(
+    job: Job,
+    catalog: Catalog,
+    parts: Sequence[Part],
+    results: Sequence[TaskResult],
+    known_notes: Mapping[str, list[Note]],
+    found: Survey,
+) -> _Published | None:
+    """Puts this run's parts into the dataset. None if another commit came between."""
+    draft = _draft(job, catalog, parts, results, found)
+    rejected = _read_notes(draft, parts, known_notes)["rejected"]
+    gates.check_counts(job, parts, rejected)
+
+    metadata = tfds_metadata.side_files(draft)
+    copies = building.stored_copies(job.output) if _is_in_place(draft, [*metadata, *building.FILES], found) else None
+    if copies is not None and not job.fail_on_leak:  # a gate does not take a stored list's word
+        return None if _overtaken(job, found) else _Published(rejected, copies, True)
+
+    notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
+    report = building.make_report(draft, notes)
+    if report.fault and _overtaken(job, found):
+        return None
+    gates.check_report(job, report)
+    published = _Published(rejected, report.copies, report.files[REPORT] is not None)
+    if copies is not None and copies == report.copies and not report.fault:
+        return None if _overtaken(job, found) else published
+
+    draft, documents = _with_side_files(draft, _side_files(job, draft, notes) | metadata | report.files)
+    documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
+    # `shardsmith report` may have written its files although the manifest does not list them.
+    survey.check_foreign_files(job, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
+    return published if _publish(draft, documents, parts, results, found) else None
+
+
+def _staged_places(job: Job, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
+    committed = {task.fingerprint: task for part in found.manifest.parts.values() for task in part.tasks}
+    for result in results:
+        task = replace(result.task, shards=()) if result.is_piece else result.task
+        if result.staged and found.holds(result.task, result.staged):
+            places = result.staged.places
+            yield from ((name, places[name]) for name in task.files)
+        elif committed.get(task.fingerprint) != task or not found.holds(task):
+            raise ShardsmithError(f"Another run changed {job.output} while this one was writing. Run again.")
+
+
+def _check_names_are_unique(job: Job, merged: Manifest) -> None:
+    owners: dict[str, str] = {}
+    for part in merged.parts.values():
+        for shard in part.shards:
+            if shard.name in owners:
+                raise ShardsmithError(
+                    f"{storage.join(job.output, shard.name)} would belong to both {owners[shard.name]} and "
+                    f"{part.name}. Choose another --output."
+                )
+            owners[shard.name] = part.name
+
+
+def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[Note]]) -> dict[str, list[Note]]:
+    def read(task: Task) -> list[Note]:
+        if task.fingerprint in known:
+            return known[task.fingerprint]
+        return list(manifest.read_json_lines(draft.locate(manifest.notes_file(task.fingerprint))))
+
+    by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": [], "changed": []}
+    for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
+        for line in notes:
+            by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
+    return {kind: sorted(lines, key=lambda line: tuple(line.values())) for kind, lines in by_kind.items()}
+
+
+def _side_files(job: Job, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
+    """By name. None removes a file that an earlier commit wrote."""
+    return {
+        manifest.REJECTED: manifest.json_lines(notes["rejected"]),
+        manifest.REPAIRED: manifest.json_lines(notes["repaired"]),
+        manifest.CHANGED: manifest.json_lines(notes["changed"]) or None,
+        **job.side_files(draft),
+    }
+
+
+def _with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tuple[Draft, dict[str, bytes]]:
+    """The draft with a manifest that lists them, and those that are to be written."""
+    documents = {name: data for name, data in side_files.items() if data is not None}
+    names = sorted((set(draft.manifest.side_files) - side_files.keys()) | documents.keys())
+    return replace(draft, manifest=replace(draft.manifest, side_files=tuple(names))), documents
+
+
+def _publish(
+    draft: Draft, documents: Mapping[str, bytes], parts: Sequence[Part], results: Sequence[TaskResult], found: Survey
+) -> bool:
+    stored = manifest.serialize(draft.manifest)
+    prefix = f"{staging_folder(parts[0].name)}/commit-{uuid.uuid4().hex[:12]}"
+    contents = {**documents, manifest.MANIFEST: stored}
+    places = {name: f"{prefix}.{number}" for number, name in enumerate(contents)}
+    run_all(lambda name: storage.write_bytes(storage.join(draft.output, places[name]), contents[name]), contents)
+
+    moves = {**draft.places, **places}
+    stale = (found.manifest.files - draft.manifest.files) & found.files.keys()
+    # Another run may be about to commit its own staged files. It starts over only if the manifest changes.
+    debris = _staged_files(found, parts, None if stored != found.stored else results) - set(moves.values())
+    deletions = {name: found.files[name].version for name in sorted(stale | debris)}
+    entry = journal.Journal(journal.digest_of(found.stored), journal.digest_of(stored), moves, deletions)
+    if journal.claim(draft.output, entry):
+        journal.finish_pending(draft.output)
+        if manifest.read_stored(draft.output) == stored:
+            return True
+    run_all(storage.delete, [storage.join(draft.output, place) for place in places.values()])
+    return False
+
+
+def _staged_files(found: Survey, parts: Sequence[Part], only_of: Sequence[TaskResult] | None) -> set[str]:
+    folders = {staging_folder(part.name) for part in parts}
+    names = {name for name in found.files if name.rpartition("/")[0] in folders}
+    if only_of is None:
+        return names
+    prefixes = {result.staged.prefix.rpartition("/")[2] for result in only_of if result.staged}
+    return {name for name in names if name.rpartition("/")[2].partition(".")[0] in prefixes}

@@ -1,0 +1,115 @@
+"""Files whose limits depend on their records' sizes, or that are too large to encode on one core.
+
+The samples are encoded in parallel into uncompressed pieces. The job then cuts the sequence of records
+into files, and each file is assembled from ranges of pieces.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map
+from shardsmith.core.samples import NewShard
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.planning import join_fingerprint
+from shardsmith.engine.staging import TaskWriter, WriteRecord
+from shardsmith.engine.tasks import TaskContext, TaskResult, earlier_work
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.tfrecord import FRAME_BYTES, DamagedRecord, read_records
+from shardsmith.jobs.job import Job
+
+_BATCH_BYTES = 4 << 20
+
+_Batch = list[tuple[bytes, str]]
+
+
+class PieceRange(NamedTuple):
+    data: str
+    sources: str
+    first: int
+    offset: int
+    records: int
+
+
+class JoinPlan(NamedTuple):
+    split: str
+    number: int
+    fingerprint: str
+    name: str = ""
+    ranges: tuple[PieceRange, ...] = ()
+
+
+def plan_joins(job: Job, split: str, results: Iterable[TaskResult], catalog: Catalog) -> Iterator[JoinPlan]:
+    by_position = {result.position: result for result in results}
+    pieces = [by_position[position] for position in sorted(by_position)]
+    piece_keys = [piece.task.fingerprint for piece in pieces]
+    keys = (join_fingerprint(piece_keys, number) for number in itertools.count())
+    if not any(piece.staged for piece in pieces):
+        kept = itertools.takewhile(catalog.splits[split].committed.__contains__, keys)
+        yield from (JoinPlan(split, number, key) for number, key in enumerate(kept))
+        return
+
+    def read_index(piece: TaskResult) -> list[tuple[PieceRange, int]]:
+        assert piece.staged
+        places = piece.staged.places
+        data, index, sources = (storage.join(job.output, places[name]) for name in piece.task.shards[0].files)
+        frames = (map(int, line.split()) for line in storage.read_bytes(index).splitlines())
+        return [(PieceRange(data, sources, row, offset, 1), size) for row, (offset, size) in enumerate(frames)]
+
+    records = list(itertools.chain.from_iterable(ordered_map(read_index, pieces)))
+    files = list(job.cut(split, [size - FRAME_BYTES for _, size in records]))
+    if sum(count for _, count in files) != len(records):
+        raise RuntimeError(f"{job.name} did not cut all {len(records)} records of {split} into files")
+    remaining = (record for record, _ in records)
+    for number, ((name, count), key) in enumerate(zip(files, keys, strict=False)):
+        runs = (list(run) for _, run in itertools.groupby(itertools.islice(remaining, count), lambda row: row.data))
+        yield JoinPlan(split, number, key, name, tuple(run[0]._replace(records=len(run)) for run in runs))
+
+
+def run_join(job: Job, write_record: WriteRecord, plan: JoinPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
+    entry = catalog.splits[plan.split]
+    position = ("joined", plan.number)
+    if earlier := earlier_work(entry, plan.fingerprint):
+        return TaskResult(plan.split, position, *earlier, reused=True)
+    with TaskWriter(job.output, entry.part, plan.fingerprint, job.compression, write_record) as writer:
+        writer.start_shard(NewShard(plan.name))
+        batches = _read_batches(plan.ranges)
+        for batch in _one_ahead(batches) if context.threads > 1 else batches:
+            for payload, line in batch:
+                writer.append(payload, line)
+            context.advance(0)
+        staged = writer.finish()
+    return TaskResult(plan.split, position, staged.task, staged, reused=False)
+
+
+def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
+    """Each record with its line of the sources file."""
+    batch: _Batch = []
+    size = 0
+    for piece in ranges:
+        lines = storage.read_bytes(piece.sources).decode().splitlines(keepends=True)[piece.first :][: piece.records]
+        copied = 0
+        with storage.open_read(piece.data) as stream, suppress(DamagedRecord):
+            stream.seek(piece.offset)
+            for line, payload in zip(lines, read_records(stream), strict=False):
+                batch.append((payload, line))
+                copied, size = copied + 1, size + len(payload)
+                if size >= _BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        if copied != piece.records:
+            storage.delete(piece.data)  # or every later run would take it for finished work
+            raise ShardsmithError(f"The staged file {piece.data} was damaged, and has been dropped. Run again.")
+    yield batch
+
+
+def _one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """Reads on a second core while the first hashes and compresses."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch

@@ -1,0 +1,210 @@
+"""Writing one task's shards and side files under names that are unique to the attempt.
+
+The receipt is written last. Files without one are debris, which the part's next commit removes.
+"""
+
+import dataclasses
+import json
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith import storage
+from shardsmith.core.encoding import without_pixels
+from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Counts, Shard, Task
+from shardsmith.formats.tfrecord import FRAME_BYTES, Compressor
+
+RECEIPT_SUFFIX = ".done"
+_SHARD_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
+_BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
+
+_Source = tuple[Sample, Mapping[str, Any] | None, Any]  # with the record's facts and its Glimpse
+
+WriteRecord = Callable[[storage.Writer, bytes], object]
+"""Frames and checksums one payload onto a file handle."""
+
+
+def staging_folder(part_name: str) -> str:
+    return f"{manifest.STAGING}/{part_name}"
+
+
+@dataclass(frozen=True)
+class Staged:
+    prefix: str  # relative to the dataset
+    task: Task
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Where each of the task's files is, by its final name."""
+        places = {
+            name: f"{self.prefix}.{number}.{suffix}"
+            for number, shard in enumerate(self.task.shards)
+            for name, suffix in zip(shard.files, _SHARD_SUFFIXES, strict=True)
+        }
+        if self.task.has_notes:
+            places[manifest.notes_file(self.task.fingerprint)] = f"{self.prefix}.notes"
+        return places
+
+
+class _ShardFile:
+    """The handle that records are framed onto. It compresses, and measures what reaches storage."""
+
+    def __init__(self, target: storage.Writer | None, compression: str) -> None:
+        self._target = target
+        self._compressor = None if compression == "none" else Compressor(compression)
+        self.hasher = manifest.shard_hasher()
+        self.size = 0
+        if self._compressor:
+            self._store(self._compressor.header)
+
+    def write(self, data: bytes) -> None:
+        self._store(self._compressor.compress(data) if self._compressor else data)
+
+    def finish(self) -> None:
+        if self._compressor:
+            self._store(self._compressor.finish())
+
+    def _store(self, data: bytes) -> None:
+        self.hasher.update(data)
+        self.size += len(data)
+        if self._target:
+            self._target.write(data)
+
+
+class _SideFiles:
+    """A shard's index and its sources, written as the records go by."""
+
+    def __init__(self, index: storage.Writer | None, sources: storage.Writer | None) -> None:
+        self._index, self._sources = index, sources
+        self._pending: list[tuple[int, _Source | str]] = []
+        self._offset = 0
+        self.records = 0
+
+    def add(self, frame_bytes: int, source: _Source | str) -> None:
+        self._pending.append((frame_bytes, source))
+        if len(self._pending) == _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, []
+        self.records += len(pending)
+        if not (pending and self._index and self._sources):
+            return
+        lines = []
+        for size, _ in pending:  # DALI's format: where each frame starts in the uncompressed stream, and its length
+            lines.append(f"{self._offset} {size}\n")
+            self._offset += size
+        self._index.write("".join(lines).encode())
+        self._sources.write("".join(_source_lines([source for _, source in pending])).encode())
+
+
+class TaskWriter(ExitStack):
+    """Takes a task's outcomes in order. With no `output`, it counts them and stores nothing."""
+
+    def __init__(
+        self, output: str | None, part_name: str, fingerprint: str, compression: str, write_record: WriteRecord
+    ) -> None:
+        super().__init__()
+        self._output = output
+        self._prefix = f"{staging_folder(part_name)}/{fingerprint}-{uuid.uuid4().hex[:12]}"
+        self._fingerprint = fingerprint
+        self._compression = compression
+        self._write_record = write_record
+        self._shards: list[Shard] = []
+        self._counts: Counter[str] = Counter()
+        self._tallies: Counter[str] = Counter()
+        self.notes: list[dict[str, str]] = []
+
+    def start_shard(self, shard: NewShard) -> None:
+        manifest.check_names([shard.name])
+        self.close()
+        self._append = self.enter_context(self._writing(shard))
+
+    def append(self, payload: bytes, source_line: str) -> None:
+        """Adds a record that another task has accounted for already."""
+        self._append(payload, source_line)
+
+    def add(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Record):
+            record = without_pixels(outcome)
+            self._append(record.payload, (record.sample, record.facts, record.image))
+            self._counts["written"] += record.inputs
+            if outcome.repairs:
+                self._counts["repaired"] += 1
+                reasons, details = zip(*outcome.repairs, strict=True)
+                reason = "+".join(dict.fromkeys(reasons))
+                self.notes.append(note("repaired", outcome.sample.location, reason, "; ".join(details)))
+            if outcome.tallies:
+                self._tallies.update(outcome.tallies)
+        elif isinstance(outcome, Rejection):
+            self._counts["rejected"] += 1
+            self.notes.append(note("rejected", outcome.path, outcome.reason, outcome.detail))
+        else:
+            self._counts["skipped"] += outcome.inputs
+
+    def finish(self) -> Staged:
+        self.close()
+        tallies = dict(sorted(self._tallies.items()))
+        task = Task(self._fingerprint, Counts(**self._counts), tuple(self._shards), tallies)
+        if self.notes:
+            self._store(".notes", manifest.json_lines(self.notes))
+        self._store(RECEIPT_SUFFIX, json.dumps(dataclasses.asdict(task)).encode())
+        return Staged(self._prefix, task)
+
+    @contextmanager
+    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str], None]]:
+        def append(payload: bytes, source: _Source | str) -> None:
+            self._write_record(file, payload)
+            side_files.add(len(payload) + FRAME_BYTES, source)
+
+        with ExitStack() as stack:
+            paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in _SHARD_SUFFIXES)
+            data, *others = (stack.enter_context(storage.create(path)) if self._output else None for path in paths)
+            file, side_files = _ShardFile(data, self._compression), _SideFiles(*others)
+            yield append
+            file.finish()
+            side_files.flush()
+        info = shard.info and json.loads(json.dumps(shard.info))
+        digest = file.hasher.hexdigest()
+        self._shards.append(Shard(shard.name, side_files.records, file.size, digest, shard.worker, info))
+
+    def _path(self, suffix: str) -> str:
+        return storage.join(self._output or "", self._prefix + suffix)
+
+    def _store(self, suffix: str, data: bytes) -> None:
+        if self._output:
+            with storage.create(self._path(suffix)) as file:
+                file.write(data)
+
+
+def note(kind: str, path: str, reason: str, detail: str) -> dict[str, str]:
+    return {"kind": kind, "path": path, "reason": reason, "detail": detail}
+
+
+def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
+    """A string is a finished line already."""
+    glimpses = [source[2] for source in sources if not isinstance(source, str) and source[2]]
+    if glimpses:
+        from shardsmith.images.likeness import perceptual_hashes
+
+        hashes = iter(perceptual_hashes(glimpses))
+    for source in sources:
+        if isinstance(source, str):
+            yield source
+            continue
+        sample, facts, glimpse = source
+        line: dict[str, Any] = {"key": sample.key, "path": sample.location}
+        if sample.files:
+            line["size"], line["version"] = sample.files[0][1:3]
+        if sample.labels:
+            line["labels"] = sample.labels
+        if facts:
+            line.update(facts)
+        if glimpse and (phash := next(hashes)):
+            line["phash"] = phash
+        yield json.dumps(line) + "\n"

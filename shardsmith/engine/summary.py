@@ -1,0 +1,138 @@
+"""What a run did, as a value and as a few lines for people."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from shardsmith import storage
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Counts, Part
+
+if TYPE_CHECKING:
+    from shardsmith.engine.cataloguing import Catalog
+    from shardsmith.engine.tasks import TaskResult
+    from shardsmith.jobs.job import Job
+
+REPORT = f"{manifest.META}/report.html"
+DUPLICATES = f"{manifest.META}/duplicates.jsonl"
+
+_REJECTIONS_SHOWN = 5
+
+
+class Copies(NamedTuple):
+    """Groups of copies of one image, in the whole dataset. A group may be of both kinds."""
+
+    leaks: int  # they cross splits
+    conflicts: int  # their labels differ
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    name: str
+    records: int
+    shards: int | None  # None if a plan cannot tell yet
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of the run's own parts. After `--plan` the figures are estimates, and `written` is what is to be tried."""
+
+    output: str
+    action: str  # "wrote", "checked" or "planned"
+    parts: tuple[PartSummary, ...]
+    counts: Counts
+    classes: int
+    reused_shards: int = 0
+    first_rejections: tuple[Mapping[str, str], ...] = ()
+    tallies: Mapping[str, int] | None = None
+    copies: Copies | None = None  # None if none were looked for
+    has_report: bool = False
+
+    def lines(self) -> Iterator[str]:
+        about = "about " if self.action == "planned" else ""
+        classes = f" ({counted(self.classes, 'class', 'classes')})" if self.classes else ""
+        heading = {"wrote": f"Wrote {self.output}", "checked": "Checked; nothing was written"}
+        yield heading.get(self.action, "Planned; nothing was written") + classes
+        for part in self.parts:
+            shards = "" if part.shards is None else f" in {counted(part.shards, 'shard')}"
+            yield f"  {part.name}: {counted(part.records, 'record')}{shards}, {about}{format_bytes(part.bytes)}"
+        counts = self.counts
+        yield (
+            f"  {counts.listed:,} listed = {counts.written:,} {'written' if self.action == 'wrote' else 'to write'}"
+            f" + {counts.rejected:,} rejected + {counts.skipped:,} skipped + {counts.ignored:,} ignored"
+        )
+        if self.reused_shards:
+            yield f"  {counted(self.reused_shards, 'shard')} reused from an earlier run"
+        for name, total in (self.tallies or {}).items():
+            yield f"  {name.replace('_', ' ')}: {total:,}"
+        if counts.repaired:
+            yield f"  {counts.repaired:,} repaired{self._see(manifest.REPAIRED)}"
+        if counts.rejected:
+            yield f"  {counts.rejected:,} rejected{self._see(manifest.REJECTED)}"
+        for rejection in self.first_rejections:
+            yield "    {path} ({reason}: {detail})".format(**rejection)
+        yield from (f"  {line}" for line in report_lines(self.output, self.copies, self.has_report))
+
+    def _see(self, name: str) -> str:
+        return f": see {storage.join(self.output, name)}" if self.action == "wrote" else ""
+
+
+def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Iterator[str]:
+    see = f"see {storage.join(dataset, DUPLICATES)}"
+    if copies and copies.leaks:
+        yield f"{counted(copies.leaks, 'image leaks', 'images leak')} across splits as duplicates: {see}"
+    if copies and copies.conflicts:
+        yield f"{counted(copies.conflicts, 'image has', 'images have')} duplicates with conflicting labels: {see}"
+    if has_report:
+        yield f"report: {storage.join(dataset, REPORT)}"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.95:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def summarize(
+    job: "Job", parts: Sequence[Part], results: Iterable["TaskResult"], rejected: Sequence[Mapping[str, str]]
+) -> Summary:
+    tallies: Counter[str] = Counter()
+    for part in parts:
+        tallies.update(part.tallies)
+    return Summary(
+        output=job.output,
+        action="wrote" if job.writes else "checked",
+        parts=tuple(
+            PartSummary(
+                part.name,
+                part.records or part.counts.written,
+                len(part.shards),
+                sum(shard.bytes for shard in part.shards),
+            )
+            for part in parts
+        ),
+        counts=sum((part.counts for part in parts), Counts()),
+        classes=len(parts[0].classes),
+        reused_shards=sum(len(result.task.shards) for result in results if result.reused and not result.is_piece),
+        first_rejections=tuple(rejected[:_REJECTIONS_SHOWN]),
+        tallies=dict(+tallies),
+    )
+
+
+def summarize_plan(job: "Job", catalog: "Catalog") -> Summary:
+    entries = catalog.splits.values()
+    shuffled = job.planning == "shuffled"
+    parts = []
+    for split, entry in catalog.splits.items():
+        usual = (entry.samples, entry.shards if shuffled else None, entry.estimated_bytes)
+        parts.append(PartSummary(entry.part, *(job.forecast(split, catalog) or usual)))
+    counts = sum((entry.left_out + Counts(written=entry.samples) for entry in entries), Counts())
+    return Summary(job.output, "planned", tuple(parts), counts, len(catalog.classes))

@@ -1,0 +1,1 @@
+"""Reading and writing file formats, with no knowledge of datasets."""

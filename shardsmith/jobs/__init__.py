@@ -1,0 +1,1 @@
+"""The jobs. Each is its flags and a function that builds a recipe from them."""

@@ -1,0 +1,1 @@
+"""Stateful batches from records in time order."""

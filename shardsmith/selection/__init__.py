@@ -1,0 +1,1 @@
+"""The Steps, which choose samples and their splits, and the ways to number classes."""

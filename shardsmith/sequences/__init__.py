@@ -1,1 +1,0 @@
-"""Recordings as ordered records, and the stateful batches that are read from them."""

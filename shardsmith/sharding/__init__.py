@@ -1,0 +1,1 @@
+"""The Shardings, which decide each record's shard and place."""

@@ -1,0 +1,1 @@
+"""The Sources, which list an input's samples."""

@@ -1,0 +1,1 @@
+"""Images with object annotations in COCO or VOC form."""

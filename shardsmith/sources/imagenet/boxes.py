@@ -1,0 +1,173 @@
+"""Bounding boxes from ImageNet's XML files, Kaggle's tables or the four-decimal CSV of TF-Slim's scripts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
+
+from defusedxml import ElementTree
+
+from shardsmith import storage
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import tables
+from shardsmith.sources.imagenet import columns, names
+from shardsmith.storage import FileRef, archives, trees
+from shardsmith.storage.trees import Tree
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LARGEST_XML = 1 << 20
+_DEEPEST = 5
+_NOT_BOXES = frozenset({"data", "imagesets", "det", "vid"})
+
+Corners = tuple[float, ...]  # in the order of CORNERS
+
+
+class Box(NamedTuple):
+    name: str  # a synset, a plain word or ""
+    corners: Corners
+    in_pixels: bool = False  # of the image itself, so only decoding it tells the fractions
+
+
+Annotation = FileRef | list[Box]  # an XML file, or rows of a table
+
+
+@dataclass
+class Annotations:
+    """By image id, and folders of XML files that are left for workers to list."""
+
+    known: dict[str, Annotation] = field(default_factory=dict)
+    folders: list[Tree] = field(default_factory=list)
+
+    def by_image(self) -> dict[str, Annotation]:
+        listed = (entry for folder in self.folders for entry in folder.walk())
+        return {names.image_id(key): file for key, file in listed if _is_xml(key)} | self.known
+
+
+def find_annotations(path: str, indexes: archives.Indexes) -> dict[str, Annotations]:
+    """By synset, and under "" for images whose names give none. Tables count only where there is no XML."""
+    found: dict[str, Annotations] = defaultdict(Annotations)
+    table_files: list[FileRef] = []
+
+    def add(name: str, annotation: Annotation) -> None:
+        found[names.synset_in_name(name) or ""].known[names.image_id(name)] = annotation
+
+    def visit(tree: Tree, depth: int) -> None:
+        files, folders = tree.children()
+        for key, file in files:
+            if _is_xml(key):
+                add(key, file)
+            elif key.lower().endswith(".csv") and not trees.is_hidden(key):
+                table_files.append(file)
+            elif archives.is_archive(key) and archives.stem(file.name) not in folders and not trees.is_hidden(key):
+                stem = archives.stem(file.name)
+                if names.is_synset(stem) or "bbox" in names.words(stem):
+                    folders[stem] = trees.Archive(file, indexes)
+        for name, folder in folders.items():
+            if names.is_synset(name):
+                found[name].folders.append(folder)
+            elif depth < _DEEPEST and not trees.is_hidden(name) and name.lower() not in _NOT_BOXES:
+                visit(folder, depth + 1)
+
+    if (file := storage.stat(path)) and archives.is_archive(path):
+        visit(trees.Archive(file, indexes), 0)
+    elif file and not _is_xml(file.name):
+        table_files.append(file)
+    else:
+        try:
+            tree = trees.find_files(path)
+        except ShardsmithError as error:
+            raise type(error)(str(error).replace("--input", "--boxes")) from None
+        visit(tree, 0)
+    if not found:
+        for file in table_files:
+            for name, boxes in _read_table(file).items():
+                add(name, boxes)
+    if not found:
+        raise ShardsmithError(f"Found no boxes in {path}. Give --boxes a folder of XML files, or a CSV file.")
+    return dict(found)
+
+
+def _is_xml(key: str) -> bool:
+    return key.lower().endswith(".xml") and not trees.is_hidden(key)
+
+
+def _read_table(file: FileRef) -> dict[str, list[Box]]:
+    boxes: dict[str, list[Box]] = defaultdict(list)
+    rows = tables.read_rows(file.location, archives.read_whole(file))
+    rows = columns.select(rows, columns.KAGGLE) or columns.select(rows, CORNERS) or rows
+    for position, (line, cells) in enumerate(rows):
+        try:
+            row = list(_row_boxes([cell for cell in cells[1:] if cell]))
+        except ValueError:
+            if position == 0 and not any(character.isdigit() for character in "".join(cells[1:])):
+                continue  # the header
+            raise ShardsmithError(
+                f"Line {line} of {file.location} is neither `image,xmin,ymin,xmax,ymax` in fractions of the image "
+                "nor Kaggle's `image,synset xmin ymin xmax ymax ...` in pixels. Check --boxes."
+            ) from None
+        if row:
+            boxes[cells[0]] += row
+    return boxes
+
+
+def _row_boxes(cells: Sequence[str]) -> Iterator[Box]:
+    if len(cells) == len(CORNERS):
+        corners = _numbers(cell.replace(",", ".") for cell in cells)
+        if max(corners) >= 2:
+            raise ValueError("pixels, not fractions")
+        yield Box("", corners)
+        return
+    (text,) = cells
+    words = text.split()
+    if not names.is_synset(words[0]) or (len(words) % 5 and len(words) > 1):
+        raise ValueError("not groups of a synset and four numbers")
+    for start in range(0, len(words) - 4, 5):
+        yield Box(words[start], _numbers(words[start + 1 : start + 5]), in_pixels=True)
+
+
+def _numbers(texts: Iterable[str | None]) -> Corners:
+    numbers = tuple(float(text or "") for text in texts)
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("a number is not finite")
+    return numbers
+
+
+def read_boxes(annotation: Annotation, synset: str, classes: Collection[str]) -> tuple[tuple[Corners, bool], ...]:
+    """As plain data for `fractions`, less the boxes of other classes. Raises Unusable for a bad XML file."""
+    boxes = _read_xml(annotation) if isinstance(annotation, FileRef) else annotation
+    return tuple((box.corners, box.in_pixels) for box in boxes if box.name == synset or box.name not in classes)
+
+
+def _read_xml(file: FileRef) -> list[Box]:
+    """By the size that the file states, because some were drawn on a copy of another size."""
+    if not 0 <= file.size <= _LARGEST_XML:
+        raise Unusable("bad_annotation", "it is too large for a file of boxes, or is no file", file.location)
+    try:
+        root = ElementTree.fromstring(storage.read(file).lstrip(b" \t\r\n"))
+        boxes = []
+        for item in root.iterfind("{*}object"):
+            size = _numbers(root.findtext(f"{{*}}size/{{*}}{side}") for side in ("width", "height"))
+            if min(size) <= 0:
+                raise ValueError("it gives the image no size")
+            corners = _numbers(item.findtext(f"{{*}}bndbox/{{*}}{corner}") for corner in CORNERS)
+            boxes.append(Box(item.findtext("{*}name", "").strip(), _divided(corners, *size)))
+    except (ParseError, ValueError, LookupError) as error:
+        raise Unusable("bad_annotation", f"its boxes cannot be read: {error}", file.location) from None
+    return boxes
+
+
+def _divided(corners: Corners, width: float, height: float) -> Corners:
+    return tuple(value / side for value, side in zip(corners, (width, height) * 2, strict=True))
+
+
+def fractions(boxes: Iterable[tuple[Corners, bool]], width: int, height: int) -> list[Corners]:
+    """Corners in order and within 0..1, without the boxes that then have no area."""
+    kept: list[Corners] = []
+    for corners, in_pixels in boxes:
+        clamped = [min(max(0.0, value), 1.0) for value in (_divided(corners, width, height) if in_pixels else corners)]
+        (left, right), (top, bottom) = sorted(clamped[0::2]), sorted(clamped[1::2])
+        if left < right and top < bottom:
+            kept.append((left, top, right, bottom))
+    return kept

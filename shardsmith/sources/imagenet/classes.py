@@ -1,0 +1,158 @@
+"""Dividing a download into one piece for each class of each split, and listing a piece."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.threads import ordered_map
+from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.sources.imagenet import boxes, labels, names
+from shardsmith.sources.imagenet.boxes import Annotations
+from shardsmith.sources.imagenet.layouts import Download, Place
+from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
+from shardsmith.storage import trees
+from shardsmith.storage.trees import Entry, KnownFiles, Tree
+
+VALIDATION_NUMBERS = "validation_numbers"
+HAS_BOXES = "has_boxes"
+_XML_THREADS = 8
+
+
+class ClassImages(NamedTuple):
+    split: str
+    synset: str
+    trees: Sequence[Tree]
+    text: str = ""
+    annotations: Annotations | None = None
+    classes: frozenset[str] = frozenset()  # all of them, if there are boxes to sort out
+
+
+class Leftovers(NamedTuple):
+    """Files to count. Images among them are rejected if there is a `fault`, and skipped otherwise."""
+
+    tree: Tree
+    split: str = ""
+    fault: str = ""
+
+
+Source = ClassImages | Leftovers | Fact
+
+
+def find_classes(download: Download, path: str, given_labels: str | None) -> Iterator[Source]:
+    if train := download.choose(TRAIN):
+        by_synset = _group(train.loose, [names.synset_in_name(key) for key, _ in train.loose])
+        yield Leftovers(KnownFiles(by_synset.pop(None, [])), TRAIN, "neither its folder nor its name gives a synset")
+        for synset in sorted({*train.classes, *filter(None, by_synset)}):
+            folders = [train.classes[synset]] if synset in train.classes else []
+            yield ClassImages(TRAIN, synset, [*folders, KnownFiles(by_synset.get(synset, []))])
+    if validation := download.choose(VALIDATION, bool(given_labels or download.label_files)):
+        synsets = labels.read_given(given_labels) if given_labels else None
+        if synsets is None and validation.loose:
+            synsets = labels.read_best(download.label_files) or labels.read_best(labels.files_around(path))
+            if synsets is None and not validation.classes:
+                raise ShardsmithError(f"Found no labels for the images in {validation.path}. {labels.ADVICE}")
+        yield from _validation_classes(validation, synsets or {})
+    yield from (Leftovers(tree) for tree in download.unused)
+
+
+def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Source]:
+    """Listed here and now, since they are few, and labels and boxes come by image."""
+    by_synset = _group(place.loose, [synsets.get(names.image_id(key)) for key, _ in place.loose])
+    yield Leftovers(KnownFiles(by_synset.pop(None, [])), VALIDATION, "the validation labels have none for it")
+    listings = ordered_map(lambda folder: list(folder.walk()), place.classes.values())
+    for synset, entries in zip(place.classes, listings, strict=True):
+        for key, file in entries:
+            if trees.is_image(key) and (other := synsets.get(names.image_id(key), synset)) != synset:
+                raise ShardsmithError(
+                    f"{file.location} is filed under {synset}, but the validation labels call it {other}. "
+                    "Move it, or give other --validation_labels."
+                )
+        by_synset.setdefault(synset, []).extend(entries)
+    keys = (key for entries in by_synset.values() for key, _ in entries if trees.is_image(key))
+    yield Fact(VALIDATION_NUMBERS, sorted(filter(None, map(names.validation_number, keys))))
+    for synset in sorted(filter(None, by_synset)):
+        yield ClassImages(VALIDATION, synset, [KnownFiles(by_synset[synset])])
+
+
+def _group(entries: Sequence[Entry], synsets: Sequence[str | None]) -> dict[str | None, list[Entry]]:
+    groups: dict[str | None, list[Entry]] = defaultdict(list)
+    for (_, file), synset in zip(entries, synsets, strict=True):
+        groups[synset].append((file.name, file))
+    return dict(groups)
+
+
+def describe(
+    sources: Sequence[Source], texts: Mapping[str, str] | None, annotations: Mapping[str, Annotations] | None
+) -> Iterator[Source]:
+    """Gives each class its text and its share of the boxes. With `texts`, leaves out the classes that it lacks."""
+    classes = frozenset(texts or (source.synset for source in sources if isinstance(source, ClassImages)))
+    for source in sources:
+        if not isinstance(source, ClassImages):
+            yield source
+        elif source.synset not in classes:
+            yield from (Leftovers(tree, source.split) for tree in source.trees)
+        else:
+            source = source._replace(text=texts[source.synset] if texts else source.synset)
+            if annotations:
+                source = source._replace(annotations=_share(source, annotations), classes=classes)
+            yield source
+
+
+def _share(source: ClassImages, annotations: Mapping[str, Annotations]) -> Annotations:
+    own = annotations.get(source.synset, Annotations())
+    if source.split == TRAIN:
+        return own
+    known = annotations.get("", Annotations()).known
+    ids = (names.image_id(key) for tree in source.trees for key, _ in tree.walk())
+    return Annotations({name: found for name in ids if (found := known.get(name) or own.known.get(name))}, own.folders)
+
+
+def list_source(source: Source) -> Iterator[Listed]:
+    if isinstance(source, Fact):
+        yield source
+    elif isinstance(source, ClassImages):
+        yield from _list_class(source)
+    else:
+        for key, file in source.tree.walk():
+            if not trees.is_image(key):
+                yield Ignored(1, source.split)
+            elif source.fault:
+                yield Rejection(file.location, "no_class", source.fault, source.split)
+            else:
+                yield Skipped(1, source.split)
+
+
+def _list_class(source: ClassImages) -> Iterator[Listed]:
+    split, folder, classes, extra = source.split, f"{source.synset}/", (source.synset,), (source.text, ())
+    samples: dict[str, Sample] = {}
+    for key, file in (entry for tree in source.trees for entry in tree.walk()):
+        # The same in every layout, so that they all give the same shuffle.
+        name = folder + key.rpartition(folder)[2]
+        if not trees.is_image(key):
+            yield Ignored(1, split)
+        elif name in samples:
+            yield Rejection(file.location, "duplicate", f"it has the name of {samples[name].location}", split)
+        else:
+            samples[name] = Sample(name, split, (file,), classes, extra)
+    if source.annotations is None:
+        yield from samples.values()
+        return
+
+    annotations = source.annotations.by_image()
+
+    def with_boxes(sample: Sample) -> Sample | Rejection:
+        if not (annotation := annotations.get(names.image_id(sample.key))):
+            return sample
+        try:
+            return sample._replace(extra=(source.text, boxes.read_boxes(annotation, source.synset, source.classes)))
+        except Unusable as fault:
+            return Rejection(fault.path or sample.location, fault.reason, fault.detail, split)
+
+    first = next(iter(annotations.values()), None)
+    remote = isinstance(first, storage.FileRef) and storage.is_remote(first.path)
+    listed = list(ordered_map(with_boxes, samples.values(), _XML_THREADS if remote else 1))
+    yield from listed
+    if any(isinstance(item, Rejection) or item.extra[1] for item in listed):
+        yield Fact(HAS_BOXES, True)

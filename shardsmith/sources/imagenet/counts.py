@@ -1,0 +1,78 @@
+"""Telling a whole ImageNet from a part of one, and saying what is missing."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from shardsmith.dataset.manifest import Part
+from shardsmith.engine.cataloguing import Catalog
+from shardsmith.engine.gates import rejection_budget
+from shardsmith.sources.imagenet import names
+from shardsmith.sources.imagenet.classes import VALIDATION_NUMBERS
+from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
+
+IMAGES = {TRAIN: 1_281_167, VALIDATION: 50_000}
+CLASSES = 1000
+SMALLEST_CLASS = {TRAIN: 732, VALIDATION: 50}
+_EXAMPLES = 3
+
+
+def listing_faults(catalog: Catalog, converted: Collection[str], max_rejected: int | str | None) -> list[str]:
+    """What is sure to be wrong with the result. `converted` are the splits that the output has in full."""
+    faults = []
+    for split, expected in IMAGES.items():
+        if split not in catalog.splits:
+            if split not in converted:
+                faults.append(f"all {expected:,} {split} images are missing")
+            continue
+        entry = catalog.splits[split]
+        if not expected <= entry.samples <= expected + rejection_budget(max_rejected, entry.samples):
+            clues = [*_image_clues(catalog, split), *_class_clues(catalog, split)]
+            left_out = {
+                "were rejected": catalog.census.rejected[split],
+                "are not in --synsets": catalog.census.skipped[split],
+            }
+            clues += [f"{count:,} {why}" for why, count in left_out.items() if count]
+            faults.append(_miscount(split, entry.samples, clues))
+    if not faults and len(catalog.classes) != CLASSES:
+        faults.append(f"there are {len(catalog.classes):,} synsets, not {CLASSES:,}, which shifts the labels")
+    return faults
+
+
+def written_faults(parts: Sequence[Part]) -> list[str]:
+    return [
+        _miscount(part.split, part.records, [f"{part.counts.rejected:,} were rejected"] if part.counts.rejected else [])
+        for part in parts
+        if part.records != IMAGES[part.split]
+    ]
+
+
+def _miscount(split: str, count: int, clues: Sequence[str]) -> str:
+    expected = IMAGES[split]
+    gap = f"{expected - count:,} missing" if count < expected else f"{count - expected:,} too many"
+    return f"{split} has {count:,} images, not {expected:,} ({'; '.join([gap, *clues])})"
+
+
+def _image_clues(catalog: Catalog, split: str) -> list[str]:
+    numbers = Counter(catalog.facts.get(VALIDATION_NUMBERS, ()))
+    if split != VALIDATION or not numbers:
+        return []
+    groups = {
+        "absent": [number for number in range(1, IMAGES[split] + 1) if number not in numbers],
+        "more than once": [number for number, count in numbers.items() if count > 1],
+    }
+    return [f"{what}: {_some(list(map(names.validation_id, found)))}" for what, found in groups.items() if found]
+
+
+def _class_clues(catalog: Catalog, split: str) -> list[str]:
+    sizes = {synset: catalog.census.class_sizes[split, synset] for synset in catalog.classes}
+    clues = []
+    if (present := sum(map(bool, sizes.values()))) != CLASSES:
+        empty = [synset for synset, size in sizes.items() if not size]
+        clues.append(f"{present:,} of {CLASSES:,} synsets" + (f", without {_some(empty)}" if empty else ""))
+    if short := [f"{synset} with {size}" for synset, size in sizes.items() if 0 < size < SMALLEST_CLASS[split]]:
+        clues.append(f"short classes: {_some(short)}")
+    return clues
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_EXAMPLES]) + (f" and {len(items) - _EXAMPLES:,} more" if len(items) > _EXAMPLES else "")

@@ -1,0 +1,263 @@
+"""A table of paths and labels as the input of `classification`. docs/tables.md gives the rules."""
+
+import ast
+import functools
+import json
+import logging
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardsmith import flags, storage
+from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped
+from shardsmith.engine import history
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.formats import tables
+from shardsmith.jobs.job import Job
+from shardsmith.sources.class_folders import choose_split
+from shardsmith.sources.table import table_paths
+from shardsmith.sources.table.label_columns import SPLIT_WORDS, Choices, Columns, find_columns
+
+logger = logging.getLogger(__name__)
+
+SEVERAL_LABELS = "several_labels"  # the name of a Fact
+
+_EXTENSIONS = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods")
+_NOT_TEXT = re.compile("[\x00-\x08\n-\x1f\ud800-\udfff]")
+_LEFT_OUT_AT_ONCE = 10_000
+
+
+def is_table(path: str) -> bool:
+    return path.lower().endswith(_EXTENSIONS) and storage.stat(path) is not None
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: Choices
+    separator: str | None = None  # between the labels in a cell
+    root: str | None = None  # what paths are relative to
+    fractions: Mapping[str, float] | None = None
+    rename: Callable[[str], str | None] | None = None  # gives a label's class, or None if it is not wanted
+
+
+class Entry(NamedTuple):
+    """One image, from one row or more."""
+
+    line: int  # the first
+    path: str
+    labels: tuple[str, ...]
+    split: str
+    group: str
+    key: str = ""
+
+
+class Batch(NamedTuple):
+    """A piece of a table, whose files one worker looks for."""
+
+    table: str
+    folders: Sequence[tuple[str, Sequence[Entry]]]
+    settled: Sequence[Listed] = ()
+
+
+def find_batches(job: Job, options: Options) -> Iterator[Batch]:
+    table = job.input
+    columns = find_columns(table, tables.read_rows(table), options.columns)
+    settled: list[Listed] = []
+    rows = list(_read_entries(table, columns, options.separator, settled))
+    root = options.root or table_paths.find_root(table, [row.path for row in rows])
+    entries, relative = _merge(table, root, rows)
+    names = table_paths.name_files(root, relative, job.output, history.parts_to_extend(job).values())
+
+    several = _has_several_labels(table, entries)
+    _warn_of_lookalikes(table, entries)
+    entries = _with_splits(table, entries, names, options.fractions, settled)
+    labelled = {entry.split for entry in entries if entry.labels}
+    wanted = {}
+    for entry in entries:
+        labels = tuple(filter(None, map(options.rename, entry.labels))) if options.rename else entry.labels
+        if entry.labels and not labels:
+            settled.append(Skipped(1, entry.split))
+        elif not labels and not several and entry.split in labelled:
+            detail = f"line {entry.line} of {table} gives it no label"
+            settled.append(Rejection(entry.path, "no_class", detail, entry.split))
+        else:
+            wanted[entry.path] = entry._replace(labels=labels, key=names[entry.path].key)
+
+    settled += [Fact(SEVERAL_LABELS, True)] if several else []
+    for start in range(0, len(settled), _LEFT_OUT_AT_ONCE):
+        yield Batch(table, (), settled[start : start + _LEFT_OUT_AT_ONCE])
+    for folders in table_paths.divide(list(wanted)):
+        yield Batch(table, [(folder, [wanted[path] for path in paths]) for folder, paths in folders])
+
+
+def list_batch(batch: Batch) -> Iterator[Listed]:
+    yield from batch.settled
+    files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in batch.folders])
+    for _, entries in batch.folders:
+        for entry in entries:
+            if file := files.get(entry.path):
+                yield Sample(entry.key, entry.split, (file,), entry.labels)
+            else:
+                detail = f"line {entry.line} of {batch.table} names it, but there is no such file"
+                yield Rejection(entry.path, "missing", detail, entry.split)
+
+
+def _read_entries(table: str, columns: Columns, separator: str | None, settled: list[Listed]) -> Iterator[Entry]:
+    """One for each row, with the path as it is written."""
+    width = len(columns.header.cells) if columns.header else max(len(row.cells) for row in columns.rows)
+    labels_of = _label_reader(table, columns, separator)
+
+    for line, cells in columns.rows:
+        if len(cells) > width and not (separator and list(columns.labels) == [width - 1]):
+            raise ShardsmithError(
+                f"Line {line} of {table} has {len(cells)} cells, and the header has {width}. Put quotes round a cell "
+                "that holds the delimiter, or give --label_separator if the last cells are further labels."
+            )
+        cells += ("",) * (width - len(cells))
+        path = cells[columns.path]
+        if not path:
+            settled.append(Rejection(f"{table}:{line}", "no_path", "the row has no path"))
+            continue
+        try:
+            labels = labels_of(cells)
+            if odd := next(filter(_NOT_TEXT.search, (path, *labels)), None):
+                raise ValueError(f"{odd[:60]!r} has a line break or a control character. Is a quote misplaced?")
+            written = "" if columns.split is None else cells[columns.split]
+            split = SPLIT_WORDS.get(written.lower())
+            group = "" if columns.group is None else cells[columns.group]
+            yield Entry(line, table_paths.tidy(path), labels, _own_split(written) if split is None else split, group)
+        except ValueError as error:
+            raise ShardsmithError(f"Line {line} of {table}: {error}") from None
+
+
+def _own_split(cell: str) -> str:
+    try:
+        return flags.split_name(cell.lower())
+    except ValueError as error:
+        raise ValueError(f"{error}. Mend it, or give --split_column.") from None
+
+
+def _label_reader(table: str, columns: Columns, separator: str | None) -> Callable[[Sequence[str]], tuple[str, ...]]:
+    """From a row's cells to its labels, sorted. Raises ValueError for a cell that can be read in two ways."""
+    values = {cells[column] for _, cells in columns.rows for column in columns.labels if column < len(cells)}
+    header = columns.header
+    if header and len(columns.labels) > 1 and values <= {"0", "1", ""}:  # a column for each class
+        return lambda cells: tuple(sorted(header.cells[column] for column in columns.labels if cells[column] == "1"))
+    holds_lists = columns.holds_lists
+    spaced = min((cell for cell in values if " " in cell and not re.search(r"[;|\[]", cell)), default=None)
+    if holds_lists and spaced and not separator:
+        logger.warning("Taking %r in %s for one label. If it is several, give --label_separator space.", spaced, table)
+
+    @functools.cache
+    def divide(cell: str) -> Sequence[str]:
+        if separator:
+            return [cell] if separator == "none" else cell.split(None if separator == "space" else separator)
+        if (listed := _as_list(cell)) is not None:
+            return listed
+        if holds_lists and re.search("[;|]", cell):
+            return re.split("[;|]", cell)
+        mark = re.search("[;|,]", cell)
+        if mark and (mark[0] != "," or holds_lists or all(piece.strip() in values for piece in cell.split(","))):
+            raise ValueError(
+                f"{cell[:60]!r} may be one label or several. Give --label_separator '{mark[0]}' or "
+                "--label_separator none."
+            )
+        return [cell]
+
+    @functools.cache
+    def gather(cells: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({label.strip() for cell in cells for label in divide(cell)} - {""}))
+
+    further = len(header.cells) if header else 1 << 30
+    return lambda cells: gather((*[cells[column] for column in columns.labels], *cells[further:]))
+
+
+def _as_list(cell: str) -> list[str] | None:
+    """A list as JSON or pandas writes it."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    for parse in (functools.partial(json.loads, parse_int=str, parse_float=str), ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                items = parse(re.sub(r"(?<=[^\[,\s]')\s+(?='[^,\]])", ", ", cell))  # NumPy leaves out the commas
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValueError(f"{cell[:60]!r} is not a list of names. Mend it, or give --label_separator none.")
+        return items
+    return None
+
+
+def _merge(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], dict[str, bool]]:
+    """One entry for each file, with its full path, and by that path whether it was written as a relative one."""
+    entries: dict[str, Entry] = {}
+    relative: dict[str, bool] = {}
+    for line, written, labels, split, group, _ in rows:
+        path = table_paths.resolve(root, written)
+        relative[path] = relative.get(path) or path != written
+        if first := entries.get(path):
+            for role, old, new in (("split", first.split, split), ("group", first.group, group)):
+                if old and new and old != new:
+                    raise ShardsmithError(
+                        f"Lines {first.line} and {line} of {table} put {written} in both {role} {old!r} and "
+                        f"{role} {new!r}. Keep one of them."
+                    )
+            line, labels = first.line, tuple(sorted({*first.labels, *labels}))
+            split, group = first.split or split, first.group or group
+        entries[path] = Entry(line, path, labels, split, group)
+    if len(entries) < len(rows):
+        logger.info("%d rows of %s name an image again, and are merged.", len(rows) - len(entries), table)
+    return list(entries.values()), relative
+
+
+def _has_several_labels(table: str, entries: Sequence[Entry]) -> bool:
+    several = [entry for entry in entries if len(entry.labels) > 1]
+    if several:
+        message = "%d images of %s have several labels (line %d: %s), so every record holds a list of labels."
+        logger.warning(message, len(several), table, several[0].line, ", ".join(several[0].labels[:5]))
+    return bool(several)
+
+
+def _warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> None:
+    """Labels stay as written, so a slip in typing one makes a class of its own."""
+    lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
+    seen: dict[str, str] = {}
+    for label in sorted(lines, key=lines.__getitem__):
+        other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+        if other != label:
+            message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
+            logger.warning(message, table, other, lines[other], label, lines[label])
+            return
+
+
+def _with_splits(
+    table: str,
+    entries: Sequence[Entry],
+    names: Mapping[str, table_paths.Name],
+    fractions: Mapping[str, float] | None,
+    settled: list[Listed],
+) -> list[Entry]:
+    """A row without a split follows its group, or else `--splits`."""
+    leaders: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.group and entry.split and (first := leaders.setdefault(entry.group, entry)).split != entry.split:
+            raise ShardsmithError(
+                f"Lines {first.line} and {entry.line} of {table} put group {entry.group!r} in both {first.split} and "
+                f"{entry.split}. Keep a group in one split, or give --group_column none."
+            )
+    has_splits = any(entry.split for entry in entries)
+    if fractions and entries and all(entry.split for entry in entries):
+        raise UsageError(f"{table} gives every image a split already. Drop --splits, or give --split_column none.")
+    placed = []
+    for entry in entries:
+        if split := entry.split or leaders.get(entry.group, entry).split:
+            placed.append(entry if entry.split else entry._replace(split=split))
+        elif fractions or not has_splits:
+            placed.append(entry._replace(split=choose_split(entry.group or names[entry.path].lasting, fractions)))
+        else:
+            detail = f"line {entry.line} of {table} gives it no split; --splits would choose one"
+            settled.append(Rejection(entry.path, "no_split", detail))
+    return placed

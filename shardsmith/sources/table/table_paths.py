@@ -1,0 +1,212 @@
+"""From the paths that a table lists to files and keys."""
+
+import itertools
+import logging
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part
+from shardsmith.engine import history
+from shardsmith.errors import NotFoundError
+from shardsmith.sources.table.label_columns import names_image
+from shardsmith.storage import FileRef
+
+logger = logging.getLogger(__name__)
+
+Folder = tuple[str, Sequence[str]]  # a folder to list, or "" for none, and the paths that are wanted below it
+
+_IMPLIED_EXTENSIONS = (".jpg", ".png", ".jpeg", ".JPG", ".PNG", ".JPEG", ".tif", ".tiff", ".bmp", ".webp")
+_PROBES = 8
+_LEVELS_UP = 3
+_LOCAL_BATCH, _REMOTE_BATCH = 2000, 20_000
+_WORTH_OWN_LISTING = 100  # paths
+_LEAST_LISTED = 999  # objects: the first page
+_LISTED_PER_PATH = 100  # a listing that is not over by then has cost a tenth of a request for each path
+
+
+def tidy(written: str) -> str:
+    """With forward slashes and no needless steps. Raises ValueError for a path that cannot be read from here."""
+    path = written.replace("\\", "/").removeprefix("file://")
+    if storage.is_remote(path):
+        return "gs:/" + posixpath.normpath("/" + path[5:].lstrip("/"))
+    if re.match(r"[A-Za-z][A-Za-z0-9+]*:/", path):
+        raise ValueError(f"{written[:80]} is neither a path of this machine nor gs://. Make it relative to the table.")
+    return posixpath.normpath(path)
+
+
+def _is_absolute(path: str) -> bool:
+    return path.startswith(("/", "gs://"))
+
+
+def resolve(root: str, path: str) -> str:
+    if _is_absolute(path):
+        return path
+    while path.startswith("../") and _parent(root) != root:
+        root, path = _parent(root), path[3:]
+    return storage.join(root, path)
+
+
+def _parent(path: str) -> str:
+    """The top of a disk or a bucket is its own parent."""
+    return path if storage.is_remote(path) and path.count("/") == 2 else posixpath.dirname(path)
+
+
+def _spellings(path: str) -> Iterator[str]:
+    """macOS spells accents in its own way, and many tables leave out the extension."""
+    forms = [path] if path.isascii() else [path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+    for extension in ("",) if names_image(path) else ("", *_IMPLIED_EXTENSIONS):
+        yield from (form + extension for form in dict.fromkeys(forms))
+
+
+def _stat(path: str) -> FileRef | None:
+    encoded = path.encode("utf-8", "surrogateescape")
+    if storage.is_remote(path):
+        return storage.stat(path) if len(encoded) < 1100 and path.count("/") > 2 else None
+    too_long = len(encoded) > 255 and (len(encoded) > 4000 or max(map(len, encoded.split(b"/"))) > 255)
+    return None if too_long else storage.stat(os.fsdecode(encoded))  # UTF-8 names, whatever the locale
+
+
+def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef | None:
+    return stat(path) or next(filter(None, map(stat, itertools.islice(_spellings(path), 1, None))), None)
+
+
+def find_root(table: str, paths: Sequence[str]) -> str:
+    """The table's folder, or one above it if the files are found only from there."""
+    relative = sorted({path for path in paths if not _is_absolute(path)})
+    probes = relative[:: max(1, len(relative) // _PROBES)]
+    root = beside = _parent(table)
+    for _ in range(_LEVELS_UP + 1):
+        if any(_find(resolve(root, path)) for path in probes):
+            if root != beside:
+                logger.warning("The paths in %s lead nowhere from its own folder. Taking them from %s.", table, root)
+            return root
+        root = _parent(root)
+    if probes:
+        logger.warning("%s is not in %s. If the paths start elsewhere, give --image_root.", probes[0], beside)
+    return beside
+
+
+class Name(NamedTuple):
+    key: str  # the same wherever the images and the table are, and however the paths are written
+    lasting: str  # the same whatever other rows the table has, which is what a choice of split needs
+
+
+def name_files(root: str, relative: Mapping[str, bool], dataset: str, earlier: Iterable[Part]) -> dict[str, Name]:
+    """By path. Keys start at the deepest folder that holds all the images, as if that were the input.
+
+    `relative` says of each path whether it was written so. `earlier` are parts whose keys must stay valid.
+    """
+    inside = storage.join(root, "x")[:-1]
+    near = {path for path, was_relative in relative.items() if was_relative or path.startswith(inside)}
+    start = _earlier_start(dataset, earlier, relative) or _common_folder(near or relative)
+    names = {}
+    for path in relative:
+        key = _relative_to(start, path) if path in near or path.startswith(start + "/") else path
+        lasting = _relative_to(root, path) if path in near else key
+        names[path] = Name(unicodedata.normalize("NFC", key), unicodedata.normalize("NFC", lasting))
+    return names
+
+
+def _common_folder(paths: Iterable[str]) -> str:
+    return os.path.commonprefix(list(paths)).rpartition("/")[0]  # noqa: RUF071 - `commonpath` spoils gs://
+
+
+def _relative_to(folder: str, path: str) -> str:
+    if path.startswith(folder + "/"):
+        return path[len(folder) + 1 :]
+    if storage.is_remote(folder) != storage.is_remote(path):
+        return path
+    return posixpath.relpath("/" + path, "/" + folder)
+
+
+def _earlier_start(dataset: str, parts: Iterable[Part], paths: Iterable[str]) -> str | None:
+    """Where the dataset's keys start. New rows may lie outside that folder, and the folder may have moved."""
+    records = list(itertools.islice(_plain_records(dataset, parts), _PROBES))
+    if not records:
+        return None
+    old = records[0]["path"].rsplit("/", records[0]["key"].count("/") + 1)[0]
+    if any(path.startswith(old + "/") for path in paths):
+        return old
+    for record in records:
+        ending = "/" + record["key"]
+        for path in itertools.islice((path for path in paths if path.endswith(ending)), 50):
+            if (file := _find(path)) and file.size == record["size"]:
+                return path.removesuffix(ending)
+    return old
+
+
+def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
+    for task in (task for part in parts for task in history.shard_tasks(part)):
+        with suppress(NotFoundError):
+            lines = manifest.read_json_lines(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
+            yield from (line for line in lines if not line["key"].startswith(("../", "/", "gs://")))
+
+
+def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:
+    """Batches that can be looked up in parallel."""
+    local = sorted(path for path in paths if not storage.is_remote(path))
+    for start in range(0, len(local), _LOCAL_BATCH):
+        yield [("", local[start : start + _LOCAL_BATCH])]
+    batch: list[Folder] = []
+    size = 0
+    for bucket, members in _by_child("gs:/", filter(storage.is_remote, paths)).items():
+        for folder in _folders_to_list(members) if bucket else [("", members)]:
+            batch.append(folder)
+            size += len(folder[1])
+            if size >= _REMOTE_BATCH:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _by_child(folder: str, paths: Iterable[str]) -> dict[str, list[str]]:
+    """The paths below each subfolder. Those directly in the folder are under ""."""
+    children = defaultdict(list)
+    for path in paths:
+        children[path[: max(0, path.find("/", len(folder) + 1))]].append(path)
+    return children
+
+
+def _folders_to_list(paths: Sequence[str]) -> Iterator[Folder]:
+    """Large subfolders are listed each by itself, in parallel. Small ones share their parent's listing."""
+    folder = _common_folder(paths)
+    children = _by_child(folder, paths)
+    if "" in children or len(paths) < _WORTH_OWN_LISTING * len(children):
+        yield folder, paths
+    else:
+        for members in children.values():
+            yield from _folders_to_list(members)
+
+
+def look_up(folders: Sequence[Folder]) -> dict[str, FileRef | None]:
+    """The file at each path, if there is one."""
+    files: dict[str, FileRef | None] = {}
+    for found in ordered_map(_search_listing, [folder for folder in folders if folder[0]]):
+        files |= found
+    rest = [path for _, paths in folders for path in paths if path not in files]
+    threads = IO_THREADS if rest and storage.is_remote(rest[0]) else 1
+    return files | dict(zip(rest, ordered_map(_find, rest, threads), strict=True))
+
+
+def _search_listing(wanted: Folder) -> dict[str, FileRef | None]:
+    """One request gives a thousand objects. Gives up on a folder that holds far more than is wanted of it."""
+    folder, paths = wanted
+    spellings = {spelling for path in paths for spelling in _spellings(path)}
+    budget = max(_LEAST_LISTED, _LISTED_PER_PATH * len(paths))
+    seen = {}
+    for count, file in enumerate(storage.walk(folder), 1):
+        if file.path in spellings:
+            seen[file.path] = file
+        if count > budget:
+            return {path: seen[path] for path in paths if path in seen}
+    return {path: _find(path, seen.get) for path in paths}

@@ -1,0 +1,199 @@
+"""An input as a tree of files with relative keys, whether it is a folder, an archive or the matches of a glob."""
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from shardsmith import storage
+from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.errors import ShardsmithError
+from shardsmith.flags import SPLIT_ALIASES
+from shardsmith.images import EXTENSIONS
+from shardsmith.storage import FileRef, archives
+
+Entry = tuple[str, FileRef]  # a key, which is a path relative to the input, and its file
+
+_CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"})
+
+
+def is_hidden(key: str) -> bool:
+    """Whether any step of the path is a dot file or something that an operating system left."""
+    return key.startswith(".") or "/." in key or not _CLUTTER.isdisjoint(key.split("/"))
+
+
+def is_image(key: str, extensions: frozenset[str] = EXTENSIONS) -> bool:
+    _, dot, extension = key.rpartition(".")
+    return bool(dot) and extension.lower() in extensions and not is_hidden(key)
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,100})", name))]
+
+
+class Tree(Protocol):
+    """Picklable, so that one worker can find a branch and another can list it."""
+
+    def children(self) -> tuple[list[Entry], dict[str, "Tree"]]:
+        """The files at this level, and the folders by name."""
+
+    def walk(self) -> Iterator[Entry]: ...
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: str
+    key: str = ""
+    exclude: str | None = None
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        path = storage.join(self.root, self.key)
+        files, names = storage.list_folder(path)
+        folders: dict[str, Tree] = {
+            name: Folder(self.root, f"{self.key}/{name}".removeprefix("/"), self.exclude)
+            for name in names
+            if not (self.exclude and storage.same_folder(storage.join(path, name), self.exclude))
+        }
+        return list(self._keyed(iter(files))), folders
+
+    def walk(self) -> Iterator[Entry]:
+        return self._keyed(storage.walk(storage.join(self.root, self.key), self.exclude))
+
+    def _keyed(self, files: Iterator[FileRef]) -> Iterator[Entry]:
+        start = len(self.root.rstrip("/")) + 1
+        return ((file.path[start:], file) for file in files)
+
+
+@dataclass(frozen=True)
+class KnownFiles:
+    """Files that are listed already."""
+
+    entries: Sequence[Entry]
+    depth: int = 0
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        files: list[Entry] = []
+        folders: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            name, *below = entry[0].split("/")[self.depth :]
+            (folders[name] if below else files).append(entry)
+        return files, {name: KnownFiles(folders[name], self.depth + 1) for name in sorted(folders)}
+
+    def walk(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A tar or a zip, which may itself lie in another. It is indexed where it is listed."""
+
+    file: FileRef
+    indexes: archives.Indexes = archives.NO_INDEXES
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        return KnownFiles(list(self.walk())).children()
+
+    def walk(self) -> Iterator[Entry]:
+        return iter(archives.list_members(self.file, self.indexes))
+
+
+def in_batches(entries: Sequence[Entry], size: int = 2000) -> Iterator[KnownFiles]:
+    return (KnownFiles(entries[start : start + size]) for start in range(0, len(entries), size))
+
+
+def open_tree(path: str, output: str = "") -> Tree:
+    """The input at `path`, less the dataset at `output` if that lies inside it. An archive is opened."""
+    tree = find_files(path, output)
+    if not isinstance(tree, KnownFiles) or not all(archives.is_archive(key) for key, _ in tree.entries):
+        return tree
+    if len(tree.entries) > 1:
+        raise ShardsmithError(f"{path} matches {len(tree.entries)} archives. Give one of them, or unpack them.")
+    return _unwrapped(archives.list_members(tree.entries[0][1]))
+
+
+def find_files(path: str, output: str = "") -> Tree:
+    """Like `open_tree`, but an archive that the path ends at stays a file."""
+    if storage.is_folder(path):
+        return Folder(path, "", _excluded(path, output))
+    if file := storage.stat(path):
+        return KnownFiles([(file.name, file)])
+    if inside := _inside_archive(path):
+        return inside
+    if not glob.has_magic(path):
+        raise ShardsmithError(f"The input {path} does not exist. Check --input.")
+
+    # The root is the longest start of the pattern that has no wildcard, or that exists as it is written.
+    steps = path.split("/")
+    depth = 3 if storage.is_remote(path) else 1
+    while depth < len(steps) - 1 and (
+        not glob.has_magic(steps[depth]) or storage.is_folder("/".join(steps[: depth + 1]))
+    ):
+        depth += 1
+    root = "/".join(steps[:depth]) or "/"
+    matches = dict(_match(Folder(root, "", _excluded(root, output)), steps[depth:]))
+    if not matches:
+        raise ShardsmithError(f"No file matches {path}. Check --input.")
+    return KnownFiles(sorted(matches.items()))
+
+
+def _unwrapped(members: Sequence[Entry]) -> Tree:
+    """Without the folders that wrap all the images, as `flowers/` does in flowers.tar. Splits and classes stay."""
+    folders = {key.rpartition("/")[0] for key, _ in members if is_image(key)}
+    prefix = ""
+    for name, *others in zip(*(folder.split("/")[:-1] for folder in folders), strict=False):
+        if name.lower() in SPLIT_ALIASES or any(other != name for other in others):
+            break
+        prefix += f"{name}/"
+    return KnownFiles([(key.removeprefix(prefix), file) for key, file in members])
+
+
+def _inside_archive(path: str) -> Tree | None:
+    """For a path that goes on into an archive, such as data.zip/photos or data.zip/*/cats."""
+    steps = path.split("/")
+    for depth in range(2, len(steps)):
+        if archives.is_archive(steps[depth - 1]) and (file := storage.stat("/".join(steps[:depth]))):
+            members, rest = archives.list_members(file), steps[depth:]
+            while rest and (below := _below(members, rest[0])):
+                members, rest = below, rest[1:]
+            if not (matches := dict(_match(KnownFiles(members), rest))):
+                raise ShardsmithError(f"Nothing in {file.path} matches {'/'.join(steps[depth:])}. Check --input.")
+            return KnownFiles(sorted(matches.items()))
+    return None
+
+
+def _below(entries: Sequence[Entry], folder: str) -> list[Entry]:
+    return [(key[len(folder) + 1 :], file) for key, file in entries if key.startswith(f"{folder}/")]
+
+
+def _excluded(root: str, output: str) -> str | None:
+    if output and storage.same_folder(root, output):
+        return storage.join(output, manifest.META)
+    return output or None
+
+
+def _match(tree: Tree, steps: Sequence[str]) -> Iterator[Entry]:
+    """`*` stays within a name, `**` is any number of folders, and a folder that matches is taken whole."""
+    if not steps:
+        yield from tree.walk()
+        return
+    files, folders = tree.children()
+    yield from _match_children(files, folders, steps)
+
+
+def _match_children(files: list[Entry], folders: dict[str, Tree], steps: Sequence[str]) -> Iterator[Entry]:
+    step, rest = steps[0], steps[1:]
+    if step == "**":
+        yield from _match_children(files, folders, rest or ["*"])
+        if rest:
+            yield from (entry for folder in folders.values() for entry in _match(folder, steps))
+        return
+    if not rest:
+        yield from (entry for entry in files if fnmatchcase(entry[1].name, step))
+    matching = [folder for name, folder in folders.items() if fnmatchcase(name, step)]
+    for entries in ordered_map(lambda folder: list(_match(folder, rest)), matching, 1 if rest else IO_THREADS):
+        yield from entries
