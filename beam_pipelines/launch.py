@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from beam_pipelines.command import arguments, console
-from beam_pipelines.runners import failures
+from beam_pipelines.runners import beam_flags, failures
+from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.jobs.job import Job
+from shardsmith.jobs.job import Job, recipe_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,9 +24,8 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
     Raises ShardsmithError for every expected failure.
     """
     started = time.monotonic()
-    if not job.output and job.writes and not job.plan:
-        raise UsageError("--output is required.")
-    checked_args = arguments.check_beam_args(beam_args)
+    recipe_of(job).check_output()
+    checked_args = beam_flags.check_beam_args(beam_args)
     _check_not_shadowed()
     from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions, TestOptions
 
@@ -76,7 +75,7 @@ def _run_here(job: Job, options: Any) -> Summary:
     use_processes = direct.direct_running_mode != "multi_threading" and not job.uses_tensorflow
     direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
 
-    with closing(console.Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
+    with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
         runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
         _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)

@@ -1,5 +1,8 @@
 """The failures we expect. Each message names the file and the fix, and is shown without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ShardsmithError(Exception):
     """The work could not be done. The command exits with status 1."""
@@ -29,3 +32,12 @@ class Unusable(Exception):
         self.reason = reason
         self.detail = detail
         self.path = path
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Names the file that any Unusable from within is about."""
+    try:
+        yield
+    except Unusable as fault:
+        raise Unusable(fault.reason, fault.detail, path) from None

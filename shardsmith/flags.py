@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shardsmith import storage
+from shardsmith.common.names import SPLIT_ALIASES
 
 Parser = Callable[[Any], Any]
 REQUIRED: Any = dataclasses.MISSING
@@ -18,7 +19,6 @@ REQUIRED: Any = dataclasses.MISSING
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-SPLIT_ALIASES = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "validation")
 
 
 @dataclasses.dataclass(frozen=True)

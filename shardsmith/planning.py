@@ -1,5 +1,5 @@
 """What `Job.arrange` gives."""
 
-from shardsmith.engine.planning import ShardPlan
+from shardsmith.core.parts import ShardPlan
 
 __all__ = ["ShardPlan"]

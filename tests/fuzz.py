@@ -67,7 +67,7 @@ def list_table(path):
 
 def list_coco(path):
     folder = path.rpartition("/")[0] + "/images"
-    list(coco.list_coco(path, ImageIndex(trees.open_tree(folder), folder), "train", True, None))
+    list(coco.list_coco(path, ImageIndex(trees.open_tree(folder), folder), "train", True))
 
 
 def parsers():
@@ -75,7 +75,8 @@ def parsers():
     example = wire.example({"a": wire.bytes_feature(b"text"), "b": wire.int64_list([1, -2]), "c": wire.float_list([1])})
     length = len(example).to_bytes(8, "little")
     framed = 3 * (length + tfrecord.masked_crc(length) + example + tfrecord.masked_crc(example))
-    gzip = tfrecord.Compressor("gzip")
+    with tfrecord.compressing(gzipped := io.BytesIO(), "gzip") as stream:
+        stream.write(framed)
     members = {"a/one.jpg": b"1" * 300, "long" * 30 + "/two.jpg": b"2" * 600}
     table = 'My labels\n\npath;label;split\nimages/0.jpg;"a, b";train\nimages\\1.jpg;007;val\n'
     rows = [{"path": f"images/{number}.jpg", "label": ["a", "b"]} for number in range(2)]
@@ -91,7 +92,7 @@ def parsers():
     xml = '<?xml version="1.0"?>' + detection_support.voc_xml(detection_support.voc_object())
     return {
         "plain.tfrecord": (framed, read_records),
-        "gzip.tfrecord": (gzip.header + gzip.compress(framed) + gzip.finish(), read_records),
+        "gzip.tfrecord": (gzipped.getvalue(), read_records),
         "example.bin": (example, lambda path: describing.parse(Path(path).read_bytes())),
         "archive.tar": (mini_imagenet.tar_bytes(members).rstrip(b"\0") + bytes(1536), read_archive),
         "archive.zip": (mini_imagenet.zip_bytes(members), read_archive),

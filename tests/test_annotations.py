@@ -16,7 +16,7 @@ from shardsmith.core import outlines
 from shardsmith.core.objects import Instance, make_sample
 from shardsmith.core.samples import Sample
 from shardsmith.dataset.schema import BOX_KEYS
-from shardsmith.encoders import boxes
+from shardsmith.encoders import box_records
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import json_stream, wire
 from shardsmith.images import geometry
@@ -40,7 +40,7 @@ def test_a_fitted_box_covers_what_its_pixels_do(sides, height, width, orientatio
     top, left, bottom, right = sides
     y, x = np.mgrid[:height, :width]
     covered = geometry.orient((top <= y) & (y < bottom) & (left <= x) & (x < right), orientation)
-    box, reason = boxes.fit_box(Instance(1, *sides), boxes.Canvas((height, width), orientation))
+    box, reason = box_records.fit_box(Instance(1, *sides), box_records.Canvas((height, width), orientation))
     if not covered.any():
         assert (box, reason) == (None, "box_dropped")
         return
@@ -140,7 +140,7 @@ def encode_soundly(sample, with_masks):
     """Whether it gave a record, whose boxes must then be usable."""
     with suppress(Unusable):
         sample = sample._replace(labels=(1,) * len(sample.classes))
-        features = wire.parse_example(boxes.encode(sample, JPEG, ImageOptions(), with_masks).payload)
+        features = wire.parse_example(box_records.encode(sample, JPEG, ImageOptions(), with_masks).payload)
         top, left, bottom, right = (features[key] for key in BOX_KEYS)
         assert ((top >= 0) & (top < bottom) & (bottom <= 1) & (left >= 0) & (left < right) & (right <= 1)).all()
         assert len(top) == len(features["image/object/class/label"])
@@ -193,7 +193,7 @@ def test_any_coco_value_gives_a_record_a_rejection_or_our_error(tmp_path):
         path.write_text(json.dumps(document))
         with suppress(ShardsmithError):
             with_masks = chance.random() < 0.7
-            listed = coco.list_coco(str(path), index, "train", with_masks, None)
+            listed = coco.list_coco(str(path), index, "train", with_masks)
             records += sum(encode_soundly(item, with_masks) for item in listed if isinstance(item, Sample))
     assert 100 < records < 700
 
@@ -209,5 +209,5 @@ def test_any_damage_to_xml_gives_a_record_a_rejection_or_our_error():
         damaged = original[:place] + chance.choice(odd) + original[place + chance.randrange(3) :]
         with suppress(ShardsmithError, Unusable):
             parsed = voc.read_annotation(voc.parse_xml(damaged, "a.xml"), "a.jpg")
-            records += encode_soundly(make_sample("a.jpg", "train", FileRef("a.jpg", 1, 1), *parsed, None), False)
+            records += encode_soundly(make_sample("a.jpg", "train", FileRef("a.jpg", 1, 1), *parsed), False)
     assert 50 < records < 1000

@@ -13,8 +13,8 @@ from beam_pipelines import classification, launch
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError
 from shardsmith.dataset import manifest
-from shardsmith.engine import appending
 from shardsmith.errors import UsageError
+from shardsmith.sharding.shuffled import level
 from tests import support
 
 
@@ -155,7 +155,7 @@ def test_levelling_is_dealing_to_whoever_holds_fewest():
     chance = random.Random(0)
     for _ in range(500):
         held, more = [chance.randrange(12) for _ in range(chance.randrange(1, 6))], chance.randrange(30)
-        shares = appending.level(held, more)
+        shares = level(held, more)
         dealt = list(held)
         for _ in range(more):
             dealt[dealt.index(min(dealt))] += 1

@@ -15,7 +15,8 @@ import pytest
 import shardsmith
 from beam_pipelines import cli
 from beam_pipelines.classification import Classification, run
-from beam_pipelines.command import arguments, console
+from beam_pipelines.command import arguments
+from beam_pipelines.runners.progress import Progress
 from shardsmith import UsageError
 from tests import support
 
@@ -100,9 +101,11 @@ def test_a_transforms_module_of_the_users_is_named(images, out, tmp_path):
 
 def test_progress_lines_give_rate_and_time_left(monkeypatch, caplog):
     clock = iter([0.0, 1.0, 20.0])
-    monkeypatch.setattr(console, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
+    monkeypatch.setattr(
+        sys.modules[Progress.__module__], "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
+    )
     caplog.set_level("INFO")
-    progress = console.Progress()
+    progress = Progress()
     progress.start(5000)
     progress.advance(400)
     progress.advance(600)

@@ -255,11 +255,11 @@ def test_a_shuffle_follows_each_step_that_fans_out(submit, service):
             ]
         return {step.unique_name.rpartition("/")[2] for step in found}
 
-    assert "ListSources" not in fused_after("/FindSources")
-    assert "ParDo(_Gather)" in fused_after("/ListSources")
-    assert "Rank" not in fused_after("/ListSources")
-    assert "Plan" not in fused_after("/Rank")
-    assert "Encode" in fused_after("/Plan")
+    assert "ListPieces" not in fused_after("/FindPieces")
+    assert "ParDo(_Gather)" in fused_after("/ListPieces")
+    assert "Arrange" not in fused_after("/ListPieces")
+    assert "Merge" not in fused_after("/Arrange")
+    assert "Encode" in fused_after("/Merge")
 
 
 def test_no_element_carries_pixels(tmp_path, out):

@@ -12,7 +12,7 @@ from pycocotools import mask as coco_masks
 
 import shardsmith
 from beam_pipelines import detection
-from shardsmith.dataset.manifest import Counts, read_manifest
+from shardsmith.dataset.manifest import LABEL_MAP, Counts, read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import label_map
 from tests import support
@@ -201,7 +201,7 @@ def test_masks_load(tmp_path, out):
 def test_class_ids(tmp_path, out, categories, expected):
     listed = [{"id": id, "name": name} for id, name in categories]
     convert(write_coco(tmp_path, [image_entry(1)], [annotation(1, 1, category_id=categories[-1][0])], listed), out)
-    assert label_map.read(str(out / label_map.FILE)) == expected
+    assert label_map.read(str(out / LABEL_MAP)) == expected
     assert by_id(out)["1"]["image/object/class/label"] == [expected[categories[-1][1]]]
 
 
@@ -264,7 +264,7 @@ def test_appending_keeps_shards_and_class_ids(tmp_path, out):
     documents = {"a": voc_xml(voc_object("nut")), "b": voc_xml(voc_object("bolt"))}
     detection.run(write_voc(tmp_path / "voc", documents), out, append=True)
     assert before.items() < support.shard_bytes(out).items()
-    assert label_map.read(str(out / label_map.FILE)) == {"nut": 1, "bolt": 2}
+    assert label_map.read(str(out / LABEL_MAP)) == {"nut": 1, "bolt": 2}
     assert by_id(out)["b.jpg"]["image/object/class/label"] == [2]
 
 
@@ -286,7 +286,7 @@ def test_xml_beside_its_images_in_two_runs(tmp_path, out):
         write_voc(tmp_path / "more", {"z": voc_xml(voc_object("bolt"), voc_object("washer"))}), out, split="val"
     )
     assert by_id(out, "validation")["z.jpg"]["image/object/class/label"] == [3, 2]
-    assert label_map.read(str(out / label_map.FILE)) == {"nut": 1, "washer": 2, "bolt": 3}
+    assert label_map.read(str(out / LABEL_MAP)) == {"nut": 1, "washer": 2, "bolt": 3}
 
 
 def test_malformed_files_stop_the_command_with_a_position(tmp_path, out):

@@ -5,7 +5,7 @@ import pytest
 import shardsmith
 from beam_pipelines import paired, segmentation
 from shardsmith import ShardsmithError
-from shardsmith.engine import planning
+from shardsmith.sharding import in_order
 from tests import support
 from tests.pixel_support import (
     KEYS,
@@ -24,7 +24,7 @@ from tests.support import put
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     """About two pairs each, so that files of three begin and end inside pieces."""
-    monkeypatch.setattr(planning, "_PIECE_BYTES", 50_000)
+    monkeypatch.setattr(in_order, "_PIECE_BYTES", 50_000)
 
 
 @pytest.fixture

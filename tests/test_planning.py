@@ -1,29 +1,30 @@
+from collections import defaultdict
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beam_pipelines.classification import Classification
+from shardsmith.core.recipe import rejection_budget
+from shardsmith.core.splitting import choose_split
 from shardsmith.engine import listing, planning
 from shardsmith.engine.cataloguing import make_catalog
-from shardsmith.engine.gates import rejection_budget
-from shardsmith.sources.class_folders import Branch, choose_split
+from shardsmith.sources.class_folders import Branch
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import KnownFiles
 
 
 def plan(batches, **flags):
     """Each shard's worker and keys, as the transforms would work them out from these listings."""
-    job = Classification(input="/in", **flags)
+    recipe = Classification(input="/in", **flags).recipe()
     trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
-    listings = [listing.list_source(job, Branch(tree, "", None)) for tree in trees]
-    catalog = make_catalog(job, listing.merge(listed.census for listed in listings))
-    slices = list(planning.empty_slices(catalog))
+    listings = [listing.list_piece(recipe, Branch(tree, "", None)) for tree in trees]
+    catalog = make_catalog(recipe, listing.merge(listed.census for listed in listings))
+    shares = defaultdict(list)
     for bucket in {bucket for listed in listings for bucket in listed.runs}:
-        slices += planning.slice_bucket(bucket, [listed.runs.get(bucket, b"") for listed in listings], catalog)
-    shards = sorted({shard for shard, _ in slices})
-    plans = [
-        planning.plan_shard(job, shard, [part for key, part in slices if key == shard], catalog) for shard in shards
-    ]
-    return [(packed.worker, [sample.key for sample in packed.unpack(catalog).samples]) for packed in plans]
+        for share in planning.plan_bucket(recipe, bucket, [each.runs.get(bucket, b"") for each in listings], catalog):
+            shares[share.position].append(share)
+    plans = [planning.merge(shares[position]).unpack(catalog) for position in sorted(shares)]
+    return [(plan.worker, [sample.key for sample in plan.samples]) for plan in plans]
 
 
 def keys(count):

@@ -28,9 +28,10 @@ def framed(payloads):
 def packed(data, compression, step=70_000):
     if compression == "none":
         return data
-    compressor = tfrecord.Compressor(compression)
-    pieces = [compressor.compress(data[start : start + step]) for start in range(0, len(data), step)]
-    return compressor.header + b"".join(pieces) + compressor.finish()
+    with tfrecord.compressing(file := io.BytesIO(), compression) as stream:
+        for start in range(0, len(data), step):
+            stream.write(data[start : start + step])
+    return file.getvalue()
 
 
 def read(data, compression="none"):

@@ -199,4 +199,4 @@ def test_workers_get_disjoint_shares_and_see_each_image_once_an_epoch(workers, m
         first, second = stream[: len(share)], stream[len(share) : 2 * len(share)]
         assert set(first) == set(second) == share
         assert len(share) < 10 or first != second
-    assert list(dealt.deal(samples[::-1], seed, workers, batch_size, 3)) == [b for b in dealt if b.step <= 3]
+    assert list(dealt.deal(samples[::-1], seed, workers, batch_size, 3)) == [b for b in batches if b.step <= 3]

@@ -6,15 +6,17 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from shardsmith.core.parts import ShardPlan, Work
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Record, Rejection, Sample
-from shardsmith.jobs.job import Job
+from shardsmith.jobs.job import Job, recipe_of
 from transforms.writing import NAMESPACE
 
 _BATCH = 256  # enough for reads to be made ahead
 
 
-def _encode(samples: Sequence[Sample], job: Job) -> Iterator[Any]:
-    for outcome in job.encode_all(samples, 1):
+def _encode(samples: Sequence[Sample], recipe: Recipe) -> Iterator[Any]:
+    for outcome in recipe.encoder.encode(ShardPlan("", samples), Work(recipe.limits)):
         if isinstance(outcome, Record):
             Metrics.counter(NAMESPACE, "written").inc()
             yield outcome.payload
@@ -31,15 +33,15 @@ class EncodeExamples(beam.PTransform):
 
     REJECTED = "rejected"
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job | Recipe) -> None:
         super().__init__()
-        self._job = job
+        self._recipe = recipe_of(job)
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         outputs = (
             samples
             | beam.BatchElements(_BATCH, _BATCH)
-            | "Encode" >> beam.FlatMap(_encode, self._job).with_outputs(self.REJECTED, main="examples")
+            | "Encode" >> beam.FlatMap(_encode, self._recipe).with_outputs(self.REJECTED, main="examples")
         )
         examples = outputs.examples
         examples.element_type = bytes

@@ -10,13 +10,15 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardsmith import storage
+from shardsmith.core.catalog import Bucket, Catalog, Census
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
 from shardsmith.engine import journal, listing, packing
-from shardsmith.engine.cataloguing import Catalog, make_catalog
+from shardsmith.engine.cataloguing import make_catalog
 from shardsmith.engine.history import History, read_history
-from shardsmith.engine.listing import Bucket, Census, Listing
+from shardsmith.engine.listing import Listing
 from shardsmith.engine.tasks import TaskContext
-from shardsmith.jobs.job import Job
+from shardsmith.jobs.job import Job, recipe_of
 from transforms.local import RunTasks
 
 _HELD_BYTES = 16 << 20
@@ -28,19 +30,19 @@ class Inventory(NamedTuple):
     catalog: beam.PCollection  # of one Catalog
 
 
-def _read_history(_: bytes, job: Job) -> History:
-    if job.output and job.writes and not job.plan:
-        journal.finish_pending(job.output)
-    return read_history(job)
+def _read_history(_: bytes, recipe: Recipe) -> History:
+    if recipe.output and recipe.publishes:
+        journal.finish_pending(recipe.output)
+    return read_history(recipe)
 
 
-def _find_sources(_: History, job: Job) -> Iterator[tuple[int, bytes]]:
+def _find_pieces(_: History, recipe: Recipe) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
-    return enumerate(map(pickle.dumps, job.find_sources()))
+    return enumerate(map(pickle.dumps, recipe.source.pieces()))
 
 
-def _list_source(job: Job, source: bytes, _: TaskContext, history: History) -> Listing:
-    return listing.list_source(job, pickle.loads(source), history if history.parts else None)
+def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Listing:
+    return listing.list_piece(recipe, pickle.loads(piece), history if history.parts else None)
 
 
 class _Gather(beam.DoFn):
@@ -74,25 +76,27 @@ class _Gather(beam.DoFn):
 class TakeInventory(beam.PTransform):
     """Lists a job's input, and settles its splits, class ids and shard counts. Gives an Inventory."""
 
-    def __init__(self, job: Job, run_id: str = "") -> None:
+    def __init__(self, job: Job | Recipe, run_id: str = "") -> None:
         super().__init__()
-        self._job = job
+        self._recipe = recipe_of(job)
         self._run_id = run_id
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:  # Beam warns of any hint but a PCollection
-        job = self._job
-        history = begin | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, job)
-        list_sources = RunTasks(functools.partial(_list_source, job), self._run_id, waits=storage.is_remote(job.input))
+        recipe = self._recipe
+        history = begin | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, recipe)
+        list_pieces = RunTasks(
+            functools.partial(_list_piece, recipe), self._run_id, waits=storage.threads_for(recipe.input) > 1
+        )
         listed = (
             history
-            | "FindSources" >> beam.FlatMap(_find_sources, job).with_output_types(tuple[int, bytes])
+            | "FindPieces" >> beam.FlatMap(_find_pieces, recipe).with_output_types(tuple[int, bytes])
             | "Spread" >> beam.GroupByKey()
-            | "Ungroup" >> beam.FlatMapTuple(lambda _, sources: sources)
-            | "ListSources" >> beam.ParDo(list_sources, beam.pvalue.AsSingleton(history))
+            | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
+            | "ListPieces" >> beam.ParDo(list_pieces, beam.pvalue.AsSingleton(history))
             | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", main="runs")
         )
         catalog = history | "MakeCatalog" >> beam.Map(
-            lambda known, censuses: make_catalog(job, listing.merge(censuses), known.parts),
+            lambda known, censuses: make_catalog(recipe, listing.merge(censuses), known.parts),
             beam.pvalue.AsIter(listed.census),
         )
         return Inventory(listed.runs, listed.rejections, catalog)
@@ -105,12 +109,12 @@ def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:
 class ListSamples(beam.PTransform):
     """A job's samples, with their labels, for a pipeline of your own. The job needs no `output`."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job | Recipe) -> None:
         super().__init__()
-        self._job = job
+        self._recipe = recipe_of(job)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        inventory = begin | TakeInventory(self._job)
+        inventory = begin | TakeInventory(self._recipe)
         return (
             inventory.runs
             | "Spread" >> beam.Reshuffle()

@@ -4,35 +4,33 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardsmith.core.recipe import Recipe
 from shardsmith.engine import planning
-from shardsmith.jobs.job import Job
+from shardsmith.jobs.job import Job, recipe_of
 
 
 class PlanShards(beam.PTransform):
     """From an Inventory to one element per unit of work."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job | Recipe) -> None:
         super().__init__()
-        self._job = job
+        self._recipe = recipe_of(job)
 
     def expand(self, inventory: Any) -> beam.PCollection:
-        job = self._job
+        recipe = self._recipe
         catalog = beam.pvalue.AsSingleton(inventory.catalog)
-        buckets = inventory.runs | "ByBucket" >> beam.GroupByKey()
-        if job.planning != "shuffled":
-            return (
-                buckets
-                | "Arrange"
-                >> beam.FlatMap(lambda group, found: planning.plan_group(job, group[0], group[1], found), catalog)
-                | "Spread" >> beam.Reshuffle()
-            )
-        slices = buckets | "Rank" >> beam.FlatMap(
-            lambda bucket, found: planning.slice_bucket(bucket[0], bucket[1], found), catalog
-        ).with_output_types(planning.Slice)
-        blanks = inventory.catalog | "EmptyShards" >> beam.FlatMap(planning.empty_slices)
+        shares = (
+            inventory.runs
+            | "ByBucket" >> beam.GroupByKey()
+            | "Arrange"
+            >> beam.FlatMap(lambda bucket, found: planning.plan_bucket(recipe, bucket[0], bucket[1], found), catalog)
+        )
         return (
-            (slices, blanks)
+            (shares, inventory.catalog | "KeptShards" >> beam.FlatMap(planning.kept_shards))
             | beam.Flatten()
-            | "ByShard" >> beam.GroupByKey()
-            | "Plan" >> beam.Map(lambda shard, found: planning.plan_shard(job, shard[0], shard[1], found), catalog)
+            # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
+            | "Key"
+            >> beam.Map(lambda plan: (ascii((plan.split, plan.position)), plan)).with_output_types(tuple[str, Any])
+            | "ByPlan" >> beam.GroupByKey()
+            | "Merge" >> beam.MapTuple(lambda _, shares: planning.merge(shares))
         )

@@ -2,14 +2,17 @@
 
 import functools
 import operator
+from dataclasses import replace
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
 from shardsmith import storage
+from shardsmith.core.recipe import Recipe
 from shardsmith.engine import joining, tasks
 from shardsmith.engine.tasks import TaskResult
-from shardsmith.jobs.job import Job
+from shardsmith.formats.tfrecord import TFRecord
+from shardsmith.jobs.job import Job, recipe_of
 from transforms.local import RunTasks
 
 NAMESPACE = "shardsmith"
@@ -32,27 +35,30 @@ class WriteShards(beam.io.WriteToTFRecord):
     stay in staging; the output is one TaskResult per plan, for CommitDataset.
     """
 
-    def __init__(self, job: Job, catalog: beam.PCollection, run_id: str = "") -> None:
-        super().__init__(storage.join(job.output, job.name))
-        self._job = job
+    def __init__(self, job: Job | Recipe, catalog: beam.PCollection, run_id: str = "") -> None:
+        recipe = recipe_of(job)
+        super().__init__(storage.join(recipe.output, recipe.job))
+        if isinstance(recipe.format, TFRecord):
+            recipe = replace(recipe, format=replace(recipe.format, frame=self._sink.write_encoded_record))
+        self._recipe = recipe
         self._catalog = catalog
         self._run_id = run_id
 
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
-        job, write_record = self._job, self._sink.write_encoded_record
+        recipe = self._recipe
         catalog = beam.pvalue.AsSingleton(self._catalog)
-        run_plan = functools.partial(tasks.run_plan, job, write_record)
+        run_plan = functools.partial(tasks.run_plan, recipe)
         results = plans | "Encode" >> beam.ParDo(
             RunTasks(run_plan, self._run_id, operator.attrgetter("samples")), catalog
         )
-        if job.planning == "joined" and job.writes:
-            run_join = functools.partial(joining.run_join, job, write_record)
+        if recipe.sharding.cut and recipe.options.writes:
+            run_join = functools.partial(joining.run_join, recipe)
             joined = (
                 results
                 | "KeyBySplit" >> beam.WithKeys(lambda result: result.split).with_output_types(tuple[str, TaskResult])
                 | "BySplit" >> beam.GroupByKey()
                 | "Cut"
-                >> beam.FlatMap(lambda split, found: joining.plan_joins(job, split[0], split[1], found), catalog)
+                >> beam.FlatMap(lambda split, found: joining.plan_joins(recipe, split[0], split[1], found), catalog)
                 | "Spread" >> beam.Reshuffle()
                 | "Join" >> beam.ParDo(RunTasks(run_join, self._run_id), catalog)
             )

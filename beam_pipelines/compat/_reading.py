@@ -8,7 +8,7 @@ from shardsmith import storage
 from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tfrecord
-from shardsmith.readers.loading import Stretch
+from shardsmith.readers.shares import Stretch
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -7,20 +7,22 @@ import glob
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines.compat._reading import read_files, split_path
+from beam_pipelines.compat._saving import Saved
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map, usable_cores
 from shardsmith.core import encoding
+from shardsmith.core.parts import Limits, Work
 from shardsmith.core.samples import Record, Rejection, Sample
 from shardsmith.dataset.learning import SchemaLearner
 from shardsmith.dataset.schema import Schema
 from shardsmith.encoders import planes
-from shardsmith.engine.saving import Saved, save
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.sources import pairing
+from shardsmith.images.options import DEFAULT_MAX_PIXELS
+from shardsmith.sources import pairing, plane_folders
 from shardsmith.storage import FileRef, trees
 
 if TYPE_CHECKING:
@@ -86,22 +88,19 @@ class TFRecordGenerator(ABC):
         """Calls `_convert_one_example` in order, on this thread. The file appears only once it is whole."""
         learner = SchemaLearner()
 
-        def records(job: Saved) -> Iterator[Record]:
+        def records() -> Iterator[Record]:
             for paths in self.file_paths:
                 example = self._convert_one_example(paths)
                 learner.see(example)
-                yield Record(example.SerializeToString(deterministic=True), Sample(str(paths[0]), job.split, ()))
+                yield Record(example.SerializeToString(deterministic=True), Sample(str(paths[0]), "", ()))
 
-        self._save(records, learner.schema)
+        self._save(records(), learner.schema)
 
-    def _job(self, describe: Callable[[], Schema]) -> Saved:
+    def _save(self, records: Iterable[Record], describe: Callable[[], Schema]) -> None:
         folder, name = split_path(self.tfrecord_path)
         patterns = [glob.escape(name)]
-        return Saved(input=folder, output=folder, overwrite=True, part=name, patterns=patterns, describe=describe)
-
-    def _save(self, records: Callable[[Saved], Iterator[Record]], describe: Callable[[], Schema]) -> None:
-        job = self._job(describe)
-        save(job, ((job.part, record) for record in records(job)))
+        job = Saved(input=folder, output=folder, overwrite=True, part=name, patterns=patterns, describe=describe)
+        job.save((name, record) for record in records)
 
 
 class TFRecordGeneratorforTH(TFRecordGenerator):
@@ -110,9 +109,9 @@ class TFRecordGeneratorforTH(TFRecordGenerator):
     def _convert_one_example(self, img_paths: Sequence[Any]) -> "tf.train.Example":
         import tensorflow as tf
 
-        sample, job = _sample(img_paths), self._job(lambda: Schema({}))
+        sample, encoder = _sample(img_paths), planes.PlaneExamples(self.labels, DEFAULT_MAX_PIXELS, Limits())
         try:
-            record = planes.encode(sample, [*map(storage.read, sample.files)], self.labels, None, job)
+            record = encoder.encode_sample(sample, [*map(storage.read, sample.files)])
         except Unusable as fault:
             raise _unusable(Rejection(fault.path or sample.location, fault.reason, fault.detail)) from None
         return tf.train.Example.FromString(record.payload)
@@ -124,18 +123,17 @@ class TFRecordGeneratorforTH(TFRecordGenerator):
             return
         samples = list(ordered_map(_sample, self.file_paths))
         _warn_of_mismatched_names(self.labels, samples)
-        size = planes.usual_size(samples, self._job(lambda: Schema({})))
+        size = plane_folders.usual_size(samples, DEFAULT_MAX_PIXELS, Limits())
+        encoder = planes.PlaneExamples(self.labels, DEFAULT_MAX_PIXELS, Limits())
 
-        def records(job: Saved) -> Iterator[Record]:
-            def encode(sample: Sample, contents: Sequence[bytes]) -> Record:
-                return planes.encode(sample, contents, self.labels, size, job)
-
-            for outcome in encoding.map_samples(encode, samples, usable_cores(), job.max_file_bytes):
+        def records() -> Iterator[Record]:
+            sized = (sample._replace(extra=size) for sample in samples)
+            for outcome in encoding.map_samples(encoder.encode_sample, sized, Work(threads=usable_cores())):
                 if isinstance(outcome, Rejection):  # the trainer counts on every tuple
                     raise _unusable(outcome)
                 yield outcome
 
-        self._save(records, lambda: planes.schema(self.labels, size))
+        self._save(records(), lambda: planes.schema(self.labels, size))
 
 
 def _list_files(folder: str) -> list[str]:

@@ -13,12 +13,12 @@ from typing import Any
 import tensorflow as tf
 
 from beam_pipelines.compat._reading import read_files, split_path
+from beam_pipelines.compat._saving import Saved
 from shardsmith import storage
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.learning import SchemaLearner
-from shardsmith.engine.saving import Saved, save
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.sharding.by_size import SizeSplitter
+from shardsmith.sharding.in_order import SizeSplitter
 
 __all__ = [
     "bytes_feature",
@@ -105,7 +105,7 @@ def save_tensor_ds_to_tfrecord(
             if only in (None, number):
                 yield f"{prefix}-{number}{output_ext}", Record(payload, Sample(f"element {position}", job.split, ()))
 
-    save(job, records(), keep_other_files=only is not None)
+    job.save(records(), keep_other_files=only is not None)
 
 
 def _locate(folder: str | os.PathLike[str], prefix: str) -> tuple[str, str]:

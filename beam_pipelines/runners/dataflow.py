@@ -52,7 +52,7 @@ def prepare(job: Job, options: Any, runner: Any) -> None:
     local = local_paths(job) + [
         f"--{name} {path}"
         for name in ("temp_location", "staging_location")
-        if (path := getattr(cloud, name)) and not storage.is_remote(path)
+        if (path := getattr(cloud, name)) and not storage.store_of(path).IS_SERVICE
     ]
     problems = []
     if local:

@@ -196,7 +196,7 @@ def _summary_path(job: Job, options: Any, scratch: str, is_local: bool) -> str:
     temp_location = options.view_as(GoogleCloudOptions).temp_location or ""
     if is_local:
         folder = scratch
-    elif storage.is_remote(temp_location):
+    elif storage.store_of(temp_location).IS_SERVICE:
         folder = temp_location
     elif job.writes:
         folder = storage.join(job.output, manifest.META)
@@ -215,7 +215,7 @@ class _SummaryReader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = (
             super().find_class(module, name)
-            if module in ("shardsmith.dataset.manifest", "shardsmith.engine.summary")
+            if module in ("shardsmith.dataset.manifest", "shardsmith.engine.summary", "shardsmith.dataset.copies")
             else None
         )
         if isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, tuple)):

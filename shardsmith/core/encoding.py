@@ -5,15 +5,13 @@ import hashlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.core.parts import Encoder, ShardPlan, Work
 from shardsmith.core.samples import Outcome, Record, Rejection, Sample
 from shardsmith.errors import Unusable
-
-if TYPE_CHECKING:
-    from shardsmith.jobs.job import Job
 
 R = TypeVar("R")
 _Fetched = tuple[Sample, Sequence[bytes] | Rejection]
@@ -24,17 +22,24 @@ _BURST_ITEMS = 32
 _BURST_BYTES = 2 << 20
 
 
-def encode_samples(job: "Job", samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
-    def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
-        record = within_limit(job.encode(sample, contents), job.max_record_bytes)
-        if isinstance(record, Rejection):
-            return record
-        if record.image is None and "sha256" not in (facts := record.facts or {}):  # so that exact copies show
-            return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
-        return without_pixels(record, contents[0] if contents else None)
+class SampleEncoder(Encoder):
+    """An encoder that makes each sample's record from the bytes of its files."""
 
-    outcomes = map_samples(encode, samples, threads, job.max_file_bytes)
-    return _in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        """Raises Unusable to reject the sample."""
+        raise NotImplementedError
+
+    def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
+        def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
+            record = within_limit(self.encode_sample(sample, contents), work.limits.max_record_bytes)
+            if isinstance(record, Rejection):
+                return record
+            if record.image is None and "sha256" not in (facts := record.facts or {}):  # so that exact copies show
+                return record._replace(facts={**facts, "sha256": hashlib.sha256(record.payload).hexdigest()})
+            return without_pixels(record, contents[0] if contents else None)
+
+        outcomes = map_samples(encode, plan.samples, work)
+        return _in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
 
 
 def within_limit(record: Record, max_record_bytes: int) -> Record | Rejection:
@@ -85,9 +90,10 @@ def _image_modules() -> tuple[Any, Any]:
 
 
 def map_samples(
-    function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], threads: int, max_file_bytes: int
+    function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], work: Work
 ) -> Iterator[R | Rejection]:
     """`function` of each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
+    max_file_bytes, threads = work.limits.max_file_bytes, work.threads
 
     def fetch(sample: Sample) -> _Fetched:
         for file in sample.files:
@@ -124,7 +130,7 @@ def _prefetch(fetch: Callable[[Sample], _Fetched], samples: Iterator[Sample]) ->
     """Reads in line while files come from the page cache, where threads only cost, and ahead once they do not."""
     slow_reads = 0
     for sample in samples:
-        if slow_reads == _SLOW_READS_IN_A_ROW or (sample.files and storage.is_remote(sample.files[0].path)):
+        if slow_reads == _SLOW_READS_IN_A_ROW or (sample.files and storage.threads_for(sample.files[0].path) > 1):
             yield from ordered_map(fetch, itertools.chain([sample], samples), IO_THREADS, _input_bytes)
             return
         started = time.perf_counter()

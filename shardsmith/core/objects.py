@@ -1,12 +1,21 @@
 """One image's annotations, whichever format they came in, and their journey inside a Sample."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.core.samples import Sample
 from shardsmith.errors import Unusable
 from shardsmith.storage import FileRef
+
+DECLARED_IDS = "declared_ids"  # a Fact: each class's id in the input, or None where that is not a number
+DIALECT = "dialect"  # a Fact: the `Annotation.dialect` of the input's samples
+COCO, VOC = "coco", "voc"
+_VOC_NAMES = (
+    "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant "
+    "sheep sofa train tvmonitor"
+)
+VOC_CLASSES = {name: label for label, name in enumerate(_VOC_NAMES.split(), 1)}
 
 _NUMBERS = struct.Struct("<5d3?")
 _LARGEST = 1e12  # so that any area fits in float32
@@ -38,7 +47,7 @@ class Instance(NamedTuple):
 
 
 class Annotation(NamedTuple):
-    format: str  # "coco" or "voc"
+    dialect: str  # whose further features its records get: COCO's or VOC's. Fingerprints hold the word
     source_id: str
     filename: str
     size: tuple[int, int] | None  # the height and width that it declares
@@ -46,14 +55,8 @@ class Annotation(NamedTuple):
     left_out: int = 0  # objects whose class is not wanted
 
 
-def make_sample(
-    key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str], wanted: Mapping[str, int] | None
-) -> Sample:
+def make_sample(key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str]) -> Sample:
     """`names` are the classes of the instances. Only plain tuples go in, which pickle fast and small."""
-    if wanted is not None:
-        kept = [instance for instance, name in zip(annotation.instances, names, strict=True) if name in wanted]
-        annotation = annotation._replace(instances=kept, left_out=len(names) - len(kept))
-        names = [name for name in names if name in wanted]
     return Sample(key, split, (file,), tuple(names), tuple(annotation))
 
 

@@ -1,8 +1,9 @@
-"""The small values that jobs and the engine hand to each other."""
+"""The small values that a recipe's parts and the engine hand to each other."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shardsmith.images.header import Repair
 from shardsmith.storage import FileRef
 
 if TYPE_CHECKING:
@@ -15,15 +16,31 @@ class Sample(NamedTuple):
 
     key: str  # unique in its split and relative to the input, because the shuffle is a hash of it
     split: str
-    files: tuple[FileRef, ...]  # the engine reads them and hands their bytes to `Job.encode`
+    files: tuple[FileRef, ...]  # the engine reads them and hands their bytes to the encoder
     classes: tuple[str, ...] = ()
-    extra: Any = None  # annotations: plain data only, as its repr goes into the fingerprint
-    group: str = ""  # a job that arranges its own shards is handed one group at a time
+    extra: Any = None  # annotations: plain data only, as they go into the fingerprint
+    group: str = ""  # a Sharding that keeps an order is handed one group at a time
     labels: tuple[int, ...] = ()  # the ids of `classes`; the engine fills them in
 
     @property
     def location(self) -> str:
         return self.files[0].location if self.files else self.key
+
+
+class FramePlace(NamedTuple):
+    """A frame's `Sample.extra`."""
+
+    slot: int  # in the thinned recording; frames follow one another when their slots do
+    number: int  # in the file's name, or from 0 in a video
+    video_bytes: int = 0  # about how large its JPEG will be, if it is in a video
+    timestamp: int | None = None
+    fault: tuple[str, str] | None = None  # this stands for a whole video, which cannot be read
+
+    @property
+    def spelling(self) -> str:
+        """The text that fingerprints have for it, which stays whatever this class and its fields are called."""
+        values = (self.slot, self.number, self.video_bytes, self.timestamp, self.fault)
+        return "Place(slot={}, number={}, video_bytes={}, timestamp={}, fault={!a})".format(*values)
 
 
 class Rejection(NamedTuple):
@@ -56,11 +73,6 @@ class Fact(NamedTuple):
     value: Any
 
 
-class Repair(NamedTuple):
-    reason: str
-    detail: str
-
-
 class Record(NamedTuple):
     payload: bytes
     sample: Sample
@@ -79,6 +91,10 @@ class NewShard(NamedTuple):
     worker: int | None = None
     info: dict[str, Any] | None = None  # JSON for the manifest; read when the shard closes
 
+
+PLANE_SIZE = "size of "  # then a split: the Fact of the height and width of its planes
+FRAME_LABELS = "labels of "  # then a recording: the Fact of its labels' file, their width and its splits
+SEVERAL_LABELS = Fact("several_labels", True)
 
 Listed = Sample | Rejection | Ignored | Skipped | Fact
 Outcome = Record | Rejection | Skipped

@@ -1,6 +1,7 @@
 """`_meta/manifest.json`, which alone says what a dataset holds, and the names of the files beside it."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,21 +12,28 @@ import msgspec
 import xxhash
 
 from shardsmith import storage
+from shardsmith.common.names import META, SPLIT_ALIASES
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
-from shardsmith.flags import SPLIT_ALIASES
+from shardsmith.formats.tfrecord import TFRecord
 
 FORMAT_VERSION = 1
 
-META = "_meta"
 MANIFEST = f"{META}/manifest.json"
 JOURNAL = f"{META}/journal.json"
 REJECTED = f"{META}/rejected.jsonl"
 REPAIRED = f"{META}/repaired.jsonl"
 CHANGED = f"{META}/changed.jsonl"
 FAILED_REJECTED = f"{META}/failed/rejected.jsonl"
+REPORT = f"{META}/report.html"
+DUPLICATES = f"{META}/duplicates.jsonl"
+LABEL_MAP = f"{META}/label_map.pbtxt"
 STAGING = f"{META}/staging"
 
+BATCHES = "batches"
+"""In a part's info once `--append` has added to it: the input and the number of shards of each addition."""
+
+STAGED_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
 CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
 
 
@@ -40,6 +48,10 @@ def index_file(shard_name: str) -> str:
 
 def sources_file(shard_name: str) -> str:
     return f"{META}/sources/{shard_name}.jsonl"
+
+
+def staging_folder(part_name: str) -> str:
+    return f"{STAGING}/{part_name}"
 
 
 def notes_file(fingerprint: str) -> str:
@@ -103,6 +115,26 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Staged:
+    """A task that is finished, and whose files wait for a commit."""
+
+    prefix: str  # relative to the dataset
+    task: Task
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Where each of the task's files is, by its final name."""
+        places = {
+            name: f"{self.prefix}.{number}.{suffix}"
+            for number, shard in enumerate(self.task.shards)
+            for name, suffix in zip(shard.files, STAGED_SUFFIXES, strict=True)
+        }
+        if self.task.has_notes:
+            places[notes_file(self.task.fingerprint)] = f"{self.prefix}.notes"
+        return places
+
+
+@dataclass(frozen=True)
 class Part:
     """The shards of one split that were built together, with the settings they were built with."""
 
@@ -132,6 +164,18 @@ class Part:
     def tallies(self) -> dict[str, int]:
         names = sorted({name for task in self.tasks for name in task.tallies})
         return {name: sum(task.tallies.get(name, 0) for task in self.tasks) for name in names}
+
+    @functools.cached_property
+    def shard_tasks(self) -> list[Task]:
+        return [task for task in self.tasks if task.shards]
+
+    @property
+    def batches(self) -> list[dict[str, Any]]:
+        return self.info.get(BATCHES) or [{"input": self.input, "shards": len(self.shards)}]
+
+    @property
+    def format(self) -> TFRecord:
+        return TFRecord(self.compression)
 
     @property
     def compression(self) -> str:
@@ -236,6 +280,18 @@ def read_stored(dataset: str) -> bytes | None:
         return storage.read_bytes(storage.join(dataset, MANIFEST))
     except NotFoundError:
         return None
+
+
+def read_current(dataset: str) -> Manifest:
+    """What a run finds in its output, which is an empty manifest at first."""
+    stored = read_stored(dataset) if dataset else None
+    return Manifest() if stored is None else parse(stored, storage.join(dataset, MANIFEST))
+
+
+def growing_parts(dataset: str, job: str, appends: bool) -> dict[str, Part]:
+    """By split, the parts of a job whose samples stay in the shards that they are in."""
+    parts = read_current(dataset).parts.values()
+    return {part.split: part for part in parts if part.job == job and (appends or BATCHES in part.info)}
 
 
 def read_manifest(dataset: str | os.PathLike[str]) -> Manifest:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardsmith.formats.detection_examples import BOX_KEYS
+
 
 @dataclass(frozen=True)
 class Field:
@@ -31,7 +33,6 @@ class Field:
         return self.key.split(",") if self.encoding == "columns" else [self.key]
 
 
-BOX_KEYS = tuple(f"image/object/bbox/{side}" for side in ("ymin", "xmin", "ymax", "xmax"))
 BOXES = Field(",".join(BOX_KEYS), "float32", (None, 4), "columns")
 
 

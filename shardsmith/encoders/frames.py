@@ -1,17 +1,21 @@
-"""From a recording's samples to records, and from records to shards that know where their breaks are."""
+"""A recording's frames as records of JPEGs or of a network's vectors."""
 
-import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import importlib.metadata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from shardsmith.common.threads import ordered_map
-from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
-from shardsmith.engine import packing
-from shardsmith.errors import Unusable
-from shardsmith.formats import wire
-from shardsmith.sources.sequences import frame_labels
-from shardsmith.sources.sequences.timeline import Place
+from shardsmith.core import encoding
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.encoding import SampleEncoder
+from shardsmith.core.parts import Description, ShardPlan, Work
+from shardsmith.core.samples import FRAME_LABELS, Outcome, Record, Rejection, Sample
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders.vectors.embedding import VECTOR_RECORD_BYTES, Decoded, Embedding
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import class_maps, wire
+from shardsmith.images.options import ImageOptions
 
 if TYPE_CHECKING:
     from shardsmith.images.prepare import Pixels, PreparedImage
@@ -19,6 +23,88 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _LONGEST_JPEG_SIDE = 65500
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameExamples(SampleEncoder):
+    options: ImageOptions
+    size: tuple[int, int] | None = None
+    quality: int = 100
+    embedding: Embedding | None = None
+    uses_tensorflow: bool = False
+
+    def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
+        def encode_pixels(sample: Sample, pixels: "Pixels") -> Outcome:
+            return encoding.within_limit(self._jpeg_record(sample, pixels), work.limits.max_record_bytes)
+
+        for run in runs(plan.samples):
+            place = run[0].extra
+            if place.fault:
+                yield Rejection(run[0].location, *place.fault)
+            elif self.embedding:
+                images = self._model_inputs(run, self.embedding.load().size, work)
+                yield from self.embedding.embed_all(images, "image", features, work)
+            elif place.video_bytes:
+                yield from map_video(encode_pixels, run, work.threads)
+            else:
+                yield from super().encode(ShardPlan(plan.name, run), work)
+
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        from shardsmith.images.prepare import prepare_image, read_header, read_pixels
+
+        options = replace(self.options, quality=self.quality)
+        if self.size in (None, read_header(contents[0], options.max_pixels).upright_size):
+            return image_record(sample, prepare_image(contents[0], options))
+        return self._jpeg_record(sample, read_pixels(contents[0], options))
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        picture = Field("image", "uint8", (*(self.size or (None, None)), 3), "image")
+        fields = {
+            "image": self.embedding.field("image", catalog) if self.embedding else picture,
+            "recording": Field("recording", "string"),
+            "frame": Field("frame", "int64"),
+        }
+        if width := label_width(catalog.facts, split):
+            fields["label"] = Field("label", "int64", (width,))
+        info = self.embedding.info(catalog) if self.embedding else {}
+        info["class_map"] = [list(class_maps.label_of(name)) for name in catalog.classes]
+        used = catalog.census.class_sizes
+        info["classes_used"] = [label for name, label in catalog.classes.items() if (split, name) in used]
+        return Description(Schema(fields, supervised=("image", "label") if width else None), info)
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        if self.embedding:
+            return VECTOR_RECORD_BYTES
+        return self.size[0] * self.size[1] if self.size else sample.extra.video_bytes or super().estimate_bytes(sample)
+
+    def hidden_inputs(self, census: Census) -> Any:
+        return self.embedding and self.embedding.identify(census), importlib.metadata.version("av")
+
+    def _jpeg_record(self, sample: Sample, pixels: "Pixels") -> Record:
+        return image_record(sample, as_jpeg(resized(pixels, self.size), self.quality))
+
+    def _model_inputs(self, samples: Sequence[Sample], size: tuple[int, int] | None, work: Work) -> Iterator[Decoded]:
+        from shardsmith.images.prepare import read_pixels
+
+        def fit(sample: Sample, pixels: "Pixels") -> Decoded:
+            return sample, resized(pixels, size)
+
+        if samples[0].extra.video_bytes:
+            return map_video(fit, samples, work.threads)
+        return encoding.map_samples(lambda sample, data: fit(sample, read_pixels(data[0], self.options)), samples, work)
+
+
+def label_width(facts: Mapping[str, tuple[str, int, list[str]]], split: str) -> int:
+    """How many integers label each frame of a split. Raises if its recordings disagree."""
+    described = (fact for name, fact in sorted(facts.items(), reverse=True) if name.startswith(FRAME_LABELS))
+    examples = sorted({width: path for path, width, splits in described if {split, ""} & {*splits}}.items())
+    if len(examples) > 1:
+        (fewest, path), (most, other) = examples[0], examples[-1]
+        raise ShardsmithError(
+            f"{path} has {fewest or 'no'} labels for each frame, but {other} has {most}. Give every recording of "
+            f"{split} a CSV with the same columns."
+        )
+    return examples[0][0] if examples else 0
 
 
 def runs(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
@@ -37,7 +123,7 @@ def features(sample: Sample) -> dict[str, wire.Feature]:
     """All but the image."""
     described = {"recording": wire.bytes_feature(sample.group), "frame": wire.int64_feature(sample.extra.number)}
     if sample.classes:
-        described["label"] = wire.int64_list(frame_labels.label_of(sample.classes[0]))
+        described["label"] = wire.int64_list(class_maps.label_of(sample.classes[0]))
     return described
 
 
@@ -81,32 +167,3 @@ def map_video(
 
     wanted = [video.Frame(sample.extra.number, sample.extra.timestamp) for sample in samples]
     return ordered_map(apply, zip(samples, video.decode(samples[0].files[0], wanted), strict=True), threads)
-
-
-def shard_name(split: str, recording: str, index: int) -> str:
-    """It does not depend on the other recordings, so adding one rewrites nothing."""
-    readable = "_".join(re.findall("[A-Za-z0-9]+", recording))[-40:] or "frames"
-    return f"{split}-{readable}-{packing.stable_hash('recording', recording).hex()[:10]}-{index:05d}.tfrecord"
-
-
-def into_shards(outcomes: Iterable[Outcome], first_index: int, frames_per_shard: int) -> Iterator[NewShard | Outcome]:
-    """A shard's `info` has its first slot, the slot after its last, and the records that come after a break."""
-    indexes = itertools.count(first_index)
-    info: dict[str, Any] = {}
-    held = frames_per_shard
-    for outcome in outcomes:
-        if isinstance(outcome, Record):
-            sample = outcome.sample
-            place: Place = sample.extra
-            if held == frames_per_shard:
-                info = {"recording": sample.group, "start": place.slot, "end": place.slot, "breaks": [], "sizes": []}
-                held = 0
-                yield NewShard(shard_name(sample.split, sample.group, next(indexes)), info=info)
-            if place.slot != info["end"]:
-                info["breaks"].append(held)
-            size = (outcome.facts or {}).get("stored_size")
-            if size and size not in info["sizes"] and len(info["sizes"]) < 2:  # two show that they differ
-                info["sizes"].append(size)
-            info["end"] = place.slot + 1
-            held += 1
-        yield outcome

@@ -1,13 +1,16 @@
 """An image and its mask as the Example that DeepLab or iDS reads."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.encoding import SampleEncoder
+from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import Field, Schema
-from shardsmith.errors import Unusable
+from shardsmith.errors import Unusable, blaming
 from shardsmith.formats import wire
 from shardsmith.images.options import ImageOptions
 
@@ -16,46 +19,77 @@ if TYPE_CHECKING:
 
     from shardsmith.images.prepare import PreparedImage
 
-LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
 _MASK = "image/segmentation/class/encoded"
 
 
-def schema(layout: str, size: tuple[int, int] | None) -> Schema:
-    if layout == "deeplab":
-        sides = size or ("image/height", "image/width")
+@dataclass(frozen=True)
+class DeepLabExamples(SampleEncoder):
+    """A sample's files are its image and its mask, and its `extra` ends with the packed colour table, or None."""
+
+    options: ImageOptions
+    bytes_per_pixel = 0.55
+
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        from shardsmith.images import masks
+
+        image = self._prepare(contents[0])
+        with blaming(sample.files[1].location):
+            ids = masks.read_mask(contents[1], image.source, (image.height, image.width), self.options, sample.extra[1])
+            features = self._features(sample, image, ids[..., None])
+        return Record(wire.example(features), sample, image.repairs, image=image)
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        sides = self.options.size or ("image/height", "image/width")
         fields = {
             "image": Field("image/encoded", "uint8", (*sides, 3), "image"),
             "mask": Field(_MASK, "uint8", (*sides, 1), "image"),
             "filename": Field("image/filename", "string"),
         }
-    else:
-        sides = size or ("height", "width")
-        dtype, encoding = ("float32", "tensor") if layout == "ids-float" else ("uint8", "image_tensor")
+        return Description(Schema(fields, supervised=("image", "mask")))
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        resizes = self.options.size or self.options.max_side
+        return self._estimate_by_pixels(sample) if resizes else super().estimate_bytes(sample)
+
+    def _estimate_by_pixels(self, sample: Sample) -> int:
+        size, max_side = self.options.size, self.options.max_side
+        pixels = sample.files[0].size / (1.8 if sample.key.lower().endswith(".png") else 0.5)
+        return int((size[0] * size[1] if size else min(pixels, (max_side or pixels) ** 2)) * self.bytes_per_pixel) + 350
+
+    def _prepare(self, data: bytes) -> "PreparedImage":
+        from shardsmith.images.prepare import prepare_image
+
+        return prepare_image(data, self.options)
+
+    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[str, wire.Feature]:
+        return _deeplab(sample, image, ids)
+
+
+class IdsExamples(DeepLabExamples):
+    """iDS's records. With the `raw` encoding they hold float pixels, and otherwise the image's file."""
+
+    @property
+    def bytes_per_pixel(self) -> float:  # type: ignore[override]
+        return 16 if self.options.encoding == "raw" else 4.5
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        sides = self.options.size or ("height", "width")
+        dtype, encoding = ("float32", "tensor") if self.options.encoding == "raw" else ("uint8", "image_tensor")
         fields = {
             "image": Field("image", dtype, (*sides, 3), encoding),
             "mask": Field("label", "int32", (*sides, 1), "tensor"),
         }
-    return Schema(fields, supervised=("image", "mask"))
+        return Description(Schema(fields, supervised=("image", "mask")))
 
+    def estimate_bytes(self, sample: Sample) -> int:
+        return self._estimate_by_pixels(sample)
 
-def encode(
-    layout: str, sample: Sample, contents: Sequence[bytes], options: ImageOptions, colours: bytes | None
-) -> Record:
-    import numpy as np
+    def _prepare(self, data: bytes) -> "PreparedImage":
+        image = super()._prepare(data)
+        return image if image.format == "RAW" else _with_three_channels(image)
 
-    from shardsmith.images import masks, prepare
-
-    if layout == "ids-float":
-        options = dataclasses.replace(options, encoding="raw")
-    image = prepare.prepare_image(contents[0], options)
-    if layout == "ids-jpeg":
-        image = _with_three_channels(image)
-    try:
-        ids = masks.read_mask(contents[1], image.source, (image.height, image.width), options, colours)[..., np.newaxis]
-        features = _deeplab(sample, image, ids) if layout == "deeplab" else _ids(image, ids)
-    except Unusable as fault:
-        raise Unusable(fault.reason, fault.detail, sample.files[1].location) from None
-    return Record(wire.example(features), sample, image.repairs, image=image)
+    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[str, wire.Feature]:
+        return _ids(image, ids)
 
 
 def _with_three_channels(image: "PreparedImage") -> "PreparedImage":

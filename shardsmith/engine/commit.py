@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map, run_all
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
 from shardsmith.dataset import manifest, tfds_metadata
+from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
-from shardsmith.dataset.manifest import Manifest, Part, Task
+from shardsmith.dataset.manifest import REPORT, Manifest, Part, Task, staging_folder
 from shardsmith.engine import appending, gates, journal, survey
 from shardsmith.engine import cataloguing as catalogs
 from shardsmith.engine.assembly import Note, assemble
-from shardsmith.engine.cataloguing import Catalog
-from shardsmith.engine.staging import staging_folder
-from shardsmith.engine.summary import REPORT, Copies, Summary, summarize
+from shardsmith.engine.summary import Summary, summarize
 from shardsmith.engine.survey import Survey
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.errors import ShardsmithError
-from shardsmith.jobs.job import Job
 from shardsmith.report import building
 
 logger = logging.getLogger(__name__)
@@ -35,48 +35,50 @@ class _Published(NamedTuple):
     has_report: bool
 
 
-def commit(job: Job, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
+def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
     """Safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
-    parts, ordered, known_notes = assemble(job, catalog, results, rejections)
-    if not job.writes:
+    parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
+    if not recipe.options.writes:
         known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
         rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
-        gates.check_counts(job, parts, rejected)
-        if job.fail_on_leak:
+        gates.check_counts(recipe, parts, rejected)
+        if recipe.options.fail_on_leak:
             logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
-        return summarize(job, parts, ordered, rejected)
+        return summarize(recipe, parts, ordered, rejected)
 
     for _ in range(_ATTEMPTS):
-        found = survey.take_survey(job, catalog.splits)
+        found = survey.take_survey(recipe, catalog.splits)
         try:
-            published = _attempt(job, catalog, parts, ordered, known_notes, found)
+            published = _attempt(recipe, catalog, parts, ordered, known_notes, found)
         except ShardsmithError:
-            if not _overtaken(job, found):
+            if not _overtaken(recipe, found):
                 raise
         else:
             if published is not None:
-                gates.clear_failure(job.output)
-                summary = summarize(job, parts, ordered, published.rejected)
+                gates.clear_failure(recipe.output)
+                summary = summarize(recipe, parts, ordered, published.rejected)
                 return replace(summary, copies=published.copies, has_report=published.has_report)
-    raise ShardsmithError(f"Other runs keep committing to {job.output}. Run again once they have finished.")
+    raise ShardsmithError(f"Other runs keep committing to {recipe.output}. Run again once they have finished.")
 
 
-def _overtaken(job: Job, found: Survey) -> bool:
+def _overtaken(recipe: Recipe, found: Survey) -> bool:
     """Whether another commit has begun since the survey, which makes what it saw unreliable."""
-    pending = storage.stat(storage.join(job.output, manifest.JOURNAL))
-    return pending is not None or manifest.read_stored(job.output) != found.stored
+    pending = storage.stat(storage.join(recipe.output, manifest.JOURNAL))
+    return pending is not None or manifest.read_stored(recipe.output) != found.stored
 
 
-def _draft(job: Job, catalog: Catalog, parts: Sequence[Part], results: Sequence[TaskResult], found: Survey) -> Draft:
+def _draft(
+    recipe: Recipe, catalog: Catalog, parts: Sequence[Part], results: Sequence[TaskResult], found: Survey
+) -> Draft:
     """The dataset that was found, with this run's parts in it. Raises if they do not fit there."""
     splits = list(catalog.splits)
     for split in splits:
-        survey.check_settings(job, split, found.manifest)
-    appending.check_not_overtaken(job, catalog, parts, found.manifest)
-    catalogs.check_class_ids(job, catalog.classes, catalogs.taken_class_ids(job, splits, found.manifest))
+        survey.check_settings(recipe, split, found.manifest)
+    appending.check_not_overtaken(recipe, catalog, parts, found.manifest)
+    catalogs.check_class_ids(recipe, catalog.classes, catalogs.taken_class_ids(recipe, splits, found.manifest))
     merged = replace(found.manifest, parts=found.manifest.parts | {part.name: part for part in parts})
-    draft = Draft(job.output, merged, dict(_staged_places(job, results, found)))
-    _check_names_are_unique(job, merged)
+    draft = Draft(recipe.output, merged, dict(_staged_places(recipe, results, found)))
+    _check_names_are_unique(recipe, merged)
     return draft
 
 
@@ -91,7 +93,7 @@ def _is_in_place(draft: Draft, side_files: Iterable[str], found: Survey) -> bool
 
 
 def _attempt(
-    job: Job,
+    recipe: Recipe,
     catalog: Catalog,
     parts: Sequence[Part],
     results: Sequence[TaskResult],
@@ -99,32 +101,32 @@ def _attempt(
     found: Survey,
 ) -> _Published | None:
     """Puts this run's parts into the dataset. None if another commit came between."""
-    draft = _draft(job, catalog, parts, results, found)
+    draft = _draft(recipe, catalog, parts, results, found)
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
-    gates.check_counts(job, parts, rejected)
+    gates.check_counts(recipe, parts, rejected)
 
     metadata = tfds_metadata.side_files(draft)
-    copies = building.stored_copies(job.output) if _is_in_place(draft, [*metadata, *building.FILES], found) else None
-    if copies is not None and not job.fail_on_leak:  # a gate does not take a stored list's word
-        return None if _overtaken(job, found) else _Published(rejected, copies, True)
+    copies = building.stored_copies(recipe.output) if _is_in_place(draft, [*metadata, *building.FILES], found) else None
+    if copies is not None and not recipe.options.fail_on_leak:  # a gate does not take a stored list's word
+        return None if _overtaken(recipe, found) else _Published(rejected, copies, True)
 
     notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     report = building.make_report(draft, notes)
-    if report.fault and _overtaken(job, found):
+    if report.fault and _overtaken(recipe, found):
         return None
-    gates.check_report(job, report)
+    gates.check_report(recipe, report)
     published = _Published(rejected, report.copies, report.files[REPORT] is not None)
     if copies is not None and copies == report.copies and not report.fault:
-        return None if _overtaken(job, found) else published
+        return None if _overtaken(recipe, found) else published
 
-    draft, documents = _with_side_files(draft, _side_files(job, draft, notes) | metadata | report.files)
+    draft, documents = _with_side_files(draft, _side_files(recipe, draft, notes) | metadata | report.files)
     documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
     # `shardsmith report` may have written its files although the manifest does not list them.
-    survey.check_foreign_files(job, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
+    survey.check_foreign_files(recipe, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
     return published if _publish(draft, documents, parts, results, found) else None
 
 
-def _staged_places(job: Job, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
+def _staged_places(recipe: Recipe, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
     committed = {task.fingerprint: task for part in found.manifest.parts.values() for task in part.tasks}
     for result in results:
         task = replace(result.task, shards=()) if result.is_piece else result.task
@@ -132,16 +134,16 @@ def _staged_places(job: Job, results: Sequence[TaskResult], found: Survey) -> It
             places = result.staged.places
             yield from ((name, places[name]) for name in task.files)
         elif committed.get(task.fingerprint) != task or not found.holds(task):
-            raise ShardsmithError(f"Another run changed {job.output} while this one was writing. Run again.")
+            raise ShardsmithError(f"Another run changed {recipe.output} while this one was writing. Run again.")
 
 
-def _check_names_are_unique(job: Job, merged: Manifest) -> None:
+def _check_names_are_unique(recipe: Recipe, merged: Manifest) -> None:
     owners: dict[str, str] = {}
     for part in merged.parts.values():
         for shard in part.shards:
             if shard.name in owners:
                 raise ShardsmithError(
-                    f"{storage.join(job.output, shard.name)} would belong to both {owners[shard.name]} and "
+                    f"{storage.join(recipe.output, shard.name)} would belong to both {owners[shard.name]} and "
                     f"{part.name}. Choose another --output."
                 )
             owners[shard.name] = part.name
@@ -160,13 +162,13 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
     return {kind: sorted(lines, key=lambda line: tuple(line.values())) for kind, lines in by_kind.items()}
 
 
-def _side_files(job: Job, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
+def _side_files(recipe: Recipe, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
     """By name. None removes a file that an earlier commit wrote."""
     return {
         manifest.REJECTED: manifest.json_lines(notes["rejected"]),
         manifest.REPAIRED: manifest.json_lines(notes["repaired"]),
         manifest.CHANGED: manifest.json_lines(notes["changed"]) or None,
-        **job.side_files(draft),
+        **(recipe.side_files(draft) if recipe.side_files else {}),
     }
 
 

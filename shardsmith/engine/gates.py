@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from fractions import Fraction
 
 from shardsmith import storage
+from shardsmith.common.text import counted
+from shardsmith.core.recipe import Recipe, rejection_budget
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Counts, Part
+from shardsmith.dataset.manifest import DUPLICATES, Counts, Part
 from shardsmith.engine.assembly import Note
-from shardsmith.engine.summary import DUPLICATES, counted
 from shardsmith.errors import ShardsmithError
-from shardsmith.jobs.job import Job
 from shardsmith.report import building
 
 logger = logging.getLogger(__name__)
@@ -19,31 +18,26 @@ _FAILED = manifest.FAILED_REJECTED.rpartition("/")[0]
 _FAILED_NAMES = {name: f"{_FAILED}/{name.rpartition('/')[2]}" for name in building.FILES}
 
 
-def rejection_budget(max_rejected: int | str | None, candidates: int) -> int:
-    if max_rejected is None:
-        return max(10, candidates // 100)
-    return max_rejected if isinstance(max_rejected, int) else int(Fraction(max_rejected[:-1]) * candidates / 100)
-
-
-def check_counts(job: Job, parts: Sequence[Part], rejected: list[Note]) -> None:
-    log = storage.join(job.output, manifest.FAILED_REJECTED) if job.writes else ""
+def check_counts(recipe: Recipe, parts: Sequence[Part], rejected: list[Note]) -> None:
+    log = storage.join(recipe.output, manifest.FAILED_REJECTED) if recipe.options.writes else ""
     try:
-        _check_budget(job, parts, rejected, log)
-        job.check_parts(parts)
+        _check_budget(recipe, parts, rejected, log)
+        for check in recipe.checks:
+            check.after(parts)
     except ShardsmithError:
         if log:
             storage.write_bytes(log, manifest.json_lines(rejected))
         raise
 
 
-def _check_budget(job: Job, parts: Sequence[Part], rejected: list[Note], log: str) -> None:
+def _check_budget(recipe: Recipe, parts: Sequence[Part], rejected: list[Note], log: str) -> None:
     counts = sum((part.counts for part in parts), Counts())
-    budget = rejection_budget(job.max_rejected, counts.written + counts.rejected)
+    budget = rejection_budget(recipe.options.max_rejected, counts.written + counts.rejected)
     first = "The first is {path} ({reason}: {detail}). ".format(**rejected[0]) if rejected else ""
     first += f"All are listed in {log}. " if log and rejected else ""
     if not counts.written:
         raise ShardsmithError(
-            f"Nothing to write: of the inputs in {job.input}, {counts.rejected:,} were rejected and "
+            f"Nothing to write: of the inputs in {recipe.input}, {counts.rejected:,} were rejected and "
             f"{counts.skipped:,} skipped. {first}".rstrip()
         )
     if counts.rejected > budget:
@@ -54,20 +48,20 @@ def _check_budget(job: Job, parts: Sequence[Part], rejected: list[Note], log: st
         )
 
 
-def check_report(job: Job, report: building.Report) -> None:
+def check_report(recipe: Recipe, report: building.Report) -> None:
     if report.fault:
         cause = report.fault if isinstance(report.fault, ShardsmithError) else repr(report.fault)
-        if job.fail_on_leak and report.copies is None:
+        if recipe.options.fail_on_leak and report.copies is None:
             raise ShardsmithError(f"--fail_on_leak cannot look for leaks, so nothing was published: {cause}")
         logger.warning("The dataset gets no report; `shardsmith report` tries again. The cause: %s", cause)
-    if job.fail_on_leak and report.copies and report.copies.leaks:
+    if recipe.options.fail_on_leak and report.copies and report.copies.leaks:
         for name, data in report.files.items():
             if data is not None:
-                storage.write_bytes(storage.join(job.output, _FAILED_NAMES[name]), data)
+                storage.write_bytes(storage.join(recipe.output, _FAILED_NAMES[name]), data)
         raise ShardsmithError(
             f"{counted(report.copies.leaks, 'image leaks', 'images leak')} across splits and --fail_on_leak is set, "
             f"so nothing was published. The first is {' and '.join(report.first_leak)}. All are listed in "
-            f"{storage.join(job.output, _FAILED_NAMES[DUPLICATES])}. Keep each in one split and run again."
+            f"{storage.join(recipe.output, _FAILED_NAMES[DUPLICATES])}. Keep each in one split and run again."
         )
 
 

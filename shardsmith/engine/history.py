@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.common.hashing import spell
+from shardsmith.common.threads import ordered_map
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part, Task
 from shardsmith.errors import NotFoundError
-from shardsmith.jobs.job import Job
-
-BATCHES = "batches"
-"""In a part's info once `--append` has added to it: the input and the number of shards of each addition."""
 
 UNCHANGED = "\0unchanged"
 """The `extra` of a sample that stands in, by its key alone, for one that an append has nothing to do with."""
@@ -36,13 +34,8 @@ class Member(NamedTuple):
 
 def stamp(sample: Sample) -> str:
     """Differs when the sample's files or annotations do, but not when its folder is moved."""
-    state = ([file[1:3] for file in sample.files], sample.classes, sample.extra)
-    return hashlib.blake2b(ascii(state).encode(), digest_size=6).hexdigest()
-
-
-def shard_tasks(part: Part) -> list[Task]:
-    """One for each shard, in order of index."""
-    return [task for task in part.tasks if task.shards]
+    state = ([(file.size, file.version) for file in sample.files], sample.classes, sample.extra)
+    return hashlib.blake2b(spell(state).encode(), digest_size=6).hexdigest()
 
 
 def read_notes(dataset: str, task: Task) -> list[dict[str, str]]:
@@ -98,25 +91,19 @@ class History:
         return at if at < len(self.tokens) and self.tokens[at] == token else None
 
 
-def parts_to_extend(job: Job) -> dict[str, Part]:
-    """By split: the parts whose samples must stay in the shards that they are in."""
-    if not job.output or not job.writes or job.overwrite or job.why_no_append():
+def parts_to_extend(recipe: Recipe) -> dict[str, Part]:
+    options = recipe.options
+    if not options.writes or options.overwrite or recipe.sharding.why_no_append:
         return {}
-    stored = manifest.read_stored(job.output)
-    if stored is None:
-        return {}
-    return {
-        part.split: part
-        for part in manifest.parse(stored, storage.join(job.output, manifest.MANIFEST)).parts.values()
-        if (part.job, part.name) == (job.name, job.part_name(part.split)) and (job.append or BATCHES in part.info)
-    }
+    parts = manifest.growing_parts(recipe.output, recipe.job, options.append)
+    return {split: part for split, part in parts.items() if part.name == recipe.part_name(split)}
 
 
-def read_history(job: Job) -> History:
-    parts = parts_to_extend(job)
-    tasks = {(split, index): task for split, part in parts.items() for index, task in enumerate(shard_tasks(part))}
-    threads = IO_THREADS if storage.is_remote(job.output) else 1
-    shards = ordered_map(lambda task: read_members(job.output, task), tasks.values(), threads)
+def read_history(recipe: Recipe) -> History:
+    parts = parts_to_extend(recipe)
+    tasks = {(split, index): task for split, part in parts.items() for index, task in enumerate(part.shard_tasks)}
+    threads = storage.threads_for(recipe.output)
+    shards = ordered_map(lambda task: read_members(recipe.output, task), tasks.values(), threads)
     rejected = set()
 
     def entries() -> Iterator[int]:
@@ -126,7 +113,7 @@ def read_history(job: Job) -> History:
                 yield _token(split, key) << 96 | owner << 64 | int(last_stamp, 16)
                 if not written:
                     rejected.add((split, key))
-                elif job.append:  # a sample that was given another split must not end up in both
+                elif recipe.options.append:  # a sample that was given another split must not end up in both
                     yield _token(path, key) << 96 | owner << 64
 
     ordered = sorted(entries())
@@ -134,4 +121,4 @@ def read_history(job: Job) -> History:
     tokens, owners, stamps = (
         array(kind, (item >> shift & (1 << bits) - 1 for item in ordered)) for kind, shift, bits in columns
     )
-    return History(parts, job.append, tuple(tasks), tokens, owners, stamps, frozenset(rejected))
+    return History(parts, recipe.options.append, tuple(tasks), tokens, owners, stamps, frozenset(rejected))

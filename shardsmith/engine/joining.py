@@ -1,6 +1,6 @@
 """Files whose limits depend on their records' sizes, or that are too large to encode on one core.
 
-The samples are encoded in parallel into uncompressed pieces. The job then cuts the sequence of records
+The samples are encoded in parallel into uncompressed pieces. The Sharding then cuts the sequence of records
 into files, and each file is assembled from ranges of pieces.
 """
 
@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.parts import Format
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard
-from shardsmith.engine.cataloguing import Catalog
 from shardsmith.engine.planning import join_fingerprint
-from shardsmith.engine.staging import TaskWriter, WriteRecord
+from shardsmith.engine.staging import TaskWriter
 from shardsmith.engine.tasks import TaskContext, TaskResult, earlier_work
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats.tfrecord import FRAME_BYTES, DamagedRecord, read_records
-from shardsmith.jobs.job import Job
+from shardsmith.formats.tfrecord import DamagedRecord
 
 _BATCH_BYTES = 4 << 20
 
@@ -42,7 +43,9 @@ class JoinPlan(NamedTuple):
     ranges: tuple[PieceRange, ...] = ()
 
 
-def plan_joins(job: Job, split: str, results: Iterable[TaskResult], catalog: Catalog) -> Iterator[JoinPlan]:
+def plan_joins(recipe: Recipe, split: str, results: Iterable[TaskResult], catalog: Catalog) -> Iterator[JoinPlan]:
+    cut = recipe.sharding.cut
+    assert cut
     by_position = {result.position: result for result in results}
     pieces = [by_position[position] for position in sorted(by_position)]
     piece_keys = [piece.task.fingerprint for piece in pieces]
@@ -55,28 +58,28 @@ def plan_joins(job: Job, split: str, results: Iterable[TaskResult], catalog: Cat
     def read_index(piece: TaskResult) -> list[tuple[PieceRange, int]]:
         assert piece.staged
         places = piece.staged.places
-        data, index, sources = (storage.join(job.output, places[name]) for name in piece.task.shards[0].files)
+        data, index, sources = (storage.join(recipe.output, places[name]) for name in piece.task.shards[0].files)
         frames = (map(int, line.split()) for line in storage.read_bytes(index).splitlines())
         return [(PieceRange(data, sources, row, offset, 1), size) for row, (offset, size) in enumerate(frames)]
 
     records = list(itertools.chain.from_iterable(ordered_map(read_index, pieces)))
-    files = list(job.cut(split, [size - FRAME_BYTES for _, size in records]))
+    files = list(cut(split, [size - recipe.format.frame_bytes for _, size in records]))
     if sum(count for _, count in files) != len(records):
-        raise RuntimeError(f"{job.name} did not cut all {len(records)} records of {split} into files")
+        raise RuntimeError(f"{recipe.job} did not cut all {len(records)} records of {split} into files")
     remaining = (record for record, _ in records)
     for number, ((name, count), key) in enumerate(zip(files, keys, strict=False)):
         runs = (list(run) for _, run in itertools.groupby(itertools.islice(remaining, count), lambda row: row.data))
         yield JoinPlan(split, number, key, name, tuple(run[0]._replace(records=len(run)) for run in runs))
 
 
-def run_join(job: Job, write_record: WriteRecord, plan: JoinPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
+def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
     entry = catalog.splits[plan.split]
     position = ("joined", plan.number)
     if earlier := earlier_work(entry, plan.fingerprint):
         return TaskResult(plan.split, position, *earlier, reused=True)
-    with TaskWriter(job.output, entry.part, plan.fingerprint, job.compression, write_record) as writer:
+    with TaskWriter(recipe.output, entry.part, plan.fingerprint, recipe.format) as writer:
         writer.start_shard(NewShard(plan.name))
-        batches = _read_batches(plan.ranges)
+        batches = _read_batches(plan.ranges, recipe.format.seekable())
         for batch in _one_ahead(batches) if context.threads > 1 else batches:
             for payload, line in batch:
                 writer.append(payload, line)
@@ -85,7 +88,7 @@ def run_join(job: Job, write_record: WriteRecord, plan: JoinPlan, context: TaskC
     return TaskResult(plan.split, position, staged.task, staged, reused=False)
 
 
-def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
+def _read_batches(ranges: Iterable[PieceRange], format: Format) -> Iterator[_Batch]:
     """Each record with its line of the sources file."""
     batch: _Batch = []
     size = 0
@@ -94,7 +97,7 @@ def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
         copied = 0
         with storage.open_read(piece.data) as stream, suppress(DamagedRecord):
             stream.seek(piece.offset)
-            for line, payload in zip(lines, read_records(stream), strict=False):
+            for line, payload in zip(lines, format.read(stream), strict=False):
                 batch.append((payload, line))
                 copied, size = copied + 1, size + len(payload)
                 if size >= _BATCH_BYTES:

@@ -10,7 +10,7 @@ import json
 from dataclasses import dataclass
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, run_all
+from shardsmith.common.threads import run_all
 from shardsmith.dataset import manifest
 from shardsmith.errors import NotFoundError, ShardsmithError
 
@@ -71,7 +71,7 @@ def _apply(dataset: str, journal: Journal) -> None:
     def delete(name: str) -> None:
         storage.delete(storage.join(dataset, name), journal.deletions[name])
 
-    threads = IO_THREADS if storage.is_remote(dataset) else 1
+    threads = storage.threads_for(dataset)
     run_all(move, [name for name in journal.moves if name != manifest.MANIFEST], threads)
     run_all(delete, journal.deletions, threads)
     move(manifest.MANIFEST)

@@ -1,32 +1,27 @@
 """Samples as runs of bytes, so that millions pass through the shuffle as a few thousand elements.
 
-An entry is the sample's place in the shuffle, a length and a pickle. Runs join by concatenation, and
-entries sort into shuffled order without being opened. A compressed run is framed like one entry.
+An entry is the sample's order in its group, a length and a pickle. Runs join by concatenation, and entries
+sort without being opened. A compressed run is framed like one entry.
 """
 
-import hashlib
 import pickle
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+from shardsmith.common.hashing import HASH_BYTES
 from shardsmith.core.samples import Sample
 from shardsmith.storage import FileRef
 
-_HASH_BYTES = 12
-_HEAD_BYTES = _HASH_BYTES + 4
-_COMPRESSED = bytes(_HASH_BYTES)  # in place of a hash
+_HEAD_BYTES = HASH_BYTES + 4
+_COMPRESSED = bytes(HASH_BYTES)  # in place of an order
 
 
-def stable_hash(salt: str, key: str) -> bytes:
-    """Decides the order of records and the division into splits: changing it changes every dataset."""
-    return hashlib.blake2b(f"{salt}\0{key}".encode("utf-8", "surrogateescape"), digest_size=_HASH_BYTES).digest()
-
-
-def pack(sample: Sample, seed: int) -> bytes:
+def pack(sample: Sample, order: bytes = b"") -> bytes:
     # Plain tuples pickle in a third of the time and the space.
     plain = (sample.key, sample.split, [tuple(file) for file in sample.files], *sample[3:])
     body = pickle.dumps(plain, 5)
-    return stable_hash(str(seed), sample.key) + len(body).to_bytes(4) + body
+    return order.ljust(HASH_BYTES, b"\xff") + len(body).to_bytes(4) + body
 
 
 def compress(run: bytes) -> bytes:
@@ -38,7 +33,7 @@ def compress(run: bytes) -> bytes:
 def entries(run: bytes) -> Iterator[bytes]:
     start = 0
     while start < len(run):
-        end = start + _HEAD_BYTES + int.from_bytes(run[start + _HASH_BYTES : start + _HEAD_BYTES])
+        end = start + _HEAD_BYTES + int.from_bytes(run[start + HASH_BYTES : start + _HEAD_BYTES])
         if run.startswith(_COMPRESSED, start):
             yield from entries(zlib.decompress(run[start + _HEAD_BYTES : end]))
         else:
@@ -46,11 +41,27 @@ def entries(run: bytes) -> Iterator[bytes]:
         start = end
 
 
+class Packed(Sequence[Sample]):
+    """Samples that are unpacked, and given their class ids, only when they are looked at. A slice unpacks none."""
+
+    def __init__(self, packed: list[bytes], class_ids: Mapping[str, int]) -> None:
+        self.entries = packed
+        self._class_ids = class_ids
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Packed(self.entries[index], self._class_ids)
+        key, split, files, classes, extra, group, labels = pickle.loads(self.entries[index][_HEAD_BYTES:])
+        labels = labels or tuple([self._class_ids[name] for name in classes])
+        return Sample(key, split, tuple(map(FileRef._make, files)), classes, extra, group, labels)
+
+
 def unpack(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> list[Sample]:
-    samples = []
-    for run in runs:
-        for entry in entries(run):
-            key, split, files, classes, extra, group, labels = pickle.loads(entry[_HEAD_BYTES:])
-            labels = labels or tuple([class_ids[name] for name in classes])
-            samples.append(Sample(key, split, tuple(map(FileRef._make, files)), classes, extra, group, labels))
-    return samples
+    return list(Packed([entry for run in runs for entry in entries(run)], class_ids))
+
+
+def pack_all(samples: Sequence[Sample]) -> bytes:
+    return compress(b"".join(samples.entries if isinstance(samples, Packed) else map(pack, samples)))

@@ -9,67 +9,30 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import storage
 from shardsmith.core.encoding import without_pixels
+from shardsmith.core.parts import Format
 from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Counts, Shard, Task
-from shardsmith.formats.tfrecord import FRAME_BYTES, Compressor
+from shardsmith.dataset.manifest import Counts, Shard, Staged, Task, staging_folder
 
 RECEIPT_SUFFIX = ".done"
-_SHARD_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
 _BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
 
 _Source = tuple[Sample, Mapping[str, Any] | None, Any]  # with the record's facts and its Glimpse
 
-WriteRecord = Callable[[storage.Writer, bytes], object]
-"""Frames and checksums one payload onto a file handle."""
 
+class _Measured:
+    """A file that notes the size and the digest of what reaches it. With no target, it stores nothing."""
 
-def staging_folder(part_name: str) -> str:
-    return f"{manifest.STAGING}/{part_name}"
-
-
-@dataclass(frozen=True)
-class Staged:
-    prefix: str  # relative to the dataset
-    task: Task
-
-    @property
-    def places(self) -> dict[str, str]:
-        """Where each of the task's files is, by its final name."""
-        places = {
-            name: f"{self.prefix}.{number}.{suffix}"
-            for number, shard in enumerate(self.task.shards)
-            for name, suffix in zip(shard.files, _SHARD_SUFFIXES, strict=True)
-        }
-        if self.task.has_notes:
-            places[manifest.notes_file(self.task.fingerprint)] = f"{self.prefix}.notes"
-        return places
-
-
-class _ShardFile:
-    """The handle that records are framed onto. It compresses, and measures what reaches storage."""
-
-    def __init__(self, target: storage.Writer | None, compression: str) -> None:
+    def __init__(self, target: storage.Writer | None) -> None:
         self._target = target
-        self._compressor = None if compression == "none" else Compressor(compression)
         self.hasher = manifest.shard_hasher()
         self.size = 0
-        if self._compressor:
-            self._store(self._compressor.header)
 
     def write(self, data: bytes) -> None:
-        self._store(self._compressor.compress(data) if self._compressor else data)
-
-    def finish(self) -> None:
-        if self._compressor:
-            self._store(self._compressor.finish())
-
-    def _store(self, data: bytes) -> None:
         self.hasher.update(data)
         self.size += len(data)
         if self._target:
@@ -106,15 +69,12 @@ class _SideFiles:
 class TaskWriter(ExitStack):
     """Takes a task's outcomes in order. With no `output`, it counts them and stores nothing."""
 
-    def __init__(
-        self, output: str | None, part_name: str, fingerprint: str, compression: str, write_record: WriteRecord
-    ) -> None:
+    def __init__(self, output: str | None, part_name: str, fingerprint: str, format: Format) -> None:
         super().__init__()
         self._output = output
         self._prefix = f"{staging_folder(part_name)}/{fingerprint}-{uuid.uuid4().hex[:12]}"
         self._fingerprint = fingerprint
-        self._compression = compression
-        self._write_record = write_record
+        self._format = format
         self._shards: list[Shard] = []
         self._counts: Counter[str] = Counter()
         self._tallies: Counter[str] = Counter()
@@ -159,15 +119,15 @@ class TaskWriter(ExitStack):
     @contextmanager
     def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str], None]]:
         def append(payload: bytes, source: _Source | str) -> None:
-            self._write_record(file, payload)
-            side_files.add(len(payload) + FRAME_BYTES, source)
+            write(payload)
+            side_files.add(len(payload) + self._format.frame_bytes, source)
 
         with ExitStack() as stack:
-            paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in _SHARD_SUFFIXES)
+            paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in manifest.STAGED_SUFFIXES)
             data, *others = (stack.enter_context(storage.create(path)) if self._output else None for path in paths)
-            file, side_files = _ShardFile(data, self._compression), _SideFiles(*others)
-            yield append
-            file.finish()
+            file, side_files = _Measured(data), _SideFiles(*others)
+            with self._format.writer(file) as write:
+                yield append
             side_files.flush()
         info = shard.info and json.loads(json.dumps(shard.info))
         digest = file.hasher.hexdigest()
@@ -200,7 +160,7 @@ def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
         sample, facts, glimpse = source
         line: dict[str, Any] = {"key": sample.key, "path": sample.location}
         if sample.files:
-            line["size"], line["version"] = sample.files[0][1:3]
+            line["size"], line["version"] = sample.files[0].size, sample.files[0].version
         if sample.labels:
             line["labels"] = sample.labels
         if facts:

@@ -3,28 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.text import counted, format_bytes
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
+from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.manifest import Counts, Part
-
-if TYPE_CHECKING:
-    from shardsmith.engine.cataloguing import Catalog
-    from shardsmith.engine.tasks import TaskResult
-    from shardsmith.jobs.job import Job
-
-REPORT = f"{manifest.META}/report.html"
-DUPLICATES = f"{manifest.META}/duplicates.jsonl"
+from shardsmith.engine.tasks import TaskResult
+from shardsmith.report.building import report_lines
 
 _REJECTIONS_SHOWN = 5
-
-
-class Copies(NamedTuple):
-    """Groups of copies of one image, in the whole dataset. A group may be of both kinds."""
-
-    leaks: int  # they cross splits
-    conflicts: int  # their labels differ
 
 
 @dataclass(frozen=True)
@@ -79,37 +69,15 @@ class Summary:
         return f": see {storage.join(self.output, name)}" if self.action == "wrote" else ""
 
 
-def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Iterator[str]:
-    see = f"see {storage.join(dataset, DUPLICATES)}"
-    if copies and copies.leaks:
-        yield f"{counted(copies.leaks, 'image leaks', 'images leak')} across splits as duplicates: {see}"
-    if copies and copies.conflicts:
-        yield f"{counted(copies.conflicts, 'image has', 'images have')} duplicates with conflicting labels: {see}"
-    if has_report:
-        yield f"report: {storage.join(dataset, REPORT)}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def format_bytes(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if size < 999.95:
-            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"
-
-
 def summarize(
-    job: "Job", parts: Sequence[Part], results: Iterable["TaskResult"], rejected: Sequence[Mapping[str, str]]
+    recipe: Recipe, parts: Sequence[Part], results: Iterable[TaskResult], rejected: Sequence[Mapping[str, str]]
 ) -> Summary:
     tallies: Counter[str] = Counter()
     for part in parts:
         tallies.update(part.tallies)
     return Summary(
-        output=job.output,
-        action="wrote" if job.writes else "checked",
+        output=recipe.output,
+        action="wrote" if recipe.options.writes else "checked",
         parts=tuple(
             PartSummary(
                 part.name,
@@ -127,12 +95,10 @@ def summarize(
     )
 
 
-def summarize_plan(job: "Job", catalog: "Catalog") -> Summary:
+def summarize_plan(recipe: Recipe, catalog: Catalog) -> Summary:
     entries = catalog.splits.values()
-    shuffled = job.planning == "shuffled"
-    parts = []
-    for split, entry in catalog.splits.items():
-        usual = (entry.samples, entry.shards if shuffled else None, entry.estimated_bytes)
-        parts.append(PartSummary(entry.part, *(job.forecast(split, catalog) or usual)))
+    parts = [
+        PartSummary(recipe.part_name(split), *recipe.sharding.forecast(split, catalog)) for split in catalog.splits
+    ]
     counts = sum((entry.left_out + Counts(written=entry.samples) for entry in entries), Counts())
-    return Summary(job.output, "planned", tuple(parts), counts, len(catalog.classes))
+    return Summary(recipe.output, "planned", tuple(parts), counts, len(catalog.classes))

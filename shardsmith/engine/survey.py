@@ -9,12 +9,12 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
+from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Manifest, Shard, Task
+from shardsmith.dataset.manifest import Manifest, Shard, Staged, Task, staging_folder
 from shardsmith.engine import journal
-from shardsmith.engine.staging import RECEIPT_SUFFIX, Staged, staging_folder
+from shardsmith.engine.staging import RECEIPT_SUFFIX
 from shardsmith.errors import NotFoundError, ShardsmithError
-from shardsmith.jobs.job import Job
 from shardsmith.storage import FileRef
 
 
@@ -32,24 +32,24 @@ class Survey:
         )
 
 
-def take_survey(job: Job, splits: Iterable[str]) -> Survey:
+def take_survey(recipe: Recipe, splits: Iterable[str]) -> Survey:
     """Finishes a pending commit first, unless the run must not write."""
-    if not job.output:
+    if not recipe.output:
         return Survey()
     # In this order: any commit that overlaps the listing below then shows as a changed manifest.
-    stored = manifest.read_stored(job.output)
-    while job.writes and not job.plan and journal.finish_pending(job.output):
-        stored = manifest.read_stored(job.output)
-    current = Manifest() if stored is None else manifest.parse(stored, storage.join(job.output, manifest.MANIFEST))
+    stored = manifest.read_stored(recipe.output)
+    while recipe.publishes and journal.finish_pending(recipe.output):
+        stored = manifest.read_stored(recipe.output)
+    current = Manifest() if stored is None else manifest.parse(stored, storage.join(recipe.output, manifest.MANIFEST))
 
     # The output may hold the input too, so look only where shards can be.
-    patterns = [pattern for split in splits for pattern in job.shard_patterns(split)]
+    patterns = [pattern for split in splits for pattern in recipe.sharding.naming.shard_patterns(split)]
     wanted = {name.split("/")[0] for name in [*patterns, *current.files, manifest.MANIFEST] if "/" in name}
-    files, folders = storage.list_folder(job.output)
+    files, folders = storage.list_folder(recipe.output)
     for folder in folders:
         if any(fnmatchcase(folder, pattern) or folder == pattern for pattern in wanted):
-            files += storage.walk(storage.join(job.output, folder))
-    start = len(storage.join(job.output, "x")) - 1
+            files += storage.walk(storage.join(recipe.output, folder))
+    start = len(storage.join(recipe.output, "x")) - 1
     return Survey(current, stored, {file.path[start:]: file for file in files})
 
 
@@ -58,29 +58,29 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in sorted(settings.items()) if value is not None and value is not False}
 
 
-def check_settings(job: Job, split: str, current: Manifest) -> None:
-    part = current.parts.get(job.part_name(split))
-    if part is None or job.overwrite:
+def check_settings(recipe: Recipe, split: str, current: Manifest) -> None:
+    part = current.parts.get(recipe.part_name(split))
+    if part is None or recipe.options.overwrite:
         return
-    old, new = effective(part.settings), effective(job.settings(split))
+    old, new = effective(part.settings), effective(recipe.settings(split))
     changes = [
         f"--{name} was {old.get(name, 'unset')}, is now {new.get(name, 'unset')}"
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
     ]
-    if part.job != job.name:
-        changes = [f"the job was {part.job}, is now {job.name}"]
+    if part.job != recipe.job:
+        changes = [f"the job was {part.job}, is now {recipe.job}"]
     if changes:
-        fix = "Give --append the same ones" if job.append else "Add --overwrite to replace it"
+        fix = "Give --append the same ones" if recipe.options.append else "Add --overwrite to replace it"
         raise ShardsmithError(
-            f"{job.output} holds {part.name} built with other settings ({'; '.join(changes)}). "
+            f"{recipe.output} holds {part.name} built with other settings ({'; '.join(changes)}). "
             f"{fix}, or choose another --output."
         )
 
 
-def check_foreign_files(job: Job, splits: Iterable[str], survey: Survey, targets: Iterable[str] = ()) -> None:
+def check_foreign_files(recipe: Recipe, splits: Iterable[str], survey: Survey, targets: Iterable[str] = ()) -> None:
     """Stops at a file that we did not write and that a trainer would read, or that we would replace."""
-    patterns = {pattern for split in splits for pattern in job.shard_patterns(split)}
+    patterns = {pattern for split in splits for pattern in recipe.sharding.naming.shard_patterns(split)}
     targeted = set(targets)
     foreign = sorted(
         name

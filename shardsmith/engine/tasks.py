@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from shardsmith import storage
+from shardsmith.core.catalog import Catalog, SplitEntry
+from shardsmith.core.parts import ShardPlan, Work
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Task
+from shardsmith.dataset.manifest import Staged, Task
 from shardsmith.engine import appending, history
-from shardsmith.engine.cataloguing import Catalog, SplitEntry
-from shardsmith.engine.planning import PackedPlan, Position, ShardPlan, fingerprint
-from shardsmith.engine.staging import Staged, TaskWriter, WriteRecord
+from shardsmith.engine.planning import PackedPlan, Position, fingerprint
+from shardsmith.engine.staging import TaskWriter
 from shardsmith.errors import ShardsmithError
-from shardsmith.jobs.job import Job
 
 
 def _unwatched(samples: int) -> None:
@@ -43,27 +44,25 @@ def earlier_work(entry: SplitEntry, key: str, keep_committed: bool = True) -> tu
     return (entry.staged[key].task, entry.staged[key]) if key in entry.staged else None
 
 
-def run_plan(
-    job: Job, write_record: WriteRecord, packed: PackedPlan, context: TaskContext, catalog: Catalog
-) -> TaskResult:
+def run_plan(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
     entry = catalog.splits[packed.split]
     plan = packed.unpack(catalog)
-    if entry.extension is None:
-        return _carry_out(job, write_record, packed, plan, context, catalog)
+    if (earlier := catalog.earlier.get(packed.split)) is None:
+        return _carry_out(recipe, packed, plan, context, catalog)
 
-    old, index = entry.extension.tasks, packed.position[1]
-    if index < len(old) and (review := appending.review(job, entry.extension, index, plan.samples)):
+    old, index = earlier.shard_tasks, packed.position[1]
+    if index < len(old) and (review := appending.review(recipe, earlier, index, plan.samples)):
         if old[index].fingerprint not in entry.committed:
             raise ShardsmithError(
-                f"{storage.join(job.output, plan.name)}, or a file of it in {manifest.META}, is missing or damaged. "
+                f"{storage.join(recipe.output, plan.name)}, or a file of it in {manifest.META}, is missing or damaged. "
                 "To mend it, run without --append on the input that it came from."
             )
         context.advance(packed.samples)
         return TaskResult(packed.split, packed.position, old[index], None, reused=True, review=review)
-    result = _carry_out(job, write_record, packed, plan, context, catalog)
+    result = _carry_out(recipe, packed, plan, context, catalog)
     if index >= len(old) and result.staged and result.task.counts.rejected == packed.samples:
         notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
-        return replace(result, notes=tuple(manifest.read_json_lines(storage.join(job.output, notes))))
+        return replace(result, notes=tuple(manifest.read_json_lines(storage.join(recipe.output, notes))))
     return result
 
 
@@ -77,20 +76,21 @@ def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
 
 
 def _carry_out(
-    job: Job, write_record: WriteRecord, packed: PackedPlan, plan: ShardPlan, context: TaskContext, catalog: Catalog
+    recipe: Recipe, packed: PackedPlan, plan: ShardPlan, context: TaskContext, catalog: Catalog
 ) -> TaskResult:
     entry = catalog.splits[packed.split]
-    key = fingerprint(plan, entry.recipe)
-    is_piece = job.planning == "joined"
+    key = fingerprint(plan, entry.digest)
+    is_piece = recipe.sharding.cut is not None
     if earlier := earlier_work(entry, key, packed.keep_committed):
         context.advance(packed.samples)
         return TaskResult(packed.split, packed.position, *earlier, reused=True, is_piece=is_piece)
 
-    output = job.output if job.writes else None
-    to_stamp = () if job.why_no_append() else plan.samples
+    output = recipe.output if recipe.options.writes else None
+    to_stamp = () if recipe.sharding.why_no_append else plan.samples
     outcomes = 0
-    with TaskWriter(output, entry.part, key, "none" if is_piece else job.compression, write_record) as writer:
-        for event in job.produce(plan, catalog, context.threads):
+    with TaskWriter(output, entry.part, key, recipe.format.seekable() if is_piece else recipe.format) as writer:
+        work = Work(recipe.limits, context.threads, catalog)
+        for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
             if isinstance(event, NewShard):
                 writer.start_shard(event)
                 continue
@@ -100,9 +100,9 @@ def _carry_out(
                 writer.add(event)
             outcomes += 1
             context.advance(outcomes <= packed.samples)  # a video is one sample and many records
-        if job.planning != "arranged" and outcomes != packed.samples:
-            raise RuntimeError(f"{job.name} gave {outcomes} outcomes for the {packed.samples} samples of {plan.name}")
+        if (is_piece or to_stamp) and outcomes != packed.samples:
+            raise RuntimeError(f"{recipe.job} gave {outcomes} outcomes for the {packed.samples} samples of {plan.name}")
         staged = writer.finish()
     context.advance(max(0, packed.samples - outcomes))
-    notes = () if job.writes else tuple(writer.notes)
+    notes = () if recipe.options.writes else tuple(writer.notes)
     return TaskResult(packed.split, packed.position, staged.task, staged, False, is_piece, notes)

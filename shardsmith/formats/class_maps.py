@@ -15,6 +15,14 @@ ClassMap = list[tuple[int, ...]]
 ClassMapSource = str | os.PathLike[str] | Iterable[Sequence[int]]
 
 
+def class_name(label: Iterable[int]) -> str:
+    return ",".join(map(str, label))
+
+
+def label_of(name: str) -> tuple[int, ...]:
+    return tuple(map(int, name.split(",")))
+
+
 def resolve(source: ClassMapSource) -> ClassMap:
     """From the vectors themselves, or from the path of a JSON list or a pickled one."""
     name, rows = "class_map", source

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 
 from shardsmith import storage
-from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError
 
-FILE = f"{manifest.META}/label_map.pbtxt"
 LARGEST_ID = (1 << 31) - 1
 
 

@@ -1,12 +1,16 @@
-"""TFRecord files as streams: compressing them, and reading them with both checksums checked."""
+"""The TFRecord Format: framing and compressing records, and reading them with both checksums checked."""
 
+import functools
 import io
 import struct
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from shardsmith.errors import ShardsmithError
+from shardsmith.storage import Writer
 
 COMPRESSIONS = ("none", "gzip", "zlib")
 FRAME_BYTES = 16  # the length, its checksum and the payload's checksum
@@ -24,28 +28,24 @@ class DamagedRecord(ShardsmithError):
         self.index = index
 
 
-class Compressor:
+@contextmanager
+def compressing(file: Writer, compression: str) -> Iterator[Writer]:
     """One gzip or zlib stream around a whole file. ISA-L deflates ten times faster than zlib."""
+    from isal import isal_zlib
 
-    def __init__(self, compression: str) -> None:
-        from isal import isal_zlib
+    deflate = isal_zlib.compressobj(2, wbits=-15)
+    update = isal_zlib.crc32 if compression == "gzip" else isal_zlib.adler32
+    checksum, size = update(b""), 0
 
-        self._gzip = compression == "gzip"
-        self._deflate = isal_zlib.compressobj(2, wbits=-15)
-        self._update = isal_zlib.crc32 if self._gzip else isal_zlib.adler32
-        self._checksum = self._update(b"")
-        self._size = 0
-        self.header = _HEADERS[compression]
+    def write(data: bytes) -> None:
+        nonlocal checksum, size
+        checksum, size = update(data, checksum), size + len(data)
+        file.write(deflate.compress(data))
 
-    def compress(self, data: bytes) -> bytes:
-        self._checksum = self._update(data, self._checksum)
-        self._size += len(data)
-        return self._deflate.compress(data)
-
-    def finish(self) -> bytes:
-        if self._gzip:
-            return self._deflate.flush() + struct.pack("<II", self._checksum, self._size & 0xFFFFFFFF)
-        return self._deflate.flush() + struct.pack(">I", self._checksum)
+    file.write(_HEADERS[compression])
+    yield SimpleNamespace(write=write)
+    ending = struct.pack("<II", checksum, size & 0xFFFFFFFF) if compression == "gzip" else checksum.to_bytes(4)
+    file.write(deflate.flush() + ending)
 
 
 class _Inflater(io.RawIOBase):
@@ -153,3 +153,28 @@ def read_records(stream: BinaryIO, compression: str = "none") -> Iterator[bytes]
             index += 1
     except DamagedRecord as error:
         raise DamagedRecord(str(error), index) from None
+
+
+def frame_record(file: Writer, payload: bytes) -> None:
+    length = struct.pack("<Q", len(payload))
+    file.write(b"".join((length, masked_crc(length), payload, masked_crc(payload))))
+
+
+@dataclass(frozen=True)
+class TFRecord:
+    """In a pipeline, `frame` is Beam's own sink. Training code that saves a dataset need not import Beam."""
+
+    compression: str = "none"
+    frame: Callable[[Writer, bytes], object] = frame_record
+    frame_bytes = FRAME_BYTES
+
+    @contextmanager
+    def writer(self, file: Writer) -> Iterator[Callable[[bytes], object]]:
+        with nullcontext(file) if self.compression == "none" else compressing(file, self.compression) as target:
+            yield functools.partial(self.frame, target)
+
+    def read(self, stream: BinaryIO) -> Iterator[bytes]:
+        return read_records(stream, self.compression)
+
+    def seekable(self) -> "TFRecord":
+        return replace(self, compression="none")

@@ -1,7 +1,6 @@
 """For readers that take nothing but three channels of 8 bits."""
 
-from shardsmith.core.samples import Repair
-from shardsmith.images.header import Header
+from shardsmith.images.header import Header, Repair
 
 _PNG_BITS, _PNG_COLOUR_TYPE = 24, 25  # places in the file
 _PNG_RGB = 2

@@ -4,6 +4,11 @@ import struct
 from typing import NamedTuple
 
 
+class Repair(NamedTuple):
+    reason: str
+    detail: str
+
+
 class Header(NamedTuple):
     format: str  # JPEG, PNG, WEBP and so on
     height: int  # as stored, before any orientation is applied

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.core.samples import Repair
 from shardsmith.errors import Unusable
 from shardsmith.images import geometry, jpeg, png
-from shardsmith.images.header import Header
+from shardsmith.images.header import Header, Repair
 from shardsmith.images.options import ImageOptions
 
 _TENSORFLOW_MAX_PIXELS = (1 << 29) // 3

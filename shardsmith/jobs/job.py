@@ -1,220 +1,167 @@
-"""The contract between a job and the engine, and the flags that every job has."""
+"""Job: flags and a recipe, or flags and methods."""
 
-import json
-from abc import ABC, abstractmethod
+import copy
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any
 
-from shardsmith import flags
-from shardsmith.core import encoding
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.encoding import SampleEncoder
+from shardsmith.core.parts import Encoder, Group, ShardPlan, Work
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Sample
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import UsageError
-from shardsmith.flags import REQUIRED, flag
-from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD
-from shardsmith.images.options import DEFAULT_MAX_PIXELS, ImageOptions
-
-if TYPE_CHECKING:
-    from shardsmith.dataset.draft import Draft
-    from shardsmith.dataset.manifest import Part
-    from shardsmith.engine.cataloguing import Catalog, Census
-    from shardsmith.engine.planning import ShardPlan
-
-DEFAULT_SHARD_SIZE = 128_000_000
-_RECORD_OVERHEAD = 350
+from shardsmith.jobs import adapters
+from shardsmith.jobs.common_flags import CommonFlags, make_recipe
+from shardsmith.sharding.in_order import FIXED_ORDER, InOrder
+from shardsmith.sharding.shuffled import FIXED_COUNT, Shuffled
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(ABC):
-    """One kind of dataset: how to list its samples and how to encode one.
+class Job(CommonFlags):
+    """One kind of dataset. A subclass adds flags, and overrides `recipe` or any of the methods below it.
 
-    A job is a value. It is pickled to workers, its constructor touches no storage, and its methods are
-    deterministic, thread-safe and safe to repeat. Only the abstract ones are needed; see docs/extending.md.
+    Each of those methods asks the matching part of the recipe, whose protocol has its contract. If a subclass
+    overrides one, the engine is given parts that call the methods instead. See docs/extending.md.
     """
 
-    name: ClassVar[str]
-
-    input: str = flag(REQUIRED, "a local or gs:// path, or a glob", flags.path, setting=False)
-    output: str = flag("", "the dataset's folder, local or gs://", flags.path, setting=False)
-    num_shards: int | dict[str, int] | None = flag(
-        None, "shards in each split, or train=N,validation=M", flags.shard_counts, metavar="N"
-    )
-    shard_size: int | None = flag(None, "the size to aim for (default: 128MB)", flags.byte_size, metavar="SIZE")
-    seed: int = flag(0, "the shuffle", flags.integer(), metavar="N")
-    workers: int | None = flag(
-        None, "divide each split among W training hosts, in worker_<i>/", flags.positive, metavar="W"
-    )
-    compression: str = flag("none", "of each shard as a whole", flags.one_of(*COMPRESSIONS))
-    check: str = flag("full", "decode every image, or only read its header", flags.one_of("full", "header"))
-    max_rejected: int | str | None = flag(
-        None,
-        "publish nothing if more files are rejected (default: the larger of 1% and 10)",
-        flags.count_or_percent,
-        metavar="N|P%",
-        setting=False,
-    )
-    max_pixels: int = flag(DEFAULT_MAX_PIXELS, "reject larger images", flags.positive, metavar="N")
-    max_file_bytes: int = flag(10**9, "reject larger files", flags.byte_size, metavar="SIZE")
-    max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
-    fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
-    plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
-    overwrite: bool = flag(False, "replace parts built with other settings", flags.boolean, setting=False)
-    append: bool = flag(False, "add only what the dataset lacks, as further shards", flags.boolean, setting=False)
-
     def __post_init__(self) -> None:
-        for name, (declared, default) in flags.flags_of(self).items():
-            value = getattr(self, name)
-            if value is None and default is REQUIRED:
-                raise UsageError(f"--{name} is required.")
-            try:
-                unset = value is None or (value == "" == default)
-                object.__setattr__(self, name, default if unset else declared.parse(value))
-            except (TypeError, ValueError) as error:
-                raise UsageError(f"--{name} {value!r}: {error}.") from None
-        if self.num_shards and self.shard_size:
-            raise UsageError("Give --num_shards or --shard_size, not both.")
-        if self.max_record_bytes > LONGEST_PAYLOAD:
-            raise UsageError(f"--max_record_bytes cannot be above {LONGEST_PAYLOAD}, which is protobuf's limit.")
-        counts = self.num_shards.values() if isinstance(self.num_shards, dict) else [self.num_shards or 0]
-        for count in counts:
-            if self.workers and count % self.workers:
-                raise UsageError(f"--num_shards {count} is the total, and must divide by --workers {self.workers}.")
-        if self.append and self.overwrite:
-            raise UsageError("Give --append or --overwrite, not both.")
+        super().__post_init__()
         if self.append and (reason := self.why_no_append()):
             raise UsageError(f"{self.name} cannot --append: {reason}. Run without it to convert the whole input.")
 
-    # Listing
+    def recipe(self) -> Recipe:
+        return make_recipe(self, source=adapters.Missing(), encoder=adapters.Missing())
 
-    @abstractmethod
+    @functools.cached_property
+    def _recipe(self) -> Recipe:
+        return self.recipe()
+
+    # The Source, its Steps and the Numbering
+
     def find_sources(self) -> Iterable[Any]:
-        """Divides the input into picklable pieces, such as folders, that are then listed in parallel."""
+        return self._recipe.source.pieces()
 
-    @abstractmethod
     def list_source(self, source: Any) -> Iterable[Listed]:
-        """Accounts for every file of one piece."""
+        return self._recipe.list_piece(source)
 
-    def class_ids(self, census: "Census", taken: Mapping[str, int]) -> dict[str, int]:
-        """An id for each class. `taken` are the ids that the dataset's other parts use already."""
-        return number_classes(census.classes, taken, 0)
+    def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        return self._recipe.numbering(census, taken)
 
-    def check_catalog(self, catalog: "Catalog") -> None:  # noqa: B027
-        """Raises if the listing shows that the run cannot succeed."""
-
-    # Planning
+    # The Sharding
 
     @property
-    def planning(self) -> Literal["shuffled", "joined", "arranged"]:
-        """How samples become shards.
+    def planning(self) -> str:
+        """Says "shuffled", "joined" (by `sort_key` and `cut`) or "arranged" (by `sort_key` and `arrange`)."""
+        sharding = self.recipe().sharding
+        return "shuffled" if isinstance(sharding, Shuffled) else "joined" if sharding.cut else "arranged"
 
-        - "shuffled": in the order of a seeded hash, cut into equal runs.
-        - "joined": in `sort_key` order, encoded as pieces that `cut` then divides into files.
-        - "arranged": as `arrange` says.
-        """
-        return "shuffled"
-
-    def estimate_bytes(self, sample: Sample) -> int:
-        return sum(file.size for file in sample.files) + _RECORD_OVERHEAD
-
-    def forecast(self, split: str, catalog: "Catalog") -> tuple[int, int, int] | None:
-        """The records, shards and bytes for `--plan` to show, if they are not one record for each sample."""
-        return None
+    def forecast(self, split: str, catalog: Catalog) -> tuple[int, int | None, int] | None:
+        sharding = self._recipe.sharding
+        return None if isinstance(sharding, Shuffled) else sharding.forecast(split, catalog)
 
     def default_shard_count(self, split: str) -> int | None:
-        """The count that this job's trainer expects, if it expects one."""
-        return None
+        """Gives the count that this job's trainer expects, if it expects one."""
+        sharding = self.recipe().sharding
+        return sharding.usual_count(split) if isinstance(sharding, Shuffled) else None
 
     def why_no_append(self) -> str | None:
-        """Why shards cannot be added to a finished part, as a clause for the user. None if they can."""
+        if reason := self.recipe().sharding.why_no_append:
+            return reason
         if self.planning != "shuffled":
-            return "its trainer depends on the number and order of the files, which follow from the whole input"
-        if count := self.default_shard_count("train") or self.default_shard_count("validation"):
-            return f"its trainer expects a fixed number of files (such as {count}), and would not read further ones"
-        return None
+            return FIXED_ORDER
+        return FIXED_COUNT if self.default_shard_count("train") or self.default_shard_count("validation") else None
 
     def part_name(self, split: str) -> str:
-        return split
+        return self._recipe.part_name(split)
 
     def shard_name(self, split: str, index: int, count: int) -> str:
-        return f"{split}-{index:05d}-of-{count:05d}.tfrecord"
+        return self._recipe.sharding.naming.shard_name(split, index, count)
 
     def shard_patterns(self, split: str) -> Sequence[str]:
-        """Globs, at most one folder deep, for what a trainer would read. A foreign match stops the run."""
-        names = (f"{split}-*", "*.tfrecord", "*.tfrecords", "*.tfrecord-*")
-        return [folder + name for folder in ("", "worker_*/") for name in names]
+        return self._recipe.sharding.naming.shard_patterns(split)
 
     def sort_key(self, sample: Sample) -> Any:
-        """The order of a group's samples, unless they are shuffled."""
-        return sample.key
+        sharding = self._recipe.sharding
+        return sharding.sort_key(sample) if isinstance(sharding, InOrder) else sample.key
 
-    def arrange(self, split: str, samples: Sequence[Sample], catalog: "Catalog") -> Iterable["ShardPlan"]:
-        """Plans one group's samples, which arrive sorted. Only for "arranged" planning."""
-        raise NotImplementedError
+    def arrange(self, split: str, samples: Sequence[Sample], catalog: Catalog) -> Iterable[ShardPlan]:
+        return self._recipe.sharding.arrange(Group(split, samples), catalog)
 
     def cut(self, split: str, record_sizes: Sequence[int]) -> Iterable[tuple[str, int]]:
-        """Each file's name and number of records. Only for "joined" planning."""
-        raise NotImplementedError
+        if not (cut := self._recipe.sharding.cut):
+            raise NotImplementedError(f"{self.name} must define `cut`.")
+        return cut(split, record_sizes)
 
-    # Encoding
+    # The Encoder
 
-    @abstractmethod
     def encode(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        """One record from the bytes of the sample's files. Raises Unusable to reject it."""
+        if not isinstance(encoder := self._recipe.encoder, SampleEncoder):
+            raise UsageError(f"{self.name} cannot encode samples one by one.")
+        return encoder.encode_sample(sample, contents)
 
-    def encode_all(self, samples: Iterable[Sample], threads: int) -> Iterator[Outcome]:
-        """One outcome for each sample, in order. `threads` is how many cores this call may use."""
-        return encoding.encode_samples(self, samples, threads)
+    def encode_all(self, samples: Iterable[Sample], threads: int) -> Iterator[NewShard | Outcome]:
+        return self._encoder.encode(ShardPlan("", list(samples)), Work(self._recipe.limits, threads))
 
-    def produce(self, plan: "ShardPlan", catalog: "Catalog", threads: int) -> Iterator[NewShard | Outcome]:
-        """Everything that one plan writes. Override it to write several shards, or to combine samples."""
-        yield NewShard(plan.name, plan.worker)
-        yield from self.encode_all(plan.samples, threads)
+    def produce(self, plan: ShardPlan, catalog: Catalog, threads: int) -> Iterator[NewShard | Outcome]:
+        """Gives everything that one plan writes."""
+        if _overrides(self, "encode_all"):
+            return self._recipe.sharding.divide(plan, self.encode_all(plan.samples, threads))
+        outcomes = self._encoder.encode(plan, Work(self._recipe.limits, threads, catalog))
+        return self._recipe.sharding.divide(plan, outcomes)
 
-    def image_options(self, **options: Any) -> ImageOptions:
-        return ImageOptions(check=self.check, max_pixels=self.max_pixels, **options)
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        """The recipe's encoder, with this job's `encode` for each sample."""
+        encoder = copy.copy(self._recipe.encoder)
+        object.__setattr__(encoder, "encode_sample", self.encode)
+        return encoder
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        return self._recipe.encoder.estimate_bytes(sample)
 
     @property
     def uses_tensorflow(self) -> bool:
-        """If so, workers need it installed, and a local run stays in one process."""
-        return False
+        return self._recipe.encoder.uses_tensorflow
 
-    @property
-    def writes(self) -> bool:
-        """If not, everything is checked and counted but the output is left untouched."""
-        return True
+    def schema(self, split: str, catalog: Catalog) -> Schema:
+        if isinstance(self._recipe.encoder, adapters.Missing):
+            raise NotImplementedError(f"{self.name} must define `schema`.")
+        return self._recipe.encoder.describe(split, catalog).schema
 
-    # Describing the result
+    def part_info(self, split: str, catalog: Catalog) -> dict[str, Any]:
+        return dict(self._recipe.encoder.describe(split, catalog).info)
 
-    @abstractmethod
-    def schema(self, split: str, catalog: "Catalog") -> Schema:
-        """How `shardsmith.load` reads this split's records."""
+    def hidden_inputs(self, census: Census) -> Any:
+        return self._recipe.encoder.hidden_inputs(census)
 
-    def settings(self, split: str) -> dict[str, Any]:
-        """What a part was built with, as JSON values."""
-        values = {name: getattr(self, name) for name, (kind, _) in flags.flags_of(self).items() if kind.is_setting}
-        if isinstance(self.num_shards, dict):
-            values["num_shards"] = self.num_shards.get(split)
-        return json.loads(json.dumps(values))
+    # The Checks and the side files
 
-    def hidden_inputs(self, census: "Census") -> Any:
-        """Plain data for whatever shapes the records besides settings and samples, such as a model's digest."""
-        return None
+    def check_catalog(self, catalog: Catalog) -> None:
+        for check in self._recipe.checks:
+            check.before(catalog)
 
-    def part_info(self, split: str, catalog: "Catalog") -> dict[str, Any]:
-        """More JSON for the part's entry in the manifest."""
-        return {}
+    def check_parts(self, parts: Sequence[Part]) -> None:
+        for check in self._recipe.checks:
+            check.after(parts)
 
-    def check_parts(self, parts: Sequence["Part"]) -> None:  # noqa: B027
-        """Raises if what was written must not be published."""
-
-    def side_files(self, draft: "Draft") -> Mapping[str, bytes | None]:
-        """More files to commit with the dataset, by their names relative to it. None removes one."""
-        return {}
+    def side_files(self, draft: Draft) -> Mapping[str, bytes | None]:
+        return self._recipe.side_files(draft) if self._recipe.side_files else {}
 
 
-def number_classes(names: Iterable[str], taken: Mapping[str, int], first: int) -> dict[str, int]:
-    """Keeps the ids that are taken and numbers the other names in sorted order."""
-    new = sorted(set(names) - set(taken))
-    start = max(taken.values(), default=first - 1) + 1
-    return dict(taken) | {name: start + position for position, name in enumerate(new)}
+_METHODS = [name for name in vars(Job) if not name.startswith("_") and name != "recipe"]
+
+
+def _overrides(job: Job, name: str) -> bool:
+    return getattr(type(job), name) is not getattr(Job, name)
+
+
+def recipe_of(job: Job | Recipe) -> Recipe:
+    """Gives what the engine is to carry out."""
+    if isinstance(job, Recipe):
+        return job
+    return adapters.through_methods(job) if any(_overrides(job, name) for name in _METHODS) else job.recipe()

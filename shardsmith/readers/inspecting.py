@@ -1,8 +1,7 @@
 """What is in some TFRecord files, ours or not: counts, features and chosen records."""
 
 import dataclasses
-import fnmatch
-import itertools
+import glob
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardsmith import storage
+from shardsmith.common.names import natural_key
 from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part
@@ -17,6 +17,7 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tfrecord
 from shardsmith.readers import describing
 from shardsmith.readers.random_access import Payloads
+from shardsmith.storage import trees
 
 # Features are surveyed in the first records only: parsing costs far more than counting.
 _SURVEYED_RECORDS = 200
@@ -192,13 +193,12 @@ def _find_files(path: str) -> list[tuple[storage.FileRef, str]]:
         return [(file, compression)]
     if storage.is_folder(path):
         candidates = list(storage.walk(path, storage.join(path, manifest.META)))
-    elif re.search(r"[*?[]", path):
-        candidates = _matches(path)
+    elif glob.has_magic(path):
+        candidates = [file for _, file in trees.match_glob(path)]
     else:
         raise ShardsmithError(f"{path} does not exist.")
-    candidates = sorted(filter(_may_hold_records, candidates), key=lambda file: _natural_order(file.path))
-    threads = 8 if storage.is_remote(path) else 1
-    compressions = ordered_map(_compression_of, candidates, threads)
+    candidates = sorted(filter(_may_hold_records, candidates), key=lambda file: natural_key(file.path))
+    compressions = ordered_map(_compression_of, candidates, storage.threads_for(path, 8))
     found = [(file, compression) for file, compression in zip(candidates, compressions, strict=True) if compression]
     if not found:
         raise ShardsmithError(f"There are no TFRecord files in {path}.")
@@ -209,19 +209,3 @@ def _may_hold_records(file: storage.FileRef) -> bool:
     if file.size == 0:  # an empty shard, or a marker such as _SUCCESS
         return bool(re.search(r"tfrec|\.record|\d-of-\d", file.name))
     return file.size > 0 and not file.name.startswith(".") and not file.name.endswith(_NOT_RECORDS)
-
-
-def _matches(pattern: str) -> list[storage.FileRef]:
-    *steps, last = pattern.split("/")
-    fixed = list(itertools.takewhile(lambda step: not re.search(r"[*?[]", step), steps))
-    folders = ["/".join(fixed) or "/"]
-    for step in steps[len(fixed) :]:
-        below = ((folder, storage.list_folder(folder)[1]) for folder in folders)
-        folders = [storage.join(folder, name) for folder, names in below for name in fnmatch.filter(names, step)]
-    files = (file for folder in folders for file in storage.list_folder(folder)[0])
-    return [file for file in files if fnmatch.fnmatchcase(file.name, last)]
-
-
-def _natural_order(path: str) -> list[str]:
-    """So that train-2 comes before train-10."""
-    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", path)]

@@ -1,14 +1,13 @@
 """A dataset as a `tf.data.Dataset`, parsed and decoded by the schema in its manifest."""
 
-import itertools
 import os
 import random
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from shardsmith import flags, storage
-from shardsmith.dataset.manifest import Part, Shard, read_manifest
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.dataset.manifest import read_manifest
+from shardsmith.errors import UsageError
+from shardsmith.readers.shares import find_shards, share
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -16,14 +15,6 @@ if TYPE_CHECKING:
 _SHUFFLE_RECORDS = 1024
 _SHUFFLE_BYTES = 256 << 20
 _SHUFFLE_FILES = 8
-
-
-class Stretch(NamedTuple):
-    """Consecutive records of one shard."""
-
-    shard: Shard
-    skip: int
-    take: int
 
 
 def load(
@@ -56,7 +47,7 @@ def load(
     folder = storage.normalize(dataset)
     part = read_manifest(folder).part(split)
     stretches = share(part, worker_index, num_workers, equal_lengths)
-    check_present(folder, [stretch.shard for stretch in stretches])
+    find_shards(folder, [stretch.shard for stretch in stretches])
     pair = part.schema.supervised
     if as_supervised and not pair:
         raise UsageError(f"{part.name} has no labels, so it cannot be read with as_supervised.")
@@ -89,39 +80,3 @@ def load(
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         samples = samples.with_options(options)
     return samples
-
-
-def share(part: Part, worker_index: int, num_workers: int, equal_lengths: bool) -> list[Stretch]:
-    if not 0 <= worker_index < num_workers:
-        raise UsageError(
-            f"worker_index is {worker_index}, and must be at least 0 and below num_workers, {num_workers}."
-        )
-    shards = part.shards
-    if part.settings.get("workers") == num_workers:
-        by_worker = [[shard for shard in shards if shard.worker == worker] for worker in range(num_workers)]
-        lengths = [sum(shard.records for shard in own) for own in by_worker]
-        shards, start = by_worker[worker_index], 0
-    else:
-        starts = [worker * part.records // num_workers for worker in range(num_workers + 1)]
-        lengths = [after - before for before, after in itertools.pairwise(starts)]
-        start = starts[worker_index]
-    end = start + (min(lengths) if equal_lengths else lengths[worker_index])
-
-    stretches, first = [], 0
-    for shard in shards:
-        skip, stop = max(0, start - first), min(shard.records, end - first)
-        if stop > skip:
-            stretches.append(Stretch(shard, skip, stop - skip))
-        first += shard.records
-    return stretches
-
-
-def check_present(folder: str, shards: Sequence[Shard]) -> None:
-    """Now, rather than hours into training."""
-    folders = {storage.join(folder, shard.name.rpartition("/")[0]) for shard in shards}
-    sizes = {file.path: file.size for path in folders for file in storage.list_folder(path)[0]}
-    for shard in shards:
-        path = storage.join(folder, shard.name)
-        if sizes.get(path) != shard.bytes:
-            state = f"has {sizes[path]:,} bytes, not {shard.bytes:,}" if path in sizes else "is missing"
-            raise ShardsmithError(f"{path} {state}. Run the conversion again to restore it.")

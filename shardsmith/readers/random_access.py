@@ -17,7 +17,7 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
 from shardsmith.formats import tfrecord
-from shardsmith.storage import FileRef
+from shardsmith.readers.shares import find_shards
 
 _REMOTE_THREADS = 16
 _RESTORE = "Delete it and run the conversion again to restore it."
@@ -56,7 +56,7 @@ class Samples(Sequence[dict[str, Any]]):
         self._decode = decode
         self._payloads = Payloads(folder, part)
         self._positions = range(part.records)
-        self._threads = _REMOTE_THREADS if storage.is_remote(folder) else 1
+        self._threads = storage.threads_for(folder, _REMOTE_THREADS)
         digest = hashlib.sha256("".join(shard.digest for shard in part.shards).encode()).hexdigest()
         self._identity = f"{part.name!r}, content={digest[:16]!r}"
 
@@ -105,10 +105,7 @@ class Payloads:
         self._starts = list(itertools.accumulate((shard.records for shard in self._shards), initial=0))
         self._offsets: dict[str, array[int]] = {}  # filled on first use; threads that race store equal values
         self.mean_bytes = sum(shard.bytes for shard in self._shards) // max(1, part.records)
-
-        folders = {storage.join(folder, shard.name.rpartition("/")[0]) for shard in self._shards}
-        listed = {file.path: file for path in folders for file in storage.list_folder(path)[0]}
-        self._files = {shard.name: self._checked(shard, listed.get(self._path(shard))) for shard in self._shards}
+        self._files = find_shards(folder, self._shards)
 
     def locate(self, position: int) -> str:
         shard, number = self._find(position)
@@ -133,13 +130,6 @@ class Payloads:
 
     def _path(self, shard: Shard) -> str:
         return storage.join(self._folder, shard.name)
-
-    def _checked(self, shard: Shard, file: FileRef | None) -> FileRef:
-        if file is None:
-            raise ShardsmithError(f"{self._path(shard)} is missing. Run the conversion again to restore it.")
-        if file.size != shard.bytes:
-            raise ShardsmithError(f"{file.path} has {file.size:,} bytes, not {shard.bytes:,}. {_RESTORE}")
-        return file
 
     def _check_unchanged(self, shard: Shard) -> None:
         part = manifest.read_manifest(self._folder).parts.get(self._part_name)
@@ -168,9 +158,9 @@ class Payloads:
         try:
             return storage.read(file._replace(offset=start, size=end - start))
         except StorageError:
-            if (current := storage.stat(file.path)) == file:
+            if storage.stat(file.path) == file:
                 raise
         # Another version of the file. It serves if it is only a copy, as on another host's disk.
         self._check_unchanged(shard)
-        file = self._files[shard.name] = self._checked(shard, current)
+        file = self._files[shard.name] = find_shards(self._folder, [shard])[shard.name]
         return storage.read(file._replace(offset=start, size=end - start))

@@ -2,37 +2,36 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from shardsmith import storage
 from shardsmith.dataset.schema import Field, Schema
 from shardsmith.formats import tfrecord
-
-if TYPE_CHECKING:
-    from shardsmith.readers.loading import Stretch
+from shardsmith.readers.shares import Stretch
 
 _READ_BUFFER = 4 << 20
 
 
-def read(
-    folder: str, stretches: Sequence["Stretch"], compression: str, seed: int | None = None, files_at_once: int = 1
-) -> tf.data.Dataset:
-    """The serialised records. With a seed, the files come in a new order on each pass."""
-
+@tf.autograph.experimental.do_not_convert
+def open_file(path: tf.Tensor, compression: str, buffer_bytes: int, is_emulated: bool) -> tf.data.Dataset:
     def through_our_client(path: bytes) -> Iterator[bytes]:
         with storage.open_read(os.fsdecode(path)) as stream:
             yield from tfrecord.read_records(stream, compression)
 
+    if is_emulated:
+        signature = tf.TensorSpec((), tf.string)
+        return tf.data.Dataset.from_generator(through_our_client, args=[path], output_signature=signature)
+    return tf.data.TFRecordDataset(path, "" if compression == "none" else compression.upper(), buffer_bytes)
+
+
+def read(
+    folder: str, stretches: Sequence[Stretch], compression: str, seed: int | None = None, files_at_once: int = 1
+) -> tf.data.Dataset:
+    """The serialised records. With a seed, the files come in a new order on each pass."""
+
     def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-        # TensorFlow's own GCS client ignores this variable and would go to the real service.
-        if storage.is_remote(folder) and os.environ.get("STORAGE_EMULATOR_HOST"):
-            signature = tf.TensorSpec((), tf.string)
-            file = tf.data.Dataset.from_generator(through_our_client, args=[path], output_signature=signature)
-        else:
-            file = tf.data.TFRecordDataset(path, "" if compression == "none" else compression.upper(), _READ_BUFFER)
-        return file.skip(skip).take(take)
+        return open_file(path, compression, _READ_BUFFER, storage.is_emulated(folder)).skip(skip).take(take)
 
     paths = [os.fsencode(storage.join(folder, stretch.shard.name)) for stretch in stretches]
     skips, takes = [stretch.skip for stretch in stretches], [stretch.take for stretch in stretches]

@@ -60,7 +60,7 @@ def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verifica
     def is_missing(name: str) -> bool:
         return storage.stat(storage.join(folder, name)) is None
 
-    threads = max(usable_cores(), 8 if storage.is_remote(folder) else 1)
+    threads = max(usable_cores(), storage.threads_for(folder, 8))
     problems = list(itertools.chain.from_iterable(ordered_map(check, shards, threads)))
     side_files = sorted(found.files - {shard.name for _, shard in shards})
     missing = itertools.compress(side_files, ordered_map(is_missing, side_files, threads))
@@ -87,7 +87,7 @@ def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None
     try:
         with storage.open_read(storage.join(folder, shard.name)) as stream:
             hashing = _Hashing(stream)
-            for number, payload in enumerate(tfrecord.read_records(io.BufferedReader(hashing), part.compression)):
+            for number, payload in enumerate(part.format.read(io.BufferedReader(hashing))):
                 index.append(b"%d %d" % (offset, len(payload) + tfrecord.FRAME_BYTES))
                 offset += len(payload) + tfrecord.FRAME_BYTES
                 if decoder and (complaint := decoder(payload)):

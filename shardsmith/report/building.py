@@ -1,15 +1,28 @@
 """Making the report's files, for a commit or for a finished dataset."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shardsmith import storage
+from shardsmith.common.text import counted
 from shardsmith.dataset import manifest
+from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
-from shardsmith.engine.summary import DUPLICATES, REPORT, Copies
+from shardsmith.dataset.manifest import DUPLICATES, REPORT
 from shardsmith.errors import ShardsmithError
 
 FILES = (DUPLICATES, REPORT)
+
+
+def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Iterator[str]:
+    see = f"see {storage.join(dataset, DUPLICATES)}"
+    if copies and copies.leaks:
+        yield f"{counted(copies.leaks, 'image leaks', 'images leak')} across splits as duplicates: {see}"
+    if copies and copies.conflicts:
+        yield f"{counted(copies.conflicts, 'image has', 'images have')} duplicates with conflicting labels: {see}"
+    if has_report:
+        yield f"report: {storage.join(dataset, REPORT)}"
 
 
 @dataclass

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.common.names import split_order
+from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
@@ -81,8 +82,7 @@ class Contents:
 
 
 def read_contents(draft: Draft) -> Contents:
-    order = {"train": 0, "validation": 1, "test": 2}
-    parts = sorted(draft.manifest.parts.values(), key=lambda part: (order.get(part.split, 3), part.name))
+    parts = sorted(draft.manifest.parts.values(), key=lambda part: (split_order(part.split)[0], part.name))
     total = sum(part.records for part in parts)
     paths: list[str] = []
     label_sets: dict[tuple[str, ...], int] = {(): 0}
@@ -131,7 +131,7 @@ def _source_lines(draft: Draft, part: Part) -> Iterator[list[dict[str, Any]]]:
     shards = [shard for shard in part.shards if shard.records]
     paths = [draft.locate(manifest.sources_file(shard.name)) for shard in shards]
     longest = max((shard.records for shard in shards), default=1)
-    threads = min(IO_THREADS, 50_000 // longest) if storage.is_remote(draft.output) else 1
+    threads = min(storage.threads_for(draft.output), 50_000 // longest)
     for shard, path, data in zip(shards, paths, ordered_map(storage.read_bytes, paths, threads), strict=True):
         try:
             if data.count(b"\n") != shard.records or not data.endswith(b"\n"):

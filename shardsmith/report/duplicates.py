@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.engine.summary import Copies
+from shardsmith.dataset.copies import Copies
 from shardsmith.report.contents import Contents
 from shardsmith.report.matching import group_copies
 

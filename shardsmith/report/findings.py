@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.engine.summary import counted
+from shardsmith.common.text import counted
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates, Group
 from shardsmith.report.viewing import PartView

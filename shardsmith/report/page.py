@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
+from shardsmith.common.text import counted, format_bytes
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts
-from shardsmith.engine.summary import counted, format_bytes
 from shardsmith.report import charts, findings, viewing
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates

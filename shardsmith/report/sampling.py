@@ -77,7 +77,7 @@ def map_records(
 
     # Large records take several times their size to decode.
     largest = max((shard.bytes // shard.records for _, shard in by_name.values()), default=0)
-    threads = 8 if storage.is_remote(draft.output) else min(4, usable_cores())
+    threads = max(storage.threads_for(draft.output, 8), min(4, usable_cores()))
     return dict(itertools.chain.from_iterable(ordered_map(read, wanted, threads if largest < 4 << 20 else 1)))
 
 
@@ -92,7 +92,7 @@ def _payloads(draft: Draft, part: Part, shard: Shard, indexes: list[int]) -> Ite
         reach = max((index + 1 for index, (offset, _) in frames.items() if offset <= _INFLATED_BYTES), default=0)
         if reach:
             with storage.open_read(draft.locate(shard.name)) as stream:
-                payloads = itertools.islice(tfrecord.read_records(stream, part.compression), reach)
+                payloads = itertools.islice(part.format.read(stream), reach)
                 yield from ((index, payload) for index, payload in enumerate(payloads) if index in frames)
     elif file := storage.stat(draft.locate(shard.name)):
         for index, (offset, size) in frames.items():

@@ -1,11 +1,45 @@
-"""Which images go into which batch."""
+"""SSD's sharding: one file for each worker and step, which holds one batch."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardsmith.core.samples import Sample
-from shardsmith.engine.packing import stable_hash
+from shardsmith.common.hashing import stable_hash
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.naming import Naming
+from shardsmith.core.parts import Forecast, Group, Sharding, ShardPlan
+from shardsmith.core.samples import NewShard, Outcome, Sample, Skipped
+from shardsmith.formats.ssd import layout
+from shardsmith.sharding.in_order import FIXED_ORDER
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dealt(Sharding):
+    """A plan's `extra` is its step, and how many of its samples no earlier batch had."""
+
+    seed: int
+    workers: int
+    batch_size: int
+    steps: int
+    naming = Naming(patterns=["train-*"], folders=["worker_*/"])
+    why_no_append = FIXED_ORDER
+
+    def arrange(self, group: Group, catalog: Catalog) -> Iterator[ShardPlan]:
+        unused = len(group.samples)
+        for batch in deal(group.samples, self.seed, self.workers, self.batch_size, self.steps):
+            unused -= batch.new
+            name = layout.batch_name(batch.worker, self.batch_size, batch.step)
+            yield ShardPlan(name, batch.samples, batch.worker, (batch.step, batch.new))
+        if unused:  # counted by a plan of their own, so that no batch depends on --steps
+            yield ShardPlan("unused", (), extra=unused)
+
+    def divide(self, plan: ShardPlan, outcomes: Iterable[NewShard | Outcome]) -> Iterator[NewShard | Outcome]:
+        return super().divide(plan, outcomes) if plan.samples else iter([Skipped(plan.extra)])
+
+    def forecast(self, split: str, catalog: Catalog) -> Forecast:
+        files = self.workers * self.steps
+        return Forecast(files, files, files * self.batch_size * layout.IMAGE_BYTES)
 
 
 class Batch(NamedTuple):

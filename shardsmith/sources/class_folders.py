@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, Skipped
-from shardsmith.engine import packing
-from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.flags import SPLIT_ALIASES
-from shardsmith.storage.trees import Entry, Tree, in_batches, is_hidden, is_image
+from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.core.parts import Source
+from shardsmith.core.samples import Ignored, Listed, Rejection, Sample
+from shardsmith.errors import ShardsmithError
+from shardsmith.storage.trees import Entry, Input, Tree, in_batches, is_hidden, is_image
 
 logger = logging.getLogger(__name__)
 
@@ -18,18 +19,33 @@ class Branch(NamedTuple):
     split: str  # "" if the folders do not say
     class_name: str | None
     needs_class: bool = False  # these files lie beside folders that are classes
-    wanted: bool = True
 
 
-def find_branches(root: Tree, path: str, fractions: Mapping[str, float] | None = None) -> Iterator[Branch]:
+@dataclass(frozen=True)
+class ClassFolders(Source):
+    input: Input
+
+    def pieces(self) -> Iterator[Branch]:
+        return find_branches(self.input.open(), self.input.path)
+
+    def list_piece(self, piece: Branch) -> Iterator[Listed]:
+        classes = () if piece.class_name is None else (piece.class_name,)
+        for key, file in piece.tree.walk():
+            if not is_image(key):
+                yield Ignored(1, piece.split)
+            elif piece.needs_class:
+                yield Rejection(file.location, "no_class", "it is outside the class folders", piece.split)
+            else:
+                yield Sample(key, piece.split, (file,), classes)
+
+
+def find_branches(root: Tree, path: str) -> Iterator[Branch]:
     """Divides `<class>/**`, `<split>/<class>/**` or a flat folder into pieces to list."""
     files, folders = root.children()
     named = {name: folders[name].children() for name in folders if name.lower() in SPLIT_ALIASES}
     if not _are_splits(named, folders, path):
         yield from _class_branches(files, folders, "")
         return
-    if fractions:
-        raise UsageError(f"{path} has split folders already ({', '.join(named)}). Drop --splits.")
     others = [tree for name, tree in folders.items() if name not in named]
     yield from (Branch(tree, "", None, needs_class=True) for tree in [*in_batches(files), *others])
     for name, (split_files, split_folders) in named.items():
@@ -70,28 +86,3 @@ def _class_branches(files: list[Entry], folders: Mapping[str, Tree], split: str)
     needs_class = any(is_image(key) for key, _ in files) and _any_has_images(folders)
     yield from (Branch(batch, split, None, needs_class) for batch in in_batches(files))
     yield from (Branch(tree, split, name) for name, tree in folders.items())
-
-
-def list_branch(branch: Branch, fractions: Mapping[str, float] | None = None) -> Iterator[Listed]:
-    classes = () if branch.class_name is None else (branch.class_name,)
-    for key, file in branch.tree.walk():
-        if not is_image(key):
-            yield Ignored(1, branch.split)
-        elif not branch.wanted:
-            yield Skipped(1, branch.split)
-        elif branch.needs_class:
-            yield Rejection(file.location, "no_class", "it is outside the class folders", branch.split)
-        else:
-            yield Sample(key, branch.split or choose_split(key, fractions), (file,), classes)
-
-
-def choose_split(key: str, fractions: Mapping[str, float] | None) -> str:
-    """By the key alone, so a sample stays in its split when the seed or the other files change."""
-    if not fractions:
-        return "train"
-    point = int.from_bytes(packing.stable_hash("split", key)[:6]) / (1 << 48)
-    for split, share in fractions.items():
-        point -= share
-        if point < 0:
-            return split
-    return split

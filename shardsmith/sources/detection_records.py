@@ -3,28 +3,25 @@
 import glob
 import logging
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.core.parts import Source
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.dataset import manifest
-from shardsmith.dataset.schema import BOX_KEYS
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.formats import label_map, tfrecord
-from shardsmith.formats.ssd.classes import COCO, ClassMap, class_map
+from shardsmith.formats.detection_examples import parse_record
+from shardsmith.formats.ssd.classes import CLASS_MAP, COCO, ClassMap, class_map
 from shardsmith.storage import FileRef, trees
-from shardsmith.storage.trees import Entry
-
-if TYPE_CHECKING:
-    import numpy as np
+from shardsmith.storage.trees import Entry, Input
 
 logger = logging.getLogger(__name__)
 
-CLASS_MAP, OTHER_NAME = "class_map", "other_name"  # facts
-_LABEL, _TEXT = "image/object/class/label", "image/object/class/text"
+OTHER_NAME = "other_name"  # a Fact
 _NOT_RECORDS = re.compile(r"(^|/)(_meta/|_SUCCESS$)|\.(jsonl?|txt|pbtxt|idx|index|csv|md|html|log|config|xml)$")
-_LEAST_SIDE = 1e-6
 
 
 class RecordFile(NamedTuple):
@@ -33,15 +30,21 @@ class RecordFile(NamedTuple):
     classes: ClassMap
 
 
-class Labelled(NamedTuple):
-    image: bytes
-    boxes: "np.ndarray"  # inside the image, each with an area
-    classes: "np.ndarray"  # SSD's
-    dropped: int  # boxes without an area
-    names: dict[int, bytes]  # the record's own, by its ids
+@dataclass(frozen=True, kw_only=True)
+class DetectionRecords(Source):
+    input: Input
+    label_map: str | None
+    max_pixels: int
+    max_bytes: int
+
+    def pieces(self) -> Iterator[RecordFile | Listed]:
+        return _find_inputs(*self.input, self.label_map)
+
+    def list_piece(self, piece: RecordFile | Listed) -> Iterable[Listed]:
+        return list_records(piece, self.max_pixels, self.max_bytes) if isinstance(piece, RecordFile) else [piece]
 
 
-def find_inputs(path: str, output: str, label_map_path: str | None) -> Iterator[RecordFile | Listed]:
+def _find_inputs(path: str, output: str, label_map_path: str | None) -> Iterator[RecordFile | Listed]:
     if storage.stat(storage.join(path, manifest.MANIFEST)):
         entries = _training_shards(path)
     else:
@@ -156,49 +159,3 @@ def _payloads(file: FileRef) -> Iterator[bytes]:
                 f"{file.path} is damaged at record {damage.index}, or is no TFRecord file: {damage}. "
                 "Replace it, or give an --input that leaves it out."
             ) from None
-
-
-def describe(record: FileRef) -> str:
-    return f"{record.member.capitalize()} of {record.path}"
-
-
-def parse_record(payload: bytes, record: FileRef, ids: Mapping[int, int], origin: str) -> Labelled:
-    import numpy as np
-
-    from shardsmith.formats import messages
-
-    where = describe(record)
-    try:
-        features = messages.Example.FromString(payload).features.feature
-    except messages.DecodeError:
-        raise ShardsmithError(f"{where} is not a tf.train.Example. Check --input.") from None
-
-    def values(key: str, kind: str) -> list[Any]:
-        feature = features[key]
-        if (found := feature.WhichOneof("kind")) not in (kind, None) and getattr(feature, found).value:
-            raise ShardsmithError(f"{where} has a {found} in {key}, not a {kind}. Write the file again.")
-        return getattr(feature, kind).value[:]
-
-    if len(image := values("image/encoded", "bytes_list")) != 1:
-        raise ShardsmithError(f"{where} has no image/encoded, so it is no detection record. Check --input.")
-    sides = [values(key, "float_list") for key in BOX_KEYS]
-    labels = values(_LABEL, "int64_list")
-    if len(sides[0]) and not labels:
-        raise ShardsmithError(
-            f"{where} has boxes but no class ids ({_LABEL}). The Object Detection API's COCO converter leaves them "
-            "out; `shardsmith detection` writes them."
-        )
-    if any(len(side) != len(labels) for side in sides):
-        counts = ", ".join(f"{len(side)} {key.rpartition('/')[2]}" for key, side in zip(BOX_KEYS, sides, strict=True))
-        raise ShardsmithError(f"{where} has {len(labels)} class ids for {counts}. Write the file again.")
-    if unknown := [label for label in labels if label not in ids]:
-        known = f"in {origin}" if origin else "one of COCO's 80"
-        raise ShardsmithError(f"{where} has class id {unknown[0]}, which is not {known}. Give the right --label_map.")
-    boxes = np.array(sides, np.float32).T
-    if not (abs(boxes - 0.5) <= 1.5).all():
-        raise ShardsmithError(f"{where} has a box that is not given in fractions of the image. Write the file again.")
-    boxes = boxes.clip(0, 1)
-    kept = (boxes[:, 2:] - boxes[:, :2] >= _LEAST_SIDE).all(axis=1)
-    classes = np.array([ids[label] for label in labels], np.int32)
-    names = dict(zip(labels, features[_TEXT].bytes_list.value, strict=False))
-    return Labelled(image[0], boxes[kept], classes[kept], len(labels) - int(kept.sum()), names)

@@ -2,32 +2,53 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardsmith import images, storage
+from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.threads import batched
+from shardsmith.core.parts import Source
 from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.flags import SPLIT_ALIASES, split_name
-from shardsmith.formats import tables
-from shardsmith.sources import class_folders, pairing
+from shardsmith.flags import split_name
+from shardsmith.formats import colour_tables, tables
+from shardsmith.sources import pairing
 from shardsmith.sources.pairing import Match
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import Tree, is_hidden, is_image
+from shardsmith.storage.trees import Input, Tree, is_hidden, is_image
 
 logger = logging.getLogger(__name__)
 
 _VOC_IMAGES, _VOC_MASKS = "JPEGImages", "SegmentationClass"
 
 
+@dataclass(frozen=True, kw_only=True)
+class MaskFolders(Source):
+    """A sample's files are its image and its mask. Its `extra` is its position and the packed colour table."""
+
+    input: Input
+    mask_folder: str | None = None
+    lists: Sequence[str] | None = None
+    colour_table: str | None = None
+    keeps_order: bool = False  # otherwise a position would only spoil the reuse of shards
+
+    def pieces(self) -> Iterator[list[Listed]]:
+        colours = colour_tables.read_colour_table(self.colour_table) if self.colour_table else None
+        listed = (
+            item._replace(extra=(item.extra * self.keeps_order, colours)) if isinstance(item, Sample) else item
+            for item in _list_pairs(self.input.open(), Choices(self.input.path, self.mask_folder, self.lists))
+        )
+        return batched(listed, pairing.PIECE)
+
+
 class Choices(NamedTuple):
     path: str
     mask_folder: str | None
     lists: Sequence[str] | None
-    fractions: Mapping[str, float] | None
 
 
-def list_pairs(root: Tree, choices: Choices) -> Iterator[Listed]:
-    """A sample's files are its image and its mask, and its `extra` is its position in the input."""
+def _list_pairs(root: Tree, choices: Choices) -> Iterator[Listed]:
     _, folders = root.children()
     if _VOC_IMAGES in folders:
         yield from _list_voc(folders, 1, choices)
@@ -81,8 +102,7 @@ def _list_folders(pair: Mapping[str, Tree], choices: Choices) -> Iterator[Listed
     if not names or not all(name.lower() in SPLIT_ALIASES for name in names):
         matches, others = _match(pair, 1)
         yield Ignored(others)
-        for position, match in enumerate(matches):
-            yield _outcome(match, class_folders.choose_split(match.name, choices.fractions), position)
+        yield from (_outcome(match, "", position) for position, match in enumerate(matches))
         return
     pairs: dict[str, dict[str, Tree]] = {}
     for side, (files, folders) in children.items():
@@ -97,8 +117,8 @@ def _list_folders(pair: Mapping[str, Tree], choices: Choices) -> Iterator[Listed
 
 
 def _list_splits(pairs: Mapping[str, Mapping[str, Tree]], masks: str, choices: Choices) -> Iterator[Listed]:
-    if choices.fractions or choices.lists:
-        raise UsageError(f"{choices.path} has split folders already ({', '.join(pairs)}). Drop --splits and --lists.")
+    if choices.lists:
+        raise UsageError(f"{choices.path} has split folders already ({', '.join(pairs)}). Drop --lists.")
     if len({SPLIT_ALIASES[name.lower()] for name in pairs}) < len(pairs):
         raise ShardsmithError(f"{choices.path} has two folders for one split ({', '.join(pairs)}). Merge them.")
     if not any(masks in pair for pair in pairs.values()):
@@ -121,8 +141,7 @@ def _list_voc(folders: Mapping[str, Tree], depth: int, choices: Choices) -> Iter
     lists = _chosen_lists(folders, choices)
     if not lists:
         for position, match in enumerate(matches):
-            split = class_folders.choose_split(match.name, choices.fractions)
-            yield _outcome(match, split, position) if match.files[masks] else Skipped()
+            yield _outcome(match, "", position) if match.files[masks] else Skipped()
         return
 
     by_id = {pairing.stem(match.name): match for match in matches}
@@ -164,8 +183,6 @@ def _chosen_lists(folders: Mapping[str, Tree], choices: Choices) -> dict[str, Fi
     files = [file for _, file in sets["Segmentation"].children()[0]] if "Segmentation" in sets else []
     found = {file.name[:-4]: file for file in files if file.name.endswith(".txt") and not is_hidden(file.name)}
     where = f"{choices.path}/ImageSets/Segmentation"
-    if found and choices.fractions:
-        raise UsageError(f"{where} has split lists already. Drop --splits.")
     if missing := [name for name in choices.lists or () if name not in found]:
         raise ShardsmithError(f"{where} has no {missing[0]}.txt. Its lists: {', '.join(found) or 'none'}.")
     names = list(choices.lists or (name for name in found if name.lower() in SPLIT_ALIASES))

@@ -5,19 +5,22 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from shardsmith.core.samples import Listed, Rejection
+from shardsmith.common.names import natural_key
+from shardsmith.core.samples import Rejection
 from shardsmith.errors import ShardsmithError
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import Entry, Tree, is_image, natural_key
+from shardsmith.storage.trees import Entry, Tree, is_image
 
 logger = logging.getLogger(__name__)
 
+PIECE = 2000
+"""Pairing needs whole folders in one place, so its sources hand on pieces of this size that are listed already."""
+
 _NUMBER = re.compile(r"[0-9]{1,100}")
 _TRAILING_WORDS = re.compile(r"(?:[-_.][A-Za-z][A-Za-z0-9]*)+\Z")
-_BATCH = 2000
 
 
 class Match(NamedTuple):
@@ -128,8 +131,3 @@ def by_position(folders: Mapping[str, Sequence[Entry]], path: str) -> list[Match
         )
     rows = zip(*map(sorted, folders.values()), strict=True)
     return [Match({folder: [entry] for folder, entry in zip(folders, row, strict=True)}) for row in rows]
-
-
-def in_batches(listed: Sequence[Listed]) -> Iterator[Sequence[Listed]]:
-    """Pairing needs whole folders in one place, so the sources that it hands on are listed already."""
-    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))

@@ -1,27 +1,62 @@
 """Files on local disks and on GCS, behind one set of functions. Paths are literal, never patterns."""
 
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
+from shardsmith.common.threads import IO_THREADS
 from shardsmith.errors import UsageError
 from shardsmith.storage import local, zipped
-from shardsmith.storage.base import UNREADABLE, Backend, FileRef, Writer
+from shardsmith.storage.base import UNREADABLE, FileRef, Store, Writer
 
-__all__ = ["UNREADABLE", "FileRef", "Writer"]
+__all__ = ["UNREADABLE", "FileRef", "Store", "Writer"]
 
 
-def is_remote(path: str) -> bool:
+def _is_gcs(path: str) -> bool:
     return path.startswith("gs://")
 
 
-def _backend(path: str) -> Backend:
-    if is_remote(path):
+def store_of(path: str) -> Store:
+    if _is_gcs(path):
         from shardsmith.storage import gcs  # Google's client takes 0.4 s to import
 
         return gcs
     return local
+
+
+def threads_for(path: str, most: int = IO_THREADS) -> int:
+    """How many requests to keep in flight. On a local disk, threads only cost."""
+    return most if store_of(path).IS_SERVICE else 1
+
+
+def is_emulated(path: str) -> bool:
+    """Whether only our own client can reach the path. TensorFlow's would go to the real service."""
+    return _is_gcs(path) and bool(os.environ.get("STORAGE_EMULATOR_HOST"))
+
+
+def root(path: str) -> str:
+    """The bucket or the disk that a path starts from, or "" if the path is relative."""
+    return "/".join(path.split("/")[:3]) if _is_gcs(path) else "/" * path.startswith("/")
+
+
+def parent(path: str) -> str:
+    """The top of a disk or a bucket is its own parent."""
+    return path if path == root(path) else posixpath.dirname(path)
+
+
+def tidy(path: str) -> str:
+    """Drops needless steps and slashes. A relative path stays relative."""
+    return "gs:/" + posixpath.normpath("/" + path[5:].lstrip("/")) if _is_gcs(path) else posixpath.normpath(path)
+
+
+def can_exist(path: str) -> bool:
+    """Whether the store allows a file of this name. Asking it for one that it does not is an error."""
+    name = path.encode("utf-8", "surrogateescape")
+    if _is_gcs(path):
+        return len(name) < 1100 and path != root(path)
+    return len(name) <= 255 or (len(name) <= 4000 and max(map(len, name.split(b"/"))) <= 255)
 
 
 def normalize(path: str | os.PathLike[str]) -> str:
@@ -29,7 +64,7 @@ def normalize(path: str | os.PathLike[str]) -> str:
     text = os.fspath(path)
     if not text:
         raise UsageError("the path is empty")
-    if is_remote(text):
+    if _is_gcs(text):
         if not text[5:].partition("/")[0]:
             raise UsageError(f"{text} names no bucket")
         return text.rstrip("/")
@@ -44,68 +79,68 @@ def join(folder: str, *names: str) -> str:
 
 def stat(path: str) -> FileRef | None:
     """The file's current version, or None if there is no such file."""
-    return _backend(path).stat(path)
+    return store_of(path).stat(path)
 
 
 def is_folder(path: str) -> bool:
-    return _backend(path).is_folder(path)
+    return store_of(path).is_folder(path)
 
 
 def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
     """The files directly in a folder and the names of its subfolders, sorted. Empty if it is missing."""
-    return _backend(path).list_folder(path)
+    return store_of(path).list_folder(path)
 
 
 def walk(path: str, exclude: str | None = None) -> Iterator[FileRef]:
     """Every file below a folder, except below `exclude`. Follows links, but not round a loop."""
-    return _backend(path).walk(path, exclude)
+    return store_of(path).walk(path, exclude)
 
 
 def same_folder(first: str, second: str) -> bool:
-    if is_remote(first) or is_remote(second):
+    if _is_gcs(first) or _is_gcs(second):
         return first == second
     return os.path.realpath(first) == os.path.realpath(second)
 
 
 def read(ref: FileRef) -> bytes:
     """Exactly the listed version's bytes, or an error. A damaged member of a zip archive raises Unusable."""
-    read_range = _backend(ref.path).read
+    read_range = store_of(ref.path).read
     return zipped.read(ref, read_range) if ref.zip_entry else read_range(ref)
 
 
 def read_bytes(path: str) -> bytes:
-    return _backend(path).read_bytes(path)
+    return store_of(path).read_bytes(path)
 
 
 def open_read(path: str) -> BinaryIO:
     """A buffered, seekable stream."""
-    return _backend(path).open_read(path)
+    return store_of(path).open_read(path)
 
 
 def create(path: str) -> AbstractContextManager[Writer]:
     """Streams to a new file. An error removes it, but a kill may leave a part of it."""
-    return _backend(path).create(path)
+    return store_of(path).create(path)
 
 
 def write_bytes(path: str, data: bytes) -> None:
     """Creates or replaces a file in one step."""
-    _backend(path).write_bytes(path, data)
+    store_of(path).write_bytes(path, data)
 
 
 def create_if_absent(path: str, data: bytes) -> bool:
     """Creates a file in one step. Of several callers at once, exactly one gets True."""
-    return _backend(path).create_if_absent(path, data)
+    return store_of(path).create_if_absent(path, data)
 
 
 def move(source: str, target: str) -> None:
     """Replaces `target`. Does nothing if `source` is gone, so that it can be repeated."""
-    _backend(source).move(source, target)
+    store_of(source).move(source, target)
 
 
 def delete(path: str, version: int | None = None) -> None:
     """Deletes the file if it is there and, when `version` is given, still has that version."""
-    _backend(path).delete(path, version)
+    store_of(path).delete(path, version)
 
 
 def remove_empty_folder(path: str) -> None:
-    _backend(path).remove_empty_folder(path)
+    store_of(path).remove_empty_folder(path)

@@ -3,9 +3,7 @@
 import bisect
 import gzip
 import hashlib
-import io
 import json
-import os
 import re
 import struct
 import zipfile
@@ -17,6 +15,7 @@ from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.errors import NotFoundError, ShardsmithError, Unusable
 from shardsmith.storage import FileRef, tar, zipped
+from shardsmith.storage.base import RangeReader
 
 _SUFFIX = re.compile(r"\.(tar|zip|tar\.(gz|bz2|xz|zst)|tgz|tbz2?|txz|7z|rar)$", re.IGNORECASE)
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -153,37 +152,20 @@ class _Reader:
     def _read_runs(self, start: int) -> Iterator[bytes]:
         archive = self._archive
         # Inner archives are indexed many at once already.
-        threads = _READS_AHEAD if storage.is_remote(archive.path) and not archive.member else 1
+        threads = 1 if archive.member else storage.threads_for(archive.path, _READS_AHEAD)
         offsets = range(start, archive.size, _LONG_READ)
         return ordered_map(lambda at: _read_range(archive, at, _LONG_READ), offsets, threads, lambda _: _LONG_READ)
 
 
-class _ZipStream(io.RawIOBase):
-    """What `zipfile` needs to read the directory, from one version of the archive."""
-
-    def __init__(self, archive: FileRef) -> None:
-        self._archive = archive
-        self._position = 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._archive.size)[whence]
-        if position < 0:
-            raise OSError("before the start of the archive")
-        self._position = position
-        return position
-
-    def read(self, size: int = -1) -> bytes:
-        size = self._archive.size - self._position if size < 0 else size
-        if size > _LONGEST_ZIP_DIRECTORY:
-            raise zipfile.BadZipFile(f"its directory claims {size:,} bytes")
-        data = _read_range(self._archive, self._position, size)
-        self._position += len(data)
-        return data
+def _read_zip_directory(span: FileRef) -> bytes:
+    if span.size > _LONGEST_ZIP_DIRECTORY:
+        raise zipfile.BadZipFile(f"its directory claims {span.size:,} bytes")
+    return storage.read(span)
 
 
 def _zip_members(archive: FileRef) -> list[tuple[str, FileRef]]:
     try:
-        with zipfile.ZipFile(_ZipStream(archive)) as opened:
+        with zipfile.ZipFile(RangeReader(archive, _read_zip_directory)) as opened:
             entries = opened.infolist()
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, struct.error) as error:
         raise unreadable(archive, f"it is cut short, or its directory is damaged ({error})") from None

@@ -1,8 +1,9 @@
-"""What the engine needs from a file system."""
+"""What Shardsmith needs from a file system."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from shardsmith.errors import StorageError
 
@@ -34,8 +35,14 @@ class Writer(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-class Backend(Protocol):
-    """Documented in `shardsmith.storage`. Implementations are thread-safe and raise only StorageError."""
+class Store(Protocol):
+    """Holds bytes. A path's scheme chooses its store, so one run may read from one and write to another.
+
+    Each method's contract is that of its namesake in `shardsmith.storage`. A store is thread-safe, retries what
+    is worth retrying, and raises only StorageError.
+    """
+
+    IS_SERVICE: bool  # every machine sees the same files, and each request waits for the network
 
     def stat(self, path: str) -> FileRef | None: ...
     def is_folder(self, path: str) -> bool: ...
@@ -54,3 +61,37 @@ class Backend(Protocol):
 
 def changed_since_listing(ref: FileRef) -> StorageError:
     return StorageError(f"{ref.path} was changed or deleted after it was listed. Run again once the input has settled.")
+
+
+class RangeReader(io.RawIOBase):
+    """A seekable stream over one version of a file, or of a range in one. Each read is one call of `read`."""
+
+    def __init__(self, file: FileRef, read: Callable[[FileRef], bytes]) -> None:
+        self._file = file
+        self._read = read
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._file.size)[whence]) < 0:
+            raise OSError("before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(0, self._file.size - self._position)
+        size = left if size < 0 else min(size, left)
+        start, self._position = (self._file.offset or 0) + self._position, self._position + size
+        return self._read(self._file._replace(offset=start, size=size)) if size else b""
+
+    readall = read
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -23,9 +23,11 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from shardsmith.errors import NotFoundError, StorageError
-from shardsmith.storage.base import FileRef, Writer, changed_since_listing
+from shardsmith.storage.base import FileRef, RangeReader, Writer, changed_since_listing
 
 T = TypeVar("T")
+
+IS_SERVICE = True
 
 _ATTEMPTS = int(os.environ.get("SHARDSMITH_GCS_ATTEMPTS", 9))
 _TIMEOUT = float(os.environ.get("SHARDSMITH_GCS_TIMEOUT", 30))  # seconds of silence on a connection
@@ -200,43 +202,11 @@ def read_bytes(path: str) -> bytes:
     return _request("read", path, lambda: _blob(path).download_as_bytes(**_ONCE))
 
 
-class _RangeReader(io.RawIOBase):
-    """Reads one generation of an object by byte range."""
-
-    def __init__(self, file: FileRef) -> None:
-        self._file = file
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def readall(self) -> bytes:
-        return self._take(self._file.size)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _take(self, most: int) -> bytes:
-        size = max(0, min(most, self._file.size - self._position))
-        data = read(self._file._replace(offset=self._position, size=size))
-        self._position += size
-        return data
-
-
 def open_read(path: str) -> BinaryIO:
     file = stat(path)
     if file is None:
         raise NotFoundError(f"Cannot read {path}: no such bucket or object.")
-    return io.BufferedReader(_RangeReader(file), _CHUNK_BYTES)
+    return io.BufferedReader(RangeReader(file, read), _CHUNK_BYTES)
 
 
 class _Upload:

@@ -12,6 +12,8 @@ from typing import BinaryIO
 from shardsmith.errors import NotFoundError, StorageError
 from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_listing
 
+IS_SERVICE = False
+
 # What network file systems report for faults that pass.
 _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
 _RETRY_PAUSES = (0.1, 0.5, 2.0)

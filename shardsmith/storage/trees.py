@@ -1,18 +1,16 @@
 """An input as a tree of files with relative keys, whether it is a folder, an archive or the matches of a glob."""
 
 import glob
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, ordered_map
-from shardsmith.dataset import manifest
+from shardsmith.common.names import META, SPLIT_ALIASES
+from shardsmith.common.threads import IO_THREADS, batched, ordered_map
 from shardsmith.errors import ShardsmithError
-from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.images import EXTENSIONS
 from shardsmith.storage import FileRef, archives
 
@@ -29,11 +27,6 @@ def is_hidden(key: str) -> bool:
 def is_image(key: str, extensions: frozenset[str] = EXTENSIONS) -> bool:
     _, dot, extension = key.rpartition(".")
     return bool(dot) and extension.lower() in extensions and not is_hidden(key)
-
-
-def natural_key(name: str) -> list[str | int]:
-    """Sorts 2 before 10."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,100})", name))]
 
 
 class Tree(Protocol):
@@ -102,8 +95,16 @@ class Archive:
         return iter(archives.list_members(self.file, self.indexes))
 
 
-def in_batches(entries: Sequence[Entry], size: int = 2000) -> Iterator[KnownFiles]:
-    return (KnownFiles(entries[start : start + size]) for start in range(0, len(entries), size))
+class Input(NamedTuple):
+    path: str
+    output: str = ""  # the dataset, which is no part of the input even if it lies inside it
+
+    def open(self) -> Tree:
+        return open_tree(self.path, self.output)
+
+
+def in_batches(entries: Sequence[Entry]) -> Iterator[KnownFiles]:
+    return map(KnownFiles, batched(entries, 2000))
 
 
 def open_tree(path: str, output: str = "") -> Tree:
@@ -126,19 +127,21 @@ def find_files(path: str, output: str = "") -> Tree:
         return inside
     if not glob.has_magic(path):
         raise ShardsmithError(f"The input {path} does not exist. Check --input.")
+    if not (matches := match_glob(path, output)):
+        raise ShardsmithError(f"No file matches {path}. Check --input.")
+    return KnownFiles(matches)
 
+
+def match_glob(path: str, output: str = "") -> list[Entry]:
     # The root is the longest start of the pattern that has no wildcard, or that exists as it is written.
     steps = path.split("/")
-    depth = 3 if storage.is_remote(path) else 1
+    depth = len(storage.root(path).rstrip("/").split("/"))
     while depth < len(steps) - 1 and (
         not glob.has_magic(steps[depth]) or storage.is_folder("/".join(steps[: depth + 1]))
     ):
         depth += 1
     root = "/".join(steps[:depth]) or "/"
-    matches = dict(_match(Folder(root, "", _excluded(root, output)), steps[depth:]))
-    if not matches:
-        raise ShardsmithError(f"No file matches {path}. Check --input.")
-    return KnownFiles(sorted(matches.items()))
+    return sorted(dict(_match(Folder(root, "", _excluded(root, output)), steps[depth:])).items())
 
 
 def _unwrapped(members: Sequence[Entry]) -> Tree:
@@ -172,7 +175,7 @@ def _below(entries: Sequence[Entry], folder: str) -> list[Entry]:
 
 def _excluded(root: str, output: str) -> str | None:
     if output and storage.same_folder(root, output):
-        return storage.join(output, manifest.META)
+        return storage.join(output, META)
     return output or None
 
 

@@ -5,10 +5,11 @@ import logging
 import random
 from collections.abc import Sequence
 
-from beam_pipelines import classification
+from beam_pipelines import launch
 from beam_pipelines.command.arguments import Parser
 from beam_pipelines.command.tools import verify
 from shardsmith import storage
+from shardsmith.jobs.classification import Classification
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def main(words: Sequence[str]) -> int:
     images, dataset = storage.join(folder, "images"), storage.join(folder, "dataset")
     logger.info("Drawing shapes in %s", images)
     draw_dataset(images)
-    classification.run(images, dataset, num_shards={"train": 4, "validation": 1})
+    launch.run_job(Classification(input=images, output=dataset, num_shards={"train": 4, "validation": 1}))
     status = verify.main([dataset])
     logger.info("Read it with: shardsmith.load(%r, split='train')", dataset)
     return status

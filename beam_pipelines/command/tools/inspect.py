@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from beam_pipelines.command.arguments import Parser
-from beam_pipelines.command.console import printable
 from shardsmith import storage
+from shardsmith.common.text import counted, format_bytes, printable
 from shardsmith.errors import UsageError
 
 logger = logging.getLogger(__name__)
@@ -66,17 +66,6 @@ def _one_line(text: str) -> str:
     return escaped.encode(errors="backslashreplace").decode().rstrip()
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else noun + 's'}"
-
-
-def _size(size: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return _counted(int(size), "byte")
-
-
 def _listed(items: Sequence[str], total: int) -> str:
     shown = items[:_VALUES_SHOWN]
     return ", ".join(shown) + (f", ... ({total:,} in all)" if total > len(shown) else "")
@@ -92,9 +81,11 @@ def _lines(part: Mapping[str, Any]) -> Iterator[str]:
     files = part["files"]
     compressions = sorted({file["compression"].replace("none", "uncompressed") for file in files})
     title = f"{part['name']} ({part['job']}): " if "name" in part else ""
-    totals = f"{_counted(part['records'], 'record')} in {_counted(len(files), 'file')}"
-    yield title + ", ".join([totals, _size(part["bytes"]), *compressions])
-    yield from _table([(_counted(f["records"], "record"), _size(f["bytes"]), f["path"]) for f in files[:_FILES_SHOWN]])
+    totals = f"{counted(part['records'], 'record')} in {counted(len(files), 'file')}"
+    yield title + ", ".join([totals, format_bytes(part["bytes"]), *compressions])
+    yield from _table(
+        [(counted(f["records"], "record"), format_bytes(f["bytes"]), f["path"]) for f in files[:_FILES_SHOWN]]
+    )
     if len(files) > _FILES_SHOWN:
         yield f"  and {len(files) - _FILES_SHOWN:,} more"
     if classes := part.get("classes"):
@@ -110,7 +101,7 @@ def _lines(part: Mapping[str, Any]) -> Iterator[str]:
         yield from _table([_feature_row(key, seen, part["surveyed"]) for key, seen in part["features"].items()])
     for record in part["shown"]:
         place = f"number {record['position_in_file']} of {record['file'].rpartition('/')[2]}"
-        yield from ("", f"Record {record['position']} ({place}; {record['kind']}, {_size(record['bytes'])}):")
+        yield from ("", f"Record {record['position']} ({place}; {record['kind']}, {format_bytes(record['bytes'])}):")
         yield from _table([(key, _values(feature)) for key, feature in record["features"].items()])
         yield from (f"  saved {path}" for path in record["saved"])
 
@@ -121,7 +112,7 @@ def _field_row(name: str, field: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _feature_row(key: str, seen: Mapping[str, Any], surveyed: int) -> tuple[str, ...]:
-    count = _counted(seen["most"], "value")
+    count = counted(seen["most"], "value")
     notes = [" or ".join(seen["contents"]), "a sequence" if seen["sequence"] else ""]
     notes.append(f"only in {seen['records']:,} of {surveyed:,}" if seen["records"] < surveyed else "")
     spread = count if seen["fewest"] == seen["most"] else f"{seen['fewest']:,} to {count}"
@@ -130,7 +121,7 @@ def _feature_row(key: str, seen: Mapping[str, Any], surveyed: int) -> tuple[str,
 
 def _values(feature: Mapping[str, Any]) -> str:
     text = _listed([_value(value) for value in feature["values"][:_VALUES_SHOWN]], feature["count"])
-    steps = f" over {_counted(feature['steps'], 'step')}" if "steps" in feature else ""
+    steps = f" over {counted(feature['steps'], 'step')}" if "steps" in feature else ""
     return (text if feature["count"] == 1 else f"[{text}]") + steps
 
 
@@ -143,5 +134,5 @@ def _value(value: Any) -> str:
         first = ", ".join(map(_value, value["first"][:4]))
         return f"<{value['dtype']} tensor {value['shape']}: {first}{', ...' if len(value['first']) > 4 else ''}>"
     if value["content"] == "binary":
-        return f"<{_size(value['bytes'])}: {value['first']}{'...' if value['bytes'] > 16 else ''}>"
-    return f"<{value['content']}, {value['width']} wide, {value['height']} high, {_size(value['bytes'])}>"
+        return f"<{format_bytes(value['bytes'])}: {value['first']}{'...' if value['bytes'] > 16 else ''}>"
+    return f"<{value['content']}, {value['width']} wide, {value['height']} high, {format_bytes(value['bytes'])}>"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from beam_pipelines.command.arguments import Parser
 from shardsmith import storage
-from shardsmith.engine.summary import report_lines
 from shardsmith.report import building
+from shardsmith.report.building import report_lines
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import shardsmith
 from beam_pipelines.command.arguments import Parser
-from shardsmith.engine.summary import counted
+from shardsmith.common.text import counted
 
 logger = logging.getLogger(__name__)
 

@@ -1,26 +1,20 @@
-"""`--model` for any job: a float vector is stored in place of each image."""
+"""For any encoder: a float vector is stored in place of each image."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shardsmith import flags
 from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
-from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.parts import Work
+from shardsmith.core.samples import Outcome, Record, Rejection, Sample
 from shardsmith.dataset.schema import Field
-from shardsmith.encoders.vectors import networks
 from shardsmith.errors import ShardsmithError
-from shardsmith.flags import flag
 from shardsmith.formats import wire
-from shardsmith.images.options import ImageOptions
-from shardsmith.jobs.job import Job
 
 if TYPE_CHECKING:
     from shardsmith.encoders.vectors.models import Model
-    from shardsmith.engine.cataloguing import Catalog, Census
-    from shardsmith.engine.planning import ShardPlan
     from shardsmith.images.prepare import Pixels
 
 Decoded = tuple[Sample, "Pixels"] | Rejection
@@ -29,85 +23,45 @@ Features = Callable[[Sample], dict[str, wire.Feature]]
 BATCH_SIZE = 32
 _BATCH_BYTES = 24 << 20  # of pixels; activations are some hundred times as large
 _BATCHES_AT_ONCE = 2  # so that the device works while the next batch is gathered
-_USUAL_RECORD_BYTES = 2048 * 4 + 200
+VECTOR_RECORD_BYTES = 2048 * 4 + 200
 
 
-def model_source(value: Any) -> str:
-    return networks.find(os.fspath(value)) or flags.path(value)
+@dataclass(frozen=True)
+class Embedding:
+    source: str  # a network's name, or a path
+    size: tuple[int, int] | None = None
 
-
-@dataclass(frozen=True, kw_only=True)
-class ModelJob(Job):
-    """A job with `--model`. If that is set, its `encode_all` should call `encode_vectors` or `embed_all`."""
-
-    model: str | None = flag(
-        None,
-        "store this model's output instead of each image: a Keras file, a SavedModel, or a name such as ResNet50",
-        model_source,
-        metavar="M",
-    )
-
-    @property
-    def uses_tensorflow(self) -> bool:
-        return bool(self.model) or super().uses_tensorflow
-
-    def load_model(self) -> "Model":
+    def load(self) -> "Model":
         from shardsmith.encoders.vectors import models
 
-        assert self.model
-        return models.load(self.model, getattr(self, "size", None))
+        return models.load(self.source, self.size)
 
-    def hidden_inputs(self, census: "Census") -> Any:
-        if not self.model:
-            return super().hidden_inputs(census)
-        model = self.load_model()
-        # Kept as a fact, so that workers can check their copy and the committer need not load one.
+    def identify(self, census: Census) -> str:
+        """Gives the model's digest. As a fact, it lets workers check their copy, and the committer load none."""
+        model = self.load()
         census.facts["model"] = {"digest": model.digest, "length": model.length}
         return model.digest
 
-    def part_info(self, split: str, catalog: "Catalog") -> dict[str, Any]:
-        return super().part_info(split, catalog) | ({"model": catalog.facts["model"]} if self.model else {})
+    def info(self, catalog: Catalog) -> dict[str, Any]:
+        return {"model": catalog.facts["model"]}
 
-    def estimate_bytes(self, sample: Sample) -> int:
-        return _USUAL_RECORD_BYTES if self.model else super().estimate_bytes(sample)
-
-    def vector_field(self, key: str, catalog: "Catalog") -> Field:
+    def field(self, key: str, catalog: Catalog) -> Field:
         return Field(key, "float32", (catalog.facts["model"]["length"],))
 
-    def produce(self, plan: "ShardPlan", catalog: "Catalog", threads: int) -> Iterator[NewShard | Outcome]:
-        yield from super().produce(plan, catalog, threads)
-        self.check_model(catalog)
-
-    def check_model(self, catalog: "Catalog") -> None:
-        """Call it before a plan ends, so that no shard is kept under the digest of another model."""
-        if self.model and self.load_model().digest != catalog.facts["model"]["digest"]:
-            raise ShardsmithError(f"--model {self.model} was changed during the run. Run again once it has settled.")
-
-    def encode_vectors(
-        self, samples: Iterable[Sample], threads: int, options: ImageOptions, key: str, features: Features
-    ) -> Iterator[Outcome]:
-        """Crops and resizes each sample's first file to the model's input, and goes on as `embed_all`."""
-        from shardsmith.images.prepare import read_pixels
-
-        if size := self.load_model().size:
-            options = replace(options, size=size, max_side=None)
-
-        def decode(sample: Sample, contents: Sequence[bytes]) -> Decoded:
-            return sample, read_pixels(contents[0], options)
-
-        return self.embed_all(encoding.map_samples(decode, samples, threads, self.max_file_bytes), key, features)
-
-    def embed_all(self, images: Iterable[Decoded], key: str, features: Features) -> Iterator[Outcome]:
-        """A record for each image, in order: its vector under `key`, beside the sample's other `features`."""
+    def embed_all(self, images: Iterable[Decoded], key: str, features: Features, work: Work) -> Iterator[Outcome]:
+        """Gives a record for each image, in order: its vector under `key`, beside the sample's other `features`."""
         import numpy as np
 
         from shardsmith.images.geometry import to_rgb
 
-        model = self.load_model()
+        model = self.load()
+        if work.catalog and model.digest != work.catalog.facts["model"]["digest"]:
+            raise ShardsmithError(f"--model {self.source} was changed during the run. Run again once it has settled.")
 
         def record(sample: Sample, pixels: "Pixels", vector: np.ndarray) -> Outcome:
             payload = wire.example(features(sample) | {key: wire.float_list(vector)})
-            return encoding.within_limit(Record(payload, sample, pixels.repairs, image=pixels), self.max_record_bytes)
+            made = Record(payload, sample, pixels.repairs, image=pixels)
+            return encoding.within_limit(made, work.limits.max_record_bytes)
 
         def embed(batch: list[Decoded]) -> list[Outcome]:
             arrays = [to_rgb(array) for array in _arrays(batch)]

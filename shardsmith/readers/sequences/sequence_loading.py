@@ -8,8 +8,8 @@ from shardsmith.dataset.manifest import Manifest, Part, read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import class_maps
 from shardsmith.formats.class_maps import ClassMap, ClassMapSource
-from shardsmith.readers.loading import check_present
 from shardsmith.readers.sequences import windows
+from shardsmith.readers.shares import find_shards
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -50,7 +50,7 @@ def load_sequences(
     if part.job != "sequences":
         raise UsageError(f"{folder} was written by `{part.job}`, which keeps no time order. Use shardsmith.load.")
     shards = part.shards
-    check_present(folder, shards)
+    find_shards(folder, shards)
 
     runs = windows.unbroken_runs(shards)
     rows = windows.deal(runs, windowing, batch_size)

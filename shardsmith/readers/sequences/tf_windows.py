@@ -7,15 +7,16 @@ A whole batch is then parsed by one op. Nothing is done record by record, and sk
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
 from shardsmith import storage
-from shardsmith.formats import tfrecord, wire
+from shardsmith.formats import wire
 from shardsmith.formats.class_maps import ClassMap
+from shardsmith.readers import tf_records
 from shardsmith.readers.sequences.windows import Row, Windowing
 
 _CONTINUES, _STARTS, _IDLE = range(3)
@@ -71,23 +72,13 @@ def one_hot(labels: tf.Tensor, class_map: ClassMap) -> tf.Tensor:
 
 def read_payloads(files: Files, start: tf.Tensor | int = 0, step: tf.Tensor | int = 1) -> tf.data.Dataset:
     """Every `step`th record from `start` on, numbered through all the files."""
-    remote = any(map(storage.is_remote, files.paths))
+    buffer = _REMOTE_BUFFER if any(storage.store_of(path).IS_SERVICE for path in files.paths) else _LOCAL_BUFFER
     paths = tf.constant([os.fsencode(path) for path in files.paths], tf.string)
     firsts = tf.constant([0, *itertools.accumulate(files.records)], tf.int64)
 
-    def through_our_client(path: bytes) -> Iterator[bytes]:
-        with storage.open_read(os.fsdecode(path)) as stream:
-            yield from tfrecord.read_records(stream, files.compression)
-
     @_as_written
     def open_file(index: tf.Tensor) -> tf.data.Dataset:
-        # TensorFlow's own GCS client ignores this variable and would go to the real service.
-        if remote and os.environ.get("STORAGE_EMULATOR_HOST"):
-            signature = tf.TensorSpec((), tf.string)
-            file = tf.data.Dataset.from_generator(through_our_client, args=[paths[index]], output_signature=signature)
-        else:
-            compression = "" if files.compression == "none" else files.compression.upper()
-            file = tf.data.TFRecordDataset(paths[index], compression, _REMOTE_BUFFER if remote else _LOCAL_BUFFER)
+        file = tf_records.open_file(paths[index], files.compression, buffer, any(map(storage.is_emulated, files.paths)))
         # Directly on the file, `shard` hops over records without copying or checking them.
         ahead = start - firsts[index]
         return file.shard(step, ahead % step).skip(tf.maximum(ahead, 0) // step)

@@ -11,6 +11,8 @@ import msgspec
 
 from shardsmith import storage
 from shardsmith.core.objects import (
+    COCO,
+    DECLARED_IDS,
     Annotation,
     Instance,
     PackedInstance,
@@ -29,7 +31,6 @@ from shardsmith.sources.boxes.finding import ImageIndex, clean_name
 
 logger = logging.getLogger(__name__)
 
-CATEGORIES = "categories"  # a fact: each name's id, or None where the file's ids are not numbers
 
 Id = int | str
 _BBOX_NAMES = ("a value of its bbox",) * 4
@@ -153,13 +154,11 @@ def _sides(item: Mapping[str, Any]) -> tuple[float, float, float, float]:
     return top, left, top + height, left + width
 
 
-def list_coco(
-    path: str, images: ImageIndex, split: str, with_masks: bool, wanted: Mapping[str, int] | None
-) -> Iterator[Listed]:
+def list_coco(path: str, images: ImageIndex, split: str, with_masks: bool) -> Iterator[Listed]:
     document = read_document(path, with_masks)
     names = _class_names(document, path)
     numbered = all(isinstance(label, int) and abs(label) < 1 << 63 for label in names)
-    yield Fact(CATEGORIES, {name: label if numbered else None for label, name in names.items()})
+    yield Fact(DECLARED_IDS, {name: label if numbered else None for label, name in names.items()})
 
     owners: dict[str, Id] = {}
     entries = [(image, clean_name(name), size) for image, (name, *size) in document.images.items()]
@@ -178,9 +177,9 @@ def list_coco(
             for label, instance in zip(labels, instances, strict=True):
                 if label not in names:
                     raise bad_annotation(f"annotation {instance[0]}: there is no category {label!r}")
-            annotation = Annotation("coco", str(image), name, declared_size(*size), instances)
+            annotation = Annotation(COCO, str(image), name, declared_size(*size), instances)
             classes = [names[label] for label in labels]
-            yield make_sample(key, split, images.files[key], annotation, classes, wanted)
+            yield make_sample(key, split, images.files[key], annotation, classes)
         except Unusable as problem:
             yield Rejection(location, problem.reason, f"image {image} of {path}: {problem.detail}", split)
     for image in dict.fromkeys([*document.instances, *document.faults]):

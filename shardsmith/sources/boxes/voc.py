@@ -10,20 +10,23 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from shardsmith import storage
-from shardsmith.core.objects import Annotation, Instance, bad_annotation, declared_size, make_sample, numbers, switch
+from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.core.objects import (
+    VOC,
+    Annotation,
+    Instance,
+    bad_annotation,
+    declared_size,
+    make_sample,
+    numbers,
+    switch,
+)
 from shardsmith.core.samples import Ignored, Listed, Rejection, Skipped
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.formats import tables
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name, stem
 from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry
-
-_NAMES = (
-    "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant "
-    "sheep sofa train tvmonitor"
-)
-CLASSES = {name: label for label, name in enumerate(_NAMES.split(), 1)}
 
 _DECLARATION = re.compile(r"\s*<\?xml\s[^>]*>")
 _ENCODING = re.compile(rb"""\s*<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)""")
@@ -109,15 +112,15 @@ def read_annotation(root: Element, key: str) -> tuple[Annotation, list[str]]:
     size = root.find("size")
     declared = None if size is None else declared_size(_text(size, "height"), _text(size, "width"))
     filename = key.rpartition("/")[2]
-    return Annotation("voc", filename, filename, declared, instances), names
+    return Annotation(VOC, filename, filename, declared, instances), names
 
 
-def list_pair(pair: Pair, wanted: Mapping[str, int] | None) -> Listed:
+def list_pair(pair: Pair) -> Listed:
     try:
         annotation, names = read_annotation(_read(pair.xml), pair.key)
     except Unusable as fault:
         return Rejection(pair.xml.location, fault.reason, fault.detail, pair.split)
-    return make_sample(pair.key, pair.split, pair.image, annotation, names, wanted)
+    return make_sample(pair.key, pair.split, pair.image, annotation, names)
 
 
 def _read(file: FileRef) -> Element:
@@ -169,7 +172,7 @@ def _unlisted_splits(names: Collection[str], split: str | None) -> dict[str, lis
     """By folder if all the files are in train/, val/ and the like, and otherwise all in one."""
     own = {name: SPLIT_ALIASES.get(name.partition("/")[0].lower(), "") if "/" in name else "" for name in names}
     if not all(own.values()):
-        return {name: [split or "train"] for name in names}
+        return {name: [split or ""] for name in names}
     if split and split not in own.values():
         raise UsageError(f"There is no folder for --split {split}, only for {', '.join(sorted(set(own.values())))}.")
     return {name: [found] if split in (None, found) else [] for name, found in own.items()}

@@ -12,16 +12,14 @@ from defusedxml import ElementTree
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import tables
+from shardsmith.formats.imagenet_boxes import CORNERS, Corners, divided
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Tree
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LARGEST_XML = 1 << 20
 _DEEPEST = 5
 _NOT_BOXES = frozenset({"data", "imagesets", "det", "vid"})
-
-Corners = tuple[float, ...]  # in the order of CORNERS
 
 
 class Box(NamedTuple):
@@ -152,22 +150,7 @@ def _read_xml(file: FileRef) -> list[Box]:
             if min(size) <= 0:
                 raise ValueError("it gives the image no size")
             corners = _numbers(item.findtext(f"{{*}}bndbox/{{*}}{corner}") for corner in CORNERS)
-            boxes.append(Box(item.findtext("{*}name", "").strip(), _divided(corners, *size)))
+            boxes.append(Box(item.findtext("{*}name", "").strip(), divided(corners, *size)))
     except (ParseError, ValueError, LookupError) as error:
         raise Unusable("bad_annotation", f"its boxes cannot be read: {error}", file.location) from None
     return boxes
-
-
-def _divided(corners: Corners, width: float, height: float) -> Corners:
-    return tuple(value / side for value, side in zip(corners, (width, height) * 2, strict=True))
-
-
-def fractions(boxes: Iterable[tuple[Corners, bool]], width: int, height: int) -> list[Corners]:
-    """Corners in order and within 0..1, without the boxes that then have no area."""
-    kept: list[Corners] = []
-    for corners, in_pixels in boxes:
-        clamped = [min(max(0.0, value), 1.0) for value in (_divided(corners, width, height) if in_pixels else corners)]
-        (left, right), (top, bottom) = sorted(clamped[0::2]), sorted(clamped[1::2])
-        if left < right and top < bottom:
-            kept.append((left, top, right, bottom))
-    return kept

@@ -37,10 +37,10 @@ class Leftovers(NamedTuple):
     fault: str = ""
 
 
-Source = ClassImages | Leftovers | Fact
+Piece = ClassImages | Leftovers | Fact
 
 
-def find_classes(download: Download, path: str, given_labels: str | None) -> Iterator[Source]:
+def find_classes(download: Download, path: str, given_labels: str | None) -> Iterator[Piece]:
     if train := download.choose(TRAIN):
         by_synset = _group(train.loose, [names.synset_in_name(key) for key, _ in train.loose])
         yield Leftovers(KnownFiles(by_synset.pop(None, [])), TRAIN, "neither its folder nor its name gives a synset")
@@ -57,7 +57,7 @@ def find_classes(download: Download, path: str, given_labels: str | None) -> Ite
     yield from (Leftovers(tree) for tree in download.unused)
 
 
-def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Source]:
+def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Piece]:
     """Listed here and now, since they are few, and labels and boxes come by image."""
     by_synset = _group(place.loose, [synsets.get(names.image_id(key)) for key, _ in place.loose])
     yield Leftovers(KnownFiles(by_synset.pop(None, [])), VALIDATION, "the validation labels have none for it")
@@ -84,8 +84,8 @@ def _group(entries: Sequence[Entry], synsets: Sequence[str | None]) -> dict[str 
 
 
 def describe(
-    sources: Sequence[Source], texts: Mapping[str, str] | None, annotations: Mapping[str, Annotations] | None
-) -> Iterator[Source]:
+    sources: Sequence[Piece], texts: Mapping[str, str] | None, annotations: Mapping[str, Annotations] | None
+) -> Iterator[Piece]:
     """Gives each class its text and its share of the boxes. With `texts`, leaves out the classes that it lacks."""
     classes = frozenset(texts or (source.synset for source in sources if isinstance(source, ClassImages)))
     for source in sources:
@@ -109,7 +109,7 @@ def _share(source: ClassImages, annotations: Mapping[str, Annotations]) -> Annot
     return Annotations({name: found for name in ids if (found := known.get(name) or own.known.get(name))}, own.folders)
 
 
-def list_source(source: Source) -> Iterator[Listed]:
+def list_piece(source: Piece) -> Iterator[Listed]:
     if isinstance(source, Fact):
         yield source
     elif isinstance(source, ClassImages):
@@ -151,8 +151,8 @@ def _list_class(source: ClassImages) -> Iterator[Listed]:
             return Rejection(fault.path or sample.location, fault.reason, fault.detail, split)
 
     first = next(iter(annotations.values()), None)
-    remote = isinstance(first, storage.FileRef) and storage.is_remote(first.path)
-    listed = list(ordered_map(with_boxes, samples.values(), _XML_THREADS if remote else 1))
+    threads = storage.threads_for(first.path, _XML_THREADS) if isinstance(first, storage.FileRef) else 1
+    listed = list(ordered_map(with_boxes, samples.values(), threads))
     yield from listed
     if any(isinstance(item, Rejection) or item.extra[1] for item in listed):
         yield Fact(HAS_BOXES, True)

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import rejection_budget
 from shardsmith.dataset.manifest import Part
-from shardsmith.engine.cataloguing import Catalog
-from shardsmith.engine.gates import rejection_budget
 from shardsmith.sources.imagenet import names
 from shardsmith.sources.imagenet.classes import VALIDATION_NUMBERS
 from shardsmith.sources.imagenet.names import TRAIN, VALIDATION

@@ -73,15 +73,15 @@ def read_best(files: Sequence[FileRef]) -> dict[str, str] | None:
 
 def files_around(path: str) -> list[FileRef]:
     """The well-known files beside an input, or at the top of Kaggle's download if the input is deep in it."""
-    folder = path.rpartition("/")[0]
+    folder = storage.parent(path)
     folders = dict.fromkeys([folder, re.sub(r"/ILSVRC(/Data(/CLS-LOC)?)?$", "", folder)])
     in_devkit = [f"ILSVRC2012_devkit_t12/data/{name}" for name in (GROUND_TRUTH, META)]
     wanted = (*KNOWN_FILES, META, *in_devkit)
-    return [file for folder in folders if folder != "gs:/" for file in _stat_all(folder, wanted)]
+    return [file for folder in folders for file in _stat_all(folder, wanted)]
 
 
 def _stat_all(folder: str, wanted: Iterable[str]) -> Iterator[FileRef]:
-    return filter(None, (storage.stat(f"{folder}/{name}") for name in wanted))
+    return filter(None, (storage.stat(storage.join(folder, name)) for name in wanted))
 
 
 def _read(file: FileRef, neighbours: Sequence[FileRef]) -> dict[str, str]:

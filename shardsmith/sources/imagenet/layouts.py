@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shardsmith.common.names import SPLIT_ALIASES
 from shardsmith.errors import ShardsmithError
-from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.sources.imagenet import labels, names
 from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
 from shardsmith.storage import FileRef, archives, trees

@@ -2,7 +2,7 @@
 
 import re
 
-from shardsmith.flags import SPLIT_ALIASES
+from shardsmith.common.names import SPLIT_ALIASES
 from shardsmith.storage import archives
 
 TRAIN, VALIDATION = "train", "validation"

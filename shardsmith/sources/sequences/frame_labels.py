@@ -25,14 +25,6 @@ class LabelRow(NamedTuple):
     label: Label
 
 
-def class_name(label: Iterable[int]) -> str:
-    return ",".join(map(str, label))
-
-
-def label_of(name: str) -> Label:
-    return tuple(map(int, name.split(",")))
-
-
 def _integer(cell: str) -> int | None:
     if cell.isdecimal() and len(cell) < 19:
         return int(cell)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.common.hashing import stable_hash
+from shardsmith.common.names import SPLIT_ALIASES, split_order
+from shardsmith.common.threads import ordered_map
 from shardsmith.core.samples import Ignored
-from shardsmith.engine import packing
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Folder, Tree, is_hidden, is_image
 
@@ -19,7 +19,6 @@ _VIDEO = frozenset(
     {"3gp", "avi", "flv", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "webm", "wmv"}
 )
 _TABLE = frozenset({"csv", "tsv"})
-_SPLIT_ORDER = {"train": 0, "validation": 1, "test": 2}
 
 
 class Recording(NamedTuple):
@@ -27,7 +26,7 @@ class Recording(NamedTuple):
     location: str
     frames: FileRef | Tree  # a video, or the folder that holds them
     labels: str | None  # the CSV's path
-    split: str = "train"
+    split: str = ""
 
 
 def find_recordings(root: Tree, path: str) -> tuple[list[Recording], Ignored]:
@@ -35,7 +34,7 @@ def find_recordings(root: Tree, path: str) -> tuple[list[Recording], Ignored]:
     recordings, ignored = [], 0
     level = [root]
     while level:
-        visits = list(ordered_map(_visit, level, IO_THREADS if storage.is_remote(path) else 1))
+        visits = list(ordered_map(_visit, level, storage.threads_for(path)))
         recordings += [recording for found, _, _ in visits for recording in found]
         ignored += sum(count for _, count, _ in visits)
         level = [tree for _, _, below in visits for tree in below]
@@ -112,7 +111,7 @@ def in_split_folders(recordings: Sequence[Recording], path: str) -> list[Recordi
 
 def divide(count: int, fractions: Mapping[str, float]) -> Iterator[str]:
     """The split of each of `count` things in a row, train first. Each split gets one if there are enough."""
-    splits = sorted(fractions, key=lambda name: (_SPLIT_ORDER.get(name, 3), name))
+    splits = sorted(fractions, key=split_order)
     least = int(count >= len(splits))
     start, share = 0, 0.0
     for later, split in zip(range(len(splits) - 1, -1, -1), splits, strict=True):
@@ -129,6 +128,6 @@ def split_whole(recordings: Sequence[Recording], fractions: Mapping[str, float],
             f"--splits names {len(fractions)} splits, but {path} has only {len(recordings)} to divide: a "
             "recording goes whole into one split. Add --split_by tail to cut each recording instead."
         )
-    ranked = sorted(recordings, key=lambda recording: packing.stable_hash("split", recording.name))
+    ranked = sorted(recordings, key=lambda recording: stable_hash("split", recording.name))
     splits = divide(len(ranked), fractions)
     return [recording._replace(split=split) for recording, split in zip(ranked, splits, strict=True)]

@@ -4,36 +4,63 @@ import itertools
 import re
 import statistics
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped
-from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.sources.sequences import frame_labels
+from shardsmith.core.parts import Source
+from shardsmith.core.samples import (
+    FRAME_LABELS,
+    Fact,
+    FramePlace,
+    Listed,
+    Rejection,
+    Sample,
+    Skipped,
+)
+from shardsmith.errors import ShardsmithError, Unusable, UsageError
+from shardsmith.formats import class_maps
+from shardsmith.sources.sequences import frame_labels, recordings
 from shardsmith.sources.sequences.frame_labels import Label, LabelRow
 from shardsmith.sources.sequences.recordings import Recording, divide
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import Tree, is_image
+from shardsmith.storage.trees import Input, Tree, is_image
 
-LABELS_FACT = "labels of "
 _BYTES_PER_PIXEL = 0.8  # of a JPEG at the default quality
 _GAP = 1.5  # times the usual step between frames' numbers
 
 
-class Place(NamedTuple):
-    """A frame's `Sample.extra`."""
+@dataclass(frozen=True, kw_only=True)
+class Recordings(Source):
+    """It divides among splits by itself, since frames go with their recording."""
 
-    slot: int  # in the thinned recording; frames follow one another when their slots do
-    number: int  # in the file's name, or from 0 in a video
-    video_bytes: int = 0  # about how large its JPEG will be, if it is in a video
-    timestamp: int | None = None
-    fault: tuple[str, str] | None = None  # this stands for a whole video, which cannot be read
+    input: Input
+    every: int
+    fractions: Mapping[str, float] | None
+    by_tail: bool
+    max_pixels: int
+
+    def pieces(self) -> list[Recording | list[Listed]]:
+        path = self.input.path
+        found, ignored = recordings.find_recordings(self.input.open(), path)
+        if placed := recordings.in_split_folders(found, path):
+            if self.fractions:
+                raise UsageError(f"{path} has split folders already. Drop --splits.")
+            return [*placed, [ignored]]
+        if found and self.fractions and not self.by_tail:
+            found = recordings.split_whole(found, self.fractions, path)
+        return [*found, [ignored]]
+
+    def list_piece(self, piece: Recording | list[Listed]) -> Iterable[Listed]:
+        if not isinstance(piece, Recording):
+            return piece
+        return list_recording(piece, self.every, self.fractions if self.by_tail else None, self.max_pixels)
 
 
 class _Frame(NamedTuple):
     key: str
     file: FileRef
-    place: Place  # before thinning
+    place: FramePlace  # before thinning
     label: Label | None  # None if the recording has labels and this frame has not
 
 
@@ -47,7 +74,7 @@ def list_recording(
             frames = _video_frames(recording, recording.frames, rows, max_pixels)
         except Unusable as fault:
             # Rejected when written, like any damaged file, so that a run with nothing else can name it.
-            place = Place(0, 0, fault=(fault.reason, fault.detail))
+            place = FramePlace(0, 0, fault=(fault.reason, fault.detail))
             yield Sample(recording.name, split, (recording.frames,), (), place, recording.name)
             return
     else:
@@ -57,13 +84,13 @@ def list_recording(
     yield Skipped(len(frames) - len(kept), split)
     splits = list(divide(len(kept), tails)) if tails else [split] * len(kept)
     width = len(rows[0].label) if rows else 0
-    yield Fact(LABELS_FACT + recording.name, (recording.labels or recording.location, width, sorted(set(splits))))
+    yield Fact(FRAME_LABELS + recording.name, (recording.labels or recording.location, width, sorted(set(splits))))
     for (key, file, place, label), own_split in zip(kept, splits, strict=True):
         if label is None:
             detail = f"{recording.labels} has no row for frame {place.number}"
             yield Rejection(file.location, "no_label", detail, own_split)
         else:
-            classes = (frame_labels.class_name(label),) if label else ()
+            classes = (class_maps.class_name(label),) if label else ()
             yield Sample(key, own_split, (file,), classes, place._replace(slot=place.slot // every), recording.name)
 
 
@@ -77,7 +104,7 @@ def _video_frames(recording: Recording, file: FileRef, rows: Sequence[LabelRow],
         _Frame(
             f"{recording.name}#{number}",
             file,
-            Place(number, number, size, timestamp),
+            FramePlace(number, number, size, timestamp),
             () if labels is None else labels.get(number),
         )
         for number, timestamp in frames
@@ -103,7 +130,7 @@ def _folder_frames(
                 detail = f"line {row.line} labels frame {row.frame}, which is not there"
                 yield Rejection(recording.labels, "missing", detail, split)
     places = zip(numbers.items(), slots(list(numbers.values())), strict=True)
-    return [_Frame(*files[name], Place(slot, number), labels.get(name)) for (name, number), slot in places]
+    return [_Frame(*files[name], FramePlace(slot, number), labels.get(name)) for (name, number), slot in places]
 
 
 def number_frames(recording: Recording, stems: Sequence[str]) -> dict[str, int]:
@@ -137,16 +164,3 @@ def slots(numbers: Sequence[int]) -> list[int]:
     steps = [after - before for before, after in itertools.pairwise(numbers)]
     usual = 1 if 1 in steps or not steps else statistics.median_low(steps)
     return [0, *itertools.accumulate(max(2, round(step / usual)) if step > _GAP * usual else 1 for step in steps)]
-
-
-def label_width(facts: Mapping[str, tuple[str, int, list[str]]], split: str) -> int:
-    """How many integers label each frame of a split. Raises if its recordings disagree."""
-    described = (fact for name, fact in sorted(facts.items(), reverse=True) if name.startswith(LABELS_FACT))
-    examples = sorted({width: path for path, width, splits in described if split in splits}.items())
-    if len(examples) > 1:
-        (fewest, path), (most, other) = examples[0], examples[-1]
-        raise ShardsmithError(
-            f"{path} has {fewest or 'no'} labels for each frame, but {other} has {most}. Give every recording of "
-            f"{split} a CSV with the same columns."
-        )
-    return examples[0][0] if examples else 0

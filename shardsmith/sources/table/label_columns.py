@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardsmith import storage
+from shardsmith.common.names import SPLIT_ALIASES
 from shardsmith.errors import ShardsmithError
-from shardsmith.flags import SPLIT_ALIASES
 from shardsmith.formats.tables import Row
 from shardsmith.images import EXTENSIONS
 
@@ -58,7 +59,7 @@ def names_image(cell: str) -> bool:
 
 
 def _is_path(cell: str) -> bool:
-    return names_image(cell) or cell.startswith("gs://")
+    return names_image(cell) or storage.root(cell) not in ("", "/")
 
 
 def _with_paths(row: Row, columns: Sequence[int]) -> list[int]:

@@ -8,39 +8,26 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardsmith import flags, storage
-from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped
-from shardsmith.engine import history
+from shardsmith.common.threads import batched
+from shardsmith.core.parts import Source
+from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped
+from shardsmith.core.splitting import choose_split
+from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tables
-from shardsmith.jobs.job import Job
-from shardsmith.sources.class_folders import choose_split
 from shardsmith.sources.table import table_paths
 from shardsmith.sources.table.label_columns import SPLIT_WORDS, Choices, Columns, find_columns
 
 logger = logging.getLogger(__name__)
 
-SEVERAL_LABELS = "several_labels"  # the name of a Fact
 
 _EXTENSIONS = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".xlsx", ".xls", ".ods")
 _NOT_TEXT = re.compile("[\x00-\x08\n-\x1f\ud800-\udfff]")
 _LEFT_OUT_AT_ONCE = 10_000
-
-
-def is_table(path: str) -> bool:
-    return path.lower().endswith(_EXTENSIONS) and storage.stat(path) is not None
-
-
-@dataclass(frozen=True)
-class Options:
-    columns: Choices
-    separator: str | None = None  # between the labels in a cell
-    root: str | None = None  # what paths are relative to
-    fractions: Mapping[str, float] | None = None
-    rename: Callable[[str], str | None] | None = None  # gives a label's class, or None if it is not wanted
 
 
 class Entry(NamedTuple):
@@ -57,51 +44,70 @@ class Entry(NamedTuple):
 class Batch(NamedTuple):
     """A piece of a table, whose files one worker looks for."""
 
-    table: str
     folders: Sequence[tuple[str, Sequence[Entry]]]
     settled: Sequence[Listed] = ()
 
 
-def find_batches(job: Job, options: Options) -> Iterator[Batch]:
-    table = job.input
-    columns = find_columns(table, tables.read_rows(table), options.columns)
-    settled: list[Listed] = []
-    rows = list(_read_entries(table, columns, options.separator, settled))
-    root = options.root or table_paths.find_root(table, [row.path for row in rows])
-    entries, relative = _merge(table, root, rows)
-    names = table_paths.name_files(root, relative, job.output, history.parts_to_extend(job).values())
+@dataclass(frozen=True, kw_only=True)
+class LabelTable(Source):
+    """It divides among splits by itself, since a row follows its group."""
 
-    several = _has_several_labels(table, entries)
-    _warn_of_lookalikes(table, entries)
-    entries = _with_splits(table, entries, names, options.fractions, settled)
-    labelled = {entry.split for entry in entries if entry.labels}
-    wanted = {}
-    for entry in entries:
-        labels = tuple(filter(None, map(options.rename, entry.labels))) if options.rename else entry.labels
-        if entry.labels and not labels:
-            settled.append(Skipped(1, entry.split))
-        elif not labels and not several and entry.split in labelled:
-            detail = f"line {entry.line} of {table} gives it no label"
-            settled.append(Rejection(entry.path, "no_class", detail, entry.split))
-        else:
-            wanted[entry.path] = entry._replace(labels=labels, key=names[entry.path].key)
+    path: str
+    columns: Choices = field(default_factory=Choices)
+    separator: str | None = None  # between the labels in a cell
+    root: str | None = None  # what paths are relative to
+    fractions: Mapping[str, float] | None = None
+    wants: Callable[[str], bool] | None = None  # a row with no such class is skipped, even if its file is missing
+    dataset: str = ""  # the output, if this run may add to it: the keys that it has must stay valid
+    job: str = ""
+    appends: bool = False
 
-    settled += [Fact(SEVERAL_LABELS, True)] if several else []
-    for start in range(0, len(settled), _LEFT_OUT_AT_ONCE):
-        yield Batch(table, (), settled[start : start + _LEFT_OUT_AT_ONCE])
-    for folders in table_paths.divide(list(wanted)):
-        yield Batch(table, [(folder, [wanted[path] for path in paths]) for folder, paths in folders])
+    @property
+    def is_named_like_one(self) -> bool:
+        return self.path.lower().endswith(_EXTENSIONS)
 
+    def fits(self) -> bool:
+        return self.is_named_like_one and storage.stat(self.path) is not None
 
-def list_batch(batch: Batch) -> Iterator[Listed]:
-    yield from batch.settled
-    files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in batch.folders])
-    for _, entries in batch.folders:
+    def pieces(self) -> Iterator[Batch]:
+        return self.pieces_of(find_columns(self.path, tables.read_rows(self.path), self.columns))
+
+    def pieces_of(self, columns: Columns) -> Iterator[Batch]:
+        table = self.path
+        settled: list[Listed] = []
+        rows = list(_read_entries(table, columns, self.separator, settled))
+        root = self.root or table_paths.find_root(table, [row.path for row in rows])
+        entries, relative = _merge(table, root, rows)
+        earlier = manifest.growing_parts(self.dataset, self.job, self.appends).values()
+        names = table_paths.name_files(root, relative, self.dataset, earlier)
+
+        several = _has_several_labels(table, entries)
+        _warn_of_lookalikes(table, entries)
+        entries = _with_splits(table, entries, names, self.fractions, settled)
+        labelled = {entry.split for entry in entries if entry.labels}
+        wanted = {}
         for entry in entries:
+            if self.wants and entry.labels and not any(map(self.wants, entry.labels)):
+                settled.append(Skipped(1, entry.split))
+            elif not entry.labels and not several and entry.split in labelled:
+                detail = f"line {entry.line} of {table} gives it no label"
+                settled.append(Rejection(entry.path, "no_class", detail, entry.split))
+            else:
+                wanted[entry.path] = entry._replace(key=names[entry.path].key)
+
+        settled += [SEVERAL_LABELS] * several
+        yield from (Batch((), batch) for batch in batched(settled, _LEFT_OUT_AT_ONCE))
+        for folders in table_paths.divide(list(wanted)):
+            yield Batch([(folder, [wanted[path] for path in paths]) for folder, paths in folders])
+
+    def list_piece(self, piece: Batch) -> Iterator[Listed]:
+        yield from piece.settled
+        files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in piece.folders])
+        for entry in (entry for _, entries in piece.folders for entry in entries):
             if file := files.get(entry.path):
                 yield Sample(entry.key, entry.split, (file,), entry.labels)
             else:
-                detail = f"line {entry.line} of {batch.table} names it, but there is no such file"
+                detail = f"line {entry.line} of {self.path} names it, but there is no such file"
                 yield Rejection(entry.path, "missing", detail, entry.split)
 
 
@@ -255,8 +261,10 @@ def _with_splits(
     for entry in entries:
         if split := entry.split or leaders.get(entry.group, entry).split:
             placed.append(entry if entry.split else entry._replace(split=split))
-        elif fractions or not has_splits:
+        elif fractions:
             placed.append(entry._replace(split=choose_split(entry.group or names[entry.path].lasting, fractions)))
+        elif not has_splits:
+            placed.append(entry)
         else:
             detail = f"line {entry.line} of {table} gives it no split; --splits would choose one"
             settled.append(Rejection(entry.path, "no_split", detail))

@@ -12,10 +12,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part
-from shardsmith.engine import history
 from shardsmith.errors import NotFoundError
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
@@ -36,28 +35,17 @@ _LISTED_PER_PATH = 100  # a listing that is not over by then has cost a tenth of
 def tidy(written: str) -> str:
     """With forward slashes and no needless steps. Raises ValueError for a path that cannot be read from here."""
     path = written.replace("\\", "/").removeprefix("file://")
-    if storage.is_remote(path):
-        return "gs:/" + posixpath.normpath("/" + path[5:].lstrip("/"))
-    if re.match(r"[A-Za-z][A-Za-z0-9+]*:/", path):
+    if not storage.root(path) and re.match(r"[A-Za-z][A-Za-z0-9+]*:/", path):
         raise ValueError(f"{written[:80]} is neither a path of this machine nor gs://. Make it relative to the table.")
-    return posixpath.normpath(path)
-
-
-def _is_absolute(path: str) -> bool:
-    return path.startswith(("/", "gs://"))
+    return storage.tidy(path)
 
 
 def resolve(root: str, path: str) -> str:
-    if _is_absolute(path):
+    if storage.root(path):
         return path
-    while path.startswith("../") and _parent(root) != root:
-        root, path = _parent(root), path[3:]
+    while path.startswith("../") and storage.parent(root) != root:
+        root, path = storage.parent(root), path[3:]
     return storage.join(root, path)
-
-
-def _parent(path: str) -> str:
-    """The top of a disk or a bucket is its own parent."""
-    return path if storage.is_remote(path) and path.count("/") == 2 else posixpath.dirname(path)
 
 
 def _spellings(path: str) -> Iterator[str]:
@@ -68,11 +56,8 @@ def _spellings(path: str) -> Iterator[str]:
 
 
 def _stat(path: str) -> FileRef | None:
-    encoded = path.encode("utf-8", "surrogateescape")
-    if storage.is_remote(path):
-        return storage.stat(path) if len(encoded) < 1100 and path.count("/") > 2 else None
-    too_long = len(encoded) > 255 and (len(encoded) > 4000 or max(map(len, encoded.split(b"/"))) > 255)
-    return None if too_long else storage.stat(os.fsdecode(encoded))  # UTF-8 names, whatever the locale
+    name = os.fsdecode(path.encode("utf-8", "surrogateescape"))  # UTF-8 names, whatever the locale
+    return storage.stat(name) if storage.can_exist(path) else None
 
 
 def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef | None:
@@ -81,15 +66,15 @@ def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef |
 
 def find_root(table: str, paths: Sequence[str]) -> str:
     """The table's folder, or one above it if the files are found only from there."""
-    relative = sorted({path for path in paths if not _is_absolute(path)})
+    relative = sorted({path for path in paths if not storage.root(path)})
     probes = relative[:: max(1, len(relative) // _PROBES)]
-    root = beside = _parent(table)
+    root = beside = storage.parent(table)
     for _ in range(_LEVELS_UP + 1):
         if any(_find(resolve(root, path)) for path in probes):
             if root != beside:
                 logger.warning("The paths in %s lead nowhere from its own folder. Taking them from %s.", table, root)
             return root
-        root = _parent(root)
+        root = storage.parent(root)
     if probes:
         logger.warning("%s is not in %s. If the paths start elsewhere, give --image_root.", probes[0], beside)
     return beside
@@ -123,7 +108,7 @@ def _common_folder(paths: Iterable[str]) -> str:
 def _relative_to(folder: str, path: str) -> str:
     if path.startswith(folder + "/"):
         return path[len(folder) + 1 :]
-    if storage.is_remote(folder) != storage.is_remote(path):
+    if storage.store_of(folder) is not storage.store_of(path):
         return path
     return posixpath.relpath("/" + path, "/" + folder)
 
@@ -145,21 +130,24 @@ def _earlier_start(dataset: str, parts: Iterable[Part], paths: Iterable[str]) ->
 
 
 def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
-    for task in (task for part in parts for task in history.shard_tasks(part)):
+    for task in (task for part in parts for task in part.shard_tasks):
         with suppress(NotFoundError):
             lines = manifest.read_json_lines(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
-            yield from (line for line in lines if not line["key"].startswith(("../", "/", "gs://")))
+            yield from (line for line in lines if not (line["key"].startswith("../") or storage.root(line["key"])))
 
 
 def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:
     """Batches that can be looked up in parallel."""
-    local = sorted(path for path in paths if not storage.is_remote(path))
+    by_root = defaultdict(list)
+    for path in paths:
+        by_root[storage.root(path)].append(path)
+    local = sorted(by_root.pop("/", ()))
     for start in range(0, len(local), _LOCAL_BATCH):
         yield [("", local[start : start + _LOCAL_BATCH])]
     batch: list[Folder] = []
     size = 0
-    for bucket, members in _by_child("gs:/", filter(storage.is_remote, paths)).items():
-        for folder in _folders_to_list(members) if bucket else [("", members)]:
+    for bucket, members in by_root.items():
+        for folder in [("", members)] if bucket in members else _folders_to_list(members):
             batch.append(folder)
             size += len(folder[1])
             if size >= _REMOTE_BATCH:
@@ -194,7 +182,7 @@ def look_up(folders: Sequence[Folder]) -> dict[str, FileRef | None]:
     for found in ordered_map(_search_listing, [folder for folder in folders if folder[0]]):
         files |= found
     rest = [path for _, paths in folders for path in paths if path not in files]
-    threads = IO_THREADS if rest and storage.is_remote(rest[0]) else 1
+    threads = storage.threads_for(rest[0]) if rest else 1
     return files | dict(zip(rest, ordered_map(_find, rest, threads), strict=True))
 
 

@@ -1,0 +1,41 @@
+"""The hashes that datasets depend on. A change to any of them reorders or rebuilds every user's dataset."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+HASH_BYTES = 12
+
+_ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
+
+
+def stable_hash(salt: str, key: str) -> bytes:
+    """Decides the order of records and the division into splits."""
+    return hashlib.blake2b(f"{salt}\0{key}".encode("utf-8", "surrogateescape"), digest_size=HASH_BYTES).digest()
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(spell(values).encode()).hexdigest()[:32]
+
+
+def spell(value: Any) -> str:
+    """Writes data as a Python literal, in which no class and no field is named, so either can be renamed.
+
+    A value with a `spelling` gives its own text.
+    """
+    if type(value) in _ATOMS:
+        return ascii(value)
+    if hasattr(value, "spelling"):
+        return value.spelling
+    if isinstance(value, tuple):
+        return f"({', '.join(map(spell, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{spell(key)}: {spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(map(spell, value))) + "}"
+    if dataclasses.is_dataclass(value):
+        return spell(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
+    # NumPy prints only the ends of a long array. Anything else has no better name than its own.
+    return spell(value.tolist()) if hasattr(value, "tolist") else ascii(value)

@@ -1,0 +1,74 @@
+"""What is known about a whole run once its input is listed."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardsmith.common.names import split_order
+from shardsmith.core.samples import Rejection
+from shardsmith.dataset.manifest import Counts, Part, Staged, Task
+
+Bucket = tuple[str, str]  # a split, and a group of its samples that the Sharding plans together
+
+
+@dataclass
+class Census:
+    """What the listing found. Counters are keyed by split; "" is for files outside any."""
+
+    buckets: Counter[Bucket] = field(default_factory=Counter)
+    estimated_bytes: Counter[str] = field(default_factory=Counter)
+    ignored: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    class_sizes: Counter[tuple[str, str]] = field(default_factory=Counter)  # by split and class
+    facts: dict[str, Any] = field(default_factory=dict)
+    held: Counter[str] = field(default_factory=Counter)  # samples that have a shard already, and are in no bucket
+    some_rejection: dict[str, Rejection] = field(default_factory=dict)  # by reason
+
+    @property
+    def classes(self) -> set[str]:
+        return {name for _, name in self.class_sizes}
+
+    @property
+    def splits(self) -> list[str]:
+        return sorted({*self.held, *(split for split, _ in self.buckets)}, key=split_order)
+
+    def absorb(self, other: "Census") -> "Census":
+        for name, counter in vars(self).items():
+            counter.update(getattr(other, name))
+        return self
+
+
+@dataclass(frozen=True)
+class SplitEntry:
+    """If the split's shards stay as they are, the counts are of its new samples only."""
+
+    part: str
+    samples: int
+    estimated_bytes: int
+    bucket_starts: dict[str, int]  # how many samples come before each bucket
+    left_out: Counts  # by the listing
+    digest: str  # of all that shapes the records, bar the samples
+    committed: dict[str, Task]  # work that can be kept, by fingerprint
+    staged: dict[str, Staged]
+    is_whole: bool  # the part is in the dataset already, with all its files
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What is decided once, between listing and planning."""
+
+    splits: dict[str, SplitEntry]
+    classes: dict[str, int]
+    census: Census
+    earlier: Mapping[str, Part] = field(default_factory=dict)  # the parts whose shards and class ids stay, by split
+    hidden_inputs: str | None = None  # a digest of the encoder's, if it has any
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.census.facts
+
+    def owner(self, split: str) -> str:
+        """The split that accounts for files listed under `split`, which may have no samples itself."""
+        return split if split in self.splits else next(iter(self.splits))

@@ -1,0 +1,149 @@
+"""The protocols of a recipe's parts. The sixth, Store, is in `shardsmith.storage`.
+
+Every part is a frozen value that is pickled to workers, so its constructor touches no storage. Its methods are
+deterministic and thread-safe, and may be called twice for the same work. A method with a body is optional.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.naming import Naming
+from shardsmith.core.samples import Listed, NewShard, Outcome, Sample
+from shardsmith.dataset.schema import Schema
+from shardsmith.storage import Writer
+
+_RECORD_OVERHEAD = 350
+
+
+class Source(Protocol):
+    """Says which samples there are, with their labels or annotations. It reads no pixels."""
+
+    def pieces(self) -> Iterable[Any]:
+        """Divides the input into picklable pieces, such as folders. It runs on one worker."""
+
+    def list_piece(self, piece: Any) -> Iterable[Listed]:
+        """Accounts for every file of one piece, in parallel with the others.
+
+        A sample's split is "" unless the input itself gives it one. By default, a piece is listed already.
+        """
+        return piece
+
+
+class Step(Protocol):
+    """Chooses which samples are kept, and in which split."""
+
+    def apply(self, listed: Iterable[Listed]) -> Iterable[Listed]:
+        """Passes on one piece's listing. A sample that it leaves out must be passed on as Skipped."""
+
+    def check(self, census: Census) -> None:
+        """Raises or warns if the whole listing shows that the step was a mistake."""
+        return
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    """A unit of work. `extra` is for the encoder, and must be plain data, because it is fingerprinted."""
+
+    name: str  # of its shard, or any unique name if it writes other shards than that one
+    samples: Sequence[Sample]
+    worker: int | None = None
+    extra: Any = None
+    number: int | None = None  # its place in the split, if several groups each give it some samples
+
+
+class Group(NamedTuple):
+    split: str
+    samples: Sequence[Sample]  # sorted by the bytes that `Sharding.place` gave
+    start: int = 0  # how many of the split's samples are in groups whose names sort before this one's
+
+
+class Forecast(NamedTuple):
+    records: int
+    shards: int | None  # None if only the encoding can tell
+    bytes: int
+
+
+Cut = Callable[[str, Sequence[int]], Iterable[tuple[str, int]]]
+"""From a split and the sizes of its records, to each file's name and number of records."""
+
+
+class Sharding(Protocol):
+    """Decides which shard each record goes into, in what order and under what name, from references alone."""
+
+    naming: Naming
+    why_no_append: str | None  # why shards cannot be added to a finished part, as a clause for the user
+    cut: Cut | None = None  # if given, the plans are only pieces, whose records are then cut into files
+
+    def place(self, sample: Sample) -> tuple[str, bytes]:
+        """Gives the sample's group, and up to 12 bytes that order it there. One worker holds a whole group."""
+        return sample.group, b""
+
+    def arrange(self, group: Group, catalog: Catalog) -> Iterable[ShardPlan]:
+        """Plans one group. Plans that have the same `number` are joined, in the order of their groups."""
+
+    def divide(self, plan: ShardPlan, outcomes: Iterable[NewShard | Outcome]) -> Iterator[NewShard | Outcome]:
+        """Passes on what a plan's samples became, with a NewShard before each shard's first record."""
+        yield NewShard(plan.name, plan.worker)
+        yield from outcomes
+
+    def forecast(self, split: str, catalog: Catalog) -> Forecast:
+        """Says what the split will come to, for `--plan`."""
+        return Forecast(catalog.splits[split].samples, None, catalog.splits[split].estimated_bytes)
+
+
+class Limits(NamedTuple):
+    max_file_bytes: int = 10**9
+    max_record_bytes: int = 10**9
+
+
+class Work(NamedTuple):
+    """What an encoder is given to work with."""
+
+    limits: Limits = Limits()
+    threads: int = 1  # how many cores it may use
+    catalog: Catalog | None = None  # None outside the engine, as in EncodeExamples
+
+
+class Description(NamedTuple):
+    schema: Schema
+    info: Mapping[str, Any] = {}  # more JSON for the part's entry in the manifest
+
+
+class Encoder(Protocol):
+    """Turns samples into records. Most do so one by one, and build on `SampleEncoder`."""
+
+    uses_tensorflow: bool = False  # if so, workers need it installed, and a local run stays in one process
+
+    def encode(self, plan: ShardPlan, work: Work) -> Iterator[NewShard | Outcome]:
+        """Reads the plan's samples and accounts for each, in order. Bad content is a Rejection; faults are raised."""
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        """Says how the split's records are read back."""
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        """Guesses the size of the sample's record. Shard counts follow from it, so a change rebuilds datasets."""
+        return sum(file.size for file in sample.files) + _RECORD_OVERHEAD
+
+    def hidden_inputs(self, census: Census) -> Any:
+        """Gives plain data for what shapes the records besides settings and samples, such as a model's digest."""
+        return None
+
+
+class Format(Protocol):
+    """Says how records lie in a file."""
+
+    @property
+    def frame_bytes(self) -> int:
+        """What each record takes beyond its payload, before any compression."""
+
+    def writer(self, file: Writer) -> AbstractContextManager[Callable[[bytes], object]]:
+        """Gives a function that adds one payload to the file. The same payloads always give the same bytes."""
+
+    def read(self, stream: BinaryIO) -> Iterator[bytes]:
+        """Yields the payloads from the stream's position on. It raises at damage, and never yields a wrong one."""
+
+    def seekable(self) -> "Format":
+        """Gives the variant that can be read from any record's offset."""

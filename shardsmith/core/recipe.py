@@ -1,0 +1,85 @@
+"""A whole conversion as one value, which is all that the engine is given."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from shardsmith import storage
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.parts import Encoder, Format, Limits, Sharding, Source, Step
+from shardsmith.core.samples import Listed
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Part
+from shardsmith.errors import UsageError
+
+Numbering = Callable[[Census, Mapping[str, int]], dict[str, int]]
+"""Gives each class its id, from the listing and the ids that the dataset's other parts use already."""
+
+
+class Check:
+    """Refuses, or warns of, an input or a result that the job's trainer could not use."""
+
+    def before(self, catalog: Catalog) -> None:
+        """Runs once the input is listed, before anything is encoded."""
+
+    def after(self, parts: Sequence[Part]) -> None:
+        """Runs before what was written is published."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a run goes. None of these shapes a record. Each is the flag of the same name."""
+
+    max_rejected: int | str | None = None
+    fail_on_leak: bool = False
+    plan: bool = False
+    overwrite: bool = False
+    append: bool = False
+    writes: bool = True  # if not, everything is checked and counted but the output is left untouched
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    job: str
+    input: str
+    output: str
+    source: Source
+    steps: Sequence[Step]
+    numbering: Numbering
+    sharding: Sharding
+    encoder: Encoder
+    format: Format
+    settings: Callable[[str], dict[str, Any]]  # by split, the JSON values that shape its records
+    limits: Limits
+    options: Options
+    checks: Sequence[Check] = ()
+    side_files: Callable[[Draft], Mapping[str, bytes | None]] | None = None  # by name; None removes one
+
+    @property
+    def store(self) -> storage.Store:
+        return storage.store_of(self.output)
+
+    @property
+    def publishes(self) -> bool:
+        return self.options.writes and not self.options.plan
+
+    def check_output(self) -> None:
+        if self.publishes and not self.output:
+            raise UsageError("--output is required.")
+
+    def part_name(self, split: str) -> str:
+        return self.sharding.naming.part_name(split)
+
+    def list_piece(self, piece: Any) -> Iterable[Listed]:
+        """Lists one piece of the source, through every step."""
+        listed = self.source.list_piece(piece)
+        for step in self.steps:
+            listed = step.apply(listed)
+        return listed
+
+
+def rejection_budget(max_rejected: int | str | None, candidates: int) -> int:
+    if max_rejected is None:
+        return max(10, candidates // 100)
+    return max_rejected if isinstance(max_rejected, int) else int(Fraction(max_rejected[:-1]) * candidates / 100)

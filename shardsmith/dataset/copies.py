@@ -1,0 +1,10 @@
+"""How many harmful copies a dataset holds."""
+
+from typing import NamedTuple
+
+
+class Copies(NamedTuple):
+    """Groups of copies of one image, in the whole dataset. A group may be of both kinds."""
+
+    leaks: int  # they cross splits
+    conflicts: int  # their labels differ

@@ -1,0 +1,172 @@
+"""Checking an image's annotations against its pixels, and writing both as one Example."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.core.objects import COCO, Annotation, Instance
+from shardsmith.core.samples import Record, Sample
+from shardsmith.dataset.schema import BOX_KEYS
+from shardsmith.errors import Unusable
+from shardsmith.formats import wire
+from shardsmith.images import geometry, png
+from shardsmith.images.header import Header, Repair
+from shardsmith.images.options import ImageOptions
+from shardsmith.images.prepare import prepare_image
+
+Box = tuple[float, float, float, float]  # ymin, xmin, ymax and xmax, in 0..1
+
+_ROUNDING = 1e-6  # of a side. An overhang below this is not logged, and a box below it has no area in float32
+_UNDO = {6: 8, 8: 6}  # the other orientations undo themselves
+
+
+class Canvas(NamedTuple):
+    """What the annotator drew on."""
+
+    size: tuple[int, int]
+    turn: int  # the EXIF orientation that takes it to the pixels that we store
+    repairs: tuple[Repair, ...] = ()
+
+
+def find_canvas(declared: tuple[int, int] | None, header: Header, apply_exif: bool) -> Canvas:
+    """Some tools show an image upright and some as stored. The declared size tells which, if they differ."""
+    stored, upright = (header.height, header.width), header.upright_size
+    if apply_exif:
+        views = [Canvas(upright, 1), Canvas(stored, header.orientation)]
+    else:
+        views = [Canvas(stored, 1), Canvas(upright, _UNDO.get(header.orientation, header.orientation))]
+    for view in views:
+        if declared in (None, view.size):
+            return view
+    assert declared
+    problem = f"the annotation says {declared[1]}x{declared[0]}, but the image is {upright[1]}x{upright[0]}"
+    for view in views:
+        if _same_shape(declared, view.size):
+            return Canvas(declared, view.turn, (Repair("size_mismatch", f"{problem}; scaled its boxes"),))
+    raise Unusable("size_mismatch", f"{problem}, which is another shape either way up")
+
+
+def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    """Whether the smaller is the larger scaled down, to within a pixel."""
+    small, large = sorted((first, second))
+    return abs(small[0] * large[1] - small[1] * large[0]) <= max(large) < 1 << 31
+
+
+def orient_box(box: Box, orientation: int) -> Box:
+    """Where `geometry.orient` takes the pixels of a box."""
+    top, left, bottom, right = box
+    if orientation >= 5:
+        top, left, bottom, right = left, top, right, bottom
+    if orientation in (2, 3, 6, 7):
+        left, right = 1 - right, 1 - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = 1 - bottom, 1 - top
+    return top, left, bottom, right
+
+
+def fit_box(instance: Instance, canvas: Canvas) -> tuple[Box | None, str]:
+    """The part inside the image, if there is one, and the reason to log, if there is one."""
+    height, width = canvas.size
+    box = top, left, bottom, right = (
+        instance.top / height,
+        instance.left / width,
+        instance.bottom / height,
+        instance.right / width,
+    )
+    reason = ""
+    if top < 0 or left < 0 or bottom > 1 or right > 1:
+        reason = "box_clipped" if max(-top, -left, bottom - 1, right - 1) > _ROUNDING else ""
+        box = top, left, bottom, right = max(top, 0), max(left, 0), min(bottom, 1), min(right, 1)
+    if bottom - top < _ROUNDING or right - left < _ROUNDING:
+        return None, "box_dropped"
+    return box if canvas.turn == 1 else orient_box(box, canvas.turn), reason
+
+
+_LOGGED = {
+    "box_clipped": ("clipped_boxes", "was clipped to the image"),
+    "box_dropped": ("dropped_boxes", "has no area in the image and was dropped"),
+    "no_mask": ("empty_masks", "has no segmentation, so its mask is empty"),
+}
+
+
+def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool) -> Record:
+    annotation = Annotation(*sample.extra)
+    image = prepare_image(data, options)
+    canvas = find_canvas(annotation.size, image.source, options.apply_exif)
+    repairs = [*image.repairs, *canvas.repairs]
+    tallies = Counter({"objects_of_other_classes": annotation.left_out} if annotation.left_out else ())
+
+    def log(instance: Instance, reason: str) -> None:
+        tally, outcome = _LOGGED[reason]
+        noun = "annotation" if annotation.dialect == COCO else "object"
+        corners = f"({instance.left:g}, {instance.top:g}) to ({instance.right:g}, {instance.bottom:g})"
+        repairs.append(Repair(reason, f"{noun} {instance.id}, from {corners}, {outcome}"))
+        tallies[tally] += 1
+
+    instances, boxes, names, labels = [], [], [], []
+    for packed, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
+        instance = Instance.unpack(packed)
+        box, reason = fit_box(instance, canvas)
+        if reason:
+            log(instance, reason)
+        if box:
+            if with_masks and not instance.extra:
+                log(instance, "no_mask")
+            instances.append(instance)
+            boxes.append(box)
+            names.append(name)
+            labels.append(label)
+    tallies["objects"] = len(boxes)
+
+    digest = hashlib.sha256(image.data).hexdigest()
+    features = {
+        "image/encoded": wire.bytes_feature(image.data),
+        "image/format": wire.bytes_feature(image.format.lower()),
+        "image/height": wire.int64_feature(image.height),
+        "image/width": wire.int64_feature(image.width),
+        "image/filename": wire.bytes_feature(annotation.filename),
+        "image/source_id": wire.bytes_feature(annotation.source_id),
+        "image/key/sha256": wire.bytes_feature(digest),
+        "image/object/class/text": wire.bytes_list(names),
+        "image/object/class/label": wire.int64_list(labels),
+    }
+    for side, key in enumerate(BOX_KEYS):
+        features[key] = wire.float_list([box[side] for box in boxes])
+    if annotation.dialect == COCO:
+        scale = image.height * image.width / (canvas.size[0] * canvas.size[1])
+        features["image/object/area"] = wire.float_list([instance.area * scale for instance in instances])
+        features["image/object/is_crowd"] = wire.int64_list([instance.is_crowd for instance in instances])
+    else:
+        features["image/object/difficult"] = wire.int64_list([instance.difficult for instance in instances])
+        features["image/object/truncated"] = wire.int64_list([instance.truncated for instance in instances])
+        features["image/object/view"] = wire.bytes_list([instance.extra for instance in instances])
+    if with_masks:
+        size = image.height, image.width
+        features["image/object/mask"] = wire.bytes_list(_masks(instances, canvas, size, options.max_pixels))
+    if len(names) < len(sample.classes):
+        sample = sample._replace(classes=tuple(names), labels=tuple(labels))
+    return Record(wire.example(features), sample, tuple(repairs), {"sha256": digest}, tallies, image=image)
+
+
+def _masks(instances: Sequence[Instance], canvas: Canvas, size: tuple[int, int], max_pixels: int) -> list[bytes]:
+    from shardsmith.core import outlines
+
+    if canvas.size[0] * canvas.size[1] > max_pixels:
+        raise Unusable("oversized", f"masks of {canvas.size[1]}x{canvas.size[0]} are over --max_pixels {max_pixels}")
+    encoded = []
+    for instance in instances:
+        try:
+            mask = outlines.draw(instance.extra, canvas.size) if instance.extra else np.zeros(canvas.size, np.uint8)
+        except Unusable as fault:
+            raise Unusable(fault.reason, f"annotation {instance.id}: {fault.detail}") from None
+        mask = geometry.orient(mask, canvas.turn)
+        if mask.shape != size:  # the pixel under each new pixel's centre
+            rows, columns = (
+                (np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True)
+            )
+            mask = mask[rows][:, columns]
+        encoded.append(png.encode(np.ascontiguousarray(mask)[:, :, None]))
+    return encoded

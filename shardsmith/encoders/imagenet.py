@@ -1,0 +1,75 @@
+"""An image as the Example that ResNet trainers read."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.encoding import SampleEncoder
+from shardsmith.core.parts import Description
+from shardsmith.core.samples import Record, Sample
+from shardsmith.dataset.schema import BOXES, Field, Schema
+from shardsmith.formats import imagenet_boxes, wire
+from shardsmith.images.header import Repair
+from shardsmith.images.options import ImageOptions
+
+
+@dataclass(frozen=True)
+class ImageNetExamples(SampleEncoder):
+    options: ImageOptions
+    with_boxes: bool
+
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        from shardsmith.images.prepare import prepare_image
+
+        image = prepare_image(contents[0], self.options)
+        (text, drawn), (label,) = sample.extra, sample.labels
+        features = _constant_features() | {
+            "image/encoded": wire.bytes_feature(image.data),
+            "image/height": wire.int64_feature(image.height),
+            "image/width": wire.int64_feature(image.width),
+            "image/filename": wire.bytes_feature(sample.files[0].name),
+            "image/class/label": wire.int64_feature(label),
+            "image/class/synset": wire.bytes_feature(sample.classes[0]),
+            "image/class/text": wire.bytes_feature(text),
+        }
+        facts, tallies = {"sha256": hashlib.sha256(image.data).hexdigest()}, {}
+        if corners := imagenet_boxes.fractions(drawn, image.width, image.height):
+            features |= _box_features(corners, label)
+            tallies = {"boxes": len(corners), "images_with_boxes": 1}
+        if image.warning:
+            facts["decoder_warning"], tallies["decoder_warnings"] = image.warning, 1
+        repairs = image.repairs
+        if image.source.format == "PNG" and not repairs:  # trainers' JPEG operations fail on it
+            repairs = (Repair("format", "converted from PNG"),)
+        return Record(wire.example(features), sample, repairs, facts, tallies, image)
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        fields = {
+            "image": Field("image/encoded", "uint8", ("image/height", "image/width", 3), "image"),
+            "label": Field("image/class/label", "int64"),
+            "class_name": Field("image/class/text", "string"),
+            "synset": Field("image/class/synset", "string"),
+            "filename": Field("image/filename", "string"),
+        }
+        fields |= {"boxes": BOXES} if self.with_boxes else {}
+        return Description(Schema(fields, supervised=("image", "label")))
+
+
+@functools.cache
+def _constant_features() -> dict[str, wire.Feature]:
+    return {
+        "image/channels": wire.int64_feature(3),
+        "image/colorspace": wire.bytes_feature("RGB"),
+        "image/format": wire.bytes_feature("JPEG"),
+        **_box_features([], 0),
+    }
+
+
+def _box_features(corners: Sequence[imagenet_boxes.Corners], label: int) -> dict[str, wire.Feature]:
+    features = {
+        f"image/object/bbox/{name}": wire.float_list([box[position] for box in corners])
+        for position, name in enumerate(imagenet_boxes.CORNERS)
+    }
+    return features | {"image/object/bbox/label": wire.int64_list([label] * len(corners))}

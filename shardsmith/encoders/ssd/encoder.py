@@ -1,0 +1,72 @@
+"""A plan's samples as one augmented batch."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith.core import encoding
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.parts import Description, Encoder, ShardPlan, Work
+from shardsmith.core.samples import Record, Rejection, Sample
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.formats import detection_examples
+from shardsmith.formats.ssd.classes import CLASS_MAP
+from shardsmith.formats.ssd.layout import DEFAULT_BOXES, SIDE
+from shardsmith.images.options import ImageOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class SsdBatches(Encoder):
+    """It takes the plans of the Dealt sharding."""
+
+    seed: int
+    batch_size: int
+    steps: int
+    normalize: bool
+    options: ImageOptions
+
+    def encode(self, plan: ShardPlan, work: Work) -> Iterator[Record]:
+        if plan.worker is None or work.catalog is None:
+            raise UsageError("An SSD record is a whole batch, so this job cannot encode samples one by one.")
+        from shardsmith.encoders.ssd import batches
+
+        batches.keep_freed_memory()
+        worker, (step, new) = plan.worker, plan.extra
+        classes = work.catalog.facts[CLASS_MAP]
+        ids = classes.by_source_id
+        tallies: Counter[str] = Counter()
+
+        def make(sample: Sample, contents: Sequence[bytes]) -> tuple[batches.Example, int]:
+            labelled = detection_examples.parse_record(contents[0], sample.files[0], ids, classes.origin)
+            place = (self.seed, worker, step, sample.extra)
+            return batches.make_example(labelled, place, self.normalize, self.options), labelled.dropped
+
+        def examples() -> Iterator[batches.Example]:
+            placed = [sample._replace(extra=position) for position, sample in enumerate(plan.samples)]
+            for position, made in enumerate(encoding.map_samples(make, placed, work)):
+                if isinstance(made, Rejection):  # a batch must be full, and the shares were dealt already
+                    raise ShardsmithError(
+                        f"{detection_examples.describe(placed[position].files[0])} holds an image that does not decode "
+                        f"({made.detail}). Write the records with `shardsmith detection`, which leaves such images out."
+                    )
+                tallies["dropped_boxes"] += made[1] if position < new else 0
+                yield made[0]
+
+        payload = batches.serialize(examples())
+        facts = {"keys": [sample.key for sample in plan.samples]}
+        yield Record(payload, plan.samples[0], facts=facts, tallies=+tallies, inputs=new)
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        fields = {
+            "image": Field("0", "float32", (self.batch_size, SIDE, SIDE, 3), "tensor"),
+            "num_matched_boxes": Field("1", "float32", (self.batch_size,), "tensor"),
+            "boxes": Field("2", "float32", (self.batch_size, DEFAULT_BOXES, 4), "tensor"),
+            "classes": Field("3", "int32", (self.batch_size, DEFAULT_BOXES), "tensor"),
+        }
+        info = {"steps": self.steps, "source_ids": catalog.facts[CLASS_MAP].source_ids}
+        return Description(Schema(fields, "tensors"), info)
+
+    def hidden_inputs(self, census: Census) -> Any:
+        return census.facts[CLASS_MAP].by_source_id

@@ -1,0 +1,96 @@
+"""Images in class folders, or in a table of paths and labels, to sharded TFRecords."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.core.recipe import Recipe
+from shardsmith.encoders.labelled import LabelledExamples, LabelledVectors
+from shardsmith.encoders.vectors.embedding import Embedding
+from shardsmith.errors import UsageError
+from shardsmith.flags import flag
+from shardsmith.images.options import ENCODINGS
+from shardsmith.jobs import shared_flags
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
+from shardsmith.jobs.job import Job
+from shardsmith.selection import numbering
+from shardsmith.selection.class_lists import KeepClasses
+from shardsmith.selection.splits import AssignSplits
+from shardsmith.sources.class_folders import ClassFolders
+from shardsmith.sources.labelled_images import LabelledImages
+from shardsmith.sources.table.label_columns import Choices
+from shardsmith.sources.table.label_tables import LabelTable
+
+_TABLE_FLAGS = ("path_column", "label_column", "split_column", "group_column", "label_separator", "image_root")
+
+
+def _column_flag(holds: str) -> Any:
+    return flag(None, f"the table's column of {holds}, by name or number", metavar="COLUMN", setting=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Job):
+    """Reads INPUT/<class>/**/<image>, INPUT/<split>/<class>/**/<image>, a flat folder, or a table of paths."""
+
+    name = "classification"
+
+    model: str | None = shared_flags.model()
+    splits: dict[str, float] | None = shared_flags.splits()
+    classes: str | None = flag(
+        None, "class names, one a line, in the order of their ids", flags.path, metavar="FILE", setting=False
+    )
+    label_offset: int = flag(0, "the first class's id", flags.integer(0), metavar="N")
+    encoding: str = flag("keep", "how images are stored", flags.one_of(*ENCODINGS))
+    quality: int | None = shared_flags.quality()
+    max_side: int | None = shared_flags.max_side()
+    size: tuple[int, int] | None = shared_flags.size()
+    exif: str = shared_flags.exif()
+    path_column: str | None = _column_flag("paths")
+    label_column: str | None = _column_flag("labels")
+    split_column: str | None = _column_flag("splits")
+    group_column: str | None = _column_flag("groups that must not straddle splits")
+    label_separator: str | None = flag(
+        None, "what divides the labels in a cell: any text, space or none", metavar="TEXT", setting=False
+    )
+    image_root: str | None = flag(
+        None, "where the table's relative paths start (default: its folder)", flags.path, setting=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        not_both(self, "size", "max_side")
+        if self.encoding in ("png", "raw"):
+            refuse(self, ["quality"], f"is for JPEG, and has no effect with --encoding {self.encoding}")
+        if self.model and (self.quality or self.encoding != "keep"):
+            raise UsageError("--model stores no image, so --encoding and --quality have no effect.")
+
+    def recipe(self) -> Recipe:
+        listed = KeepClasses(self.classes, self.label_offset) if self.classes else None
+        table = LabelTable(
+            path=self.input,
+            columns=Choices(self.path_column, self.label_column, self.split_column, self.group_column),
+            separator=self.label_separator,
+            root=self.image_root,
+            fractions=self.splits,
+            wants=listed.wants if listed else None,
+            dataset="" if self.overwrite else self.output,
+            job=self.name,
+            appends=self.append,
+        )
+        table_flag = next((name for name in _TABLE_FLAGS if getattr(self, name)), None)
+        images = self.image_options(
+            encoding=self.encoding,
+            quality=self.quality,
+            max_side=self.max_side,
+            size=self.size,
+            apply_exif=self.exif == "apply",
+        )
+        return make_recipe(
+            self,
+            source=LabelledImages(table, ClassFolders(input_of(self)), table_flag),
+            steps=[AssignSplits(self.splits, source_divides=table.is_named_like_one), *filter(None, [listed])],
+            numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
+            encoder=LabelledVectors(images, Embedding(self.model, self.size))
+            if self.model
+            else LabelledExamples(images),
+        )

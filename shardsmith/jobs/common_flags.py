@@ -1,0 +1,123 @@
+"""The flags that every job has, and the parts that follow from them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from shardsmith import flags
+from shardsmith.core.parts import Limits
+from shardsmith.core.recipe import Options, Recipe
+from shardsmith.errors import UsageError
+from shardsmith.flags import REQUIRED, flag
+from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD, TFRecord
+from shardsmith.images.options import DEFAULT_MAX_PIXELS, ImageOptions
+from shardsmith.selection import numbering
+from shardsmith.selection.splits import AssignSplits
+from shardsmith.sharding.shuffled import Shuffled
+from shardsmith.storage.trees import Input
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonFlags:
+    name: ClassVar[str]
+
+    input: str = flag(REQUIRED, "a local or gs:// path, or a glob", flags.path, setting=False)
+    output: str = flag("", "the dataset's folder, local or gs://", flags.path, setting=False)
+    num_shards: int | dict[str, int] | None = flag(
+        None, "shards in each split, or train=N,validation=M", flags.shard_counts, metavar="N"
+    )
+    shard_size: int | None = flag(None, "the size to aim for (default: 128MB)", flags.byte_size, metavar="SIZE")
+    seed: int = flag(0, "the shuffle", flags.integer(), metavar="N")
+    workers: int | None = flag(
+        None, "divide each split among W training hosts, in worker_<i>/", flags.positive, metavar="W"
+    )
+    compression: str = flag("none", "of each shard as a whole", flags.one_of(*COMPRESSIONS))
+    check: str = flag("full", "decode every image, or only read its header", flags.one_of("full", "header"))
+    max_rejected: int | str | None = flag(
+        None,
+        "publish nothing if more files are rejected (default: the larger of 1% and 10)",
+        flags.count_or_percent,
+        metavar="N|P%",
+        setting=False,
+    )
+    max_pixels: int = flag(DEFAULT_MAX_PIXELS, "reject larger images", flags.positive, metavar="N")
+    max_file_bytes: int = flag(10**9, "reject larger files", flags.byte_size, metavar="SIZE")
+    max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
+    fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
+    plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
+    overwrite: bool = flag(False, "replace parts built with other settings", flags.boolean, setting=False)
+    append: bool = flag(False, "add only what the dataset lacks, as further shards", flags.boolean, setting=False)
+
+    def __post_init__(self) -> None:
+        for name, (declared, default) in flags.flags_of(self).items():
+            value = getattr(self, name)
+            if value is None and default is REQUIRED:
+                raise UsageError(f"--{name} is required.")
+            try:
+                unset = value is None or (value == "" == default)
+                object.__setattr__(self, name, default if unset else declared.parse(value))
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"--{name} {value!r}: {error}.") from None
+        not_both(self, "num_shards", "shard_size")
+        if self.max_record_bytes > LONGEST_PAYLOAD:
+            raise UsageError(f"--max_record_bytes cannot be above {LONGEST_PAYLOAD}, which is protobuf's limit.")
+        counts = self.num_shards.values() if isinstance(self.num_shards, dict) else [self.num_shards or 0]
+        for count in counts:
+            if self.workers and count % self.workers:
+                raise UsageError(f"--num_shards {count} is the total, and must divide by --workers {self.workers}.")
+        not_both(self, "append", "overwrite")
+
+    @property
+    def writes(self) -> bool:
+        """If not, everything is checked and counted but the output is left untouched."""
+        return True
+
+    def image_options(self, **options: Any) -> ImageOptions:
+        return ImageOptions(check=self.check, max_pixels=self.max_pixels, **options)
+
+    def settings(self, split: str) -> dict[str, Any]:
+        """What a part was built with, as JSON values."""
+        values = {name: getattr(self, name) for name, (kind, _) in flags.flags_of(self).items() if kind.is_setting}
+        if isinstance(self.num_shards, dict):
+            values["num_shards"] = self.num_shards.get(split)
+        return json.loads(json.dumps(values))
+
+
+def not_both(job: CommonFlags, first: str, second: str) -> None:
+    if getattr(job, first) and getattr(job, second):
+        raise UsageError(f"Give --{first} or --{second}, not both.")
+
+
+def refuse(job: CommonFlags, names: Sequence[str], why: str) -> None:
+    """Raises if any of these flags is given. `why` completes a sentence that starts with its name."""
+    for name in names:
+        if getattr(job, name):
+            raise UsageError(f"--{name} {why}.")
+
+
+def input_of(job: CommonFlags) -> Input:
+    return Input(job.input, job.output)
+
+
+def limits_of(job: CommonFlags) -> Limits:
+    return Limits(job.max_file_bytes, job.max_record_bytes)
+
+
+def shuffled(job: CommonFlags, **more: Any) -> Shuffled:
+    return Shuffled(seed=job.seed, num_shards=job.num_shards, shard_size=job.shard_size, workers=job.workers, **more)
+
+
+def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
+    """Takes a `source`, an `encoder` and any other field of Recipe, and fills in the rest from the flags."""
+    options = Options(**{name: getattr(job, name) for name in Options.__annotations__})
+    usual: dict[str, Any] = {
+        "steps": [AssignSplits()],
+        "numbering": numbering.from_zero,
+        "sharding": shuffled(job),
+        "format": TFRecord(job.compression),
+        "settings": job.settings,
+    }
+    return Recipe(
+        job=job.name, input=job.input, output=job.output, limits=limits_of(job), options=options, **usual | parts
+    )

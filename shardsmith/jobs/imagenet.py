@@ -1,0 +1,60 @@
+"""The ILSVRC2012 download to the 1024 + 128 shards that ResNet trainers read."""
+
+from dataclasses import dataclass
+
+from shardsmith import flags
+from shardsmith.core.naming import USUAL_PATTERNS, Naming
+from shardsmith.core.recipe import Recipe
+from shardsmith.encoders.imagenet import ImageNetExamples
+from shardsmith.flags import flag
+from shardsmith.jobs.common_flags import input_of, make_recipe, shuffled
+from shardsmith.jobs.job import Job
+from shardsmith.sharding.shuffled import FIXED_COUNT
+from shardsmith.sources.imagenet.download import ImageNetDownload, WholeImageNet
+
+_SHARDS = {"train": 1024, "validation": 128}
+# Model Garden reads `train*` and `valid*`.
+_NAMING = Naming("{part}-{index:05d}-of-{count:05d}", [*USUAL_PATTERNS, "{part:.5}*"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageNet(Job):
+    """Reads the original tars without unpacking them, unpacked folders, or Kaggle's download."""
+
+    name = "imagenet"
+
+    validation_labels: str | None = flag(
+        None,
+        "the list of synsets, the devkit or Kaggle's CSV (default: found beside the images)",
+        flags.path,
+        metavar="PATH",
+        setting=False,
+    )
+    synsets: str | None = flag(
+        None, "the classes, one a line, each with its names if you like", flags.path, metavar="FILE", setting=False
+    )
+    boxes: str | None = flag(
+        None, "XML files or CSV files of bounding boxes", flags.path, metavar="PATH", setting=False
+    )
+    allow_partial: bool = flag(False, "accept other counts than ILSVRC2012's", flags.boolean, setting=False)
+
+    def recipe(self) -> Recipe:
+        source = ImageNetDownload(
+            input=input_of(self),
+            validation_labels=self.validation_labels,
+            synsets=self.synsets,
+            boxes=self.boxes,
+            saves_indexes=not self.plan,
+        )
+        images = self.image_options(encoding="jpeg", conversion_quality=100, lenient=True, apply_exif=False)
+        whole = WholeImageNet(
+            source=source, allow_partial=self.allow_partial, max_rejected=self.max_rejected, only_warns=self.plan
+        )
+        return make_recipe(
+            self,
+            source=source,
+            numbering=source.number,
+            sharding=shuffled(self, usual_count=_SHARDS.get, naming=_NAMING, why_no_append=FIXED_COUNT),
+            encoder=ImageNetExamples(images, with_boxes=bool(self.boxes)),
+            checks=[whole],
+        )

@@ -1,0 +1,75 @@
+"""Tuples of EXR, PNG or TIFF images to Examples of float32 planes, as Tensor Holography reads them."""
+
+import glob
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.common.names import natural_key
+from shardsmith.core.naming import Naming, literal
+from shardsmith.core.parts import Sharding
+from shardsmith.core.recipe import Recipe
+from shardsmith.encoders.planes import PlaneExamples
+from shardsmith.errors import UsageError
+from shardsmith.flags import REQUIRED, flag
+from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, shuffled
+from shardsmith.jobs.job import Job
+from shardsmith.sharding.in_order import InOrder
+from shardsmith.sources.plane_folders import PlaneFolders
+
+
+def _plain_name(value: Any) -> str:
+    name = str(value)
+    if not name or "/" in name or name.startswith(".") or name == "_meta" or not name.isprintable():
+        raise ValueError(f"expected a plain name with no folder in it, not {name!r}")
+    return name
+
+
+def _keys(value: Any) -> tuple[str, ...]:
+    keys = tuple(_plain_name(str(key).strip()) for key in (value.split(",") if isinstance(value, str) else value))
+    if not keys or len(set(keys)) < len(keys):
+        raise ValueError("expected different folder names, such as amp,phs,img,depth")
+    return keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paired(Job):
+    """Reads INPUT/<key>/<image> or INPUT/<split>/<key>/<image>, and writes one Example for each tuple."""
+
+    name = "paired"
+
+    keys: tuple[str, ...] = flag(REQUIRED, "the folders; depth* gets one plane, others three", _keys, metavar="A,B")
+    pair_by: str = flag("name", "how files are matched", flags.one_of("name", "position"))
+    single_file: str | None = flag(None, "write just this file, in name order", _plain_name, metavar="NAME")
+    expected_size: tuple[int, int] | None = flag(
+        None, "reject other sizes (default: the usual one)", flags.height_and_width, metavar="HxW", setting=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.single_file and (self.num_shards or self.shard_size or self.workers):
+            raise UsageError("--single_file does not go with --num_shards, --shard_size or --workers.")
+
+    def recipe(self) -> Recipe:
+        by_position = self.pair_by == "position"
+        source = PlaneFolders(
+            input=input_of(self),
+            keys=self.keys,
+            by_position=by_position,
+            size=self.expected_size,
+            one_split_only=bool(self.single_file),
+            max_pixels=self.max_pixels,
+            limits=limits_of(self),
+        )
+        encoder = PlaneExamples(self.keys, self.max_pixels, limits_of(self))
+        sharding: Sharding = shuffled(
+            self, why_no_append="a new file would shift the positions" if by_position else None
+        )
+        if name := self.single_file:
+            sharding = InOrder(
+                sort_key=lambda sample: sample.key if by_position else natural_key(sample.key),
+                size_of=encoder.estimate_bytes,
+                cut=lambda _, sizes: [(name, len(sizes))],
+                naming=Naming(part=literal(name), patterns=[literal(glob.escape(name))], folders=[""]),
+            )
+        return make_recipe(self, source=source, sharding=sharding, encoder=encoder)

@@ -1,0 +1,114 @@
+"""Images and their masks to the records that DeepLab or iDS reads."""
+
+import functools
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.naming import Naming
+from shardsmith.core.recipe import Check, Recipe
+from shardsmith.encoders.masks import DeepLabExamples, IdsExamples
+from shardsmith.errors import UsageError
+from shardsmith.flags import flag
+from shardsmith.formats import colour_tables
+from shardsmith.formats.tfrecord import COMPRESSIONS
+from shardsmith.jobs import shared_flags
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
+from shardsmith.jobs.job import Job
+from shardsmith.selection.splits import AssignSplits
+from shardsmith.sharding.in_order import InOrder, cut_by_size
+from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
+from shardsmith.sources.mask_folders import MaskFolders
+
+logger = logging.getLogger(__name__)
+
+_LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
+_DEEPLAB_NAMING = Naming(spellings={"validation": "val"})
+# iDS takes any name with both the prefix and the extension in it.
+_IDS_NAMING = replace(
+    _DEEPLAB_NAMING, shard="{part}-{index}.tfrecord", patterns=["*{part}*.tfrecord*", "*.tfrecord*{part}*"]
+)
+_IDS_NO_APPEND = "iDS's files are numbered and cut from the whole input"
+
+
+def _list_names(value: Any) -> tuple[str, ...]:
+    names = tuple(
+        str(name).strip().removesuffix(".txt") for name in (value.split(",") if isinstance(value, str) else value)
+    )
+    if len(set(map(flags.split_name, names))) < len(names):
+        raise ValueError("expected each list once")
+    return names
+
+
+def _table_path(value: Any) -> str:
+    return value if value == colour_tables.VOC else flags.path(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segmentation(Job):
+    """Reads a VOC tree with its split lists, or INPUT/images/ and INPUT/masks/ paired by name."""
+
+    name = "segmentation"
+
+    layout: str = flag("deeplab", "the trainer's records and file names", flags.one_of(*_LAYOUTS))
+    compression: str = flag(
+        None, "of each shard as a whole (default: zlib for ids-jpeg, else none)", flags.one_of(*COMPRESSIONS)
+    )
+    lists: tuple[str, ...] | None = flag(
+        None, "VOC's split lists to read (default: train,val)", _list_names, metavar="A,B", setting=False
+    )
+    mask_folder: str | None = flag(None, "in place of SegmentationClass or masks", metavar="NAME", setting=False)
+    colour_table: str | None = flag(
+        None,
+        "rows of id,r,g,b for RGB masks",
+        _table_path,
+        metavar="FILE|voc",
+        setting=False,
+        aliases=("--color_table",),
+    )
+    splits: dict[str, float] | None = shared_flags.splits()
+    max_side: int | None = shared_flags.max_side()
+    size: tuple[int, int] | None = shared_flags.size()
+    exif: str = shared_flags.exif()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        not_both(self, "size", "max_side")
+        if self.mask_folder in ("images", "JPEGImages"):
+            raise UsageError(f"--mask_folder {self.mask_folder} is where the images are.")
+        if not self.compression:
+            object.__setattr__(self, "compression", "zlib" if self.layout == "ids-jpeg" else "none")
+
+    def recipe(self) -> Recipe:
+        source = MaskFolders(
+            input=input_of(self), mask_folder=self.mask_folder, lists=self.lists, colour_table=self.colour_table
+        )
+        images = self.image_options(max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply")
+        sharding = shuffled(self, naming=_DEEPLAB_NAMING)
+        recipe = make_recipe(
+            self, source=source, steps=[AssignSplits(self.splits)], sharding=sharding, encoder=DeepLabExamples(images)
+        )
+        if self.layout == "deeplab":
+            return recipe
+
+        encoder = IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images)
+        recipe = replace(recipe, encoder=encoder, checks=[_IdsPrefixes()])
+        if self.num_shards or self.workers:
+            return replace(recipe, sharding=replace(sharding, naming=_IDS_NAMING, why_no_append=_IDS_NO_APPEND))
+        in_order = InOrder(
+            sort_key=lambda sample: sample.extra[0],
+            size_of=encoder.estimate_bytes,
+            cut=functools.partial(cut_by_size, _IDS_NAMING, self.shard_size or DEFAULT_SHARD_SIZE),
+            naming=_IDS_NAMING,
+            why_no_append=_IDS_NO_APPEND,
+        )
+        return replace(recipe, source=replace(source, keeps_order=True), sharding=in_order)
+
+
+class _IdsPrefixes(Check):
+    def before(self, catalog: Catalog) -> None:
+        for part in (entry.part for entry in catalog.splits.values()):
+            if taken_for := [prefix for prefix in ("train", "val") if prefix in part and prefix != part]:
+                logger.warning("iDS's own reader will take the files of %s for %s.", part, " and ".join(taken_for))

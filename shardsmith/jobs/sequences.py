@@ -1,0 +1,87 @@
+"""Videos and folders of frames to records in time order, as images or as a model's vectors."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardsmith import flags
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Check, Recipe
+from shardsmith.dataset.manifest import Part
+from shardsmith.encoders.frames import FrameExamples, label_width
+from shardsmith.encoders.vectors.embedding import Embedding
+from shardsmith.errors import UsageError
+from shardsmith.flags import flag
+from shardsmith.jobs import shared_flags
+from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
+from shardsmith.jobs.job import Job
+from shardsmith.selection import numbering
+from shardsmith.sharding.in_time_order import InTimeOrder
+from shardsmith.sources.sequences.timeline import Recordings
+
+logger = logging.getLogger(__name__)
+
+_QUALITY = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sequences(Job):
+    """Each video, and each folder of numbered frames, is one recording. A CSV in or beside it gives labels."""
+
+    name = "sequences"
+
+    model: str | None = shared_flags.model()
+    frames_per_shard: int = flag(1024, "consecutive frames of one recording", flags.positive, metavar="N")
+    every: int = flag(1, "keep one frame in N", flags.positive, metavar="N")
+    size: tuple[int, int] | None = shared_flags.size("resize whole frames")
+    quality: int | None = shared_flags.quality(_QUALITY)
+    splits: dict[str, float] | None = shared_flags.splits()
+    split_by: str = flag(
+        "recording", "give a split whole recordings, or the tail of each", flags.one_of("recording", "tail")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        why = "does not apply: shards follow the recordings. See --frames_per_shard"
+        refuse(self, ["num_shards", "shard_size", "workers"], why)
+        if self.split_by == "tail" and not self.splits:
+            raise UsageError("--split_by tail needs --splits, such as train=0.9,validation=0.1.")
+        if self.model and self.quality:
+            raise UsageError("--model stores no image, so --quality has no effect.")
+
+    def recipe(self) -> Recipe:
+        source = Recordings(
+            input=input_of(self),
+            every=self.every,
+            fractions=self.splits,
+            by_tail=self.split_by == "tail",
+            max_pixels=self.max_pixels,
+        )
+        encoder = FrameExamples(
+            options=self.image_options(),
+            size=self.size,
+            quality=self.quality or _QUALITY,
+            embedding=Embedding(self.model, self.size) if self.model else None,
+            uses_tensorflow=bool(self.model),
+        )
+        return make_recipe(
+            self,
+            source=source,
+            numbering=numbering.for_label_vectors,
+            sharding=InTimeOrder(self.frames_per_shard),
+            encoder=encoder,
+            checks=[_UsableSplits(tuple(self.splits or ()))],
+        )
+
+
+@dataclass(frozen=True)
+class _UsableSplits(Check):
+    wanted: Sequence[str]
+
+    def before(self, catalog: Catalog) -> None:
+        for split in catalog.splits:
+            label_width(catalog.facts, split)
+
+    def after(self, parts: Sequence[Part]) -> None:
+        for split in sorted({*self.wanted} - {part.split for part in parts if part.records}):
+            logger.warning("%s got no frames: its recordings are damaged or too short.", split)

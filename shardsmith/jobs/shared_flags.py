@@ -1,0 +1,37 @@
+"""Flags that several jobs have, declared once."""
+
+import os
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.encoders.vectors import networks
+from shardsmith.flags import flag
+
+
+def splits() -> Any:
+    return flag(None, "divide an input that has no splits", flags.fractions, metavar="train=0.9,validation=0.1")
+
+
+def quality(default: int = 95) -> Any:
+    return flag(None, f"of the JPEGs we encode (default: {default})", flags.integer(1, 100), metavar="Q")
+
+
+def max_side() -> Any:
+    return flag(None, "shrink images with a longer side", flags.positive, metavar="N")
+
+
+def size(help: str = "centre-crop and resize") -> Any:
+    return flag(None, help, flags.height_and_width, metavar="HxW")
+
+
+def exif() -> Any:
+    return flag("apply", "whether images are turned upright", flags.one_of("apply", "ignore"))
+
+
+def model() -> Any:
+    help = "store this model's output instead of each image: a Keras file, a SavedModel, or a name such as ResNet50"
+    return flag(None, help, _model_source, metavar="M")
+
+
+def _model_source(value: Any) -> str:
+    return networks.find(os.fspath(value)) or flags.path(value)

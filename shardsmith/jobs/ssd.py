@@ -1,0 +1,89 @@
+"""Detection records to augmented SSD300 batches, one file for each worker and step."""
+
+import logging
+from dataclasses import dataclass
+
+from shardsmith import flags
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Check, Recipe
+from shardsmith.encoders.ssd.encoder import SsdBatches
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.flags import REQUIRED, flag
+from shardsmith.formats.ssd import layout
+from shardsmith.formats.ssd.classes import CLASS_MAP
+from shardsmith.jobs.common_flags import input_of, make_recipe
+from shardsmith.jobs.job import Job
+from shardsmith.sharding.dealt import Dealt
+from shardsmith.sources.detection_records import OTHER_NAME, DetectionRecords
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ssd(Job):
+    """Writes OUTPUT/worker_<w>/train-<B>-<step>.tfrecord, each one ready batch for Habana's SSD-ResNet34."""
+
+    name = "ssd"
+
+    input: str = flag(
+        REQUIRED,
+        "detection records: a dataset, a folder, a file, a glob or the start of the files' names",
+        flags.path,
+        setting=False,
+        aliases=("-i", "--input_pattern"),
+    )
+    output: str = flag(
+        "", "the dataset's folder, local or gs://", flags.path, setting=False, aliases=("-o", "--output_dir")
+    )
+    workers: int = flag(1, "training processes, each with its own images", flags.positive, metavar="W", aliases=("-w",))
+    batch_size: int = flag(REQUIRED, "the trainer's, for one worker", flags.positive, metavar="B", aliases=("-b",))
+    steps: int = flag(
+        REQUIRED,
+        "batches for each worker; raising it adds only the new files",
+        flags.integer(1, layout.LAST_STEP),
+        metavar="N",
+        setting=False,
+        aliases=("-s",),
+    )
+    normalize: bool = flag(False, "store normalised images, as trainers from release 1.4.0 need", flags.boolean)
+    label_map: str | None = flag(
+        None, "the classes of records that are neither COCO nor Shardsmith's", flags.path, metavar="FILE", setting=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_shards or self.shard_size:
+            raise UsageError("Each file holds one batch, so --num_shards and --shard_size do not apply. See --steps.")
+        if (size := self.batch_size * layout.IMAGE_BYTES) > self.max_record_bytes:
+            raise UsageError(
+                f"--batch_size {self.batch_size} makes records of {size} bytes, which is over --max_record_bytes "
+                f"{self.max_record_bytes}."
+            )
+
+    def recipe(self) -> Recipe:
+        batches = {"seed": self.seed, "batch_size": self.batch_size, "steps": self.steps}
+        return make_recipe(
+            self,
+            source=DetectionRecords(
+                input=input_of(self),
+                label_map=self.label_map,
+                max_pixels=self.max_pixels,
+                max_bytes=self.max_file_bytes,
+            ),
+            numbering=lambda census, _: census.facts[CLASS_MAP].ids,
+            sharding=Dealt(workers=self.workers, **batches),
+            encoder=SsdBatches(normalize=self.normalize, options=self.image_options(apply_exif=False), **batches),
+            checks=[_UsableRecords(self.input, self.workers)],
+        )
+
+
+@dataclass(frozen=True)
+class _UsableRecords(Check):
+    input: str
+    workers: int
+
+    def before(self, catalog: Catalog) -> None:
+        if (images := catalog.splits["train"].samples) < self.workers:
+            raise ShardsmithError(f"{self.input} has {images} images with boxes, too few for --workers {self.workers}.")
+        if other_name := catalog.facts.get(OTHER_NAME):
+            logger.warning("Class %d is %r here and %r in COCO. If this is not COCO, give --label_map.", *other_name)

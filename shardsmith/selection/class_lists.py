@@ -1,0 +1,74 @@
+"""`--classes`: keeping only the classes that a file lists, and numbering them in its order."""
+
+import functools
+import logging
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from shardsmith.core.catalog import Census
+from shardsmith.core.objects import Annotation
+from shardsmith.core.parts import Step
+from shardsmith.core.samples import Listed, Sample, Skipped
+from shardsmith.formats import tables
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KeepClasses(Step):
+    """Skips the samples that have none of the listed classes. `number` is its Numbering."""
+
+    path: str
+    first_id: int = 0
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(tables.read_class_names(self.path), self.first_id)}
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        """macOS spells accents in folder names otherwise than editors do."""
+        return {unicodedata.normalize("NFC", name): name for name in self.ids}
+
+    def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
+        return (self.narrow(item) if isinstance(item, Sample) and item.classes else item for item in listed)
+
+    def wants(self, name: str) -> bool:
+        return unicodedata.normalize("NFC", name) in self._spellings
+
+    def narrow(self, sample: Sample) -> Listed:
+        names = (self._spellings.get(unicodedata.normalize("NFC", name)) for name in sample.classes)
+        kept = tuple(filter(None, names))
+        return sample._replace(classes=kept) if kept else Skipped(1, sample.split)
+
+    def check(self, census: Census) -> None:
+        if skipped := census.skipped.total():
+            logger.warning("Skipping %d images whose class is not in %s.", skipped, self.path)
+        self._warn_of_empty_classes(census, "images")
+
+    def number(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        return self.ids
+
+    def _warn_of_empty_classes(self, census: Census, members: str) -> None:
+        if empty := sorted(self.ids.keys() - census.classes, key=self.ids.__getitem__):
+            logger.warning("%d classes of %s have no %s; the first is %r.", len(empty), self.path, members, empty[0])
+
+
+class KeepObjects(KeepClasses):
+    """Leaves out the objects of other classes, and keeps their images."""
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        names = tables.read_class_names(self.path)
+        is_background = names[0].strip("_").lower() == "background"  # many lists spell out id 0
+        return {name: label for label, name in enumerate(names[is_background:], 1)}
+
+    def narrow(self, sample: Sample) -> Listed:
+        annotation = Annotation(*sample.extra)
+        kept = [item for item, name in zip(annotation.instances, sample.classes, strict=True) if name in self.ids]
+        annotation = annotation._replace(instances=kept, left_out=len(sample.classes) - len(kept))
+        return sample._replace(classes=tuple(filter(self.ids.__contains__, sample.classes)), extra=tuple(annotation))
+
+    def check(self, census: Census) -> None:
+        self._warn_of_empty_classes(census, "objects")

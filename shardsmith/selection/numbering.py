@@ -1,0 +1,58 @@
+"""Numberings: the ways in which classes get their ids."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from shardsmith.core.catalog import Census
+from shardsmith.core.objects import DECLARED_IDS, VOC_CLASSES
+from shardsmith.errors import UsageError
+from shardsmith.formats import class_maps, label_map
+
+logger = logging.getLogger(__name__)
+
+
+def number_classes(names: Iterable[str], taken: Mapping[str, int], first: int) -> dict[str, int]:
+    """Keeps the ids that are taken and numbers the other names in sorted order."""
+    new = sorted(set(names) - set(taken))
+    start = max(taken.values(), default=first - 1) + 1
+    return dict(taken) | {name: start + position for position, name in enumerate(new)}
+
+
+def from_zero(census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+    return number_classes(census.classes, taken, 0)
+
+
+@dataclass(frozen=True)
+class FromOffset:
+    first: int
+    dataset: str
+
+    def __call__(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        if (first := min(taken.values(), default=self.first)) != self.first:
+            raise UsageError(f"The other parts of {self.dataset} number their classes from --label_offset {first}.")
+        ids = number_classes(census.classes, taken, first)
+        odd = [name for name, label in ids.items() if name.lstrip("0") != str(label).lstrip("0")]
+        if odd and all(map(str.isdecimal, ids)):
+            message = "Classes are names, even if numbers: %r has the id %d. To choose the ids, give --classes."
+            logger.warning(message, odd[0], ids[odd[0]])
+        return ids
+
+
+def for_objects(census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+    """Takes the ids that the input declares, or VOC's for VOC's own classes. Otherwise it counts from 1."""
+    declared = census.facts.get(DECLARED_IDS)
+    if declared is None:
+        is_voc = census.classes <= VOC_CLASSES.keys() and taken.items() <= VOC_CLASSES.items()
+        return VOC_CLASSES if is_voc and census.classes else number_classes(census.classes, taken, 1)
+    if None in declared.values():
+        return number_classes(declared, taken, 1)
+    if odd := [name for name, label in declared.items() if not 0 < label <= label_map.LARGEST_ID]:
+        message = "Class %r has the id %d, which the Object Detection API refuses. --classes numbers them from 1."
+        logger.warning(message, odd[0], declared[odd[0]])
+    return {**taken, **declared}
+
+
+def for_label_vectors(census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+    new = sorted(census.classes - taken.keys(), key=class_maps.label_of)
+    return dict(taken) | {name: label for label, name in enumerate(new, max(taken.values(), default=-1) + 1)}

@@ -1,0 +1,88 @@
+"""The ILSVRC2012 download as a source, and the check that all of it is there."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from shardsmith import storage
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.parts import Source
+from shardsmith.core.recipe import Check
+from shardsmith.core.samples import Listed
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part
+from shardsmith.errors import ShardsmithError
+from shardsmith.sources.imagenet import boxes, classes, counts, labels, layouts
+from shardsmith.storage import archives
+from shardsmith.storage.trees import Input
+
+logger = logging.getLogger(__name__)
+
+_INDEXES = f"{manifest.META}/archives"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageNetDownload(Source):
+    """A sample's `extra` is its class's text and its boxes. `number` is its Numbering."""
+
+    input: Input
+    validation_labels: str | None
+    synsets: str | None
+    boxes: str | None
+    saves_indexes: bool
+
+    def pieces(self) -> Iterable[classes.Piece]:
+        path, output = self.input
+        indexes = (
+            archives.Indexes(storage.join(output, _INDEXES), self.saves_indexes) if output else archives.NO_INDEXES
+        )
+        texts = labels.read_synsets(self.synsets) if self.synsets else None
+        annotations = boxes.find_annotations(self.boxes, indexes) if self.boxes else None
+        found = classes.find_classes(layouts.search_input(path, output, indexes), path, self.validation_labels)
+        return classes.describe(list(found), texts, annotations)
+
+    def list_piece(self, piece: classes.Piece) -> Iterable[Listed]:
+        return classes.list_piece(piece)
+
+    def number(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        synsets = labels.read_synsets(self.synsets) if self.synsets else {*census.classes, *taken}
+        return {synset: label for label, synset in enumerate(sorted(synsets), 1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeImageNet(Check):
+    source: ImageNetDownload
+    allow_partial: bool
+    max_rejected: int | str | None
+    only_warns: bool
+
+    def before(self, catalog: Catalog) -> None:
+        path, output = self.source.input
+        if self.source.boxes and not catalog.facts.get(classes.HAS_BOXES):
+            raise ShardsmithError(f"No box in {self.source.boxes} belongs to an image of {path}. Check --boxes.")
+        if not self.allow_partial:
+            parts = manifest.read_current(output).parts.values()
+            whole = [part.split for part in parts if part.job == "imagenet" and not counts.written_faults([part])]
+            self._refuse(counts.listing_faults(catalog, whole, self.max_rejected))
+        elif len(catalog.classes) != counts.CLASSES:
+            logger.warning(
+                "Labels count through %d synsets, so they are not ILSVRC2012's. For those, give --synsets its 1,000.",
+                len(catalog.classes),
+            )
+
+    def after(self, parts: Sequence[Part]) -> None:
+        if not self.allow_partial:
+            log = storage.join(self.source.input.output, manifest.FAILED_REJECTED)
+            self._refuse(
+                counts.written_faults(parts), f"Rejected files are listed in {log}; finished shards are kept. "
+            )
+
+    def _refuse(self, faults: Sequence[str], more: str = "") -> None:
+        if faults:
+            message = (
+                f"{self.source.input.path} is not the whole of ILSVRC2012: {', and '.join(faults)}. {more}"
+                "Mend the input, or add --allow_partial."
+            )
+            if not self.only_warns:
+                raise ShardsmithError(message)
+            logger.warning("%s", message)
