@@ -4,6 +4,7 @@ Each case must be read or refused with one of our own errors, within a cap on me
 """
 
 import argparse
+import io
 import json
 import logging
 import random

@@ -36,6 +36,7 @@ class Options:
     plan: bool = False
     overwrite: bool = False
     append: bool = False
+    no_sync: bool = False
     writes: bool = True  # if not, everything is checked and counted but the output is left untouched
 
 

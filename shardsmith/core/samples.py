@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shardsmith.dataset.schema import Field
 from shardsmith.images.header import Repair
 from shardsmith.storage import FileRef
 
@@ -82,6 +83,7 @@ class Record(NamedTuple):
     # Of the sample's first file, for statistics and duplicates. The engine shrinks it to a Glimpse.
     image: "PreparedImage | Pixels | Glimpse | None" = None
     inputs: int = 1  # how many listed inputs it accounts for; 0 if earlier records did
+    fields: Mapping[str, Field] | None = None  # features beyond the encoder's schema; the part's schema gains them
 
 
 class NewShard(NamedTuple):

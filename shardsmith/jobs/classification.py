@@ -35,6 +35,7 @@ class Classification(Job):
     name = "classification"
 
     model: str | None = shared_flags.model()
+    split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
     classes: str | None = flag(
         None, "class names, one a line, in the order of their ids", flags.path, metavar="FILE", setting=False
@@ -58,6 +59,7 @@ class Classification(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
         if self.encoding in ("png", "raw"):
             refuse(self, ["quality"], f"is for JPEG, and has no effect with --encoding {self.encoding}")
@@ -88,7 +90,10 @@ class Classification(Job):
         return make_recipe(
             self,
             source=LabelledImages(table, ClassFolders(input_of(self)), table_flag),
-            steps=[AssignSplits(self.splits, source_divides=table.is_named_like_one), *filter(None, [listed])],
+            steps=[
+                AssignSplits(self.split, self.splits, source_divides=table.is_named_like_one),
+                *filter(None, [listed]),
+            ],
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
             encoder=LabelledVectors(images, Embedding(self.model, self.size))
             if self.model

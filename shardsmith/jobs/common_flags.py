@@ -17,6 +17,8 @@ from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import Shuffled
 from shardsmith.storage.trees import Input
 
+MOST_SHARDS = 99_999  # in a split
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommonFlags:
@@ -46,7 +48,8 @@ class CommonFlags:
     max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
     fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
     plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
-    overwrite: bool = flag(False, "replace parts built with other settings", flags.boolean, setting=False)
+    no_sync: bool = flag(False, "do not wait for the files to reach the disk", flags.boolean, setting=False)
+    overwrite: bool = flag(False, "convert afresh, replacing the parts that are there", flags.boolean, setting=False)
     append: bool = flag(False, "add only what the dataset lacks, as further shards", flags.boolean, setting=False)
 
     def __post_init__(self) -> None:
@@ -63,6 +66,11 @@ class CommonFlags:
         if self.max_record_bytes > LONGEST_PAYLOAD:
             raise UsageError(f"--max_record_bytes cannot be above {LONGEST_PAYLOAD}, which is protobuf's limit.")
         counts = self.num_shards.values() if isinstance(self.num_shards, dict) else [self.num_shards or 0]
+        for name, count in [("workers", self.workers or 0), *(("num_shards", count) for count in counts)]:
+            if count > MOST_SHARDS:
+                raise UsageError(
+                    f"--{name} {count}: expected at most {MOST_SHARDS}, as shards' names have five digits."
+                )
         for count in counts:
             if self.workers and count % self.workers:
                 raise UsageError(f"--num_shards {count} is the total, and must divide by --workers {self.workers}.")

@@ -12,6 +12,7 @@ from shardsmith.formats import label_map
 from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
 from shardsmith.selection.splits import AssignSplits
@@ -27,9 +28,7 @@ class Detection(Job):
     annotations: str | None = flag(
         None, "a COCO JSON file or a folder of VOC XML; not needed if INPUT holds the XML", flags.path, setting=False
     )
-    split: str | None = flag(
-        None, "the split's name (default: train, or a VOC tree's own)", flags.split_name, metavar="NAME", setting=False
-    )
+    split: str | None = shared_flags.split()
     classes: str | None = flag(
         None, "the classes to keep, one a line, numbered from 1", flags.path, metavar="FILE", setting=False
     )
@@ -57,6 +56,7 @@ class Detection(Job):
             steps=[AssignSplits(), *filter(None, [listed])],
             numbering=listed.number if listed else numbering.for_objects,
             encoder=BoxExamples(images, self.masks),
+            checks=[TrainerReads("The Object Detection API", self.compression)],
             side_files=self._label_map,
         )
 

@@ -16,8 +16,9 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ImageOptions
 from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, make_recipe, shuffled
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import FIXED_COUNT
 from shardsmith.sources.glow_folders import GlowFolders
@@ -47,6 +48,7 @@ class Glow(Job):
     res: int = flag(32, "the images' side", _power_of_two, metavar="R")
     write: bool = flag(False, "write the dataset; otherwise nothing is touched", flags.boolean, setting=False)
     resize: bool = flag(False, "centre-crop and resize images of other sizes", flags.boolean)
+    split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
     expected_images: int | dict[str, int] | None = flag(
         None,
@@ -58,6 +60,7 @@ class Glow(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        not_both(self, "split", "splits")
         object.__setattr__(self, "input", flags.path(self.input))
         if self.write and not self.output and not self.plan:
             raise UsageError("--write needs --tfrecord_dir (or --output).")
@@ -78,10 +81,10 @@ class Glow(Job):
         return make_recipe(
             self,
             source=GlowFolders(input_of(self), self.res, self.resize),
-            steps=[AssignSplits(self.splits)],
+            steps=[AssignSplits(self.split, self.splits)],
             sharding=shuffled(self, usual_count=_SHARDS.get, naming=naming, why_no_append=FIXED_COUNT),
             encoder=GlowExamples(self.res, images),
-            checks=[_ExpectedImages(self.input, self.expected_images)],
+            checks=[_ExpectedImages(self.input, self.expected_images), TrainerReads("Glow", self.compression)],
         )
 
 

@@ -6,9 +6,12 @@ from shardsmith import flags
 from shardsmith.core.naming import USUAL_PATTERNS, Naming
 from shardsmith.core.recipe import Recipe
 from shardsmith.encoders.imagenet import ImageNetExamples
+from shardsmith.errors import UsageError
 from shardsmith.flags import flag
+from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, shuffled
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.sharding.shuffled import FIXED_COUNT
 from shardsmith.sources.imagenet.download import ImageNetDownload, WholeImageNet
 
@@ -36,7 +39,13 @@ class ImageNet(Job):
     boxes: str | None = flag(
         None, "XML files or CSV files of bounding boxes", flags.path, metavar="PATH", setting=False
     )
+    split: str | None = shared_flags.split()
     allow_partial: bool = flag(False, "accept other counts than ILSVRC2012's", flags.boolean, setting=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split and self.split not in _SHARDS:
+            raise UsageError(f"--split {self.split}: ImageNet's labelled splits are train and validation.")
 
     def recipe(self) -> Recipe:
         source = ImageNetDownload(
@@ -44,6 +53,7 @@ class ImageNet(Job):
             validation_labels=self.validation_labels,
             synsets=self.synsets,
             boxes=self.boxes,
+            split=self.split,
             saves_indexes=not self.plan,
         )
         images = self.image_options(encoding="jpeg", conversion_quality=100, lenient=True, apply_exif=False)
@@ -56,5 +66,5 @@ class ImageNet(Job):
             numbering=source.number,
             sharding=shuffled(self, usual_count=_SHARDS.get, naming=_NAMING, why_no_append=FIXED_COUNT),
             encoder=ImageNetExamples(images, with_boxes=bool(self.boxes)),
-            checks=[whole],
+            checks=[whole, TrainerReads("A stock ResNet trainer", self.compression)],
         )

@@ -12,8 +12,11 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.encoders.planes import PlaneExamples
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
+from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, shuffled
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
+from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder
 from shardsmith.sources.plane_folders import PlaneFolders
 
@@ -39,6 +42,7 @@ class Paired(Job):
     name = "paired"
 
     keys: tuple[str, ...] = flag(REQUIRED, "the folders; depth* gets one plane, others three", _keys, metavar="A,B")
+    split: str | None = shared_flags.split()
     pair_by: str = flag("name", "how files are matched", flags.one_of("name", "position"))
     single_file: str | None = flag(None, "write just this file, in name order", _plain_name, metavar="NAME")
     expected_size: tuple[int, int] | None = flag(
@@ -57,7 +61,7 @@ class Paired(Job):
             keys=self.keys,
             by_position=by_position,
             size=self.expected_size,
-            one_split_only=bool(self.single_file),
+            one_split_only=bool(self.single_file) and not self.split,
             max_pixels=self.max_pixels,
             limits=limits_of(self),
         )
@@ -72,4 +76,11 @@ class Paired(Job):
                 cut=lambda _, sizes: [(name, len(sizes))],
                 naming=Naming(part=literal(name), patterns=[literal(glob.escape(name))], folders=[""]),
             )
-        return make_recipe(self, source=source, sharding=sharding, encoder=encoder)
+        return make_recipe(
+            self,
+            source=source,
+            steps=[AssignSplits(self.split)],
+            sharding=sharding,
+            encoder=encoder,
+            checks=[TrainerReads("Tensor Holography", self.compression)],
+        )

@@ -17,6 +17,7 @@ from shardsmith.formats.tfrecord import COMPRESSIONS
 from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
 from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
@@ -68,6 +69,7 @@ class Segmentation(Job):
         setting=False,
         aliases=("--color_table",),
     )
+    split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
     max_side: int | None = shared_flags.max_side()
     size: tuple[int, int] | None = shared_flags.size()
@@ -75,6 +77,7 @@ class Segmentation(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
         if self.mask_folder in ("images", "JPEGImages"):
             raise UsageError(f"--mask_folder {self.mask_folder} is where the images are.")
@@ -88,13 +91,19 @@ class Segmentation(Job):
         images = self.image_options(max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply")
         sharding = shuffled(self, naming=_DEEPLAB_NAMING)
         recipe = make_recipe(
-            self, source=source, steps=[AssignSplits(self.splits)], sharding=sharding, encoder=DeepLabExamples(images)
+            self,
+            source=source,
+            steps=[AssignSplits(self.split, self.splits)],
+            sharding=sharding,
+            encoder=DeepLabExamples(images),
         )
         if self.layout == "deeplab":
-            return recipe
+            return replace(recipe, checks=[TrainerReads("DeepLab", self.compression)])
 
         encoder = IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images)
-        recipe = replace(recipe, encoder=encoder, checks=[_IdsPrefixes()])
+        recipe = replace(
+            recipe, encoder=encoder, checks=[_IdsPrefixes(), TrainerReads("iDS", self.compression, ("none", "zlib"))]
+        )
         if self.num_shards or self.workers:
             return replace(recipe, sharding=replace(sharding, naming=_IDS_NAMING, why_no_append=_IDS_NO_APPEND))
         in_order = InOrder(

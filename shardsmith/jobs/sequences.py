@@ -13,9 +13,10 @@ from shardsmith.encoders.vectors.embedding import Embedding
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
+from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_time_order import InTimeOrder
 from shardsmith.sources.sequences.timeline import Recordings
 
@@ -35,6 +36,7 @@ class Sequences(Job):
     every: int = flag(1, "keep one frame in N", flags.positive, metavar="N")
     size: tuple[int, int] | None = shared_flags.size("resize whole frames")
     quality: int | None = shared_flags.quality(_QUALITY)
+    split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
     split_by: str = flag(
         "recording", "give a split whole recordings, or the tail of each", flags.one_of("recording", "tail")
@@ -42,6 +44,7 @@ class Sequences(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        not_both(self, "split", "splits")
         why = "does not apply: shards follow the recordings. See --frames_per_shard"
         refuse(self, ["num_shards", "shard_size", "workers"], why)
         if self.split_by == "tail" and not self.splits:
@@ -67,6 +70,7 @@ class Sequences(Job):
         return make_recipe(
             self,
             source=source,
+            steps=[AssignSplits(self.split)],
             numbering=numbering.for_label_vectors,
             sharding=InTimeOrder(self.frames_per_shard),
             encoder=encoder,

@@ -8,6 +8,11 @@ from shardsmith.encoders.vectors import networks
 from shardsmith.flags import flag
 
 
+def split() -> Any:
+    help = "the split to write: the input's name (default: train), or the one to take if it has several"
+    return flag(None, help, flags.split_name, metavar="NAME", setting=False)
+
+
 def splits() -> Any:
     return flag(None, "divide an input that has no splits", flags.fractions, metavar="train=0.9,validation=0.1")
 

@@ -13,6 +13,7 @@ from shardsmith.formats.ssd import layout
 from shardsmith.formats.ssd.classes import CLASS_MAP
 from shardsmith.jobs.common_flags import input_of, make_recipe
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.sharding.dealt import Dealt
 from shardsmith.sources.detection_records import OTHER_NAME, DetectionRecords
 
@@ -73,7 +74,7 @@ class Ssd(Job):
             numbering=lambda census, _: census.facts[CLASS_MAP].ids,
             sharding=Dealt(workers=self.workers, **batches),
             encoder=SsdBatches(normalize=self.normalize, options=self.image_options(apply_exif=False), **batches),
-            checks=[_UsableRecords(self.input, self.workers)],
+            checks=[_UsableRecords(self.input, self.workers), TrainerReads("Habana's SSD trainer", self.compression)],
         )
 
 

@@ -3,25 +3,38 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from shardsmith.core.catalog import Census
 from shardsmith.core.parts import Step
-from shardsmith.core.samples import Listed, Sample
+from shardsmith.core.samples import Listed, Rejection, Sample, Skipped
 from shardsmith.core.splitting import choose_split
 from shardsmith.errors import UsageError
 
 
 @dataclass(frozen=True)
 class AssignSplits(Step):
-    """Divides them by `fractions`, or else puts them all into train."""
+    """Divides them by `fractions`, or else puts them all into `name` or train.
 
+    With `name`, whatever the input itself puts into another split is skipped.
+    """
+
+    name: str | None = None
     fractions: Mapping[str, float] | None = None
     source_divides: bool = False  # the source was given the fractions too, so its splits do not contradict them
 
     def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
-        return (self._assign(item) if isinstance(item, Sample) else item for item in listed)
+        for item in listed:
+            if self.name and isinstance(item, Sample | Rejection) and item.split not in ("", self.name):
+                yield Skipped(1, item.split)
+            else:
+                yield self._assign(item) if isinstance(item, Sample) else item
+
+    def check(self, census: Census) -> None:
+        if self.name and not census.splits and (others := sorted(census.skipped.keys() - {"", self.name})):
+            raise UsageError(f"The input has no samples for --split {self.name}, only for {', '.join(others)}.")
 
     def _assign(self, sample: Sample) -> Sample:
         if not sample.split:
-            split = choose_split(sample.key, self.fractions) if self.fractions else "train"
+            split = choose_split(sample.key, self.fractions) if self.fractions else self.name or "train"
             return Sample(sample.key, split, *sample[2:])
         if self.fractions and not self.source_divides:
             raise UsageError(f"The input has splits already: {sample.location} is in {sample.split}. Drop --splits.")

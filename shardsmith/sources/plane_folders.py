@@ -38,7 +38,7 @@ class PlaneFolders(Source):
         path = self.input.path
         splits = _find_splits(self.input.open(), self.keys, path)
         if self.one_split_only and len(splits) > 1:
-            raise UsageError(f"--single_file holds one split, and {path} has several. Give each as --input.")
+            raise UsageError(f"--single_file holds one split, and {path} has several. Choose one with --split.")
         for split, place in splits.items():
             yield from batched(self._list_split(split, *place), pairing.PIECE)
 

@@ -17,7 +17,7 @@ _EXAMPLES = 3
 
 
 def listing_faults(catalog: Catalog, converted: Collection[str], max_rejected: int | str | None) -> list[str]:
-    """What is sure to be wrong with the result. `converted` are the splits that the output has in full."""
+    """What is sure to be wrong with the result. `converted` are the splits that this run need not bring."""
     faults = []
     for split, expected in IMAGES.items():
         if split not in catalog.splits:

@@ -29,6 +29,7 @@ class ImageNetDownload(Source):
     validation_labels: str | None
     synsets: str | None
     boxes: str | None
+    split: str | None
     saves_indexes: bool
 
     def pieces(self) -> Iterable[classes.Piece]:
@@ -38,7 +39,9 @@ class ImageNetDownload(Source):
         )
         texts = labels.read_synsets(self.synsets) if self.synsets else None
         annotations = boxes.find_annotations(self.boxes, indexes) if self.boxes else None
-        found = classes.find_classes(layouts.search_input(path, output, indexes), path, self.validation_labels)
+        found = classes.find_classes(
+            layouts.search_input(path, output, indexes, self.split), path, self.validation_labels
+        )
         return classes.describe(list(found), texts, annotations)
 
     def list_piece(self, piece: classes.Piece) -> Iterable[Listed]:
@@ -63,7 +66,8 @@ class WholeImageNet(Check):
         if not self.allow_partial:
             parts = manifest.read_current(output).parts.values()
             whole = [part.split for part in parts if part.job == "imagenet" and not counts.written_faults([part])]
-            self._refuse(counts.listing_faults(catalog, whole, self.max_rejected))
+            not_due = counts.IMAGES.keys() if self.source.split else whole
+            self._refuse(counts.listing_faults(catalog, not_due, self.max_rejected))
         elif len(catalog.classes) != counts.CLASSES:
             logger.warning(
                 "Labels count through %d synsets, so they are not ILSVRC2012's. For those, give --synsets its 1,000.",

@@ -36,6 +36,7 @@ class Place:
 @dataclass
 class Download:
     indexes: archives.Indexes
+    wanted: str | None = None  # the only split to take, and that of any images whose folders name none
     places: list[Place] = field(default_factory=list)
     label_files: list[FileRef] = field(default_factory=list)
     other_archives: list[FileRef] = field(default_factory=list)
@@ -57,7 +58,7 @@ class Download:
             else:
                 self.unused.append(folder)
         if place.classes or place.loose:
-            place.split = split or _guess_split(place)
+            place.split = split or self.wanted or _guess_split(place)
             self.places.append(place)
 
     def _take_file(self, entry: Entry, place: Place) -> bool:
@@ -86,6 +87,9 @@ class Download:
     def choose(self, split: str, has_labels: bool = True) -> Place | None:
         """The copy of a split to convert. An archive is surer to be whole than what was unpacked from it."""
         copies = [place for place in self.places if place.split == split]
+        if self.wanted not in (None, split):
+            self.unused += [tree for place in copies for tree in place.trees()]
+            return None
         while copies:
             best = min(_rank(place, has_labels) for place in copies)
             chosen, *rivals = (place for place in copies if _rank(place, has_labels) == best)
@@ -127,8 +131,8 @@ def _guess_split(place: Place) -> str:
     return TRAIN if names.validation_number(next(images(), "")) is None else VALIDATION
 
 
-def search_input(path: str, output: str, indexes: archives.Indexes) -> Download:
-    download = Download(indexes)
+def search_input(path: str, output: str, indexes: archives.Indexes, wanted: str | None = None) -> Download:
+    download = Download(indexes, wanted)
     name = path.rpartition("/")[2]
     # Only the last word counts, because the input's own folder may be called anything.
     split = names.split_in_name(name) if names.words(name)[-1] in SPLIT_ALIASES else ""
