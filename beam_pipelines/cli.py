@@ -14,7 +14,7 @@ from typing import NoReturn
 import shardsmith
 from beam_pipelines import launch
 from beam_pipelines.command import arguments, console
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import ShardsmithError, UsageError, UserCodeError
 from shardsmith.jobs.job import Job
 
 logger = logging.getLogger("shardsmith")
@@ -71,6 +71,9 @@ def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) 
 
 def _report(error: BaseException) -> int:
     """Says what went wrong and returns the exit status."""
+    if isinstance(error, UserCodeError):
+        logger.error("%s", str(error).partition("\n")[0], exc_info=error)
+        return 1
     if isinstance(error, ShardsmithError):
         logger.error("%s", error)
         return 2 if isinstance(error, UsageError) else 1

@@ -12,6 +12,10 @@ class UsageError(ShardsmithError, ValueError):
     """A flag or an argument is wrong. The command exits with status 2."""
 
 
+class UserCodeError(ShardsmithError):
+    """A function of the user's raised. The message's further lines are its traceback."""
+
+
 class StorageError(ShardsmithError):
     """A read or a write failed, retries included."""
 

@@ -137,3 +137,11 @@ def count_or_percent(value: Any) -> int | str:
     if not re.fullmatch(r"(\d+\.?\d*|\.\d+)%", text) or float(text[:-1]) > 100:
         raise ValueError("expected a number of files or a percentage, such as 25 or 0.5%")
     return text
+
+
+def text_encoding(value: Any) -> str:
+    try:
+        "".encode(str(value))
+    except LookupError:
+        raise ValueError("expected the name of an encoding, such as utf-8, shift_jis or cp1251") from None
+    return str(value)

@@ -3,14 +3,20 @@
 import logging
 import os
 
-from shardsmith.common.text import printable
+from shardsmith.common.text import one_line, printable
+from shardsmith.errors import UserCodeError
 
 _PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return _PREFIXES.get(record.levelno, "") + printable(super().format(record))
+        lines = [_PREFIXES.get(record.levelno, "") + one_line(record.getMessage())]
+        if record.exc_info and isinstance(error := record.exc_info[1], UserCodeError):
+            lines += map(one_line, str(error).split("\n")[1:])
+        elif record.exc_info:
+            lines.append(printable(self.formatException(record.exc_info)))
+        return "\n".join(lines)
 
 
 def log_to_stderr() -> None:

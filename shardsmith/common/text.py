@@ -2,12 +2,26 @@
 
 import re
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udcff]")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
+_LONGEST_WORD, _LONGEST_LINE = 500, 1500
+_LONG_WORD = re.compile(rf"(?<!\S)\S{{{_LONGEST_WORD},}}")
 
 
 def printable(text: str) -> str:
     """A file name may hold control characters, which a terminal would obey, or bytes that are no text."""
-    return _UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", text)
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace("\\udc", "\\x"), text)
+
+
+def one_line(text: str) -> str:
+    """Makes text fit for a log, whatever the names and cells in it: no line break, and no great length."""
+    text = _LONG_WORD.sub(lambda found: _shortened(found[0], _LONGEST_WORD), text)
+    return printable(_shortened(text, _LONGEST_LINE)).replace("\n", "\\n")
+
+
+def _shortened(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2 - 20]}[{len(text) - most + 40:,} more characters]{text[20 - most // 2 :]}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardsmith.common.names import split_order
-from shardsmith.core.samples import Rejection
+from shardsmith.core.samples import UNDERSTOOD, Rejection
 from shardsmith.dataset.manifest import Counts, Part, Staged, Task
 
 Bucket = tuple[str, str]  # a split, and a group of its samples that the Sharding plans together
@@ -25,6 +25,8 @@ class Census:
     facts: dict[str, Any] = field(default_factory=dict)
     held: Counter[str] = field(default_factory=Counter)  # samples that have a shard already, and are in no bucket
     some_rejection: dict[str, Rejection] = field(default_factory=dict)  # by reason
+    unread: Counter[str] = field(default_factory=Counter)  # the ignored files that hold data, by kind
+    some_unread: dict[str, str] = field(default_factory=dict)  # a path of each kind
 
     @property
     def classes(self) -> set[str]:
@@ -33,6 +35,11 @@ class Census:
     @property
     def splits(self) -> list[str]:
         return sorted({*self.held, *(split for split, _ in self.buckets)}, key=split_order)
+
+    @property
+    def understood(self) -> list[str]:
+        """Gives what the source said of how it read the input."""
+        return sorted(name.removeprefix(UNDERSTOOD) for name in self.facts if name.startswith(UNDERSTOOD))
 
     def absorb(self, other: "Census") -> "Census":
         for name, counter in vars(self).items():

@@ -78,7 +78,7 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     if "sha256" not in facts:
         facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
     glimpse = None if pixels is None else likeness.glimpse(pixels, size)
-    return Record(record.payload, record.sample, record.repairs, facts, record.tallies, glimpse, record.inputs)
+    return Record(record.payload, record.sample, record.repairs, facts, record.tallies, glimpse, *record[-2:])
 
 
 @functools.cache

@@ -58,6 +58,7 @@ class Ignored(NamedTuple):
 
     files: int = 1
     split: str = ""
+    path: str = ""  # of one of them, if all are of its kind, so that the summary can name data that is not read
 
 
 class Skipped(NamedTuple):
@@ -72,6 +73,14 @@ class Fact(NamedTuple):
 
     name: str
     value: Any
+
+
+UNDERSTOOD = "understood: "
+
+
+def understood(sentence: str) -> Fact:
+    """Makes the Fact that tells how the input was read. The run opens with it, and the manifest keeps it."""
+    return Fact(UNDERSTOOD + sentence, None)
 
 
 class Record(NamedTuple):

@@ -83,6 +83,8 @@ def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[T
     listing = Task(digest("listing", entry.part, notes), counts, tallies=dict(sorted(changes.items())))
     tasks = [_as_committed(result) for result in results if result.split == split]
     schema, info = recipe.encoder.describe(split, catalog)
+    if understood := catalog.census.understood:
+        info = {**info, "understood": understood}
     described = (recipe.settings(split), schema, catalog.classes)
     part = Part(entry.part, recipe.job, split, recipe.input, *described, (listing, *tasks), dict(info))
     return appending.with_history(recipe, catalog, part)

@@ -11,6 +11,7 @@ from shardsmith.core.catalog import Catalog, Census, SplitEntry
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset.manifest import Counts, Manifest, Part
 from shardsmith.engine import appending, survey
+from shardsmith.engine.summary import unread_lines
 from shardsmith.errors import ShardsmithError
 
 logger = logging.getLogger(__name__)
@@ -32,6 +33,8 @@ def _codec_versions() -> dict[str, str]:
 def make_catalog(recipe: Recipe, census: Census, earlier: Mapping[str, Part] | None = None) -> Catalog:
     """`earlier` are the parts of the History that the listing was made against."""
     earlier = earlier or {}
+    for sentence in census.understood:
+        logger.info("%s", sentence)
     for step in recipe.steps:
         step.check(census)
     if not (names := census.splits):
@@ -89,6 +92,7 @@ def nothing_to_write(recipe: Recipe, census: Census) -> ShardsmithError:
     seen = ", ".join(f"{counter.total():,} {name}" for name, counter in counters.items() if counter.total())
     if census.some_rejection:
         seen += "; one is {}: {}".format(*min(census.some_rejection.values())[:3:2])
+    seen = "; ".join(filter(None, [seen, *unread_lines(census)]))
     return ShardsmithError(f"Found no images to convert in {recipe.input} ({seen or 'it is empty'}). Check --input.")
 
 

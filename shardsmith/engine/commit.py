@@ -44,7 +44,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
         gates.check_counts(recipe, parts, rejected)
         if recipe.options.fail_on_leak:
             logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
-        return summarize(recipe, parts, ordered, rejected)
+        return summarize(recipe, catalog, parts, ordered, rejected)
 
     for _ in range(_ATTEMPTS):
         found = survey.take_survey(recipe, catalog.splits)
@@ -56,7 +56,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
         else:
             if published is not None:
                 gates.clear_failure(recipe.output)
-                summary = summarize(recipe, parts, ordered, published.rejected)
+                summary = summarize(recipe, catalog, parts, ordered, published.rejected)
                 return replace(summary, copies=published.copies, has_report=published.has_report)
     raise ShardsmithError(f"Other runs keep committing to {recipe.output}. Run again once they have finished.")
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from shardsmith.core.catalog import Bucket, Census
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Fact, Ignored, Rejection, Sample
+from shardsmith.core.unread import kind_of_data
 from shardsmith.engine import packing
 from shardsmith.engine.history import UNCHANGED, History, Place
 
@@ -57,6 +58,9 @@ def list_piece(recipe: Recipe, piece: Any, history: History | None = None) -> Li
             census.some_rejection.setdefault(item.reason, item)
         elif isinstance(item, Ignored):
             census.ignored[item.split] += item.files
+            if item.files and (kind := kind_of_data(item.path)):
+                census.unread[kind] += item.files
+                census.some_unread.setdefault(kind, item.path)
         else:
             census.skipped[item.split] += item.inputs
     census.buckets.update({bucket: len(run) for bucket, run in entries.items()})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from shardsmith import storage
 from shardsmith.common.text import counted, format_bytes
-from shardsmith.core.catalog import Catalog
+from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.copies import Copies
@@ -39,6 +39,7 @@ class Summary:
     tallies: Mapping[str, int] | None = None
     copies: Copies | None = None  # None if none were looked for
     has_report: bool = False
+    remarks: tuple[str, ...] = ()  # what the counts alone would hide
 
     def lines(self) -> Iterator[str]:
         about = "about " if self.action == "planned" else ""
@@ -64,13 +65,25 @@ class Summary:
         for rejection in self.first_rejections:
             yield "    {path} ({reason}: {detail})".format(**rejection)
         yield from (f"  {line}" for line in report_lines(self.output, self.copies, self.has_report))
+        yield from (f"  {remark}" for remark in self.remarks)
 
     def _see(self, name: str) -> str:
         return f": see {storage.join(self.output, name)}" if self.action == "wrote" else ""
 
 
+def unread_lines(census: Census) -> list[str]:
+    return [
+        f"not read: {counted(count, kind)}, {'such as ' * (count > 1)}{census.some_unread[kind]}"
+        for kind, count in sorted(census.unread.items())
+    ]
+
+
 def summarize(
-    recipe: Recipe, parts: Sequence[Part], results: Iterable[TaskResult], rejected: Sequence[Mapping[str, str]]
+    recipe: Recipe,
+    catalog: Catalog,
+    parts: Sequence[Part],
+    results: Iterable[TaskResult],
+    rejected: Sequence[Mapping[str, str]],
 ) -> Summary:
     tallies: Counter[str] = Counter()
     for part in parts:
@@ -92,6 +105,7 @@ def summarize(
         reused_shards=sum(len(result.task.shards) for result in results if result.reused and not result.is_piece),
         first_rejections=tuple(rejected[:_REJECTIONS_SHOWN]),
         tallies=dict(+tallies),
+        remarks=tuple(unread_lines(catalog.census)),
     )
 
 
@@ -101,4 +115,11 @@ def summarize_plan(recipe: Recipe, catalog: Catalog) -> Summary:
         PartSummary(recipe.part_name(split), *recipe.sharding.forecast(split, catalog)) for split in catalog.splits
     ]
     counts = sum((entry.left_out + Counts(written=entry.samples) for entry in entries), Counts())
-    return Summary(recipe.output, "planned", tuple(parts), counts, len(catalog.classes))
+    return Summary(
+        recipe.output,
+        "planned",
+        tuple(parts),
+        counts,
+        len(catalog.classes),
+        remarks=tuple(unread_lines(catalog.census)),
+    )

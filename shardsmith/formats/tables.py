@@ -1,6 +1,5 @@
 """The one reader of the lists and tables that users supply. docs/tables.md says what it accepts."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -13,15 +12,10 @@ from typing import Any, NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.text_files import decode
 
 logger = logging.getLogger(__name__)
 
-_BYTE_ORDER_MARKS = {  # UTF-32's first, because it starts like UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = "\ufeff\u200b\x1a"  # the marks of files joined together, pasted text, and DOS's end of file
 _DELIMITERS = ",;\t|"
@@ -43,19 +37,19 @@ class Row(NamedTuple):
     cells: tuple[str, ...]
 
 
-def read_lines(path: str, data: bytes | None = None) -> list[Line]:
+def read_lines(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Line]:
     """The lines that are not blank, stripped. `data` is the file's content, if it is at hand."""
-    lines = map(str.strip, _read_text(path, data).split("\n"))
+    lines = map(str.strip, _read_text(path, data, encoding).split("\n"))
     return [Line(number, line) for number, line in enumerate(lines, 1) if line]
 
 
-def read_rows(path: str, data: bytes | None = None) -> list[Row]:
+def read_rows(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Row]:
     """A table's rows as stripped text, its header included, without blank rows and any title above it.
 
     Spaces never divide cells. Short rows are filled up with empty cells, and a row that is too long keeps
     its own. JSON Lines gives its keys as the header, and a list as its JSON text.
     """
-    text = _read_text(path, data)
+    text = _read_text(path, data, encoding)
     if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
         return _json_rows(path, text)
     delimiter: str | None
@@ -70,10 +64,10 @@ def read_rows(path: str, data: bytes | None = None) -> list[Row]:
     return _squared(_without_margin(rows[title:]))
 
 
-def read_class_names(path: str) -> list[str]:
+def read_class_names(path: str, encoding: str | None = None) -> list[str]:
     """One name a line, in the order of their ids."""
     lines: dict[str, int] = {}
-    for number, text in read_lines(path):
+    for number, text in read_lines(path, encoding=encoding):
         quoted = re.fullmatch(r'"((?:[^"]|"")+)"', text)  # as a spreadsheet saves a name with a comma
         name = quoted[1].replace('""', '"').strip() if quoted else text
         if name in lines:
@@ -84,51 +78,18 @@ def read_class_names(path: str) -> list[str]:
     return list(lines)
 
 
-def _read_text(path: str, data: bytes | None) -> str:
+def _read_text(path: str, data: bytes | None, encoding: str | None) -> str:
     """With every line ended by a line feed."""
     data = storage.read_bytes(path) if data is None else data
     if data.startswith(_WORKBOOKS):
         raise ShardsmithError(f"{path} is a workbook or an archive, not text. Save the table as CSV.")
-    text = _decode(path, data).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    text = decode(path, data, encoding).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ShardsmithError(f"Line {line} of {path} is not text: it has a zero byte. Save the file as UTF-8.")
+        raise ShardsmithError(f"Line {line} of {path} is not text: it has a zero byte. Give --text_encoding.")
     for character in _INVISIBLE:
         text = text.replace(character, "")
     return text
-
-
-def _decode(path: str, data: bytes) -> str:
-    if encoding := _wide_encoding(data):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise ShardsmithError(f"Line {line} of {path} is not valid {encoding.upper()}. Save it again.") from None
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        logger.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
-        # By the line, since rows are often added to a file by another program than the one that made it.
-        return "".join(map(_decode_line, data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)))
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    start = data[:2000]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) // 4 and min(even, odd) <= len(start) // 20:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
 
 
 def _parse(lines: Iterator[str] | Sequence[str], delimiter: str, strict: bool = False) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from shardsmith import flags
 from shardsmith.core.recipe import Recipe
 from shardsmith.encoders.labelled import LabelledExamples, LabelledVectors
+from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.vectors.embedding import Embedding
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
@@ -46,6 +47,7 @@ class Classification(Job):
     max_side: int | None = shared_flags.max_side()
     size: tuple[int, int] | None = shared_flags.size()
     exif: str = shared_flags.exif()
+    map: Any = shared_flags.map_function()
     path_column: str | None = _column_flag("paths")
     label_column: str | None = _column_flag("labels")
     split_column: str | None = _column_flag("splits")
@@ -61,18 +63,20 @@ class Classification(Job):
         super().__post_init__()
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
+        not_both(self, "model", "map")
         if self.encoding in ("png", "raw"):
             refuse(self, ["quality"], f"is for JPEG, and has no effect with --encoding {self.encoding}")
         if self.model and (self.quality or self.encoding != "keep"):
             raise UsageError("--model stores no image, so --encoding and --quality have no effect.")
 
     def recipe(self) -> Recipe:
-        listed = KeepClasses(self.classes, self.label_offset) if self.classes else None
+        listed = KeepClasses(self.classes, self.label_offset, self.text_encoding) if self.classes else None
         table = LabelTable(
             path=self.input,
             columns=Choices(self.path_column, self.label_column, self.split_column, self.group_column),
             separator=self.label_separator,
             root=self.image_root,
+            text_encoding=self.text_encoding,
             fractions=self.splits,
             wants=listed.wants if listed else None,
             dataset="" if self.overwrite else self.output,
@@ -97,5 +101,5 @@ class Classification(Job):
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
             encoder=LabelledVectors(images, Embedding(self.model, self.size))
             if self.model
-            else LabelledExamples(images),
+            else mapped(LabelledExamples(images), self.map),
         )

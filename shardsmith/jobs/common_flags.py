@@ -46,6 +46,9 @@ class CommonFlags:
     max_pixels: int = flag(DEFAULT_MAX_PIXELS, "reject larger images", flags.positive, metavar="N")
     max_file_bytes: int = flag(10**9, "reject larger files", flags.byte_size, metavar="SIZE")
     max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
+    text_encoding: str | None = flag(
+        None, "of tables and lists (default: recognised)", flags.text_encoding, metavar="NAME", setting=False
+    )
     fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
     plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
     no_sync: bool = flag(False, "do not wait for the files to reach the disk", flags.boolean, setting=False)
@@ -89,7 +92,7 @@ class CommonFlags:
         values = {name: getattr(self, name) for name, (kind, _) in flags.flags_of(self).items() if kind.is_setting}
         if isinstance(self.num_shards, dict):
             values["num_shards"] = self.num_shards.get(split)
-        return json.loads(json.dumps(values))
+        return json.loads(json.dumps(values, default=str))
 
 
 def not_both(job: CommonFlags, first: str, second: str) -> None:

@@ -1,12 +1,14 @@
 """Images with COCO or VOC annotations to the records of the TensorFlow Object Detection API."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from shardsmith import flags
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.encoders.boxes import BoxExamples
+from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.flags import flag
 from shardsmith.formats import label_map
 from shardsmith.jobs import shared_flags
@@ -37,6 +39,7 @@ class Detection(Job):
     quality: int | None = shared_flags.quality()
     max_side: int | None = shared_flags.max_side()
     exif: str = shared_flags.exif()
+    map: Any = shared_flags.map_function()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,7 +47,7 @@ class Detection(Job):
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
 
     def recipe(self) -> Recipe:
-        listed = KeepObjects(self.classes) if self.classes else None
+        listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
         images = self.image_options(
             encoding=self.encoding, quality=self.quality, max_side=self.max_side, apply_exif=self.exif == "apply"
         )
@@ -55,7 +58,7 @@ class Detection(Job):
             ),
             steps=[AssignSplits(), *filter(None, [listed])],
             numbering=listed.number if listed else numbering.for_objects,
-            encoder=BoxExamples(images, self.masks),
+            encoder=mapped(BoxExamples(images, self.masks), self.map),
             checks=[TrainerReads("The Object Detection API", self.compression)],
             side_files=self._label_map,
         )

@@ -9,6 +9,7 @@ from shardsmith import flags
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.naming import Naming
 from shardsmith.core.recipe import Check, Recipe
+from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.masks import DeepLabExamples, IdsExamples
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
@@ -74,6 +75,7 @@ class Segmentation(Job):
     max_side: int | None = shared_flags.max_side()
     size: tuple[int, int] | None = shared_flags.size()
     exif: str = shared_flags.exif()
+    map: Any = shared_flags.map_function()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,12 +97,14 @@ class Segmentation(Job):
             source=source,
             steps=[AssignSplits(self.split, self.splits)],
             sharding=sharding,
-            encoder=DeepLabExamples(images),
+            encoder=mapped(DeepLabExamples(images), self.map),
         )
         if self.layout == "deeplab":
             return replace(recipe, checks=[TrainerReads("DeepLab", self.compression)])
 
-        encoder = IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images)
+        encoder = mapped(
+            IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images), self.map
+        )
         recipe = replace(
             recipe, encoder=encoder, checks=[_IdsPrefixes(), TrainerReads("iDS", self.compression, ("none", "zlib"))]
         )

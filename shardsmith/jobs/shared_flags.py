@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.encoders.mapping import functions
 from shardsmith.encoders.vectors import networks
 from shardsmith.flags import flag
 
@@ -36,6 +37,11 @@ def exif() -> Any:
 def model() -> Any:
     help = "store this model's output instead of each image: a Keras file, a SavedModel, or a name such as ResNet50"
     return flag(None, help, _model_source, metavar="M")
+
+
+def map_function() -> Any:
+    help = "a function that is given each sample's dict, and returns it, a list of them, or None to skip it"
+    return flag(None, help, functions.parse, metavar="FILE.py:NAME")
 
 
 def _model_source(value: Any) -> str:

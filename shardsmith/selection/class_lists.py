@@ -21,10 +21,14 @@ class KeepClasses(Step):
 
     path: str
     first_id: int = 0
+    text_encoding: str | None = None
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(tables.read_class_names(self.path), self.first_id)}
+        return {
+            name: label
+            for label, name in enumerate(tables.read_class_names(self.path, self.text_encoding), self.first_id)
+        }
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
@@ -60,7 +64,7 @@ class KeepObjects(KeepClasses):
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        names = tables.read_class_names(self.path)
+        names = tables.read_class_names(self.path, self.text_encoding)
         is_background = names[0].strip("_").lower() == "background"  # many lists spell out id 0
         return {name: label for label, name in enumerate(names[is_background:], 1)}
 

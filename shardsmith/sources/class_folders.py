@@ -32,7 +32,7 @@ class ClassFolders(Source):
         classes = () if piece.class_name is None else (piece.class_name,)
         for key, file in piece.tree.walk():
             if not is_image(key):
-                yield Ignored(1, piece.split)
+                yield Ignored(1, piece.split, file.location)
             elif piece.needs_class:
                 yield Rejection(file.location, "no_class", "it is outside the class folders", piece.split)
             else:

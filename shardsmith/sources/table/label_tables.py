@@ -56,6 +56,7 @@ class LabelTable(Source):
     columns: Choices = field(default_factory=Choices)
     separator: str | None = None  # between the labels in a cell
     root: str | None = None  # what paths are relative to
+    text_encoding: str | None = None
     fractions: Mapping[str, float] | None = None
     wants: Callable[[str], bool] | None = None  # a row with no such class is skipped, even if its file is missing
     dataset: str = ""  # the output, if this run may add to it: the keys that it has must stay valid
@@ -70,7 +71,8 @@ class LabelTable(Source):
         return self.is_named_like_one and storage.stat(self.path) is not None
 
     def pieces(self) -> Iterator[Batch]:
-        return self.pieces_of(find_columns(self.path, tables.read_rows(self.path), self.columns))
+        rows = tables.read_rows(self.path, encoding=self.text_encoding)
+        return self.pieces_of(find_columns(self.path, rows, self.columns))
 
     def pieces_of(self, columns: Columns) -> Iterator[Batch]:
         table = self.path

@@ -78,8 +78,22 @@ def test_line_numbers_are_an_editors():
     assert tables.read_lines("t", "\ufeff a \r\n\r\nb\x0cc\u2028d\r".encode()) == [(1, "a"), (3, "b\x0cc\u2028d")]
 
 
-def test_rows_added_in_another_encoding_do_not_spoil_the_others():
-    assert cells("é,1\n".encode() + "è,2\n".encode("cp1252")) == [("é", "1"), ("è", "2")]
+@pytest.mark.parametrize(("encoding", "name"), [("shift_jis", "猫"), ("cp1251", "кошка"), ("gbk", "狗")])
+def test_any_encoding_can_be_named(encoding, name):
+    assert tables.read_rows("t", f"a.jpg,{name}\n".encode(encoding), encoding)[0].cells == ("a.jpg", name)
+
+
+@pytest.mark.parametrize(("data", "encoding"), [(b"a,b\nc,\x81\x8d\n", None), (b"a,b\nc,caf\xe9\n", "utf-8")])
+def test_bytes_that_do_not_decode_are_refused_and_never_replaced(data, encoding):
+    with pytest.raises(ShardsmithError, match=r"Line 2 .*--text_encoding"):
+        tables.read_rows("t", data, encoding)
+
+
+def test_only_a_guess_of_a_code_page_is_warned_of(caplog):
+    assert cells(b"a,b\n") + cells("é,è\n".encode()) == [("a", "b"), ("é", "è")]
+    assert not caplog.text
+    assert cells(b"a,b\n" * 100_000 + "é,è\n".encode("cp1252"))[-1] == ("é", "è")
+    assert "--text_encoding" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""`--map`: a user's function between an encoder and the shard."""
