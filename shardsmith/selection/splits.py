@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from shardsmith.common.names import same_split
 from shardsmith.core.catalog import Census
 from shardsmith.core.parts import Step
 from shardsmith.core.samples import Listed, Rejection, Sample, Skipped
@@ -23,7 +24,11 @@ class AssignSplits(Step):
 
     def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
         for item in listed:
-            if self.name and isinstance(item, Sample | Rejection) and item.split not in ("", self.name):
+            if (
+                self.name
+                and isinstance(item, Sample | Rejection)
+                and not same_split(item.split or self.name, self.name)
+            ):
                 yield Skipped(1, item.split)
             else:
                 yield self._assign(item) if isinstance(item, Sample) else item
