@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AIRFLOW := $(VENV)-airflow
+PRISM := $(VENV)-prism/prism
 INSTALLED := $(VENV)/.installed
+HAS_GO := $(shell command -v go)
 PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: install install-all demo test test-slow test-all stress lint format
+.PHONY: install install-prism install-all demo test test-slow test-all stress lint format
 
 install: $(INSTALLED)
 
@@ -29,10 +31,19 @@ $(AIRFLOW)/.installed: deploy/airflow/requirements.txt | $(INSTALLED)
 	$(BIN)/uv pip install --quiet --python $(AIRFLOW)/bin/python --requirement $<
 	touch $@
 
-install-all: install $(AIRFLOW)/.installed
+# Prism, Beam's portable runner, is a second engine to test against. Its version must be Beam's.
+$(PRISM): $(INSTALLED)
+	GOBIN=$(abspath $(@D)) go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$($(BIN)/python -c \
+		'from importlib.metadata import version; print(version("apache-beam"))')
+	touch $@
+
+install-prism: $(PRISM)
+
+install-all: install $(AIRFLOW)/.installed $(if $(HAS_GO),install-prism)
 
 test-slow: install-all
-	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python $(PYTEST) -m slow
+	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python \
+		$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) $(PYTEST) -m slow
 
 test-all: test test-slow
 
