@@ -1,6 +1,7 @@
 """Feeds damaged files to the parsers that we wrote: python -m tests.fuzz [--cases N] [--seed N]
 
-Each case must be read or refused with one of our own errors, within a cap on memory and on processor time.
+Each case must be read or refused with one of our own errors, within a cap on memory and on processor time. A parser
+also fails if it refuses every case, or none.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import psutil
 
 from beam_pipelines.classification import Classification
 from shardsmith import storage
+from shardsmith.core.samples import Sample
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import colour_tables, label_map, tables, tfrecord, wire
 from shardsmith.readers import describing
@@ -31,6 +33,8 @@ from tests import detection_support, mini_imagenet, support
 
 _MORE_BYTES = 512 << 20
 _SECONDS = 10
+_CASES_FOR_BOTH_VERDICTS = 1000  # a checksum lets about one case in a hundred through
+_READS_ANYTHING = "example.bin"  # `inspect` shows any bytes
 _LONG_RUN = 30_000  # enough for a quadratic step to pass the cap
 _PIECES = (b"", b"\0", b"\xff" * 8, b"9" * 30, b"\r", b"\n", b'"', b",", b" ", b"\\", b"[", b"{", b"<a>", b"-", b"\xfe")
 
@@ -60,15 +64,19 @@ def read_archive(path):
             storage.read(member)
 
 
+def need_samples(listed):
+    if not [item for item in listed if isinstance(item, Sample)]:
+        raise Unusable("empty", "nothing in it was read")
+
+
 def list_table(path):
     job = Classification(input=path)
-    for source in job.find_sources():
-        list(job.list_source(source))
+    need_samples(item for source in job.find_sources() for item in job.list_source(source))
 
 
 def list_coco(path):
     folder = path.rpartition("/")[0] + "/images"
-    list(coco.list_coco(path, ImageIndex(trees.open_tree(folder), folder), "train", True))
+    need_samples(coco.list_coco(path, ImageIndex(trees.open_tree(folder), folder), "train", True))
 
 
 def parsers():
@@ -152,6 +160,10 @@ def main():
                 counts[outcome(read, path)] += 1
             print(f"| {name} | {counts['read']:,} | {counts['refused']:,} | {counts['failed']:,} |", flush=True)
             failures += counts["failed"]
+            one_sided = not counts["read"] or (not counts["refused"] and name != _READS_ANYTHING)
+            if one_sided and options.cases >= _CASES_FOR_BOTH_VERDICTS:
+                print(f"{name}: every case had the same verdict, so little was tested", file=sys.stderr)
+                failures += 1
     return bool(failures)
 
 

@@ -112,6 +112,7 @@ def test_every_flipped_bit_is_blamed_on_its_record():
 @every_compression
 def test_every_cut_is_noticed_unless_it_falls_between_plain_records(compression):
     data = packed(framed(SMALL), compression)
+    assert read(data, compression) == (SMALL, None)
     unnoticed = []
     for size in range(1, len(data)):
         payloads, fault = read(data[:size], compression)
@@ -176,7 +177,7 @@ def test_a_stream_that_gives_a_few_bytes_at_a_time():
 @every_compression
 def test_a_mangled_file_never_yields_a_wrong_record(compression):
     chance = random.Random(0)
-    faults = 0
+    faults, lengths = 0, set()
     for _ in range(2000):
         data = bytearray(packed(framed(SMALL), compression))
         start = chance.randrange(len(data))
@@ -184,4 +185,6 @@ def test_a_mangled_file_never_yields_a_wrong_record(compression):
         payloads, fault = read(bytes(data), tfrecord.detect_compression(bytes(data)))
         assert payloads == (SMALL[: len(payloads)] if fault else SMALL)
         faults += fault is not None
+        lengths.add(len(payloads))
     assert faults > 1900
+    assert lengths == {0, 1, 2, 3}  # what lies before the damage is still read

@@ -211,4 +211,4 @@ def test_a_mangled_tensor_is_refused_or_no_larger_than_its_bytes(payload):
             assert wire.parse_tensor(mangled).size <= len(mangled)
         except ValueError:
             refused += 1
-    assert 1000 < refused < 5000
+    assert 1000 < refused < 4900

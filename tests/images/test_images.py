@@ -182,19 +182,44 @@ def test_bad_files_are_rejected_with_a_reason(data, reasons):
     assert rejection.value.reason in reasons.split()
 
 
+def mutated(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.integers(1, 4)):
+        data[chance.integers(len(data) if chance.random() < 0.5 else min(len(data), 220))] = chance.integers(256)
+    return bytes(data)
+
+
+def mutated_under_its_checksums(png, chance):
+    """Any other change to a PNG is caught by a checksum, and never reaches the decoder."""
+    chunks, position = {}, 8
+    while position < len(png):
+        length, kind = struct.unpack_from(">I4s", png, position)
+        chunks[kind] = chunks.get(kind, b"") + png[position + 8 : position + 8 + length]
+        position += 12 + length
+    if chance.random() < 0.3:
+        chunks[b"IHDR"] = mutated(chunks[b"IHDR"], chance)
+    else:
+        chunks[b"IDAT"] = zlib.compress(mutated(zlib.decompress(chunks[b"IDAT"]), chance), 1)
+    framed = (
+        len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4) for kind, body in chunks.items()
+    )
+    return png[:8] + b"".join(framed)
+
+
 @pytest.mark.parametrize("name", [*KEPT, *CONVERTED])
 def test_a_mutated_file_is_rejected_or_decodes_in_tensorflow(name):
     original = (KEPT | CONVERTED)[name][0]
-    chance = np.random.default_rng(0)
-    for _ in range(60):
-        data = bytearray(original)
-        for _ in range(chance.integers(1, 4)):
-            data[chance.integers(len(data) if chance.random() < 0.5 else min(len(data), 220))] = chance.integers(256)
+    chance, accepted = np.random.default_rng(0), 0
+    for turn in range(60):
+        mutate = mutated_under_its_checksums if name.endswith("png") and turn % 2 else mutated
+        data = mutate(original, chance)
         try:
-            image = prepared(bytes(data), max_pixels=1_000_000)
+            image = prepared(data, max_pixels=1_000_000)
         except Unusable:
             continue
         seen_by_tensorflow(image)
+        accepted += data != original
+    assert 5 <= accepted < 58
 
 
 def test_png_suite(real_data):

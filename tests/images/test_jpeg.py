@@ -61,6 +61,7 @@ def judge(originals):
     """Checks both modes on damaged copies. Counts, by kind of damage, those that the strict one mended."""
     chance, mended, verdicts = random.Random(0), Counter(), set()
     for original in originals:
+        assert prepared(original, STRICT)
         for kind, data in damaged_copies(original, chance).items():
             decodes = tensorflow_decodes(data)
             verdicts.add(decodes)
