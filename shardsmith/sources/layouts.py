@@ -1,0 +1,63 @@
+"""Choosing among the layouts that a job can read, by looking at the input or by `--input_format`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from shardsmith.core.parts import Source
+from shardsmith.core.samples import Listed
+from shardsmith.errors import ShardsmithError
+from shardsmith.storage.trees import Input, Tree
+
+
+class Fit(NamedTuple):
+    fits: bool
+    why: str  # a clause about the input, which says what was found or is lacking: "it has no val/images/"
+
+
+class Layout(Protocol):
+    """A Source that is handed the opened input, so that an archive is indexed once however many layouts look at it."""
+
+    name: ClassVar[str]  # its value of `--input_format`
+
+    def fit(self, root: Tree) -> Fit:
+        """Says whether the input is laid out in this way. It is not asked if the user names the layout."""
+
+    def pieces(self, root: Tree) -> Iterable[Any]:
+        """Does as `Source.pieces`."""
+
+    def list_piece(self, piece: Any) -> Iterable[Listed]:
+        """Does as `Source.list_piece`."""
+        return piece
+
+
+def recognise(input: Input, layouts: Sequence[Layout], input_format: str | None = None) -> Source:
+    """Makes the Source that reads the input in the layout named `input_format`, or else in the first that fits."""
+    return _Recognised(input, tuple(layouts), input_format)
+
+
+@dataclass(frozen=True)
+class _Recognised(Source):
+    input: Input
+    layouts: Sequence[Layout]
+    input_format: str | None
+
+    def pieces(self) -> Iterator[tuple[int, Any]]:
+        root = self.input.open()
+        place = self._choose(root)
+        return ((place, piece) for piece in self.layouts[place].pieces(root))
+
+    def list_piece(self, piece: tuple[int, Any]) -> Iterable[Listed]:
+        return self.layouts[piece[0]].list_piece(piece[1])
+
+    def _choose(self, root: Tree) -> int:
+        if self.input_format:
+            return [layout.name for layout in self.layouts].index(self.input_format)
+        misfits = []
+        for place, layout in enumerate(self.layouts):
+            if (fit := layout.fit(root)).fits:
+                return place
+            misfits.append(f"not {layout.name}, as {fit.why}")
+        raise ShardsmithError(
+            f"The layout of {self.input.path} is {'; '.join(misfits)}. Check --input, or give --input_format."
+        )
