@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 META = "_meta"  # a dataset's folder for everything but its shards
 
@@ -81,3 +81,8 @@ def split_order(split: str) -> tuple[int, str]:
 def natural_key(name: str) -> list[str | int]:
     """Sorts 2 before 10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,100})", name))]
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Lists the first few names for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -8,7 +8,7 @@ import shardsmith
 from beam_pipelines import classification
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError, storage
-from shardsmith.core.samples import Rejection, Sample
+from shardsmith.core.samples import UNDERSTOOD, Fact, Rejection, Sample
 from shardsmith.errors import UsageError
 from tests import support
 
@@ -19,11 +19,15 @@ def lines(form, rows=ROWS):
     return "".join(form.format(path=path, label=label) + "\n" for path, label in rows)
 
 
+def is_remark(item):
+    return isinstance(item, Fact) and item.name.startswith(UNDERSTOOD)
+
+
 def listed(table, text=None, **flags):
     if text is not None:
         support.put(table, text.encode() if isinstance(text, str) else text)
     job = Classification(input=str(table), **flags)
-    return [item for source in job.find_sources() for item in job.list_source(source)]
+    return [item for source in job.find_sources() for item in job.list_source(source) if not is_remark(item)]
 
 
 @pytest.fixture
@@ -87,6 +91,18 @@ TWO_SPLITS = {"a": ("train", "cat"), "b": ("validation", "dog")}
         ("path,tags\na.jpg,dog cat\nb.jpg,dog", {"label_separator": "space"}, SEVERAL),
         ("path,label\na.jpg,dog,cat\nb.jpg,dog", {"label_separator": ","}, SEVERAL),
         ("path,cat,dog\na.jpg,1,1\nb.jpg,0,1", {"label_column": "cat,dog"}, SEVERAL),
+        *[
+            (f"path;cat;dog\na.jpg;{yes};{yes}\nb.jpg;{no};{yes}", {"label_column": "cat,dog"}, SEVERAL)
+            for yes, no in [("1.0", "0.0"), ("1,00", "0,00"), ("TRUE", "FALSE"), ("yes", "no"), ("x", ""), ("1", "-1")]
+        ],
+        ('{"path": "a.jpg", "cat": true, "dog": false}\n{"path": "b.jpg", "dog": true}', {}, CAT_AND_DOG),
+        ("image,cat,dog\na,1.0,0.0\nb,0.0,1.0", {}, CAT_AND_DOG),
+        ("path,first,second\na.jpg,1,7", {"label_column": "first,second"}, {"a": ("train", "1", "7")}),
+        ("path,label,category\na.jpg,,cat\nb.jpg,,dog", {}, CAT_AND_DOG),
+        ("path,label,class\na.jpg,,cat\nb.jpg,,dog", {}, CAT_AND_DOG),
+        ("path,label\na.jpg,", {}, {"a": ("train",)}),
+        ("path,label,Usage\na.jpg,cat,Training\nb.jpg,dog,validate", {}, TWO_SPLITS),
+        ("path,label,Usage\na.jpg,cat,train\nb.jpg,dog,test", {"splits": "train=1"}, CAT_AND_DOG),
         ("TRAIN,a.jpg,dog,cat\nUNASSIGNED,b.jpg,dog", {"splits": "train=1"}, SEVERAL),
         ('{"path": "a.jpg", "label": ["dog", "cat"]}\n{"path": "b.jpg", "label": "dog"}', {}, SEVERAL),
         (
@@ -107,6 +123,10 @@ def test_forms(read, text, flags, expected):
         ("path,label\n", {}, "lists no image"),
         ("x,y\n1,2", {}, "Line 1 .* --path_column"),
         ("\npath,species\na.jpg,cat", {}, "Line 2 .* 'species'.* --label_column"),
+        ("path,label,species\na.jpg,,cat", {}, r"'label' is empty.* 'species'.* --label_column"),
+        ("path,blurry,dark\na.jpg,1,1\nb.jpg,0,0", {}, "'blurry', 'dark'.* --label_column"),
+        ("path,cat,dog\na.jpg,1,0\nb.jpg,-1.0,1", {"label_column": "cat,dog"}, "Line 3 .* '-1.0' under 'cat'"),
+        ("path,cat,dog\na.jpg,0.9,0.1", {"label_column": "cat,dog"}, "Line 2 .* neither yes nor no"),
         ("path,label,class\na.jpg,1,cat", {}, "Line 1 .* both 'label' .* and 'class'"),
         ("path,label\na.jpg,cat", {"group_column": "patient"}, "no column 'patient'.* 'path', 'label'"),
         ("path,label\na.jpg,cat\nb.jpg,tench, Tinca", {}, "Line 3 .* 3 cells"),
@@ -125,6 +145,36 @@ def test_forms(read, text, flags, expected):
 def test_what_is_ambiguous_names_the_line_and_the_cause(read, text, flags, message):
     with pytest.raises(ShardsmithError, match=message):
         read(text, **flags)
+
+
+def numbered(values):
+    return "path;target\n" + "".join(f"{number}.jpg;{value}\n" for number, value in enumerate(values))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"{number / 7:.3f}" for number in range(12)],
+        [f"{number / 7:.2f}".replace(".", ",") for number in range(40)] + ["", "NaN"],
+        [f"{number / 7:e}" for number in range(40)],
+        [f"{number % 90 / 10}" for number in range(2000)],
+    ],
+)
+def test_measurements_are_refused_unless_they_are_listed_as_classes(values, tmp_path):
+    with pytest.raises(ShardsmithError, match=r"'target' of .*t.csv holds \d+ different numbers.* --classes"):
+        listed(tmp_path / "t.csv", numbered(values))
+    assert listed(tmp_path / "t.csv", classes=support.put(tmp_path / "classes.txt", values[1].encode()))
+
+
+@pytest.mark.parametrize("values", [[number % 10 / 2 for number in range(40)], range(99), map(float, range(99))])
+def test_grades_and_whole_numbers_are_classes(values, tmp_path):
+    assert {item.reason for item in listed(tmp_path / "t.csv", numbered(values))} == {"missing"}
+
+
+def test_a_table_says_which_column_is_which(tmp_path):
+    job = Classification(input=str(support.put(tmp_path / "t.csv", b"file,age,class,set\na.jpg,3,cat,test")))
+    [remark] = [item for piece in job.find_sources() for item in job.list_source(piece) if is_remark(item)]
+    assert "t.csv gives paths in column 'file'; labels in column 'class'; splits in column 'set'." in remark.name
 
 
 def test_table_flags_need_a_table(images):

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.names import some_of, split_named
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats.tables import Row
 from shardsmith.images import EXTENSIONS
+from shardsmith.sources.table.marks import read_marks
 
 logger = logging.getLogger(__name__)
-
-SPLIT_WORDS = SPLIT_ALIASES | {"training": "train", "testing": "test", "unassigned": "", "": ""}
 
 # For each role the usual names, then those that count only without a usual one. Case and punctuation are ignored.
 _NAMES = {
@@ -28,6 +27,11 @@ _NAMES = {
 _ID_NAMES = ("imageid", "id")
 _PLURALS = ("labels", "classes", "categories", "tags")
 _ROWS_TO_SEARCH = 30
+ROBOFLOW_TABLE = "_classes.csv"  # a path, then a column for each class
+
+
+class NoLabelColumn(ShardsmithError):
+    """The table has further columns, but it is not plain that any holds labels."""
 
 
 class Choices(NamedTuple):
@@ -52,6 +56,37 @@ class Columns(NamedTuple):
         """Whether the label column's name says that a cell may hold several."""
         return bool(self.header and any(_plain(self.header.cells[column]) in _PLURALS for column in self.labels))
 
+    def label_values(self) -> set[str]:
+        return _values(self.rows, self.labels)
+
+    def name(self, column: int) -> str:
+        return repr(self.header.cells[column][:40]) if self.header else str(column + 1)
+
+    def describe(self) -> str:
+        """Says what each column is taken for, as the object of "The table gives"."""
+        roles = {"paths": [self.path], "labels": self.labels, "splits": [self.split], "groups": [self.group]}
+        if not any(self.label_values()):
+            del roles["labels"]
+        clauses = [
+            f"{role} in column{'s' * (len(names) > 1)} {some_of(names)}"
+            for role, columns in roles.items()
+            if (names := [self.name(column) for column in columns if column is not None])
+        ]
+        return "; ".join(clauses + ["no labels"] * ("labels" not in roles))
+
+
+def split_in_cell(cell: str) -> str | None:
+    """Gives the split that a cell names, "" if it says that there is none, and None for any other word."""
+    return "" if cell.lower() in ("", "unassigned") else split_named(cell)
+
+
+def _values(rows: Sequence[Row], columns: Sequence[int]) -> set[str]:
+    return {cells[column] if column < len(cells) else "" for _, cells in rows for column in columns}
+
+
+def _is_filled(rows: Sequence[Row], column: int) -> bool:
+    return any(column < len(cells) and cells[column] for _, cells in rows)
+
 
 def names_image(cell: str) -> bool:
     _, dot, extension = cell.rpartition(".")
@@ -70,7 +105,8 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
 
 
-def find_columns(table: str, rows: Sequence[Row], choices: Choices) -> Columns:
+def find_columns(table: str, rows: Sequence[Row], choices: Choices, finds_splits: bool = True) -> Columns:
+    """With `finds_splits`, a column that holds nothing but splits' names gives the splits, whatever it is called."""
     rows = _divided_at_spaces(rows)
     header, start = _find_header(rows, choices)
     if start > bool(header):
@@ -79,7 +115,7 @@ def find_columns(table: str, rows: Sequence[Row], choices: Choices) -> Columns:
     rows = [row for row in rows[start:] if not header or row.cells != header.cells]
     if not rows:
         raise ShardsmithError(f"{table} lists no image. Write one path a row.")
-    return _by_header(table, header, rows, choices) if header else _by_content(table, rows, choices)
+    return _by_header(table, header, rows, choices, finds_splits) if header else _by_content(table, rows, choices)
 
 
 def _divided_at_spaces(rows: Sequence[Row]) -> Sequence[Row]:
@@ -133,7 +169,7 @@ def _chosen(table: str, role: str, choice: str, header: Row | None, width: int) 
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    return some_of([repr(name[:40]) for name in names], 12)
 
 
 def _only(table: str, role: str, header: Row | None, matches: list[int]) -> list[int]:
@@ -145,29 +181,61 @@ def _only(table: str, role: str, header: Row | None, matches: list[int]) -> list
     return matches
 
 
-def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices) -> Columns:
+def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices, finds_splits: bool) -> Columns:
     names = [_plain(cell) for cell in header.cells]
     found = {
         role: _chosen(table, role, choice, header, len(names)) for role, choice in choices._asdict().items() if choice
     }
+
+    def free() -> list[int]:
+        taken = {column for columns in found.values() for column in columns}
+        return [column for column in range(len(names)) if column not in taken]
+
     for role in [role for role in _NAMES if role not in found]:
-        free = [column for column in range(len(names)) if not any(column in taken for taken in found.values())]
-        tiers = [[column for column in free if names[column] in tier.split()] for tier in _NAMES[role]]
+        tiers = [[column for column in free() if names[column] in tier.split()] for tier in _NAMES[role]]
         if role == "path":
-            tiers.append(_with_paths(rows[0], free))
-            tiers += [[column for column in free if names[column] == name] for name in _ID_NAMES]
+            tiers.append(_with_paths(rows[0], free()))
+            tiers += [[column for column in free() if names[column] == name] for name in _ID_NAMES]
+        if role == "label":
+            if table.rpartition("/")[2] == ROBOFLOW_TABLE and read_marks(_values(rows, free())):
+                found[role] = free()
+                continue
+            tiers = [[column for column in tier if _is_filled(rows, column)] for tier in tiers]
         found[role] = _only(table, role, header, next(filter(None, tiers), []))
 
     where = f"Line {header.line} of {table} has no column that is known to hold"
     if not found["path"]:
         raise ShardsmithError(f"{where} the path, only {_listed(header.cells)}. Name it with --path_column.")
-    used = {column for columns in found.values() for column in columns}
-    spare = [header.cells[at] for at, name in enumerate(names) if at not in used and name not in ("", *_ID_NAMES)]
+    if finds_splits and not found["split"] and not choices.split:
+        found["split"] = _only(table, "split", header, [column for column in free() if _holds_splits(rows, column)])
+    spare = [column for column in free() if names[column] not in ("", *_ID_NAMES) and _is_filled(rows, column)]
     if spare and not found["label"] and not choices.label:
-        raise ShardsmithError(
-            f"{where} the label, only {_listed(spare)}. Name it with --label_column, or give --label_column none."
-        )
+        if not _is_one_hot(rows, spare):
+            raise _no_labels(where, header, spare, free())
+        found["label"] = spare
     return _columns(header, rows, found)
+
+
+def _holds_splits(rows: Sequence[Row], column: int) -> bool:
+    if not all(split_in_cell(cell) for cell in _values(rows[:1], [column])):
+        return False
+    splits = {split_named(cell) for cell in _values(rows, [column])}
+    return "train" in splits and len(splits) > 1 and None not in splits
+
+
+def _is_one_hot(rows: Sequence[Row], columns: Sequence[int]) -> bool:
+    """Says whether every row marks just one of these columns. Any other pattern might be flags of some kind."""
+    marks = read_marks(_values(rows, columns)) if len(columns) > 1 else None
+    return bool(marks and all(sum(marks[cells[at]] for at in columns if at < len(cells)) == 1 for _, cells in rows))
+
+
+def _no_labels(where: str, header: Row, spare: Sequence[int], free: Sequence[int]) -> NoLabelColumn:
+    usual = " ".join(_NAMES["label"]).split()
+    empty = [f" ({header.cells[column]!r} is empty)" for column in free if _plain(header.cells[column]) in usual]
+    return NoLabelColumn(
+        f"{where} the label{''.join(empty[:1])}, only {_listed([header.cells[column] for column in spare])}. Name it "
+        "with --label_column, with commas between if each class has a column, or give --label_column none."
+    )
 
 
 def _by_content(table: str, rows: Sequence[Row], choices: Choices) -> Columns:
@@ -192,10 +260,10 @@ def _by_content(table: str, rows: Sequence[Row], choices: Choices) -> Columns:
             raise unclear(rows[0].line, f"has {len(found['path'])} cells that look like an image's path", "path")
     path = found["path"][0]
     if "split" not in found:
-        words = {column: {cell.lower() for cell in cells(column)} - {""} for column in free()[:3]}
+        known = {column: [split_in_cell(cell) is not None for cell in {*cells(column)} - {""}] for column in free()[:3]}
         # Before the path and a label, one usual name is enough. Elsewhere `train` may be a class.
-        leads = path == 1 and width > 2 and words.get(0, set()) & SPLIT_WORDS.keys()
-        whole = [column for column, seen in words.items() if seen and seen <= SPLIT_WORDS.keys()]
+        leads = path == 1 and width > 2 and any(known.get(0, ()))
+        whole = [column for column, seen in known.items() if seen and all(seen)]
         found["split"] = [0] if leads else whole[:1]
     if "label" not in found:
         found["label"] = [column for column in free() if any(cells(column))]

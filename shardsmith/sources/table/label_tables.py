@@ -1,12 +1,8 @@
 """A table of paths and labels as the input of `classification`. docs/tables.md gives the rules."""
 
-import ast
-import functools
-import json
 import logging
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,13 +10,14 @@ from typing import NamedTuple
 from shardsmith import flags, storage
 from shardsmith.common.threads import batched
 from shardsmith.core.parts import Source
-from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped
+from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.core.splitting import choose_split
 from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tables
 from shardsmith.sources.table import table_paths
-from shardsmith.sources.table.label_columns import SPLIT_WORDS, Choices, Columns, find_columns
+from shardsmith.sources.table.label_cells import label_reader, refuse_measurements
+from shardsmith.sources.table.label_columns import Choices, Columns, find_columns, split_in_cell
 
 logger = logging.getLogger(__name__)
 
@@ -72,11 +69,21 @@ class LabelTable(Source):
 
     def pieces(self) -> Iterator[Batch]:
         rows = tables.read_rows(self.path, encoding=self.text_encoding)
-        return self.pieces_of(find_columns(self.path, rows, self.columns))
+        return self.pieces_of(find_columns(self.path, rows, self.columns, finds_splits=not self.fractions))
 
     def pieces_of(self, columns: Columns) -> Iterator[Batch]:
+        """Does as `pieces`, for rows that are in memory."""
+        wanted, settled = self.entries_of(columns)
+        yield from (Batch((), batch) for batch in batched(settled, _LEFT_OUT_AT_ONCE))
+        for folders in table_paths.divide(list(wanted)):
+            yield Batch([(folder, [wanted[path] for path in paths]) for folder, paths in folders])
+
+    def entries_of(self, columns: Columns) -> tuple[dict[str, Entry], list[Listed]]:
+        """Gives the images to look for, by path, and all that is settled without looking."""
         table = self.path
-        settled: list[Listed] = []
+        if not (self.wants or self.separator):
+            refuse_measurements(table, columns)
+        settled: list[Listed] = [understood(f"The table {table.rpartition('/')[2]} gives {columns.describe()}.")]
         rows = list(_read_entries(table, columns, self.separator, settled))
         root = self.root or table_paths.find_root(table, [row.path for row in rows])
         entries, relative = _merge(table, root, rows)
@@ -97,10 +104,7 @@ class LabelTable(Source):
             else:
                 wanted[entry.path] = entry._replace(key=names[entry.path].key)
 
-        settled += [SEVERAL_LABELS] * several
-        yield from (Batch((), batch) for batch in batched(settled, _LEFT_OUT_AT_ONCE))
-        for folders in table_paths.divide(list(wanted)):
-            yield Batch([(folder, [wanted[path] for path in paths]) for folder, paths in folders])
+        return wanted, settled + [SEVERAL_LABELS] * several
 
     def list_piece(self, piece: Batch) -> Iterator[Listed]:
         yield from piece.settled
@@ -109,14 +113,17 @@ class LabelTable(Source):
             if file := files.get(entry.path):
                 yield Sample(entry.key, entry.split, (file,), entry.labels)
             else:
-                detail = f"line {entry.line} of {self.path} names it, but there is no such file"
-                yield Rejection(entry.path, "missing", detail, entry.split)
+                yield self.missing(entry)
+
+    def missing(self, entry: Entry) -> Rejection:
+        detail = f"line {entry.line} of {self.path} names it, but there is no such file"
+        return Rejection(entry.path, "missing", detail, entry.split)
 
 
 def _read_entries(table: str, columns: Columns, separator: str | None, settled: list[Listed]) -> Iterator[Entry]:
     """One for each row, with the path as it is written."""
     width = len(columns.header.cells) if columns.header else max(len(row.cells) for row in columns.rows)
-    labels_of = _label_reader(table, columns, separator)
+    labels_of = label_reader(table, columns, separator)
 
     for line, cells in columns.rows:
         if len(cells) > width and not (separator and list(columns.labels) == [width - 1]):
@@ -134,7 +141,7 @@ def _read_entries(table: str, columns: Columns, separator: str | None, settled: 
             if odd := next(filter(_NOT_TEXT.search, (path, *labels)), None):
                 raise ValueError(f"{odd[:60]!r} has a line break or a control character. Is a quote misplaced?")
             written = "" if columns.split is None else cells[columns.split]
-            split = SPLIT_WORDS.get(written.lower())
+            split = split_in_cell(written)
             group = "" if columns.group is None else cells[columns.group]
             yield Entry(line, table_paths.tidy(path), labels, _own_split(written) if split is None else split, group)
         except ValueError as error:
@@ -146,57 +153,6 @@ def _own_split(cell: str) -> str:
         return flags.split_name(cell.lower())
     except ValueError as error:
         raise ValueError(f"{error}. Mend it, or give --split_column.") from None
-
-
-def _label_reader(table: str, columns: Columns, separator: str | None) -> Callable[[Sequence[str]], tuple[str, ...]]:
-    """From a row's cells to its labels, sorted. Raises ValueError for a cell that can be read in two ways."""
-    values = {cells[column] for _, cells in columns.rows for column in columns.labels if column < len(cells)}
-    header = columns.header
-    if header and len(columns.labels) > 1 and values <= {"0", "1", ""}:  # a column for each class
-        return lambda cells: tuple(sorted(header.cells[column] for column in columns.labels if cells[column] == "1"))
-    holds_lists = columns.holds_lists
-    spaced = min((cell for cell in values if " " in cell and not re.search(r"[;|\[]", cell)), default=None)
-    if holds_lists and spaced and not separator:
-        logger.warning("Taking %r in %s for one label. If it is several, give --label_separator space.", spaced, table)
-
-    @functools.cache
-    def divide(cell: str) -> Sequence[str]:
-        if separator:
-            return [cell] if separator == "none" else cell.split(None if separator == "space" else separator)
-        if (listed := _as_list(cell)) is not None:
-            return listed
-        if holds_lists and re.search("[;|]", cell):
-            return re.split("[;|]", cell)
-        mark = re.search("[;|,]", cell)
-        if mark and (mark[0] != "," or holds_lists or all(piece.strip() in values for piece in cell.split(","))):
-            raise ValueError(
-                f"{cell[:60]!r} may be one label or several. Give --label_separator '{mark[0]}' or "
-                "--label_separator none."
-            )
-        return [cell]
-
-    @functools.cache
-    def gather(cells: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(sorted({label.strip() for cell in cells for label in divide(cell)} - {""}))
-
-    further = len(header.cells) if header else 1 << 30
-    return lambda cells: gather((*[cells[column] for column in columns.labels], *cells[further:]))
-
-
-def _as_list(cell: str) -> list[str] | None:
-    """A list as JSON or pandas writes it."""
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    for parse in (functools.partial(json.loads, parse_int=str, parse_float=str), ast.literal_eval):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                items = parse(re.sub(r"(?<=[^\[,\s]')\s+(?='[^,\]])", ", ", cell))  # NumPy leaves out the commas
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-            raise ValueError(f"{cell[:60]!r} is not a list of names. Mend it, or give --label_separator none.")
-        return items
-    return None
 
 
 def _merge(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], dict[str, bool]]:
@@ -234,7 +190,8 @@ def _warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> None:
     lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
     seen: dict[str, str] = {}
     for label in sorted(lines, key=lines.__getitem__):
-        other = seen.setdefault(" ".join(unicodedata.normalize("NFKC", label).casefold().split()), label)
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        other = seen.setdefault(re.sub(r"(?<=\d)\.0+$", "", plain), label)
         if other != label:
             message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
             logger.warning(message, table, other, lines[other], label, lines[label])

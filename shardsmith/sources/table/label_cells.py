@@ -1,0 +1,103 @@
+"""What the cells of a table's label columns mean."""
+
+import ast
+import functools
+import json
+import logging
+import re
+import warnings
+from collections.abc import Callable, Collection, Sequence
+
+from shardsmith.errors import ShardsmithError
+from shardsmith.sources.table.label_columns import Columns
+from shardsmith.sources.table.marks import as_number, read_marks
+
+logger = logging.getLogger(__name__)
+
+LabelReader = Callable[[Sequence[str]], tuple[str, ...]]
+"""From a row's cells to its labels, sorted. It raises ValueError for a cell that can be read in two ways."""
+
+_FEWEST_MEASUREMENTS, _MOST_GRADES = 5, 50  # different values; half stars and shoe sizes are classes
+
+
+def label_reader(table: str, columns: Columns, separator: str | None) -> LabelReader:
+    values = columns.label_values()
+    if columns.header and len(columns.labels) > 1:
+        names = columns.header.cells
+        if marks := read_marks(values):
+            return lambda cells: tuple(sorted(names[column] for column in columns.labels if marks[cells[column]]))
+        _refuse_unclear_marks(table, columns, values)
+    return _name_reader(table, columns, values, separator)
+
+
+def refuse_measurements(table: str, columns: Columns) -> None:
+    """Stops a column of fractions, such as prices, from becoming a class for each value."""
+    numbers = [as_number(cell) for cell in columns.label_values() if cell.lower() not in ("", "nan", "na", "null")]
+    fractions = sorted(number for number in numbers if number is not None and not number.is_integer())
+    many = len(numbers) > min(_MOST_GRADES, max(_FEWEST_MEASUREMENTS, len(columns.rows) // 2))
+    if many and None not in numbers and 3 * len(fractions) > len(numbers):
+        raise ShardsmithError(
+            f"Column {columns.name(columns.labels[0])} of {table} holds {len(numbers):,} different numbers, such as "
+            f"{fractions[0]:g}, which look like measurements and would each become a class. Give --label_column "
+            "another column or none, or list them in --classes if they are classes."
+        )
+
+
+def _refuse_unclear_marks(table: str, columns: Columns, values: Collection[str]) -> None:
+    """Stops at probabilities, and at -1 for "uncertain", in what would else be a column for each class."""
+    numbers = [as_number(cell) for cell in values if cell]
+    if not all(number is not None and -1 <= number <= 1 for number in numbers):
+        return
+    for line, cells in columns.rows:
+        for column in columns.labels:
+            if column < len(cells) and as_number(cells[column]) not in (None, 0, 1):
+                raise ShardsmithError(
+                    f"Line {line} of {table} has {cells[column][:60]!r} under {columns.name(column)}, which says "
+                    "neither yes nor no to that class. Write 1 or 0, or leave the column out of --label_column."
+                )
+
+
+def _name_reader(table: str, columns: Columns, values: Collection[str], separator: str | None) -> LabelReader:
+    holds_lists = columns.holds_lists
+    spaced = min((cell for cell in values if " " in cell and not re.search(r"[;|\[]", cell)), default=None)
+    if holds_lists and spaced and not separator:
+        logger.warning("Taking %r in %s for one label. If it is several, give --label_separator space.", spaced, table)
+
+    @functools.cache
+    def divide(cell: str) -> Sequence[str]:
+        if separator:
+            return [cell] if separator == "none" else cell.split(None if separator == "space" else separator)
+        if (listed := _as_list(cell)) is not None:
+            return listed
+        if holds_lists and re.search("[;|]", cell):
+            return re.split("[;|]", cell)
+        mark = re.search("[;|,]", cell)
+        if mark and (mark[0] != "," or holds_lists or all(piece.strip() in values for piece in cell.split(","))):
+            raise ValueError(
+                f"{cell[:60]!r} may be one label or several. Give --label_separator '{mark[0]}' or "
+                "--label_separator none."
+            )
+        return [cell]
+
+    @functools.cache
+    def gather(cells: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(sorted({label.strip() for cell in cells for label in divide(cell)} - {""}))
+
+    further = len(columns.header.cells) if columns.header else 1 << 30
+    return lambda cells: gather((*[cells[column] for column in columns.labels], *cells[further:]))
+
+
+def _as_list(cell: str) -> list[str] | None:
+    """A list as JSON or pandas writes it."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    for parse in (functools.partial(json.loads, parse_int=str, parse_float=str), ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                items = parse(re.sub(r"(?<=[^\[,\s]')\s+(?='[^,\]])", ", ", cell))  # NumPy leaves out the commas
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise ValueError(f"{cell[:60]!r} is not a list of names. Mend it, or give --label_separator none.")
+        return items
+    return None
