@@ -12,10 +12,12 @@ PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 install: $(INSTALLED)
 
 # uv installs in a tenth of pip's time. Compiling now saves seconds at every start of Beam.
-$(INSTALLED): pyproject.toml
+# Installing also builds the JPEG kernel, beside its source.
+$(INSTALLED): pyproject.toml setup.py $(wildcard shardsmith/images/jpeg_kernel/*.[ch])
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]' \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--reinstall-package shardsmith --editable '.[dev]' \
 		|| $(BIN)/python -m pip install --editable '.[dev]'
 	touch $@
 
@@ -50,6 +52,7 @@ test-all: test test-slow
 stress: install
 	$(BIN)/python -m tests.stress
 	$(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.fuzz_jpeg
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.images import jpeg_kernel
 from shardsmith.jobs.job import Job, recipe_of
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,8 @@ def _run_here(job: Job, options: Any) -> Summary:
 
     if options.view_as(StandardOptions).no_wait_until_finish and not job.plan:
         logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
+    if not job.plan and (notice := jpeg_kernel.slower_path_notice()):
+        logger.info("%s", notice)
     direct = options.view_as(DirectOptions)
     cores = direct.direct_num_workers or usable_cores()
     use_processes = direct.direct_running_mode != "multi_threading" and not job.uses_tensorflow

@@ -7,15 +7,19 @@ COPY --from=apache/beam_python3.11_sdk:2.78.0 /opt/apache/beam /opt/apache/beam
 COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:latest \
     /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 
+# For the JPEG kernel. The compiler stays: workers replace this Shardsmith with the launcher's, which comes as source.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists
+
 WORKDIR /template
 COPY deploy/requirements.txt .
 RUN pip install --no-cache-dir --no-deps --requirement requirements.txt
 
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml setup.py README.md /source/
 COPY beam_pipelines /source/beam_pipelines
 COPY shardsmith /source/shardsmith
 COPY transforms /source/transforms
-RUN pip install --no-cache-dir --no-deps /source && pip check && rm -r /source
+RUN pip install --no-cache-dir --no-deps /source && pip check && rm -r /source \
+    && python -c "import shardsmith.images.jpeg_kernel._native"
 
 COPY deploy/flex_main.py .
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/flex_main.py

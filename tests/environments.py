@@ -22,7 +22,7 @@ def run(*command, **options):
 def copy_source(folder):
     """The working tree's files for a build, since building leaves debris beside them."""
     for name in ("beam_pipelines", "shardsmith", "transforms"):
-        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
     for name in (".gitignore", "README.md", "pyproject.toml", "setup.py"):
         shutil.copy(ROOT / name, folder)
     return folder

@@ -2,6 +2,8 @@
 
 Beam stages nothing unless told to, and its `--setup_file` needs a source tree. The imported packages are
 the one thing that a checkout, a wheel and a git install all have.
+
+The wheel suits any platform: it holds the JPEG kernel as C source, which each worker compiles for itself.
 """
 
 import base64
@@ -19,9 +21,11 @@ from packaging.version import Version
 
 import shardsmith
 from shardsmith.errors import ShardsmithError
+from shardsmith.images import jpeg_kernel
 
 PACKAGES = ("beam_pipelines", "shardsmith", "transforms")
 
+_BINARIES = (".so", ".pyd")
 _TENSORFLOW = ("keras", "tensorflow")
 _WORKER = {"os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
 
@@ -76,6 +80,7 @@ def build_wheel(folder: Path, requirements: Iterable[str]) -> Path:
     stem = f"shardsmith-{shardsmith.__version__}"
     description = ["Metadata-Version: 2.1", "Name: shardsmith", f"Version: {shardsmith.__version__}"]
     files = dict(_package_files())
+    files[f"{jpeg_kernel.__name__.replace('.', '/')}/{jpeg_kernel.COMPILE_ON_IMPORT}"] = b""
     files[f"{stem}.dist-info/METADATA"] = _text([*description, *(f"Requires-Dist: {line}" for line in requirements)])
     files[f"{stem}.dist-info/WHEEL"] = _text(
         ["Wheel-Version: 1.0", "Generator: shardsmith", "Root-Is-Purelib: true", "Tag: py3-none-any"]
@@ -97,7 +102,8 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
         root = Path(spec.origin).parent
         for path in sorted(root.rglob("*")):
             name = path.relative_to(root.parent)
-            if path.is_file() and not any(part == "__pycache__" or part.startswith(".") for part in name.parts):
+            is_hidden = any(part == "__pycache__" or part.startswith(".") for part in name.parts)
+            if path.is_file() and not is_hidden and path.suffix not in _BINARIES:
                 yield name.as_posix(), path.read_bytes()
 
 

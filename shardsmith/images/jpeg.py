@@ -1,7 +1,7 @@
 """JPEG: reading the header, and telling intact files from damaged ones.
 
 OpenCV and Pillow accept files that stop a TensorFlow input pipeline. libjpeg-turbo with every warning
-treated as an error does not, so that is the check.
+treated as an error does not, so that is the check. For a flawless file, `jpeg_kernel` gives its answer sooner.
 """
 
 import itertools
@@ -12,6 +12,7 @@ import numpy as np
 import simplejpeg
 
 from shardsmith.errors import Unusable
+from shardsmith.images import jpeg_kernel
 from shardsmith.images.header import Header, exif_orientation
 
 SIGNATURE = b"\xff\xd8\xff"
@@ -123,6 +124,8 @@ def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) ->
 
 
 def _decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
+    if grey and reduction == 8 and (luma := jpeg_kernel.checked_luma(data)) is not None:
+        return luma
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"
     return simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width)

@@ -1,6 +1,8 @@
 """Shardsmith installed away from the checkout, and Dataflow's workers with nothing but what it staged."""
 
 import importlib
+import os
+import shutil
 import subprocess
 import tomllib
 
@@ -31,7 +33,7 @@ def installed(request, tmp_path_factory):
 
 def files_below(folder):
     paths = (path for name in ("beam_pipelines", "shardsmith", "transforms") for path in (folder / name).rglob("*"))
-    return {path.relative_to(folder) for path in paths if path.is_file() and "__pycache__" not in path.parts}
+    return {path.relative_to(folder) for path in paths if path.is_file() and path.suffix not in (".pyc", ".so")}
 
 
 def test_the_job_runs(installed, images, out, tmp_path):
@@ -44,6 +46,20 @@ def test_the_job_runs(installed, images, out, tmp_path):
     run(installed / "shardsmith", "verify", out, cwd=tmp_path)
     classification.run(images, tmp_path / "expected")
     assert support.shard_bytes(out) == support.shard_bytes(tmp_path / "expected")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_installing_builds_the_kernel(installed, tmp_path):
+    run(installed / "python", "-c", "import shardsmith.images.jpeg_kernel._native", cwd=tmp_path)
+
+
+def test_without_a_compiler_it_installs_and_says_that_it_is_slower(images, out, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", os.devnull)
+    needed = PROJECT["project"]["dependencies"] + PROJECT["build-system"]["requires"]
+    python = environments.create(tmp_path / "venv", needed)
+    environments.install(python, environments.copy_source(tmp_path / "source"))
+    done = run(python.with_name("shardsmith"), "classification", "--input", images, "--output", out, cwd=tmp_path)
+    assert done.stderr.count("C extension is not built") == 1
 
 
 @pytest.fixture(scope="module")
