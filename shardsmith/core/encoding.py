@@ -12,6 +12,7 @@ from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.core.parts import Encoder, ShardPlan, Work
 from shardsmith.core.samples import Outcome, Record, Rejection, Sample
 from shardsmith.errors import Unusable
+from shardsmith.images import signs
 
 R = TypeVar("R")
 _Fetched = tuple[Sample, Sequence[bytes] | Rejection]
@@ -62,11 +63,11 @@ def _in_bursts(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[R]:
 
 
 def without_pixels(record: Record, source: bytes | None = None) -> Record:
-    """Trades the record's image for the little that the report needs. `source` is the file it came from."""
+    """Trades the record's image for its signs and the little that the report needs. `source` is its file."""
     image = record.image
     if image is None:
         return record
-    likeness, prepare = _image_modules()
+    flatness, likeness, prepare = _image_modules()
     if isinstance(image, likeness.Glimpse):
         return record
     seen: Any = image
@@ -77,16 +78,19 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     facts = {**(record.facts or {}), "image": (seen.source.format, *size)}
     if "sha256" not in facts:
         facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
+    tallies = record.tallies
+    if found := seen.source.signs + (signs.FLAT,) * flatness.is_flat(seen):
+        facts["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
     glimpse = None if pixels is None else likeness.glimpse(pixels, size)
-    return Record(record.payload, record.sample, record.repairs, facts, record.tallies, glimpse, *record[-2:])
+    return Record(record.payload, record.sample, record.repairs, facts, tallies, glimpse, *record[-2:])
 
 
 @functools.cache
-def _image_modules() -> tuple[Any, Any]:
+def _image_modules() -> tuple[Any, Any, Any]:
     """Late, so that `--help` loads no NumPy, and once, because an import statement costs microseconds."""
-    from shardsmith.images import likeness, prepare
+    from shardsmith.images import flatness, likeness, prepare
 
-    return likeness, prepare
+    return flatness, likeness, prepare
 
 
 def map_samples(

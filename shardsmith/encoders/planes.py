@@ -30,6 +30,7 @@ class PlaneExamples(SampleEncoder):
     keys: Sequence[str]
     max_pixels: int
     limits: Limits
+    bands: tuple[int, ...] | None = None
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         """Every size is checked before anything is decoded."""
@@ -47,15 +48,16 @@ class PlaneExamples(SampleEncoder):
         if (needed := self._plane_bytes(size)) > (most := self.limits.max_record_bytes):
             raise Unusable("oversized", f"its record of {needed} bytes is over --max_record_bytes {most}")
 
-        features = {}
+        features, repairs = {}, []
         tallies: Counter[str] = Counter()
         for key, file, data in zip(self.keys, sample.files, contents, strict=True):
             with blaming(file.location):
-                values = planes.read_planes(data, size, plane_count(key))
+                values, lost = planes.read_planes(data, size, plane_count(key), key, self.bands)
+            repairs += [repair._replace(detail=f"{key}: {repair.detail}") for repair in lost]
             if not np.isfinite(values).all():
                 tallies.update(nan_values=int(np.isnan(values).sum()), infinite_values=int(np.isinf(values).sum()))
             features[key] = wire.float_list(values)
-        return Record(wire.example(features), sample, facts=+tallies, tallies=+tallies)
+        return Record(wire.example(features), sample, tuple(repairs), facts=+tallies, tallies=+tallies)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         return Description(schema(self.keys, catalog.facts.get(PLANE_SIZE + split) or catalog.facts[PLANE_SIZE]))

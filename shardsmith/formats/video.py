@@ -12,16 +12,19 @@ import numpy as np
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, StorageError, Unusable
+from shardsmith.images import geometry, signs
 from shardsmith.images.header import Header
 from shardsmith.images.prepare import Pixels
 from shardsmith.storage import FileRef
 from shardsmith.storage.base import changed_since_listing
 
 # Only plain containers: some of FFmpeg's other formats are playlists, which open further files or URLs.
-_OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg"}
+_OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf"}
 _EXACT_TIMESTAMPS = ("mov", "matroska")
 _MOST_B_FRAMES = 16
 _FRAMES_OF_SLACK = 2.5  # by which a whole video may fall short of its declared end
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_MOST_STRETCH = 4  # of a pixel; more is an error in the header
 
 
 class Frame(NamedTuple):
@@ -119,7 +122,7 @@ def decode(file: FileRef, wanted: Sequence[Frame]) -> Iterator[Any]:
             frames = _by_timestamp(_packets_from(container, video, wanted[0]))
         for place, frame in frames:
             while done < len(places) and places[done] <= place:
-                yield frame if places[done] == place else None
+                yield (frame, float(video.sample_aspect_ratio or 1)) if places[done] == place else None
                 done += 1
             if done == len(places):
                 break
@@ -197,7 +200,23 @@ def _by_count(packets: Iterable[Any]) -> Iterator[tuple[int, Any]]:
     yield from held
 
 
-def to_pixels(frame: Any) -> Pixels:
-    """RGB, turned as a player would show it."""
-    array = np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
-    return Pixels(array, Header("VIDEO", *array.shape[:2]), ())
+def to_pixels(decoded: tuple[Any, float]) -> Pixels:
+    """Gives RGB as a player would show it: with square pixels, mirrored and turned."""
+    frame, pixel_width = decoded
+    array = frame.to_ndarray(format="rgb24")
+    if 1 / _MOST_STRETCH <= pixel_width <= _MOST_STRETCH and abs(pixel_width - 1) > 0.01:
+        array = geometry.resize(array, (frame.height, max(1, round(frame.width * pixel_width))))
+    array = np.ascontiguousarray(_as_displayed(array, frame))
+    found = (signs.HIGH_DYNAMIC_RANGE,) if frame.color_trc in _HDR_TRANSFERS else ()
+    return Pixels(array, Header("VIDEO", *array.shape[:2], signs=found), ())
+
+
+def _as_displayed(array: np.ndarray, frame: Any) -> np.ndarray:
+    """The display matrix takes (x, y) to (ax + cy, bx + dy). An angle alone would lose its mirroring."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return array
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    across, down = a, d
+    if abs(b) > abs(a):
+        array, across, down = array.swapaxes(0, 1), c, b
+    return array[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]

@@ -1,10 +1,10 @@
-"""OpenEXR: the first part's data window, with the values as stored."""
+"""OpenEXR: one layer's data window, with the values as stored."""
 
 import io
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,8 @@ import numpy as np
 import OpenEXR
 
 from shardsmith.errors import Unusable
+from shardsmith.images import exr_layers
+from shardsmith.images.header import Repair
 
 _SEVERAL_PARTS = 0x10
 _ATTRIBUTE = re.compile(rb"[^\0]+\0[^\0]+\0(....)", re.DOTALL)
@@ -64,20 +66,11 @@ def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
             raise Unusable("unsupported", "a deep EXR has no single value for a pixel; flatten it")
         if any(channel.xSampling != 1 or channel.ySampling != 1 for channel in headers[0]["channels"]):
             raise Unusable("unsupported", "an EXR with subsampled channels; save it as RGB")
-        _chosen([channel.name for channel in headers[0]["channels"]])
         sizes = [_size(header) for header in headers]
         values = sum(h * w * len(header["channels"]) for (h, w), header in zip(sizes, headers, strict=True))
     if values > _CHANNELS_ALLOWED_FOR * max_pixels:
         raise Unusable("oversized", f"the EXR's {values:,} values are too many for --max_pixels {max_pixels}")
     return sizes[0]
-
-
-def _chosen(names: Sequence[str]) -> Sequence[str]:
-    if {"B", "G", "R"} <= set(names):
-        return "B", "G", "R"
-    if len(lone := [name for name in names if name != "A"] or names) == 1:
-        return lone
-    raise Unusable("unsupported", f"the EXR has neither R, G and B nor one lone channel, but {', '.join(names[:8])}")
 
 
 def _is_cut_off(data: bytes) -> bool:
@@ -96,10 +89,17 @@ def _is_cut_off(data: bytes) -> bool:
     return False
 
 
-def decode(data: bytes) -> list[np.ndarray]:
-    """B, G and R, or the lone channel. Call `read_size` first."""
+def decode(data: bytes, key: str) -> tuple[list[np.ndarray], tuple[Repair, ...]]:
+    """Gives B, G and R or the lone channel of the layer that suits `key`, and a note of it. Call `read_size` first."""
     if _is_cut_off(data):
         raise Unusable("truncated", "the EXR lacks some of its pixels")
+    with _opened(data, header_only=True) as file:
+        places: dict[str, tuple[int, str]] = {}
+        for index, part in enumerate(file.parts):
+            for name in (channel.name for channel in part.header["channels"]):
+                places.setdefault(name if "." in name or not index else f"{part.name()}.{name}", (index, name))
+    layer, names = exr_layers.choose(list(places), key)
     with _opened(data, header_only=False) as file:
-        channels = file.channels()
-        return [channels[name].pixels for name in _chosen(list(channels))]
+        parts = {part.part_index: part.channels for part in file.parts}
+        planes = [parts[index][name].pixels for index, name in map(places.__getitem__, names)]
+    return planes, (Repair("layer", f"took the EXR's layer {layer}"),) if layer else ()

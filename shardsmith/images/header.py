@@ -17,6 +17,8 @@ class Header(NamedTuple):
     lossy: bool = False
     grey: bool = False
     needs_conversion: str = ""  # why trainers cannot be handed these bytes: a repair's reason
+    deep_or_clear: bool = False  # a PNG with 16 bits or transparency, so that only its pixels say if it can be kept
+    signs: tuple[str, ...] = ()  # from `images.signs`, added once it is decoded
 
     @property
     def upright_size(self) -> tuple[int, int]:

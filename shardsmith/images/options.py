@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 ENCODINGS = ("keep", "jpeg", "png", "raw")
+BACKGROUNDS = ("white", "black", "none")
+STRETCH = "each"  # as a range: from each image's own least value to its greatest
 DEFAULT_QUALITY = 95
 DEFAULT_MAX_PIXELS = 128_000_000
+
+PixelRange = tuple[float, float] | str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +22,6 @@ class ImageOptions:
     apply_exif: bool = True
     check: str = "full"
     max_pixels: int = DEFAULT_MAX_PIXELS
+    pixel_range: PixelRange | None = None  # the values that become black and white, in images deeper than 8 bits
+    background: str | None = None  # to lay transparent images on; by default, only those that need one get one
+    bands: tuple[int, ...] | None = None  # of a TIFF, counted from 1

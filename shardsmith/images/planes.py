@@ -5,19 +5,20 @@ from types import ModuleType
 import numpy as np
 
 from shardsmith.errors import Unusable
-from shardsmith.images import png, prepare
+from shardsmith.images import prepare, signatures, transparency
+from shardsmith.images.header import Repair
 from shardsmith.images.options import ImageOptions
+from shardsmith.images.raster import Raster
 
-_EXR_SIGNATURE = b"\x76\x2f\x31\x01"
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_DRAWN_IN_ALPHA = Repair("transparency", "its picture is drawn in its alpha channel, which is dropped")
 
 
 def _float_codec(data: bytes) -> ModuleType | None:
-    if data.startswith(_EXR_SIGNATURE):
+    if data.startswith(signatures.EXR):
         from shardsmith.images import exr
 
         return exr
-    if data.startswith(_TIFF_SIGNATURES):
+    if data.startswith(signatures.TIFF):
         from shardsmith.images import tiff
 
         return tiff
@@ -37,9 +38,14 @@ def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
     return height, width
 
 
-def read_planes(data: bytes, size: tuple[int, int], count: int) -> np.ndarray:
-    """B, G and R if `count` is 3, and B if it is 1. A lone channel stands for each. `size` is from `read_size`."""
-    sources = _decode(data, size)
+def read_planes(
+    data: bytes, size: tuple[int, int], count: int, key: str = "", bands: tuple[int, ...] | None = None
+) -> tuple[np.ndarray, tuple[Repair, ...]]:
+    """Gives B, G and R if `count` is 3, or B if it is 1, and says what was left out. A lone channel stands for each.
+
+    `size` is from `read_size`. `key` chooses among an EXR's layers, and `bands` among a TIFF's.
+    """
+    sources, repairs = _decode(data, size, key, bands)
     planes = np.empty((count, *size), np.float32)
     for index, plane in enumerate(planes):
         source = sources[index % len(sources)]
@@ -50,21 +56,26 @@ def read_planes(data: bytes, size: tuple[int, int], count: int) -> np.ndarray:
             exact = np.can_cast(source.dtype, np.float32) or np.array_equal(plane, source, equal_nan=True)
         if not exact:
             raise Unusable("unsupported", f"float32 cannot hold its {source.dtype} values; save it as float32")
-    return planes
+    return planes, repairs
 
 
-def _decode(data: bytes, size: tuple[int, int]) -> list[np.ndarray]:
-    if codec := _float_codec(data):
-        return codec.decode(data)
-    if not data.startswith(png.SIGNATURE):
-        options = ImageOptions(apply_exif=False, max_pixels=size[0] * size[1])
-        return list(np.moveaxis(prepare.read_pixels(data, options).array, 2, 0)[::-1])
-    import cv2
+def _decode(
+    data: bytes, size: tuple[int, int], key: str, bands: tuple[int, ...] | None
+) -> tuple[list[np.ndarray], tuple[Repair, ...]]:
+    codec = _float_codec(data)
+    if codec and data.startswith(signatures.EXR):
+        return codec.decode(data, key)
+    raster = codec.read_stored(data, bands) if codec else _read_raster(data, size)
+    repairs = raster.repairs
+    if raster.alpha is not None and raster.values.dtype == np.uint8:
+        alpha = transparency.in_eight_bits(raster.alpha)
+        repairs += (_DRAWN_IN_ALPHA,) if transparency.background_needed(raster.values, alpha) else ()
+    return list(np.moveaxis(raster.values, 2, 0)[::-1]), repairs
 
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise Unusable("damaged", "the PNG's pixels do not decode")
-    return list(np.moveaxis(np.atleast_3d(pixels), 2, 0)[:3])
+
+def _read_raster(data: bytes, size: tuple[int, int]) -> Raster:
+    options = ImageOptions(apply_exif=False, max_pixels=size[0] * size[1])
+    header = prepare.read_header(data, options.max_pixels)
+    if header.format == "JPEG":
+        return Raster(prepare.read_pixels(data, options).array)
+    return prepare.read_raster(data, header, options)

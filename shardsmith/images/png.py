@@ -8,6 +8,7 @@ from isal import isal_zlib
 
 from shardsmith.errors import Unusable
 from shardsmith.images.header import Header, exif_orientation
+from shardsmith.images.raster import Raster
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PIXEL_CHUNKS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
@@ -32,31 +33,48 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
 
 
 def read_header(data: bytes) -> Header:
-    orientation = 1
+    orientation, keyed = 1, False
     for kind, start, end in _chunks(data):
         if kind == b"eXIf":
             orientation = exif_orientation(data[start + 8 : end - 4].removeprefix(b"Exif\0\0"))
+        keyed = keyed or kind == b"tRNS"
     if data[8:16] != b"\0\0\0\x0dIHDR":
         raise Unusable("damaged", "the PNG does not state its size")
-    width, height, _, colour_type = struct.unpack_from(">IIBB", data, 16)
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
     if max(width, height) > _LONGEST_SIDE:
         raise Unusable("oversized", f"{width}x{height} pixels: a side is longer than PNG decoders allow")
-    return Header("PNG", height, width, orientation, False, colour_type in (0, 4))
+    deep_or_clear = bits == 16 or keyed or colour_type in (4, 6)
+    return Header("PNG", height, width, orientation, False, colour_type in (0, 4), deep_or_clear=deep_or_clear)
 
 
 def decode(data: bytes, header: Header) -> np.ndarray:
     """Grey or RGB in 8 bits, as TensorFlow gives it: the high byte of 16, and no alpha."""
     import cv2
 
+    return _decode(data, header, _PIXEL_CHUNKS, cv2.IMREAD_GRAYSCALE if header.grey else cv2.IMREAD_COLOR_RGB)
+
+
+def read_raster(data: bytes, header: Header) -> Raster:
+    if not header.deep_or_clear:
+        return Raster(decode(data, header))
+    import cv2
+
+    stored = _decode(data, header, _PIXEL_CHUNKS | {b"tRNS"}, cv2.IMREAD_UNCHANGED)
+    alpha = cv2.extractChannel(stored, 3) if stored.shape[2] == 4 else None
+    return Raster(stored[..., :1].copy() if header.grey else cv2.cvtColor(stored, cv2.COLOR_BGR2RGB), alpha)
+
+
+def _decode(data: bytes, header: Header, kinds: frozenset[bytes], mode: int) -> np.ndarray:
+    import cv2
+
     # libpng prints complaints about colour profiles and the like, so it sees only the chunks that matter.
     view = memoryview(data)
     essential = [view[: len(SIGNATURE)]]
     for kind, start, end in _chunks(data):
-        if kind in _PIXEL_CHUNKS:
-            if isal_zlib.crc32(view[start + 4 : end - 4]) != int.from_bytes(view[end - 4 : end]):
-                raise Unusable("damaged", f"the checksum of a PNG {kind.decode()} chunk is wrong")
+        if kind in kinds and isal_zlib.crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end]):
             essential.append(view[start:end])
-    mode = cv2.IMREAD_GRAYSCALE if header.grey else cv2.IMREAD_COLOR_RGB
+        elif kind in _PIXEL_CHUNKS:
+            raise Unusable("damaged", f"the checksum of a PNG {kind.decode()} chunk is wrong")
     try:
         pixels = cv2.imdecode(np.frombuffer(b"".join(essential), np.uint8), mode)
     except cv2.error:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, jpeg, png
+from shardsmith.images import geometry, jpeg, png, signatures
 from shardsmith.images.header import Header, Repair
 from shardsmith.images.options import ImageOptions
+from shardsmith.images.raster import Picture, Raster, show
 
 _TENSORFLOW_MAX_PIXELS = (1 << 29) // 3
 _SIDE_TO_HASH = 20  # pixels that the check must leave for the perceptual hash
@@ -37,6 +38,10 @@ def read_header(data: bytes, max_pixels: int) -> Header:
         header = png.read_header(data)
     elif not data:
         raise Unusable("empty", "the file has no bytes")
+    elif data.startswith(signatures.TIFF):
+        from shardsmith.images import tiff
+
+        header = tiff.read_header(data, max_pixels)
     else:
         from shardsmith.images import other
 
@@ -55,16 +60,16 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     if size[0] * size[1] > _TENSORFLOW_MAX_PIXELS and options.encoding != "raw":
         raise Unusable("oversized", f"TensorFlow does not decode {size[1]}x{size[0]} pixels; use --max_side")
     if _can_keep(header, size, options):
-        if options.check == "header":
+        if options.check == "header" and not header.deep_or_clear:
             return PreparedImage(data, header.format, *size, header, (), None)
         reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
         if options.lenient and header.format == "JPEG":
             decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
             return PreparedImage(data, header.format, *size, header, (), decoded, warning)
-        decoded, clean = _decode(data, header, grey=True, reduction=reduction)
+        picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
         if clean is not None:
             repairs = () if clean is data else (_STRAY_BYTES,)
-            return PreparedImage(clean, header.format, *size, header, repairs, decoded)
+            return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
     pixels = _convert(data, header, options)
     encoding = options.encoding if options.encoding != "keep" else "jpeg" if header.lossy else "png"
     if encoding == "raw":
@@ -75,11 +80,24 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
         raise Unusable("oversized", f"{size[1]}x{size[0]} pixels: a side is longer than JPEG allows")
     else:
         encoded = jpeg.encode(pixels.array, options.quality or options.conversion_quality)
-    return PreparedImage(encoded, encoding.upper(), *size, header, pixels.repairs, pixels.array)
+    return PreparedImage(encoded, encoding.upper(), *size, pixels.source, pixels.repairs, pixels.array)
 
 
 def read_pixels(data: bytes, options: ImageOptions) -> Pixels:
     return _convert(data, read_header(data, options.max_pixels), options)
+
+
+def read_raster(data: bytes, header: Header, options: ImageOptions) -> Raster:
+    """Gives the values of any file but a JPEG, as they are stored."""
+    if header.format == "PNG":
+        return png.read_raster(data, header)
+    if header.format == "TIFF":
+        from shardsmith.images import tiff
+
+        return tiff.read_raster(data, header, options.bands, options.max_pixels)
+    from shardsmith.images import other
+
+    return other.read_raster(data, header)
 
 
 _STRAY_BYTES = Repair("stray_bytes", "dropped bytes that belong to no part of the JPEG")
@@ -106,15 +124,22 @@ def _can_keep(header: Header, size: tuple[int, int], options: ImageOptions) -> b
     return wanted and as_stored and not header.needs_conversion
 
 
-def _decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
-    """`grey` and `reduction` are shortcuts that a decoder may take. See `jpeg.decode` for the result."""
-    if header.format == "JPEG":
-        return jpeg.decode(data, header, grey, reduction)
-    if header.format == "PNG":
-        return png.decode(data, header), data
-    from shardsmith.images import other
+def _decode(
+    data: bytes, header: Header, options: ImageOptions, grey: bool, reduction: int
+) -> tuple[Picture, bytes | None]:
+    """Gives the picture, and bytes from which TensorFlow gets it too, if there are any.
 
-    return other.decode(data, header), None
+    `grey` and `reduction` are shortcuts that a decoder may take.
+    """
+    if header.format == "JPEG":
+        pixels, clean = jpeg.decode(data, header, grey, reduction)
+        return Picture(pixels), clean
+    picture = show(read_raster(data, header, options), options)
+    return picture, data if header.format == "PNG" and not picture.repairs else None
+
+
+def _with_signs(header: Header, picture: Picture) -> Header:
+    return header._replace(signs=picture.signs) if picture.signs else header
 
 
 def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
@@ -123,21 +148,22 @@ def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
     reduction = next((factor for factor in (8, 4, 2) if factor <= shrink), 1)
     clean: bytes | None = data
     if options.lenient and header.format == "JPEG":
-        array, _ = jpeg.decode_leniently(data, header, header.grey, reduction)
+        picture = Picture(jpeg.decode_leniently(data, header, header.grey, reduction)[0])
     else:
-        array, clean = _decode(data, header, header.grey, reduction)
+        picture, clean = _decode(data, header, options, header.grey, reduction)
 
-    repairs = []
+    array, repairs = picture.pixels, []
     if header.needs_conversion:
         source = "CMYK" if header.needs_conversion == "cmyk" else header.format
         repairs.append(Repair(header.needs_conversion, f"converted from {source}"))
-    elif clean is None:
+    elif clean is None and header.format == "JPEG":
         repairs.append(Repair("irregular", "converted from a JPEG with unusual sampling or padding"))
-    elif clean is not data:
+    elif clean is not None and clean is not data:
         repairs.append(_STRAY_BYTES)
+    repairs += picture.repairs
     if (orientation := _orientation(header, options)) != 1:
         array = geometry.orient(array, orientation)
         repairs.append(Repair("exif_orientation", f"applied EXIF orientation {orientation}"))
     if options.size:
         array = geometry.centre_crop(array, size)
-    return Pixels(geometry.resize(array, size), header, tuple(repairs))
+    return Pixels(geometry.resize(array, size), _with_signs(header, picture), tuple(repairs))

@@ -75,7 +75,7 @@ def _compressed_rows(data: bytes, position: int) -> bytes:
             pieces.append(data[position + 8 : end])
             if isal_zlib.crc32(data[position + 4 : end]) != int.from_bytes(data[end : end + 4]):
                 return b""
-        elif kind == b"eXIf" or not kind.isalpha() or kind[:1].isupper():
+        elif kind in (b"eXIf", b"tRNS") or not kind.isalpha() or kind[:1].isupper():
             return b""
         position = end + 4
     return b"".join(pieces) if position == last else b""

@@ -11,7 +11,9 @@ from shardsmith.core.recipe import Options, Recipe
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
 from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD, TFRecord
-from shardsmith.images.options import DEFAULT_MAX_PIXELS, ImageOptions
+from shardsmith.images.options import BACKGROUNDS, DEFAULT_MAX_PIXELS, ImageOptions, PixelRange
+from shardsmith.jobs import pixel_flags
+from shardsmith.jobs.pixel_checks import VisiblePixels
 from shardsmith.selection import numbering
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import Shuffled
@@ -36,6 +38,15 @@ class CommonFlags:
     )
     compression: str = flag("none", "of each shard as a whole", flags.one_of(*COMPRESSIONS))
     check: str = flag("full", "decode every image, or only read its header", flags.one_of("full", "header"))
+    pixel_range: PixelRange | None = flag(
+        None, "black and white in images of more than 8 bits", pixel_flags.pixel_range, metavar="LOW:HIGH|each"
+    )
+    background: str | None = flag(
+        None, "for transparent images (default: only for those that need one)", flags.one_of(*BACKGROUNDS)
+    )
+    bands: tuple[int, ...] | None = flag(
+        None, "a TIFF's red, green and blue, or its one grey band, from 1", pixel_flags.bands, metavar="R,G,B"
+    )
     max_rejected: int | str | None = flag(
         None,
         "publish nothing if more files are rejected (default: the larger of 1% and 10)",
@@ -85,7 +96,8 @@ class CommonFlags:
         return True
 
     def image_options(self, **options: Any) -> ImageOptions:
-        return ImageOptions(check=self.check, max_pixels=self.max_pixels, **options)
+        shared = {name: getattr(self, name) for name in ("check", "max_pixels", "pixel_range", "background", "bands")}
+        return ImageOptions(**shared | options)
 
     def settings(self, split: str) -> dict[str, Any]:
         """What a part was built with, as JSON values."""
@@ -129,6 +141,7 @@ def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
         "format": TFRecord(job.compression),
         "settings": job.settings,
     }
+    parts["checks"] = [*parts.get("checks", ()), VisiblePixels(job.input)]
     return Recipe(
         job=job.name, input=job.input, output=job.output, limits=limits_of(job), options=options, **usual | parts
     )

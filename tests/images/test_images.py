@@ -92,7 +92,8 @@ def test_other_files_are_converted_and_logged(name, check):
     data, expected, format = CONVERTED[name]
     image = prepared(data, check=check)
     assert image.format == format
-    assert [repair.reason for repair in image.repairs] == ["cmyk" if name == "cmyk" else "format"]
+    reasons = {"cmyk": ["cmyk"], "gif": ["format", "first_picture"]}.get(name, ["format"])
+    assert [repair.reason for repair in image.repairs] == reasons
     assert distance(image, expected) <= (0 if format == "PNG" else 4)
 
 
@@ -160,7 +161,7 @@ def cut(format):
     [
         (b"", "empty"),
         (b"<html>404 Not Found</html>", "not_an_image"),
-        (b"\0\0\0\x18ftypheic" + bytes(64), "unsupported"),
+        (b"\0\0\0\x18ftypheic" + bytes(64), "damaged"),
         (JPEG[:100], "truncated"),
         (JPEG[:-2], "truncated"),
         (cut("JPEG") + b"\xff\xd9", "damaged"),
@@ -227,9 +228,9 @@ def test_png_suite(real_data):
     assert len(paths) > 150
     for path in paths:
         data = path.read_bytes()
-        assert prepared(data, apply_exif=False).data == data
+        assert prepared(data, apply_exif=False, background="none").data == data
         expected = tf.io.decode_png(data, channels=3)
-        assert distance(prepared(data, encoding="raw", apply_exif=False), expected) == 0, path
+        assert distance(prepared(data, encoding="raw", apply_exif=False, background="none"), expected) == 0, path
 
 
 def test_real_orientations(real_data):

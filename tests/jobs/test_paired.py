@@ -34,7 +34,7 @@ def opencv(extension, values, *options):
 
 
 def decode(data, count=3, max_pixels=10**7):
-    return planes.read_planes(data, planes.read_size(data, max_pixels), count)
+    return planes.read_planes(data, planes.read_size(data, max_pixels), count)[0]
 
 
 FORMATS = {

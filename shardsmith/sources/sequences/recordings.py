@@ -16,7 +16,7 @@ from shardsmith.storage.trees import Folder, Tree, is_hidden, is_image
 logger = logging.getLogger(__name__)
 
 _VIDEO = frozenset(
-    {"3gp", "avi", "flv", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "webm", "wmv"}
+    "3g2 3gp asf avi f4v flv m2t m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt ts vob webm wmv".split()  # noqa: SIM905
 )
 _TABLE = frozenset({"csv", "tsv"})
 

@@ -1,0 +1,7 @@
+"""What an image may show of having been misread. One proves nothing, so they are tallied and judged together."""
+
+FLAT = "images_of_one_flat_colour"
+TRANSPARENT = "images_whose_transparency_is_ignored"
+LOST_BANDS = "images_with_bands_left_out"
+HIGH_DYNAMIC_RANGE = "hdr_frames"
+USED_BITS = {bits: f"images_that_use_{bits}_of_16_bits" for bits in (8, 10, 12, 14, 16)}

@@ -1,0 +1,29 @@
+"""The parsers of the flags that say how a file's values become a picture."""
+
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.images.options import STRETCH, PixelRange
+
+
+def pixel_range(value: Any) -> PixelRange:
+    if str(value).strip().lower() == STRETCH:
+        return STRETCH
+    with suppress(ValueError):
+        low, high = map(float, _items(value))
+        if -math.inf < low < high < math.inf:
+            return low, high
+    raise ValueError(f"expected a lower and a higher value, such as 0:4095, or {STRETCH}")
+
+
+def bands(value: Any) -> tuple[int, ...]:
+    if len(numbers := _items(value)) not in (1, 3):
+        raise ValueError("expected one band or three, such as 4,3,2")
+    return tuple(map(flags.positive, numbers))
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, tuple | list) else re.split("[:,]", str(value))
