@@ -1,5 +1,7 @@
 """Every job that stores pictures gives what a viewer shows, or names the flag that does."""
 
+import functools
+import importlib
 import io
 import logging
 from types import SimpleNamespace
@@ -9,7 +11,6 @@ import pytest
 from PIL import Image
 
 import shardsmith
-from beam_pipelines import cli
 from shardsmith.dataset.manifest import Counts
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.images import signs
@@ -31,17 +32,21 @@ def black_line(height, width):
     return pixels
 
 
-def command(job, folder, draw):
-    """Gives the words that run a job on its usual input, with each picture drawn anew."""
+def runner(job, folder, draw):
+    """Gives a function that runs a job on its usual input, with each picture drawn anew."""
     words = every_job.make_input(job, folder / "in", 4)(folder / "in", folder / "out")
     for path in (folder / "in").rglob("*"):
         if path.suffix.lower() in (".jpg", ".jpeg", ".png") and path.parent.name != "masks" and path.stem != "broken":
             path.write_bytes(encoded(draw(*Image.open(path).size[::-1]), "PNG"))
-    return [word for word in words if not word.startswith(("--layout", "--compression", "--shard_size"))]
+    given = (word[2:].partition("=") for word in words[1:])
+    flags = {name: value or True for name, _, value in given if name not in ("layout", "compression", "shard_size")}
+    return functools.partial(importlib.import_module(f"beam_pipelines.{job}").run, **flags)
 
 
 def stored_ranges(dataset):
-    shards = [dataset / shard.name for part in shardsmith.read_manifest(dataset).parts.values() for shard in part.shards]
+    shards = [
+        dataset / shard.name for part in shardsmith.read_manifest(dataset).parts.values() for shard in part.shards
+    ]
     for record in read_examples(shards):
         (data,) = record.get("image/encoded") or record.get("image") or record["data"]
         pixels = np.frombuffer(data, np.uint8) if "data" in record else np.asarray(Image.open(io.BytesIO(data)))
@@ -49,23 +54,23 @@ def stored_ranges(dataset):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_twelve_bits_stop_the_run_until_their_range_is_given(job, tmp_path, capfd):
-    words = command(job, tmp_path, twelve_bits)
-    assert cli.main(words) == 1
-    assert "--pixel_range 0:4095" in capfd.readouterr().err
-    assert cli.main([*words, "--pixel_range", "0:4095"]) == 0
+def test_twelve_bits_stop_the_run_until_their_range_is_given(job, tmp_path):
+    run = runner(job, tmp_path, twelve_bits)
+    with pytest.raises(ShardsmithError, match="--pixel_range 0:4095"):
+        run()
+    run(pixel_range="0:4095")
     assert list(stored_ranges(tmp_path / "out")) == [pytest.approx((0, 255), abs=3)] * 4
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_drawings_stay_visible(job, tmp_path):
-    assert cli.main(command(job, tmp_path, black_line)) == 0
+    runner(job, tmp_path, black_line)()
     assert list(stored_ranges(tmp_path / "out")) == [pytest.approx((0, 255), abs=3)] * 4
 
 
-def test_flat_images_convert_with_a_warning(tmp_path, capfd):
-    assert cli.main([*command("classification", tmp_path, black_line), "--background=none"]) == 0
-    assert "warning: 4 of 4 images came out as one flat colour" in capfd.readouterr().err
+def test_flat_images_convert_with_a_warning(tmp_path, caplog):
+    runner("classification", tmp_path, black_line)(background="none")
+    assert "4 of 4 images came out as one flat colour" in caplog.text
 
 
 @pytest.mark.parametrize(
