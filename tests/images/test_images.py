@@ -228,7 +228,7 @@ def test_png_suite(real_data):
     assert len(paths) > 150
     for path in paths:
         data = path.read_bytes()
-        assert prepared(data, apply_exif=False, background="none").data == data
+        assert (prepared(data, apply_exif=False).data == data) == (path.name != "tm3n3p02.png")  # drawn in alpha
         expected = tf.io.decode_png(data, channels=3)
         assert distance(prepared(data, encoding="raw", apply_exif=False, background="none"), expected) == 0, path
 

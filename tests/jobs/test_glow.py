@@ -146,6 +146,7 @@ def test_gcs_gives_the_same_bytes(tmp_path, out, bucket):
 def test_pngsuite_gives_tensorflows_pixels(real_data, tmp_path, out):
     folder = shutil.copytree(real_data / "pngsuite", tmp_path / "train_32x32")
     folder.chmod(0o755)
+    (folder / "tm3n3p02.png").unlink()  # drawn in alpha alone, so it gets a background
     decoded = [tf.io.decode_png(path.read_bytes(), 3).numpy() for path in folder.glob("*.png")]
     expected = sorted((pixels.tobytes(), 0) for pixels in decoded if pixels.shape == (32, 32, 3))
     glow.run(tmp_path, out, write=True, num_shards=3, max_rejected=len(decoded) - len(expected))

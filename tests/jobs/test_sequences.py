@@ -275,7 +275,7 @@ def test_no_frame_that_leans_on_a_damaged_one_is_kept(real_data, tmp_path):
     def decoded(path):
         file = storage.stat(str(path))
         found = video.decode(file, video.list_frames(file, 10**6)[0][:20])
-        return [frame and frame.to_ndarray().tobytes() for frame in found]
+        return [frame and video.to_pixels(frame).array.tobytes() for frame in found]
 
     clip = real_data / "video" / "cutBunny.mp4"
     whole = decoded(clip)
