@@ -208,7 +208,7 @@ def to_pixels(decoded: tuple[Any, float]) -> Pixels:
         array = geometry.resize(array, (frame.height, max(1, round(frame.width * pixel_width))))
     array = np.ascontiguousarray(_as_displayed(array, frame))
     found = (signs.HIGH_DYNAMIC_RANGE,) if frame.color_trc in _HDR_TRANSFERS else ()
-    return Pixels(array, Header("VIDEO", *array.shape[:2], signs=found), ())
+    return Pixels(array, Header("VIDEO", array.shape[0], array.shape[1], signs=found), ())
 
 
 def _as_displayed(array: np.ndarray, frame: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
 from shardsmith.images.header import Repair
-from shardsmith.images.options import STRETCH, PixelRange
+from shardsmith.images.options import PixelRange
 
 _Result = tuple[np.ndarray, tuple[Repair, ...], tuple[str, ...]]
 
@@ -38,7 +38,7 @@ def to_eight_bits(values: np.ndarray, wanted: PixelRange | None) -> _Result:
         used = next(sign for bits, sign in signs.USED_BITS.items() if most < 1 << bits)
         return (values >> 8).astype(np.uint8), (), (used,) if most and wanted is None else ()
 
-    low, high = (least, most) if wanted == STRETCH else wanted  # type: ignore[misc]
+    low, high = wanted if isinstance(wanted, tuple) else (least, most)
     clipped = f", which clipped its {least:g} to {most:g}" if least < low or most > high else ""
     repairs.append(Repair("range", f"scaled {low:g} to {high:g} to 8 bits{clipped}"))
     return _scaled(values, low, high), tuple(repairs), ()
