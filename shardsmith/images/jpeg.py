@@ -20,11 +20,15 @@ _END = b"\xff\xd9"
 _START_OF_SCAN = 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _FRAMES_TENSORFLOW_READS = frozenset({0xC0, 0xC1, 0xC2, 0xC9, 0xCA})
+_SEQUENTIAL_FRAMES = frozenset({0xC0, 0xC1, 0xC9})
 _BARE_MARKERS = frozenset({0x01, *range(0xD0, 0xD9)})
 _MARKER = re.compile(rb"\xff[^\x00\xff]")
 _SEGMENT_AFTER_SCAN = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _STRAY = re.compile(r"(\d+) extraneous bytes before marker 0x([0-9a-f]{2})")
+
+# libjpeg warns of these header fields, and then decodes every pixel rightly. Samsung's phones write the first.
+_QUIRK = re.compile("Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color transform|bad ICC marker")
 
 # Careless encoders leave a few bytes after the last pixel. So does damage, when the decoder loses step and
 # finishes early, and no count tells the two apart. This one lets through a few damaged files in a hundred,
@@ -54,6 +58,15 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     raise Unusable("truncated", "the JPEG ends before its pixels begin")
 
 
+def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The same for each segment after the first scan, up to the end marker."""
+    position = list(_segments(data))[-1][2]
+    while (found := _SEGMENT_AFTER_SCAN.search(data, position)) and found[0] != _END:
+        start = found.start()
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        yield data[start + 1], start, position
+
+
 def read_header(data: bytes) -> Header:
     frame, frame_marker, orientation = b"", 0, 0
     for marker, start, end in _segments(data):
@@ -74,7 +87,7 @@ def read_header(data: bytes) -> Header:
 
 
 def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
-    """The pixels at 1/`reduction` scale, and a form of the file that decodes without complaint.
+    """The pixels at 1/`reduction` scale, and a form of the file in which libjpeg finds no damage.
 
     That form is `data` itself when the file is clean, the file less its stray bytes when they could be
     cut out, and None when only the pixels can be trusted.
@@ -83,7 +96,7 @@ def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.
         if header.needs_conversion == "format":  # lossless coding, which cannot be scaled
             return _decode_with_pillow(data, header), None
         try:
-            return _decode_strictly(data, header, grey, reduction), data
+            return _decode_despite_quirks(data, header, grey, reduction), data
         except ValueError as error:
             complaint = str(error)
         if (tidied := _without_header_gaps(data)) != data:
@@ -129,6 +142,33 @@ def _decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) ->
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"
     return simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width)
+
+
+def _decode_despite_quirks(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
+    """Decodes a corrected copy after a harmless warning, which would otherwise hide any damage behind it."""
+    try:
+        return _decode_strictly(data, header, grey, reduction)
+    except ValueError as error:
+        if not _QUIRK.search(str(error)):
+            raise
+    return _decode_strictly(_without_quirks(data, header), header, grey, reduction)
+
+
+def _without_quirks(data: bytes, header: Header) -> bytes:
+    """Writes into each odd field what libjpeg assumes of it."""
+    copy, is_sequential = bytearray(data), False
+    for marker, start, end in itertools.chain(_segments(data), _later_segments(data)):
+        body = memoryview(copy)[start + 4 : end]
+        is_sequential |= marker in _SEQUENTIAL_FRAMES
+        if marker == _START_OF_SCAN and is_sequential and len(body) > 3:
+            body[-3:] = b"\x00\x3f\x00"  # all 64 coefficients, in full
+        elif marker == 0xE0 and body[:5] == b"JFIF\0" and len(body) > 5:
+            body[5] = 1
+        elif marker == 0xEE and body[:5] == b"Adobe" and len(body) > 11 and body[11]:
+            body[11] = 2 if header.needs_conversion == "cmyk" else 1  # YCCK or YCbCr
+        elif marker == 0xE2:
+            copy[start + 1] = 0xFE  # a colour profile, which no trainer applies, becomes a comment
+    return bytes(copy)
 
 
 def _without_header_gaps(data: bytes) -> bytes:

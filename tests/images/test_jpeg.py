@@ -11,6 +11,7 @@ from shardsmith.errors import Unusable
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import prepare_image
 from tests import support
+from tests.fuzz_jpeg import segment, split
 
 STRICT, LENIENT = ImageOptions(), ImageOptions(lenient=True, apply_exif=False)
 END = b"\xff\xd9"
@@ -105,6 +106,56 @@ def test_damage_is_not_taken_for_padding(tail):
     data = photo()[:-2] + tail + END if tail else photo()[:3000] + bytes(50_000) + END
     with pytest.raises(Unusable, match="extraneous bytes"):
         prepare_image(data, STRICT)
+
+
+def with_scan_range(data, values):
+    start = data.index(b"\xff\xda")
+    end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+    return data[: end - 3] + values + data[end:]
+
+
+def with_first_segment(data, marker, body):
+    """Puts the segment in the place of JFIF's."""
+    segments, scan = split(data)
+    return b"".join([data[:2], segment(marker, body), *segments[1:], scan])
+
+
+QUIRKS = {
+    "Samsung's zeros": lambda data: with_scan_range(data, bytes(3)),
+    "a scan range past 63": lambda data: with_scan_range(data, b"\x00\x40\x01"),
+    "JFIF 2": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\2"),
+    "an unknown Adobe transform": lambda data: with_first_segment(data, 0xEE, b"Adobe\0d\0\0\0\0\2"),
+    "half a colour profile": lambda data: with_first_segment(data, 0xE2, b"ICC_PROFILE\0\1\2half"),
+    "two at once": lambda data: with_scan_range(data, bytes(3)).replace(b"JFIF\0\1", b"JFIF\0\0"),
+}
+
+
+@pytest.mark.parametrize("quirk", QUIRKS.values(), ids=QUIRKS)
+def test_a_harmless_quirk_in_a_header_is_kept_but_hides_no_damage(quirk):
+    data = quirk(photo())
+    assert prepare_image(data, LENIENT).warning and tensorflow_decodes(data)
+    image = prepare_image(data, STRICT)
+    assert (image.data, image.repairs) == (data, ())
+    small = ImageOptions(max_side=50)
+    assert prepare_image(data, small).data == prepare_image(photo(), small).data
+    assert "stray_bytes" in dict(prepare_image(data[:-2] + bytes(300) + END, STRICT).repairs)
+    with pytest.raises(Unusable, match="premature end"):
+        prepare_image(data[:3000] + END, STRICT)
+
+
+def test_zeros_in_each_of_several_scan_headers_are_harmless():
+    segments, scan = split(support.encoded(support.picture()[..., 0]))
+    frame = next(each for each in segments if each[1] == 0xC0)
+    frame[:] = segment(0xC0, frame[4:9] + b"\3\1\x11\0\2\x11\0\3\x11\0")
+    scans = [segment(0xDA, bytes([1, component, 0, 0, 0, 0])) + scan[:-2] for component in (1, 2, 3)]
+    data = b"".join([b"\xff\xd8", *segments[:-1], *scans, END])
+    assert prepare_image(data, STRICT).data == data
+    assert tensorflow_decodes(data)
+
+
+def test_a_quirk_leaves_a_progressive_files_scans_alone():
+    data = QUIRKS["JFIF 2"](photo(progressive=True))
+    assert np.array_equal(prepare_image(data, STRICT).decoded, prepare_image(photo(), STRICT).decoded)
 
 
 def test_lenient_converts_a_cmyk_file_that_libjpeg_warns_of():
