@@ -14,6 +14,8 @@ from shardsmith.formats import imagenet_boxes, wire
 from shardsmith.images.header import Repair
 from shardsmith.images.options import ImageOptions
 
+_BYTES_PER_PIXEL = 0.4  # of the square that a shrunk image fits in
+
 
 @dataclass(frozen=True)
 class ImageNetExamples(SampleEncoder):
@@ -35,7 +37,7 @@ class ImageNetExamples(SampleEncoder):
             "image/class/text": wire.bytes_feature(text),
         }
         facts, tallies = {"sha256": hashlib.sha256(image.data).hexdigest()}, {}
-        if corners := imagenet_boxes.fractions(drawn, image.width, image.height):
+        if corners := imagenet_boxes.fractions(drawn, image.source.width, image.source.height):
             features |= _box_features(corners, label)
             tallies = {"boxes": len(corners), "images_with_boxes": 1}
         if image.warning:
@@ -44,6 +46,10 @@ class ImageNetExamples(SampleEncoder):
         if image.source.format == "PNG" and not repairs:  # trainers' JPEG operations fail on it
             repairs = (Repair("format", "converted from PNG"),)
         return Record(wire.example(features), sample, repairs, facts, tallies, image)
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        stored, max_side = super().estimate_bytes(sample), self.options.max_side
+        return min(stored, int(max_side**2 * _BYTES_PER_PIXEL) + 600) if max_side else stored
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         fields = {

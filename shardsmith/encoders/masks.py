@@ -24,7 +24,7 @@ _MASK = "image/segmentation/class/encoded"
 
 @dataclass(frozen=True)
 class DeepLabExamples(SampleEncoder):
-    """A sample's files are its image and its mask, and its `extra` ends with the packed colour table, or None."""
+    """A sample's files are its image and its mask, and its `extra` is a MaskExtra."""
 
     options: ImageOptions
     bytes_per_pixel = 0.55
@@ -34,7 +34,8 @@ class DeepLabExamples(SampleEncoder):
 
         image = self._prepare(contents[0])
         with blaming(sample.files[1].location):
-            ids = masks.read_mask(contents[1], image.source, (image.height, image.width), self.options, sample.extra[1])
+            size = image.height, image.width
+            ids = masks.read_mask(contents[1], image.source, size, self.options, sample.extra.reading)
             features = self._features(sample, image, ids[..., None])
         return Record(wire.example(features), sample, image.repairs, image=image)
 

@@ -1,9 +1,10 @@
-"""The table that says which class each colour of an RGB mask stands for."""
+"""The table that says which class each colour of a mask stands for."""
 
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from shardsmith import storage
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tables
 
@@ -20,13 +21,19 @@ _COLUMNS = {
 _NAME_OR_ID = ("label", "class")
 _NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")  # NumPy saves 128 as 1.28e+02
 _SPACED = re.compile(r"[0-9]+(?: +[0-9]+){2,3}")
+_CVAT = re.compile(r"[^:]+: *([0-9]+), *([0-9]+), *([0-9]+) *(?::.*)?")  # label:r,g,b:parts:actions
 _HEX = re.compile(r"#?([0-9a-fA-F]{6})")
 
 
-def read_colour_table(path: str) -> bytes:
-    """Pairs of 0xRRGGBB and id, as little-endian 32-bit numbers: small enough to travel with each sample."""
-    table = _voc_table() if path == VOC else _read(path)
-    return b"".join(struct.pack("<II", *pair) for pair in sorted(table.items()))
+def read_colour_table(path: str, encoding: str | None = None) -> bytes:
+    """Reads a file, or makes the table called `voc`, and packs it."""
+    table = _voc_table() if path == VOC else _read(path, encoding)
+    return pack(table.items())
+
+
+def pack(pairs: Iterable[tuple[int, int]]) -> bytes:
+    """Gives pairs of 0xRRGGBB and id as little-endian 32-bit numbers: small enough to travel with each sample."""
+    return b"".join(struct.pack("<II", *pair) for pair in sorted(pairs))
 
 
 def _voc_table() -> dict[int, int]:
@@ -36,8 +43,15 @@ def _voc_table() -> dict[int, int]:
     }
 
 
-def _read(path: str) -> dict[int, int]:
-    rows = tables.read_rows(path)
+def _read_rows(path: str, encoding: str | None) -> list[tables.Row]:
+    data = storage.read_bytes(path)
+    lines = [line for line in tables.read_lines(path, data, encoding) if not line.text.startswith("#")]
+    cvat = [tables.Row(number, found.groups()) for number, text in lines if (found := _CVAT.fullmatch(text))]
+    return cvat if cvat and len(cvat) == len(lines) else tables.read_rows(path, data, encoding)
+
+
+def _read(path: str, encoding: str | None) -> dict[int, int]:
+    rows = _read_rows(path, encoding)
     if all(len(row.cells) == 1 or _SPACED.fullmatch(row.cells[0]) for row in rows):
         rows = [row._replace(cells=tuple(" ".join(row.cells).split())) for row in rows]
     columns = _named_columns(rows[0].cells, [row.cells for row in rows[1:]]) if rows else None

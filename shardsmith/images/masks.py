@@ -1,28 +1,33 @@
-"""Segmentation masks as class ids. Pillow alone gives a palette's indices; OpenCV and TensorFlow give colours."""
-
-import functools
+"""Decoding segmentation masks. Pillow alone gives a palette's indices; OpenCV and TensorFlow give colours."""
 
 import numpy as np
+from PIL import Image
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, other, prepare
+from shardsmith.images import geometry, mask_ids, other, prepare
 from shardsmith.images.header import Header
+from shardsmith.images.mask_ids import Drawing
+from shardsmith.images.mask_reading import MaskReading
 from shardsmith.images.options import ImageOptions
 
 _LOSSLESS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_ID_MODES = frozenset({"1", "L", "LA", "P", "PA", "I", "I;16", "I;16B", "I;16L"})
+_WHITE = {"1": 1, "L": 255, "LA": 255} | dict.fromkeys(["I", "I;16", "I;16B", "I;16L"], 0xFFFF)  # by Pillow's mode
 _PNG_BITS = 24
 
 
 def read_mask(
-    data: bytes, image: Header, size: tuple[int, int], options: ImageOptions, colours: bytes | None
+    data: bytes, image: Header, size: tuple[int, int], options: ImageOptions, reading: MaskReading
 ) -> np.ndarray:
-    """The ids, turned, cropped and resized to `size` as their image was. `colours` is a packed colour table."""
+    """Gives the ids, turned, cropped and resized to `size` as their image was."""
     header = prepare.read_header(data, options.max_pixels)
-    if header.lossy or header.format not in _LOSSLESS:
-        raise Unusable("lossy_mask", f"{header.format} does not keep class ids exact; save masks as PNG")
+    drawing = read_drawing(data, header, reading.threshold)
     orientation = _orientation(header, image, options.apply_exif)
-    ids = geometry.orient(_decode(data, header, colours), orientation)
+    ids = mask_ids.class_ids(drawing, reading)
+    if header.format == "TIFF":  # Pillow turns TIFFs upright by itself
+        ids = geometry.orient(ids, {6: 8, 8: 6}.get(header.orientation, header.orientation))
+    if ids.shape != (header.height, header.width):
+        raise Unusable("damaged", "the pixels do not have the size that the header states")
+    ids = geometry.orient(ids, orientation)
     return geometry.resize_nearest(geometry.centre_crop(ids, size) if options.size else ids, size)
 
 
@@ -42,46 +47,43 @@ def _orientation(mask: Header, image: Header, apply_exif: bool) -> int:
     )
 
 
-def _decode(data: bytes, header: Header, colours: bytes | None) -> np.ndarray:
+def read_drawing(data: bytes, header: Header, allow_lossy: bool = False) -> Drawing:
+    """Decodes a mask. A lossy one has only black and white left in it."""
+    if header.lossy or header.format not in _LOSSLESS:
+        if not allow_lossy:
+            fix = "save masks as PNG, or give --mask_values binary if they are black and white"
+            raise Unusable("lossy_mask", f"{header.format} does not keep class ids exact; {fix}")
+        as_stored = ImageOptions(apply_exif=False, max_pixels=header.height * header.width)
+        brightest = prepare.read_pixels(data, as_stored).array.max(axis=2)
+        return Drawing((brightest >= 128).astype(np.uint8), 1)
     if header.format == "PNG":
         with other.opened(data, _LOSSLESS) as image:
             image.verify()  # decoding skips the checksums
     with other.opened(data, _LOSSLESS) as image:
-        if image.mode in _ID_MODES:
-            values = np.asarray(image)
-            ids = values[..., 0] if values.ndim == 3 else values
-            if image.mode == "1":
-                ids = ids.astype(np.uint8)
-            elif image.mode == "L" and header.format == "PNG" and data[_PNG_BITS] < 8:
-                ids = ids // (255 // ((1 << data[_PNG_BITS]) - 1))  # Pillow stretched them to 0..255
-        elif image.mode not in ("RGB", "RGBA"):
+        if image.mode not in (*_WHITE, "P", "PA", "RGB", "RGBA"):
             raise Unusable("unsupported", f"a mask in mode {image.mode} holds no class ids")
-        elif header.format == "PNG" and header.grey:  # 16 bits with alpha, of which Pillow keeps the high byte
+        if image.mode == "RGBA" and header.format == "PNG" and header.grey:  # Pillow keeps only the high byte
             raise Unusable("unsupported", "a 16-bit mask with alpha; save it without")
-        elif colours is None:
-            raise Unusable("rgb_mask", "an RGB mask needs a colour table: give --colour_table FILE, or voc")
-        else:
-            ids = _look_up(np.asarray(image), colours)
-    if header.format == "TIFF":  # Pillow turns TIFFs upright by itself
-        ids = geometry.orient(ids, {6: 8, 8: 6}.get(header.orientation, header.orientation))
-    if ids.shape != (header.height, header.width):
-        raise Unusable("damaged", "the pixels do not have the size that the header states")
-    return ids
+        drawing = _drawing(image)
+    if drawing.white == 255 and header.format == "PNG" and data[_PNG_BITS] < 8:  # Pillow stretched them to 0..255
+        white = (1 << data[_PNG_BITS]) - 1
+        return Drawing(drawing.values // (255 // white), white)
+    return drawing
 
 
-@functools.lru_cache(maxsize=4)
-def _sorted_table(colours: bytes) -> tuple[np.ndarray, np.ndarray]:
-    table = np.frombuffer(colours, "<u4").reshape(-1, 2)
-    table = table[np.argsort(table[:, 0])]
-    return table[:, 0].copy(), table[:, 1].astype(np.uint16)
+def _drawing(image: Image.Image) -> Drawing:
+    pixels = np.asarray(image)
+    alpha = pixels[..., -1] if image.mode.endswith("A") else None
+    values = pixels[..., 0] if pixels.ndim == 3 else pixels
+    if image.mode in _WHITE:
+        return Drawing(values.astype(np.uint8) if image.mode == "1" else values, _WHITE[image.mode], alpha=alpha)
+    if image.mode.startswith("RGB"):
+        return Drawing(_colours(pixels), alpha=alpha)
+    if alpha is None and "transparency" in image.info:
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+    palette = np.frombuffer(bytes(image.getpalette() or ()).ljust(768, b"\0"), np.uint8).reshape(-1, 3)
+    return Drawing(values, palette=_colours(palette), alpha=alpha)
 
 
-def _look_up(pixels: np.ndarray, colours: bytes) -> np.ndarray:
-    known, ids = _sorted_table(colours)
-    codes = pixels[..., 0].astype(np.uint32) << 16 | pixels[..., 1].astype(np.uint32) << 8 | pixels[..., 2]
-    rows = np.searchsorted(known, codes).clip(max=len(known) - 1)
-    if (strange := known[rows] != codes).any():
-        y, x = np.unravel_index(strange.argmax(), strange.shape)
-        colour = ",".join(map(str, pixels[y, x, :3]))
-        raise Unusable("unknown_colour", f"the colour {colour} at x={x}, y={y} is not in the colour table")
-    return ids[rows]
+def _colours(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., 0].astype(np.uint32) << 16 | pixels[..., 1].astype(np.uint32) << 8 | pixels[..., 2]

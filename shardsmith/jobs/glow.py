@@ -1,6 +1,5 @@
 """Square images to the shards of raw pixels that Glow reads."""
 
-import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +17,11 @@ from shardsmith.images.options import ImageOptions
 from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
-from shardsmith.jobs.trainers import TrainerReads
+from shardsmith.jobs.trainers import TrainerNeedsSplits, TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import FIXED_COUNT
+from shardsmith.sources.class_folders import ClassFolders
 from shardsmith.sources.glow_folders import GlowFolders
-
-logger = logging.getLogger(__name__)
 
 _SHARDS = {"train": 2000, "validation": 80}
 
@@ -80,11 +78,15 @@ class Glow(Job):
         images = ImageOptions(size=(self.res, self.res) if self.resize else None, max_pixels=self.max_pixels)
         return make_recipe(
             self,
-            source=GlowFolders(input_of(self), self.res, self.resize),
+            source=GlowFolders(input_of(self), self.res, self.resize, ClassFolders(input_of(self))),
             steps=[AssignSplits(self.split, self.splits)],
             sharding=shuffled(self, usual_count=_SHARDS.get, naming=naming, why_no_append=FIXED_COUNT),
             encoder=GlowExamples(self.res, images),
-            checks=[_ExpectedImages(self.input, self.expected_images), TrainerReads("Glow", self.compression)],
+            checks=[
+                _ExpectedImages(self.input, self.expected_images),
+                TrainerReads("Glow", self.compression),
+                TrainerNeedsSplits("Glow", tuple(_SHARDS), naming, self.output),
+            ],
         )
 
 
@@ -95,8 +97,6 @@ class _ExpectedImages(Check):
 
     def before(self, catalog: Catalog) -> None:
         self._compare({split: entry.samples for split, entry in catalog.splits.items()}, operator.ge)
-        for split in _SHARDS.keys() - catalog.splits.keys():
-            logger.warning("%s has no %s images. Glow needs both splits in its folder.", self.input, split)
 
     def after(self, parts: Sequence[Part]) -> None:
         self._compare({part.split: part.records for part in parts}, operator.eq)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from shardsmith import flags
+from shardsmith.common.names import split_named
 from shardsmith.core.naming import USUAL_PATTERNS, Naming
 from shardsmith.core.recipe import Recipe
 from shardsmith.encoders.imagenet import ImageNetExamples
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
+from shardsmith.images.options import DEFAULT_QUALITY
 from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, shuffled
 from shardsmith.jobs.job import Job
-from shardsmith.jobs.trainers import TrainerReads
+from shardsmith.jobs.trainers import TrainerNamesFiles, TrainerReads
 from shardsmith.sharding.shuffled import FIXED_COUNT
 from shardsmith.sources.imagenet.download import ImageNetDownload, WholeImageNet
 
@@ -40,11 +42,12 @@ class ImageNet(Job):
         None, "XML files or CSV files of bounding boxes", flags.path, metavar="PATH", setting=False
     )
     split: str | None = shared_flags.split()
+    max_side: int | None = shared_flags.max_side()
     allow_partial: bool = flag(False, "accept other counts than ILSVRC2012's", flags.boolean, setting=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.split and self.split not in _SHARDS:
+        if self.split and split_named(self.split) not in _SHARDS:
             raise UsageError(f"--split {self.split}: ImageNet's labelled splits are train and validation.")
 
     def recipe(self) -> Recipe:
@@ -53,18 +56,30 @@ class ImageNet(Job):
             validation_labels=self.validation_labels,
             synsets=self.synsets,
             boxes=self.boxes,
-            split=self.split,
+            split=split_named(self.split or ""),
             saves_indexes=not self.plan,
+            text_encoding=self.text_encoding,
         )
-        images = self.image_options(encoding="jpeg", conversion_quality=100, lenient=True, apply_exif=False)
+        images = self.image_options(
+            encoding="jpeg",
+            conversion_quality=DEFAULT_QUALITY if self.max_side else 100,
+            max_side=self.max_side,
+            lenient=True,
+            apply_exif=False,
+        )
         whole = WholeImageNet(
             source=source, allow_partial=self.allow_partial, max_rejected=self.max_rejected, only_warns=self.plan
         )
+        sharding = shuffled(self, usual_count=_SHARDS.get, naming=_NAMING, why_no_append=FIXED_COUNT)
         return make_recipe(
             self,
             source=source,
             numbering=source.number,
-            sharding=shuffled(self, usual_count=_SHARDS.get, naming=_NAMING, why_no_append=FIXED_COUNT),
+            sharding=sharding,
             encoder=ImageNetExamples(images, with_boxes=bool(self.boxes)),
-            checks=[whole, TrainerReads("A stock ResNet trainer", self.compression)],
+            checks=[
+                whole,
+                TrainerReads("A stock ResNet trainer", self.compression),
+                TrainerNamesFiles("The Keras ResNet trainer", _SHARDS, sharding),
+            ],
         )

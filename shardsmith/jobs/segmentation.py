@@ -8,6 +8,7 @@ from typing import Any
 from shardsmith import flags
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.naming import Naming
+from shardsmith.core.parts import Source
 from shardsmith.core.recipe import Check, Recipe
 from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.masks import DeepLabExamples, IdsExamples
@@ -15,18 +16,20 @@ from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.formats import colour_tables
 from shardsmith.formats.tfrecord import COMPRESSIONS
-from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
+from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
 from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
-from shardsmith.sources.mask_folders import MaskFolders
+from shardsmith.sources.layouts import recognise
+from shardsmith.sources.masks.layouts import LAYOUTS
+from shardsmith.sources.masks.options import MaskOptions
 
 logger = logging.getLogger(__name__)
 
-_LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
+_RECORD_LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
 _DEEPLAB_NAMING = Naming(spellings={"validation": "val"})
 # iDS takes any name with both the prefix and the extension in it.
 _IDS_NAMING = replace(
@@ -50,11 +53,12 @@ def _table_path(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Segmentation(Job):
-    """Reads a VOC tree with its split lists, or INPUT/images/ and INPUT/masks/ paired by name."""
+    """Reads a VOC tree, Cityscapes, CamVid, or INPUT/images/ and INPUT/masks/ paired by name."""
 
     name = "segmentation"
 
-    layout: str = flag("deeplab", "the trainer's records and file names", flags.one_of(*_LAYOUTS))
+    input_format: str | None = layout_flags.input_format(*LAYOUTS)
+    layout: str = flag("deeplab", "the trainer's records and file names", flags.one_of(*_RECORD_LAYOUTS))
     compression: str = flag(
         None, "of each shard as a whole (default: zlib for ids-jpeg, else none)", flags.one_of(*COMPRESSIONS)
     )
@@ -62,9 +66,16 @@ class Segmentation(Job):
         None, "VOC's split lists to read (default: train,val)", _list_names, metavar="A,B", setting=False
     )
     mask_folder: str | None = flag(None, "in place of SegmentationClass or masks", metavar="NAME", setting=False)
+    mask_suffix: str | None = flag(None, "how the masks' stems end, such as _mask", metavar="TEXT", setting=False)
+    mask_values: str | None = flag(
+        None,
+        "take the stored values as ids, or whatever is bright as class 1 (default: recognised)",
+        flags.one_of("ids", "binary"),
+        setting=False,
+    )
     colour_table: str | None = flag(
         None,
-        "rows of id,r,g,b for RGB masks",
+        "rows of id,r,g,b for masks in colours or greys",
         _table_path,
         metavar="FILE|voc",
         setting=False,
@@ -81,20 +92,36 @@ class Segmentation(Job):
         super().__post_init__()
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
+        if self.mask_values == "binary" and self.colour_table:
+            raise UsageError("Give --mask_values binary or --colour_table, not both.")
         if self.mask_folder in ("images", "JPEGImages"):
             raise UsageError(f"--mask_folder {self.mask_folder} is where the images are.")
         if not self.compression:
             object.__setattr__(self, "compression", "zlib" if self.layout == "ids-jpeg" else "none")
 
-    def recipe(self) -> Recipe:
-        source = MaskFolders(
-            input=input_of(self), mask_folder=self.mask_folder, lists=self.lists, colour_table=self.colour_table
+    def _source(self, keeps_order: bool = False) -> Source:
+        options = MaskOptions(
+            input=input_of(self),
+            mask_folder=self.mask_folder,
+            mask_suffix=self.mask_suffix,
+            lists=self.lists,
+            split=self.split,
+            colour_table=self.colour_table,
+            as_stored=self.mask_values == "ids",
+            threshold=self.mask_values == "binary",
+            text_encoding=self.text_encoding,
+            keeps_order=keeps_order,
+            max_pixels=self.max_pixels,
+            limits=limits_of(self),
         )
+        return recognise(options.input, [layout(options) for layout in LAYOUTS], self.input_format)
+
+    def recipe(self) -> Recipe:
         images = self.image_options(max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply")
         sharding = shuffled(self, naming=_DEEPLAB_NAMING)
         recipe = make_recipe(
             self,
-            source=source,
+            source=self._source(),
             steps=[AssignSplits(self.split, self.splits)],
             sharding=sharding,
             encoder=mapped(DeepLabExamples(images), self.map),
@@ -111,13 +138,13 @@ class Segmentation(Job):
         if self.num_shards or self.workers:
             return replace(recipe, sharding=replace(sharding, naming=_IDS_NAMING, why_no_append=_IDS_NO_APPEND))
         in_order = InOrder(
-            sort_key=lambda sample: sample.extra[0],
+            sort_key=lambda sample: sample.extra.position,
             size_of=encoder.estimate_bytes,
             cut=functools.partial(cut_by_size, _IDS_NAMING, self.shard_size or DEFAULT_SHARD_SIZE),
             naming=_IDS_NAMING,
             why_no_append=_IDS_NO_APPEND,
         )
-        return replace(recipe, source=replace(source, keeps_order=True), sharding=in_order)
+        return replace(recipe, source=self._source(keeps_order=True), sharding=in_order)
 
 
 class _IdsPrefixes(Check):

@@ -59,6 +59,7 @@ class Sequences(Job):
             fractions=self.splits,
             by_tail=self.split_by == "tail",
             max_pixels=self.max_pixels,
+            text_encoding=self.text_encoding,
         )
         encoder = FrameExamples(
             options=self.image_options(),

@@ -1,11 +1,14 @@
 """What the trainers that jobs write for can read."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardsmith.core.catalog import Catalog
+from shardsmith.core.naming import Naming
 from shardsmith.core.recipe import Check
+from shardsmith.dataset import manifest
+from shardsmith.sharding.shuffled import Shuffled
 
 logger = logging.getLogger(__name__)
 
@@ -22,3 +25,37 @@ class TrainerReads(Check):
         if self.compression not in self.readable:
             message = "%s cannot read files written with --compression %s, only with %s. shardsmith.load can."
             logger.warning(message, self.trainer, self.compression, " or ".join(self.readable))
+
+
+@dataclass(frozen=True)
+class TrainerNamesFiles(Check):
+    """Warns of other files than those whose names the trainer builds: so many for each split, in one folder."""
+
+    trainer: str
+    counts: Mapping[str, int]
+    sharding: Shuffled
+
+    def before(self, catalog: Catalog) -> None:
+        planned = {split: self.sharding.forecast(split, catalog).shards for split in catalog.splits}
+        if self.sharding.workers or any(count != self.counts[split] for split, count in planned.items()):
+            given = next(name for name in ("workers", "num_shards", "shard_size") if getattr(self.sharding, name))
+            expected = " and ".join(f"{self.counts[split]} {split}" for split in planned)
+            message = "%s opens exactly %s files in one folder, so it cannot read those of this --%s."
+            logger.warning(message, self.trainer, expected, given)
+
+
+@dataclass(frozen=True)
+class TrainerNeedsSplits(Check):
+    """Warns if a split that the trainer opens is neither in this run nor in the dataset already."""
+
+    trainer: str
+    splits: Sequence[str]
+    naming: Naming
+    output: str
+
+    def before(self, catalog: Catalog) -> None:
+        there = manifest.read_current(self.output).parts
+        for split in self.splits:
+            if split not in catalog.splits and self.naming.part_name(split) not in there:
+                message = "%s needs both %s in its folder, and there are no %s images yet."
+                logger.warning(message, self.trainer, " and ".join(self.splits), split)

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith.common.names import natural_key
-from shardsmith.core.samples import Rejection
+from shardsmith.core.samples import Ignored, Rejection
 from shardsmith.errors import ShardsmithError
+from shardsmith.sources.places import Directory
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import Entry, Tree, is_image
+from shardsmith.storage.trees import Entry, is_image
 
 logger = logging.getLogger(__name__)
 
@@ -53,14 +54,11 @@ class Match(NamedTuple):
         return Rejection(rivals[0][1].location, "ambiguous", f"these all have one name: {found}", split)
 
 
-def list_images(tree: Tree, depth: int, extensions: frozenset[str]) -> tuple[list[Entry], int]:
-    """A folder's images, named relative to it, and how many other files it holds.
-
-    `depth` is the number of steps from the input down to the folder.
-    """
-    entries = [(key.split("/", depth)[-1], file) for key, file in tree.walk()]
-    images = sorted(entry for entry in entries if is_image(entry[0], extensions))
-    return images, len(entries) - len(images)
+def list_images(folder: Directory | None, split: str, extensions: frozenset[str]) -> tuple[list[Entry], list[Ignored]]:
+    """Gives a folder's images, named relative to it, and accounts for its other files."""
+    entries = sorted(folder.walk()) if folder else []
+    others = [Ignored(1, split, file.location) for name, file in entries if not is_image(name, extensions)]
+    return [entry for entry in entries if is_image(entry[0], extensions)], others
 
 
 def stem(name: str) -> str:
@@ -100,9 +98,15 @@ _RULES = {
 }
 
 
-def by_name(folders: Mapping[str, Sequence[Entry]]) -> list[Match]:
-    """Every file in exactly one Match, in natural order. The strictest rule that pairs the most is used for all."""
-    stems = {folder: [stem(name) for name, _ in entries] for folder, entries in folders.items()}
+def by_name(folders: Mapping[str, Sequence[Entry]], suffixes: Mapping[str, str] | None = None) -> list[Match]:
+    """Puts every file in exactly one Match, in natural order. The strictest rule that pairs the most is used for all.
+
+    `suffixes` are, by folder, endings that are known to be no part of the stems.
+    """
+    stems = {
+        folder: [stem(name).removesuffix((suffixes or {}).get(folder, "")) for name, _ in entries]
+        for folder, entries in folders.items()
+    }
     most_possible = min(map(len, folders.values()))
     best: list[Match] = []
     best_count, best_rule = -1, ""

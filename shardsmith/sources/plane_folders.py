@@ -1,22 +1,22 @@
 """Tuples of images, with one folder for each key."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from shardsmith import images
-from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.names import some_of
 from shardsmith.common.threads import batched
 from shardsmith.core import encoding
 from shardsmith.core.parts import Limits, Source, Work
-from shardsmith.core.samples import PLANE_SIZE, Fact, Ignored, Listed, Rejection, Sample
+from shardsmith.core.samples import PLANE_SIZE, Fact, Listed, Rejection, Sample, understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.sources import pairing
-from shardsmith.storage.trees import Input, Tree
+from shardsmith.sources import leftovers, pairing, places
+from shardsmith.sources.places import Directory, Place
+from shardsmith.storage.trees import Input
 
 EXTENSIONS = images.EXTENSIONS | {"exr"}
-_SPLITS = SPLIT_ALIASES | {"validate": "validation"}
 _VOTERS = 9
 
 Size = tuple[int, int]
@@ -34,45 +34,51 @@ class PlaneFolders(Source):
     max_pixels: int
     limits: Limits
 
-    def pieces(self) -> Iterator[list[Listed]]:
-        path = self.input.path
-        splits = _find_splits(self.input.open(), self.keys, path)
-        if self.one_split_only and len(splits) > 1:
-            raise UsageError(f"--single_file holds one split, and {path} has several. Choose one with --split.")
-        for split, place in splits.items():
-            yield from batched(self._list_split(split, *place), pairing.PIECE)
+    def pieces(self) -> Iterator[Iterable[Listed]]:
+        root = Directory(self.input.open(), self.input.path)
+        found, used = _find_places(root, self.keys)
+        if self.one_split_only and len(found) > 1:
+            raise UsageError(f"--single_file holds one split, and {root.path} has several. Choose one with --split.")
+        rule = "position" if self.by_position else "name"
+        yield [understood(f"Pairing files by {rule}: {places.describe(found)}.")]
+        for place in found:
+            yield from batched(self._list_place(place), pairing.PIECE)
+        yield from batched(places.strays(used, found, EXTENSIONS), pairing.PIECE)
+        yield leftovers.outside(self.input, root, used)
 
-    def _list_split(self, split: str, depth: int, folders: Mapping[str, Tree]) -> Iterator[Listed]:
-        listed = {key: pairing.list_images(tree, depth, EXTENSIONS) for key, tree in folders.items()}
-        entries = {key: found for key, (found, _) in listed.items()}
+    def _list_place(self, place: Place) -> Iterator[Listed]:
+        split, entries = place.split, {}
+        for key, folder in place.sides.items():
+            entries[key], ignored = pairing.list_images(folder, split, EXTENSIONS)
+            yield from ignored
         matches = pairing.by_position(entries, self.input.path) if self.by_position else pairing.by_name(entries)
         samples = [Sample(match.name, split, match.refs) for match in matches if match.is_whole]
         size = self.size or usual_size(samples, self.max_pixels, self.limits)
         yield Fact(PLANE_SIZE + split, size)
-        yield Ignored(sum(others for _, others in listed.values()), split)
         yield from (match.rejection(split) for match in matches if not match.is_whole)
         yield from (sample._replace(extra=size) for sample in samples)
 
 
-def _find_splits(root: Tree, keys: Sequence[str], path: str) -> dict[str, tuple[int, Mapping[str, Tree]]]:
-    """For each split, how deep the keys' folders lie, and those folders."""
-    _, folders = root.children()
-    names = [name for name in folders if name.lower() in _SPLITS]
-    if not names or any(key in folders for key in keys):
-        return {"": (1, _key_folders(folders, keys, path))}
-    splits = {
-        _SPLITS[name.lower()]: (2, _key_folders(folders[name].children()[1], keys, f"{path}/{name}")) for name in names
-    }
-    if len(splits) < len(names):
-        raise ShardsmithError(f"{path} has two folders for one split ({', '.join(names)}). Merge or move them.")
-    return dict(splits)
+def _find_places(root: Directory, keys: Sequence[str]) -> tuple[list[Place], list[Directory]]:
+    """Finds `<key>/`, `<key>/<split>/` or `<split>/<key>/`. It also gives all the folders that are named as keys."""
+
+    def has_keys(folder: Directory) -> bool:
+        return any(key in folder.folders for key in keys)
+
+    if has_keys(root) or not (splits := root.split_folders(has_keys) or root.split_folders()):
+        sides = _key_folders(root, keys)
+        found = places.divide_sides(sides)
+        is_all_train = [place.split for place in found] == ["train"]
+        return [Place("", sides)] if is_all_train else found, list(sides.values())
+    found = [Place(split, _key_folders(folder, keys)) for split, folder in splits.items()]
+    return found, places.folders_of(found)
 
 
-def _key_folders(folders: Mapping[str, Tree], keys: Sequence[str], path: str) -> Mapping[str, Tree]:
-    if missing := [key for key in keys if key not in folders]:
-        found = f"It has {', '.join(list(folders)[:12])}" if folders else "It has no folders"
-        raise ShardsmithError(f"{path} has no folder {', '.join(missing)}. {found}: check --input and --keys.")
-    return {key: folders[key] for key in keys}
+def _key_folders(parent: Directory, keys: Sequence[str]) -> dict[str, Directory]:
+    if missing := [key for key in keys if key not in parent.folders]:
+        found = f"It has {some_of(list(parent.folders), 12)}" if parent.folders else "It has no folders"
+        raise ShardsmithError(f"{parent.path} has no folder {', '.join(missing)}. {found}: check --input and --keys.")
+    return {key: parent.folders[key] for key in keys}
 
 
 def usual_size(samples: Sequence[Sample], max_pixels: int, limits: Limits) -> Size:

@@ -454,3 +454,14 @@ def test_real_photos_give_the_same_records_from_all_three_layouts(real_data, tmp
         assert_trainers_decode(record)
     assert found[f"{TENCH}_1.JPEG"]["image/class/text"] == [b"tench, Tinca tinca"]
     assert found[PNG]["image/class/label"] == [66]
+
+
+def test_max_side_shrinks_larger_images_and_leaves_boxes_in_place(tmp_path, out):
+    small = support.encoded(support.picture(1, 24, 32))
+    files = {f"train/{TENCH}/{TENCH}_1.JPEG": DATA.train[f"{TENCH}_1.JPEG"], f"train/{TENCH}/{TENCH}_2.JPEG": small}
+    table = support.put(tmp_path / "boxes.csv", f"ImageId,PredictionString\n{TENCH}_1,{TENCH} 16 12 32 48\n".encode())
+    convert(write(tmp_path / "in", files), out, max_side=32, boxes=table)
+    shrunk, kept = (records(out)[f"{TENCH}_{number}.JPEG"] for number in (1, 2))
+    assert (shrunk["image/height"], shrunk["image/width"], kept["image/encoded"]) == ([24], [32], [small])
+    assert_trainers_decode(shrunk)
+    assert boxes_in(out) == {f"{TENCH}_1.JPEG": [[0.25, 0.25, 0.5, 1]]}

@@ -55,14 +55,14 @@ def test_without_lists_the_images_that_have_masks_are_used(tmp_path, out):
 @pytest.mark.parametrize("layout", ["{split}/{side}", "{side}/{split}"])
 def test_split_folders(tmp_path, out, layout):
     def make(split, count):
-        sides = (layout.format(split=split, side=side) for side in ("images", "labels"))
+        sides = (layout.format(split=split, side=side) for side in ("images", "drawn"))
         return make_pairs(tmp_path / "in", count, *sides)
 
     train, val = make("train", 3), make("valid", 2)
     put(tmp_path / "in" / layout.format(split="test", side="images") / "t.jpg", encoded(picture()))
     with pytest.raises(ShardsmithError, match="--mask_folder"):
         segmentation.run(tmp_path / "in", out)
-    assert segmentation.run(tmp_path / "in", out, mask_folder="labels").counts.skipped == 1
+    assert segmentation.run(tmp_path / "in", out, mask_folder="drawn").counts.skipped == 1
     assert_deeplab(out, "train", train)
     assert_deeplab(out, "val", val)
 
@@ -115,7 +115,7 @@ def test_every_kind_of_mask_gives_its_ids_or_a_reason(tmp_path, out):
         "tiff": (encoded(ids, "TIFF"), ids),
     }
     bad = {
-        "rgb": (encoded(np.dstack([ids] * 3), "PNG"), "rgb_mask"),
+        "rgb": (encoded(np.dstack([ids, few, ids]), "PNG"), "rgb_mask"),
         "jpeg": (encoded(ids), "lossy_mask"),
         "small": (encoded(ids[1:], "PNG"), "shape_mismatch"),
         "many": (encoded(ids.astype(np.uint16) * 2, "PNG"), "unsupported"),
@@ -223,7 +223,7 @@ def test_nearest_neighbour_samples_pixel_centres(size):
 
 def test_wrong_usage(tmp_path, out, images):
     make_voc(tmp_path / "voc", 1, train="p0")
-    with pytest.raises(ShardsmithError, match="neither JPEGImages/"):
+    with pytest.raises(ShardsmithError, match="not voc, as it has no JPEGImages/"):
         segmentation.run(images, out)
     with pytest.raises(ShardsmithError, match=r"no train_aug\.txt\. Its lists: train"):
         segmentation.run(tmp_path / "voc", out, lists="train_aug")
@@ -249,5 +249,5 @@ def test_pngsuite_as_masks(real_data, tmp_path, out):
         put(tmp_path / "in/masks" / path.name, path.read_bytes())
         grey = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) >> 8 - int(name[-1])
         expected[name] = picture(0, 32, 32), np.asarray(Image.open(path)) if "3p" in name else grey
-    segmentation.run(tmp_path / "in", out)
+    segmentation.run(tmp_path / "in", out, mask_values="ids")
     assert_deeplab(out, "train", expected)

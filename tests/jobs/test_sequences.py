@@ -14,8 +14,8 @@ from beam_pipelines import sequences
 from shardsmith import ShardsmithError, UsageError, storage
 from shardsmith.formats import video
 from shardsmith.readers.sequences import windows
-from shardsmith.sources.sequences import frame_labels, timeline
-from shardsmith.sources.sequences.recordings import Recording, divide
+from shardsmith.sources.sequences import frame_labels, frame_numbers
+from shardsmith.sources.sequences.recordings import divide
 from tests import support
 from tests.recordings import frame, label, shards, shown, stored, write_frames, write_labels, write_video
 
@@ -114,13 +114,13 @@ def test_every_and_size(source, out):
     ],
 )
 def test_numbering(stems, expected):
-    assert list(timeline.number_frames(Recording("take", "take", None, None), stems).items()) == list(expected.items())
+    assert list(frame_numbers.number_frames("take", stems).items()) == list(expected.items())
 
 
 def test_regular_steps_and_jitter_are_no_gaps():
-    assert timeline.slots([0, 5, 10, 20]) == [0, 1, 2, 4]
-    assert timeline.slots([1000, 1033, 1067, 1100, 1201]) == [0, 1, 2, 3, 6]
-    assert timeline.slots([0, 1, 3, 5, 7]) == [0, 1, 3, 5, 7]
+    assert frame_numbers.slots([0, 5, 10, 20]) == [0, 1, 2, 4]
+    assert frame_numbers.slots([1000, 1033, 1067, 1100, 1201]) == [0, 1, 2, 3, 6]
+    assert frame_numbers.slots([0, 1, 3, 5, 7]) == [0, 1, 3, 5, 7]
 
 
 @pytest.mark.parametrize(

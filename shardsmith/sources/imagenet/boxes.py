@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
@@ -13,6 +13,7 @@ from shardsmith import storage
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import tables
 from shardsmith.formats.imagenet_boxes import CORNERS, Corners, divided
+from shardsmith.formats.text_files import decode
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Tree
@@ -43,7 +44,7 @@ class Annotations:
         return {names.image_id(key): file for key, file in listed if _is_xml(key)} | self.known
 
 
-def find_annotations(path: str, indexes: archives.Indexes) -> dict[str, Annotations]:
+def find_annotations(path: str, indexes: archives.Indexes, encoding: str | None) -> dict[str, Annotations]:
     """By synset, and under "" for images whose names give none. Tables count only where there is no XML."""
     found: dict[str, Annotations] = defaultdict(Annotations)
     table_files: list[FileRef] = []
@@ -80,7 +81,7 @@ def find_annotations(path: str, indexes: archives.Indexes) -> dict[str, Annotati
         visit(tree, 0)
     if not found:
         for file in table_files:
-            for name, boxes in _read_table(file).items():
+            for name, boxes in _read_table(file, encoding).items():
                 add(name, boxes)
     if not found:
         raise ShardsmithError(f"Found no boxes in {path}. Give --boxes a folder of XML files, or a CSV file.")
@@ -91,9 +92,9 @@ def _is_xml(key: str) -> bool:
     return key.lower().endswith(".xml") and not trees.is_hidden(key)
 
 
-def _read_table(file: FileRef) -> dict[str, list[Box]]:
+def _read_table(file: FileRef, encoding: str | None) -> dict[str, list[Box]]:
     boxes: dict[str, list[Box]] = defaultdict(list)
-    rows = tables.read_rows(file.location, archives.read_whole(file))
+    rows = tables.read_rows(file.location, archives.read_whole(file), encoding)
     rows = columns.select(rows, columns.KAGGLE) or columns.select(rows, CORNERS) or rows
     for position, (line, cells) in enumerate(rows):
         try:
@@ -132,18 +133,28 @@ def _numbers(texts: Iterable[str | None]) -> Corners:
     return numbers
 
 
-def read_boxes(annotation: Annotation, synset: str, classes: Collection[str]) -> tuple[tuple[Corners, bool], ...]:
+def read_boxes(
+    annotation: Annotation, synset: str, classes: Collection[str], encoding: str | None
+) -> tuple[tuple[Corners, bool], ...]:
     """As plain data for `fractions`, less the boxes of other classes. Raises Unusable for a bad XML file."""
-    boxes = _read_xml(annotation) if isinstance(annotation, FileRef) else annotation
+    boxes = _read_xml(annotation, encoding) if isinstance(annotation, FileRef) else annotation
     return tuple((box.corners, box.in_pixels) for box in boxes if box.name == synset or box.name not in classes)
 
 
-def _read_xml(file: FileRef) -> list[Box]:
+def _parse_xml(file: FileRef, encoding: str | None) -> Element:
+    data = storage.read(file).lstrip(b" \t\r\n")
+    try:
+        return ElementTree.fromstring(data)
+    except (ParseError, ValueError, LookupError):  # it is not in the encoding that it declares, or Expat lacks that
+        return ElementTree.fromstring(decode(file.name, data, encoding))
+
+
+def _read_xml(file: FileRef, encoding: str | None) -> list[Box]:
     """By the size that the file states, because some were drawn on a copy of another size."""
     if not 0 <= file.size <= _LARGEST_XML:
         raise Unusable("bad_annotation", "it is too large for a file of boxes, or is no file", file.location)
     try:
-        root = ElementTree.fromstring(storage.read(file).lstrip(b" \t\r\n"))
+        root = _parse_xml(file, encoding)
         boxes = []
         for item in root.iterfind("{*}object"):
             size = _numbers(root.findtext(f"{{*}}size/{{*}}{side}") for side in ("width", "height"))
@@ -151,6 +162,6 @@ def _read_xml(file: FileRef) -> list[Box]:
                 raise ValueError("it gives the image no size")
             corners = _numbers(item.findtext(f"{{*}}bndbox/{{*}}{corner}") for corner in CORNERS)
             boxes.append(Box(item.findtext("{*}name", "").strip(), divided(corners, *size)))
-    except (ParseError, ValueError, LookupError) as error:
+    except (ParseError, ValueError, LookupError, ShardsmithError) as error:
         raise Unusable("bad_annotation", f"its boxes cannot be read: {error}", file.location) from None
     return boxes

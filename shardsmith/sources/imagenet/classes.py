@@ -1,12 +1,12 @@
 """Dividing a download into one piece for each class of each split, and listing a piece."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
-from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
+from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.sources.imagenet import boxes, labels, names
 from shardsmith.sources.imagenet.boxes import Annotations
@@ -40,21 +40,29 @@ class Leftovers(NamedTuple):
 Piece = ClassImages | Leftovers | Fact
 
 
-def find_classes(download: Download, path: str, given_labels: str | None) -> Iterator[Piece]:
+def find_classes(download: Download, path: str, given_labels: str | None, encoding: str | None) -> Iterator[Piece]:
+    def name_of(location: str) -> str:
+        return location.removeprefix(f"{path}/") if location.startswith(f"{path}/") else location.rpartition("/")[2]
+
     if train := download.choose(TRAIN):
+        yield understood(f"ImageNet's train images are in {name_of(train.path)}.")
         by_synset = _group(train.loose, [names.synset_in_name(key) for key, _ in train.loose])
         yield Leftovers(KnownFiles(by_synset.pop(None, [])), TRAIN, "neither its folder nor its name gives a synset")
         for synset in sorted({*train.classes, *filter(None, by_synset)}):
             folders = [train.classes[synset]] if synset in train.classes else []
             yield ClassImages(TRAIN, synset, [*folders, KnownFiles(by_synset.get(synset, []))])
     if validation := download.choose(VALIDATION, bool(given_labels or download.label_files)):
-        synsets = labels.read_given(given_labels) if given_labels else None
-        if synsets is None and validation.loose:
-            synsets = labels.read_best(download.label_files) or labels.read_best(labels.files_around(path))
-            if synsets is None and not validation.classes:
+        source, synsets = given_labels, labels.read_given(given_labels, encoding) if given_labels else {}
+        if not given_labels and validation.loose:
+            files = download.label_files if labels.best(download.label_files) else labels.files_around(path)
+            if file := labels.best(files):
+                source, synsets = file.location, labels.read(file, files, encoding)
+            elif not validation.classes:
                 raise ShardsmithError(f"Found no labels for the images in {validation.path}. {labels.ADVICE}")
-        yield from _validation_classes(validation, synsets or {})
-    yield from (Leftovers(tree) for tree in download.unused)
+        labelled_by = name_of(source) if source else "their folders"
+        yield understood(f"ImageNet's validation images are in {name_of(validation.path)}, labelled by {labelled_by}.")
+        yield from _validation_classes(validation, synsets)
+    yield from (Leftovers(tree) for tree in download.unused())
 
 
 def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Piece]:
@@ -109,29 +117,36 @@ def _share(source: ClassImages, annotations: Mapping[str, Annotations]) -> Annot
     return Annotations({name: found for name in ids if (found := known.get(name) or own.known.get(name))}, own.folders)
 
 
-def list_piece(source: Piece) -> Iterator[Listed]:
+def list_piece(source: Piece, is_read: Callable[[storage.FileRef], bool], encoding: str | None) -> Iterator[Listed]:
+    """`is_read` tells the files of labels and boxes that the run uses from data that it does not."""
+
+    def ignored(file: storage.FileRef, split: str) -> Ignored:
+        return Ignored(1, split, "" if is_read(file) else file.location)
+
     if isinstance(source, Fact):
         yield source
     elif isinstance(source, ClassImages):
-        yield from _list_class(source)
+        yield from _list_class(source, ignored, encoding)
     else:
         for key, file in source.tree.walk():
             if not trees.is_image(key):
-                yield Ignored(1, source.split)
+                yield ignored(file, source.split)
             elif source.fault:
                 yield Rejection(file.location, "no_class", source.fault, source.split)
             else:
                 yield Skipped(1, source.split)
 
 
-def _list_class(source: ClassImages) -> Iterator[Listed]:
+def _list_class(
+    source: ClassImages, ignored: Callable[[storage.FileRef, str], Ignored], encoding: str | None
+) -> Iterator[Listed]:
     split, folder, classes, extra = source.split, f"{source.synset}/", (source.synset,), (source.text, ())
     samples: dict[str, Sample] = {}
     for key, file in (entry for tree in source.trees for entry in tree.walk()):
         # The same in every layout, so that they all give the same shuffle.
         name = folder + key.rpartition(folder)[2]
         if not trees.is_image(key):
-            yield Ignored(1, split)
+            yield ignored(file, split)
         elif name in samples:
             yield Rejection(file.location, "duplicate", f"it has the name of {samples[name].location}", split)
         else:
@@ -146,7 +161,8 @@ def _list_class(source: ClassImages) -> Iterator[Listed]:
         if not (annotation := annotations.get(names.image_id(sample.key))):
             return sample
         try:
-            return sample._replace(extra=(source.text, boxes.read_boxes(annotation, source.synset, source.classes)))
+            drawn = boxes.read_boxes(annotation, source.synset, source.classes, encoding)
+            return sample._replace(extra=(source.text, drawn))
         except Unusable as fault:
             return Rejection(fault.path or sample.location, fault.reason, fault.detail, split)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from shardsmith.common.names import some_of
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import rejection_budget
 from shardsmith.dataset.manifest import Part
@@ -60,7 +61,11 @@ def _image_clues(catalog: Catalog, split: str) -> list[str]:
         "absent": [number for number in range(1, IMAGES[split] + 1) if number not in numbers],
         "more than once": [number for number, count in numbers.items() if count > 1],
     }
-    return [f"{what}: {_some(list(map(names.validation_id, found)))}" for what, found in groups.items() if found]
+    return [
+        f"{what}: {some_of(list(map(names.validation_id, found)), _EXAMPLES)}"
+        for what, found in groups.items()
+        if found
+    ]
 
 
 def _class_clues(catalog: Catalog, split: str) -> list[str]:
@@ -68,11 +73,9 @@ def _class_clues(catalog: Catalog, split: str) -> list[str]:
     clues = []
     if (present := sum(map(bool, sizes.values()))) != CLASSES:
         empty = [synset for synset, size in sizes.items() if not size]
-        clues.append(f"{present:,} of {CLASSES:,} synsets" + (f", without {_some(empty)}" if empty else ""))
+        clues.append(
+            f"{present:,} of {CLASSES:,} synsets" + (f", without {some_of(empty, _EXAMPLES)}" if empty else "")
+        )
     if short := [f"{synset} with {size}" for synset, size in sizes.items() if 0 < size < SMALLEST_CLASS[split]]:
-        clues.append(f"short classes: {_some(short)}")
+        clues.append(f"short classes: {some_of(short, _EXAMPLES)}")
     return clues
-
-
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_EXAMPLES]) + (f" and {len(items) - _EXAMPLES:,} more" if len(items) > _EXAMPLES else "")

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from shardsmith import storage
 from shardsmith.core.catalog import Catalog, Census
@@ -31,24 +32,30 @@ class ImageNetDownload(Source):
     boxes: str | None
     split: str | None
     saves_indexes: bool
+    text_encoding: str | None
 
     def pieces(self) -> Iterable[classes.Piece]:
         path, output = self.input
         indexes = (
             archives.Indexes(storage.join(output, _INDEXES), self.saves_indexes) if output else archives.NO_INDEXES
         )
-        texts = labels.read_synsets(self.synsets) if self.synsets else None
-        annotations = boxes.find_annotations(self.boxes, indexes) if self.boxes else None
+        texts = labels.read_synsets(self.synsets, self.text_encoding) if self.synsets else None
+        annotations = boxes.find_annotations(self.boxes, indexes, self.text_encoding) if self.boxes else None
         found = classes.find_classes(
-            layouts.search_input(path, output, indexes, self.split), path, self.validation_labels
+            layouts.search_input(path, output, indexes, self.split), path, self.validation_labels, self.text_encoding
         )
         return classes.describe(list(found), texts, annotations)
 
     def list_piece(self, piece: classes.Piece) -> Iterable[Listed]:
-        return classes.list_piece(piece)
+        return classes.list_piece(piece, self._is_read, self.text_encoding)
+
+    def _is_read(self, file: storage.FileRef) -> bool:
+        given = filter(None, (self.validation_labels, self.synsets, self.boxes))
+        is_given = any(f"{file.location}/".startswith(f"{path}/") or fnmatchcase(file.location, path) for path in given)
+        return is_given or file.name in (*labels.KNOWN_FILES, labels.META)
 
     def number(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
-        synsets = labels.read_synsets(self.synsets) if self.synsets else {*census.classes, *taken}
+        synsets = labels.read_synsets(self.synsets, self.text_encoding) if self.synsets else {*census.classes, *taken}
         return {synset: label for label, synset in enumerate(sorted(synsets), 1)}
 
 

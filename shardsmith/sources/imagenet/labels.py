@@ -1,7 +1,6 @@
 """The class list, and each validation image's synset from any of the files that publish it."""
 
 import io
-import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,8 +10,6 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tables
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, tar, trees
-
-logger = logging.getLogger(__name__)
 
 GROUND_TRUTH = "ILSVRC2012_validation_ground_truth.txt"
 META = "meta.mat"
@@ -31,10 +28,10 @@ _LARGEST_DEVKIT = 256 << 20  # unpacked; the real one is a small part of this
 _SYNSET_LINE = re.compile(r'"?(n[0-9]{8})"?(?:[\s,;:|]+(.*))?')
 
 
-def read_synsets(path: str) -> dict[str, str]:
+def read_synsets(path: str, encoding: str | None = None) -> dict[str, str]:
     """Each synset's text, which is the synset itself where the file has none, in sorted order."""
     texts: dict[str, str] = {}
-    for position, (number, line) in enumerate(tables.read_lines(path)):
+    for position, (number, line) in enumerate(tables.read_lines(path, encoding=encoding)):
         if not (found := _SYNSET_LINE.fullmatch(line)):
             if position == 0 and not names.SYNSET.search(line):  # a heading
                 continue
@@ -50,25 +47,21 @@ def read_synsets(path: str) -> dict[str, str]:
     return dict(sorted(texts.items()))
 
 
-def read_given(path: str) -> dict[str, str]:
+def read_given(path: str, encoding: str | None = None) -> dict[str, str]:
     """Synsets by image id, from a file or a folder that the user named."""
     if file := storage.stat(path):
-        return _read(file, list(_stat_all(path.rpartition("/")[0], (META, GROUND_TRUTH))))
+        return read(file, list(_stat_all(path.rpartition("/")[0], (META, GROUND_TRUTH))), encoding)
     if not storage.is_folder(path):
         raise ShardsmithError(f"{path} does not exist. Check --validation_labels.")
     files = [file for folder in (path, storage.join(path, "data")) for file in storage.list_folder(folder)[0]]
-    if (labels := read_best(files)) is None:
+    if not (file := best(files)):
         raise ShardsmithError(f"{path} holds no file of validation labels. {ADVICE}")
-    return labels
+    return read(file, files, encoding)
 
 
-def read_best(files: Sequence[FileRef]) -> dict[str, str] | None:
-    """Synsets by image id, from the best of the well-known files among these."""
-    for name in KNOWN_FILES:
-        if file := next((file for file in files if file.name == name), None):
-            logger.info("Taking validation labels from %s.", file.location)
-            return _read(file, files)
-    return None
+def best(files: Sequence[FileRef]) -> FileRef | None:
+    """Gives the best of the well-known files of labels among these."""
+    return next((file for name in KNOWN_FILES for file in files if file.name == name), None)
 
 
 def files_around(path: str) -> list[FileRef]:
@@ -84,12 +77,13 @@ def _stat_all(folder: str, wanted: Iterable[str]) -> Iterator[FileRef]:
     return filter(None, (storage.stat(storage.join(folder, name)) for name in wanted))
 
 
-def _read(file: FileRef, neighbours: Sequence[FileRef]) -> dict[str, str]:
+def read(file: FileRef, neighbours: Sequence[FileRef], encoding: str | None) -> dict[str, str]:
+    """Gives synsets by image id. The devkit's ids need a second file, from among the `neighbours`."""
     if file.size > _LARGEST_DEVKIT:
         raise ShardsmithError(f"{file.location} is too large to be a file of labels. {ADVICE}")
     if archives.is_archive(file.name):
         packed = _devkit_files(file)
-        return _parse(f"{file.location}/{GROUND_TRUTH}", packed[GROUND_TRUTH], packed[META])
+        return _parse(f"{file.location}/{GROUND_TRUTH}", packed[GROUND_TRUTH], packed[META], None)
     folder = file.location.rpartition("/")[0]
     beside = {other.name: other for other in neighbours if other.location == f"{folder}/{other.name}"}
     if file.name == META:
@@ -97,7 +91,10 @@ def _read(file: FileRef, neighbours: Sequence[FileRef]) -> dict[str, str]:
             raise ShardsmithError(f"{file.location} holds no labels without {GROUND_TRUTH} beside it. {ADVICE}")
         file = beside[GROUND_TRUTH]
     return _parse(
-        file.location, archives.read_whole(file), archives.read_whole(beside[META]) if META in beside else None
+        file.location,
+        archives.read_whole(file),
+        archives.read_whole(beside[META]) if META in beside else None,
+        encoding,
     )
 
 
@@ -124,11 +121,11 @@ def _devkit_files(devkit: FileRef) -> dict[str, bytes]:
     return found
 
 
-def _parse(path: str, data: bytes, meta: bytes | None) -> dict[str, str]:
-    lines = [(number, re.findall(r'[^\s,;|"]+', text)) for number, text in tables.read_lines(path, data)]
+def _parse(path: str, data: bytes, meta: bytes | None, encoding: str | None) -> dict[str, str]:
+    lines = [(number, re.findall(r'[^\s,;|"]+', text)) for number, text in tables.read_lines(path, data, encoding)]
     lines = [(number, cells) for number, cells in lines if cells]
     is_kaggles = any(cell.lower() in columns.KAGGLE for _, cells in lines[:20] for cell in cells)
-    if is_kaggles and (rows := columns.select(tables.read_rows(path, data), columns.KAGGLE)):
+    if is_kaggles and (rows := columns.select(tables.read_rows(path, data, encoding), columns.KAGGLE)):
         return _parse_table(path, [(number, [image, *text.split()]) for number, (image, text) in rows])
     if any(len(cells) > 1 and names.is_synset(cells[1]) for _, cells in lines):
         return _parse_table(path, lines)

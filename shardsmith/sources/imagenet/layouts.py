@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.names import split_named
 from shardsmith.errors import ShardsmithError
 from shardsmith.sources.imagenet import labels, names
 from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
@@ -14,7 +14,7 @@ from shardsmith.storage.trees import Archive, Entry, KnownFiles, Tree
 logger = logging.getLogger(__name__)
 
 # Words in the names of what comes with ImageNet but is not its two splits. t3 is the challenge's dog task.
-_ASIDE = frozenset({"test", "bbox", "annotation", "annotations", "imagesets", "det", "vid", "t3"})
+_ASIDE = frozenset({"bbox", "boxes", "annotation", "annotations", "imagesets", "det", "vid", "t3"})
 _DEEPEST = 6
 _MOST_FOLDERS_SEARCHED = 30  # more in one place are classes of some other dataset
 
@@ -30,7 +30,7 @@ class Place:
     archive: FileRef | None = None  # if it has yet to be opened
 
     def trees(self) -> list[Tree]:
-        return [*self.classes.values(), KnownFiles([("", self.archive)] if self.archive else self.loose)]
+        return [*self.classes.values(), KnownFiles([(self.archive.name, self.archive)] if self.archive else self.loose)]
 
 
 @dataclass
@@ -40,23 +40,30 @@ class Download:
     places: list[Place] = field(default_factory=list)
     label_files: list[FileRef] = field(default_factory=list)
     other_archives: list[FileRef] = field(default_factory=list)
-    unused: list[Tree] = field(default_factory=list)  # all the other files, to be counted
+    aside: list[Tree] = field(default_factory=list)  # the files that are in no place
+    taken: list[Place] = field(default_factory=list)  # the places that are converted, and the archives they are in
+
+    def unused(self) -> list[Tree]:
+        """Gives all that is not converted, to be counted."""
+        left = [place for place in self.places if not any(place is taken for taken in self.taken)]
+        unopened = KnownFiles([(file.name, file) for file in self.other_archives])
+        return [*self.aside, unopened, *(tree for place in left for tree in place.trees())]
 
     def search(self, tree: Tree, path: str, split: str, depth: int = 0) -> None:
         files, folders = tree.children()
         place = Place(split, path)
         others = [entry for entry in files if not self._take_file(entry, place)]
-        self.unused += trees.in_batches(others)
+        self.aside += trees.in_batches(others)
         unknown = [name for name in folders if not names.is_synset(name)]
         for name, folder in folders.items():
             if names.is_synset(name) and name not in place.classes:  # or it is unpacked from the tar beside it
                 place.classes[name] = folder
             elif names.is_synset(name) or _is_aside(name) or depth == _DEEPEST:
-                self.unused.append(folder)
-            elif (named := names.split_in_name(name)) or len(unknown) <= _MOST_FOLDERS_SEARCHED:
+                self.aside.append(folder)
+            elif (named := names.labelled_split(name)) or len(unknown) <= _MOST_FOLDERS_SEARCHED:
                 self.search(folder, f"{path}/{name}", named or split, depth + 1)
             else:
-                self.unused.append(folder)
+                self.aside.append(folder)
         if place.classes or place.loose:
             place.split = split or self.wanted or _guess_split(place)
             self.places.append(place)
@@ -73,10 +80,11 @@ class Download:
             if names.is_synset(synset := archives.stem(file.name)) and synset not in place.classes:
                 place.classes[synset] = Archive(file, self.indexes)
                 return True
-            if split := names.split_in_name(file.name):
+            if split := names.labelled_split(file.name):
                 self.places.append(Place(split, file.location, archive=file))
                 return True
             self.other_archives.append(file)
+            return True
         return False
 
     def search_archive(self, file: FileRef, split: str) -> list[Place]:
@@ -88,7 +96,6 @@ class Download:
         """The copy of a split to convert. An archive is surer to be whole than what was unpacked from it."""
         copies = [place for place in self.places if place.split == split]
         if self.wanted not in (None, split):
-            self.unused += [tree for place in copies for tree in place.trees()]
             return None
         while copies:
             best = min(_rank(place, has_labels) for place in copies)
@@ -101,7 +108,7 @@ class Download:
             for other in copies:
                 if other is not chosen:
                     logger.warning("Taking the %s images from %s, and leaving %s.", split, chosen.path, other.path)
-                    self.unused += other.trees()
+            self.taken.append(chosen)
             if not chosen.archive:
                 return chosen
             copies = [place for place in self.search_archive(chosen.archive, split) if place.split == split]
@@ -117,7 +124,7 @@ def _rank(place: Place, has_labels: bool) -> int:
 
 
 def _is_aside(name: str) -> bool:
-    return trees.is_hidden(name) or not _ASIDE.isdisjoint(names.words(name))
+    return trees.is_hidden(name) or any(word in _ASIDE or split_named(word) == "test" for word in names.words(name))
 
 
 def _guess_split(place: Place) -> str:
@@ -135,10 +142,10 @@ def search_input(path: str, output: str, indexes: archives.Indexes, wanted: str 
     download = Download(indexes, wanted)
     name = path.rpartition("/")[2]
     # Only the last word counts, because the input's own folder may be called anything.
-    split = names.split_in_name(name) if names.words(name)[-1] in SPLIT_ALIASES else ""
+    split = names.labelled_split(name) if split_named(names.words(name)[-1]) else ""
     download.search(trees.find_files(path, output), path, split)
     if not download.places and len(download.other_archives) == 1:  # Kaggle's, which holds both splits
-        download.search_archive(download.other_archives[0], "")
+        download.search_archive(download.other_archives.pop(), "")
     if not download.places:
         raise ShardsmithError(
             f"Found no ImageNet in {path}. Give --input the folder that holds ILSVRC2012_img_train.tar and "

@@ -2,7 +2,7 @@
 
 import re
 
-from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.names import split_in_name
 from shardsmith.storage import archives
 
 TRAIN, VALIDATION = "train", "validation"
@@ -40,10 +40,10 @@ def words(name: str) -> list[str]:
     return re.split(r"[-_. ]+", archives.stem(name).lower())
 
 
-def split_in_name(name: str) -> str:
-    """The split that a folder or an archive is named after, or ""."""
-    splits = {SPLIT_ALIASES.get(word) for word in words(name)} & {TRAIN, VALIDATION}
-    return "" if len(splits) != 1 else TRAIN if TRAIN in splits else VALIDATION
+def labelled_split(name: str) -> str:
+    """Gives the one of the two splits that a folder or an archive is named after, or ""."""
+    split = split_in_name(archives.stem(name))
+    return split if split in (TRAIN, VALIDATION) else ""
 
 
 def _stem(name: str) -> str:

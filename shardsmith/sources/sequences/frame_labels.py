@@ -42,8 +42,8 @@ def _is_header(row: Row) -> bool:
     return not (re.search("[0-9]", first) and any(_integer(cell) is not None for cell in rest))
 
 
-def read_labels(path: str) -> list[LabelRow]:
-    rows = tables.read_rows(path)
+def read_labels(path: str, encoding: str | None = None) -> list[LabelRow]:
+    rows = tables.read_rows(path, encoding=encoding)
     if rows and _is_header(header := rows[0]):
         rows = [row for row in rows if row.cells != header.cells]  # files that were joined repeat it
         if not header.cells[0] and _FRAME_COLUMN.match(header.cells[1]):  # after pandas's row numbers

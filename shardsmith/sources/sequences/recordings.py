@@ -1,14 +1,18 @@
 """Finding the recordings in an input, each with its labels' file and its split."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.hashing import stable_hash
-from shardsmith.common.names import SPLIT_ALIASES, split_order
+from shardsmith.common.names import SPLIT_ALIASES, split_order, splits_among
+from shardsmith.common.text import counted
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.samples import Ignored
+from shardsmith.core.unread import kind_of_data
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Folder, Tree, is_hidden, is_image
@@ -29,28 +33,28 @@ class Recording(NamedTuple):
     split: str = ""
 
 
-def find_recordings(root: Tree, path: str) -> tuple[list[Recording], Ignored]:
+def find_recordings(root: Tree, path: str) -> tuple[list[Recording], list[Ignored]]:
     """Every video and every folder with images directly in it, at any depth."""
-    recordings, ignored = [], 0
+    recordings, ignored = [], []
     level = [root]
     while level:
         visits = list(ordered_map(_visit, level, storage.threads_for(path)))
         recordings += [recording for found, _, _ in visits for recording in found]
-        ignored += sum(count for _, count, _ in visits)
+        ignored += [item for _, others, _ in visits for item in others]
         level = [tree for _, _, below in visits for tree in below]
-    return recordings, Ignored(ignored)
+    return recordings, ignored
 
 
-def _visit(tree: Tree) -> tuple[list[Recording], int, list[Tree]]:
+def _visit(tree: Tree) -> tuple[list[Recording], list[Ignored], list[Tree]]:
     """Keeps no frame's name, so that finding takes little memory however long the recordings are."""
     entries, folders = tree.children()
     videos = [(key, file) for key, file in entries if is_image(key, _VIDEO)]
     frames = [(key, file) for key, file in entries if is_image(key)]
-    ignored = len(entries) - len(videos) - len(frames)
-    ignored += sum(1 for name, folder in folders.items() if is_hidden(name) for _ in folder.walk())
+    others = [file for key, file in entries if not is_image(key) and not is_image(key, _VIDEO)]
+    hidden = Ignored(sum(1 for name, folder in folders.items() if is_hidden(name) for _ in folder.walk()))
     below = [folder for name, folder in folders.items() if not is_hidden(name) and not _loops(folder)]
     if not videos and not frames:
-        return [], ignored, below
+        return [], [hidden, *_by_kind(others, ())], below
 
     key, file = (frames or videos)[0]
     if file.member:
@@ -62,7 +66,15 @@ def _visit(tree: Tree) -> tuple[list[Recording], int, list[Tree]]:
     recordings = [Recording(key, file.path, file, labels.get(file.name)) for key, file in videos]
     if frames:
         recordings.append(Recording(key.rpartition("/")[0] or ".", location, tree, labels.get("")))
-    return recordings, ignored, below
+    return recordings, [hidden, *_by_kind(others, set(labels.values()))], below
+
+
+def _by_kind(files: Sequence[FileRef], read: Collection[str]) -> list[Ignored]:
+    """Counts files by what they hold, since there may be one for every frame."""
+    paths = ["" if file.location in read else file.location for file in files]
+    kinds = [kind_of_data(path) for path in paths]
+    examples = dict(zip(reversed(kinds), reversed(paths), strict=True))
+    return [Ignored(count, "", examples[kind]) for kind, count in Counter(kinds).items()]
 
 
 def _loops(tree: Tree) -> bool:
@@ -96,17 +108,40 @@ def _stem(name: str) -> str:
 
 
 def in_split_folders(recordings: Sequence[Recording], path: str) -> list[Recording] | None:
-    """With the splits that `train/`, `validation/` and `test/` say, or None if the input has no such folders."""
-    splits = [SPLIT_ALIASES.get(recording.name.partition("/")[0].lower()) for recording in recordings]
-    if all(splits):
-        return [recording._replace(split=str(split)) for recording, split in zip(recordings, splits, strict=True)]
-    for recording, split in zip(recordings, splits, strict=True):
-        if split and "/" in recording.name:
+    """Gives them the splits that their top folders say, or None if the input has no such folders.
+
+    A folder that only wraps all the others is looked through.
+    """
+    steps = [
+        recording.name.split("/")[: -1 if isinstance(recording.frames, FileRef) else None] for recording in recordings
+    ]
+    shared = os.path.commonprefix(steps)  # noqa: RUF071 (it compares whole steps)
+    depth = next((depth for depth, name in enumerate(shared) if splits_among([name])), len(shared))
+    if depth and depth < len(shared):  # one split, deep in the input, is more likely a thing that was filmed
+        return None
+    tops = ["".join(folders[depth : depth + 1]) for folders in steps]
+    named = splits_among(set(tops))
+    if all(top in named for top in tops):
+        return [recording._replace(split=named[top]) for recording, top in zip(recordings, tops, strict=True)]
+    for recording, top in zip(recordings, tops, strict=True):
+        is_surely_split = len(set(named.values())) > 1 or (not depth and top.lower() in SPLIT_ALIASES)
+        if top in named and is_surely_split and recording.name.count("/") > depth:
+            outsider = next(other for other, top in zip(recordings, tops, strict=True) if top not in named)
             raise ShardsmithError(
-                f"{path} holds {recording.name}, which is in a split's folder, and "
-                f"{recordings[splits.index(None)].name}, which is not. Move one of them."
+                f"{path} holds {recording.name}, which is in a split's folder, and {outsider.name}, which is not. "
+                "Move one of them."
             )
     return None
+
+
+def describe(recordings: Sequence[Recording]) -> str:
+    videos = sum(isinstance(recording.frames, FileRef) for recording in recordings)
+    kinds = [(videos, "video", "videos"), (len(recordings) - videos, "folder of frames", "folders of frames")]
+    found = " and ".join(counted(*kind) for kind in kinds if kind[0])
+    labelled = sum(bool(recording.labels) for recording in recordings)
+    sizes = Counter(recording.split for recording in recordings if recording.split)
+    splits = ", ".join(f"{sizes[split]:,} in {split}" for split in sorted(sizes, key=split_order))
+    return f"Recordings: {found}, {labelled or 'none'} with labels{'; ' * bool(splits)}{splits}."
 
 
 def divide(count: int, fractions: Mapping[str, float]) -> Iterator[str]:

@@ -1,0 +1,31 @@
+"""How the pixels of a dataset's masks stand for class ids."""
+
+from typing import NamedTuple
+
+from shardsmith.common.hashing import spell
+
+
+class MaskReading(NamedTuple):
+    """It is decided once for all masks, since one alone does not show whether its 255 is a class."""
+
+    colours: bytes | None = None  # a packed colour table
+    greys_are_ids: bool = False  # although there is a table
+    indices_are_ids: bool = False  # the same for masks with a palette
+    palettes_are_grey: bool = False  # the grey that an index shows counts, and not the index
+    in_alpha: bool = False
+    foreground: int = 0  # if given, masks hold only 0 and this value, which is class 1
+    threshold: bool = False  # whatever is bright is class 1
+    palette: bytes = b""  # the colours that indices have in the other masks, packed like a table
+
+
+class MaskExtra(NamedTuple):
+    """The `Sample.extra` of an image and its mask."""
+
+    position: int  # in its list, if the order is kept
+    reading: MaskReading
+
+    @property
+    def spelling(self) -> str:
+        """The text that fingerprints have for it. The palette only serves a check, so it is left out."""
+        colours, *choices, _ = self.reading
+        return spell((self.position, colours, *(choices if any(choices) else ())))

@@ -1,0 +1,54 @@
+"""Accounting for the files of an input that lie outside the folders which a job reads."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from shardsmith import images, storage
+from shardsmith.common.names import some_of
+from shardsmith.core.samples import Ignored, Listed, Skipped, understood
+from shardsmith.dataset import manifest
+from shardsmith.sources.places import Directory
+from shardsmith.storage.trees import Entry, Input, Tree, is_image
+
+_IMAGES = images.EXTENSIONS | {"exr"}
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    """A piece that lists itself: its images are skipped, and its other files are ignored."""
+
+    files: Sequence[Entry]
+    folders: Mapping[str, Tree]  # by their paths in the input
+    read: Collection[str]  # the locations of lists and tables that the run does read
+    own: Collection[str]  # the keys of the dataset's files, if it is written among its input
+
+    def __iter__(self) -> Iterator[Listed]:
+        unused: dict[str, None] = {}
+        walks = (zip(itertools.repeat(f"{name}/"), tree.walk()) for name, tree in self.folders.items())
+        for folder, (key, file) in itertools.chain(zip(itertools.repeat(""), self.files), *walks):
+            if is_image(key, _IMAGES):
+                unused[folder or key] = None
+                yield Skipped()
+            elif key not in self.own:
+                yield Ignored(1, "", "" if file.location in self.read else file.location)
+        if unused:
+            yield understood(f"Skipping the images outside that layout: {some_of(list(unused))}.")
+
+
+def outside(input: Input, root: Directory, used: Iterable[Directory], read: Collection[str] = ()) -> Leftovers:
+    """Gathers all of the input that is not in the `used` folders."""
+    keys = {folder.key for folder in used}
+    files: list[Entry] = []
+    folders: dict[str, Tree] = {}
+    pending = [root]
+    for folder in pending:
+        if folder.key in keys:
+            continue
+        if folder is root or any(key.startswith(f"{folder.key}/") for key in keys):
+            files += folder.files
+            pending += folder.folders.values()
+        else:
+            folders[folder.key] = folder.tree
+    is_shared = input.output and storage.same_folder(*input)
+    return Leftovers(files, folders, read, manifest.read_current(input.output).files if is_shared else ())

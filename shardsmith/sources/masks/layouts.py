@@ -1,0 +1,138 @@
+"""The layouts of images and masks, in the order in which they are tried."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from shardsmith.common.names import split_named
+from shardsmith.core.samples import Listed, understood
+from shardsmith.errors import ShardsmithError
+from shardsmith.sources import pairing, places
+from shardsmith.sources.masks.pairs import Found, MaskLayout
+from shardsmith.sources.masks.voc import VocTree
+from shardsmith.sources.places import Directory, Place
+from shardsmith.storage.trees import is_image
+
+_IMAGE_WORD = re.compile("images?|imgs?|img_dir", re.IGNORECASE)
+_MASK_WORD = re.compile("masks?|labels?|annotations?|annot|ann_dir|gt|ground_?truth|segmentations?|seg", re.IGNORECASE)
+_MASK_ENDING = re.compile(rf"[-_.](?:{_MASK_WORD.pattern})\Z", re.IGNORECASE)
+_FILES_TO_JUDGE = 2000
+
+
+def _first_stems(folder: Directory) -> list[str]:
+    return [pairing.stem(name) for name, _ in itertools.islice(folder.walk(), _FILES_TO_JUDGE) if is_image(name)]
+
+
+def _named(parent: Directory, word: re.Pattern[str]) -> list[str]:
+    """Gives the folders that are called so and hold images. YOLO's labels/ holds none."""
+    return [name for name, folder in parent.visible.items() if word.fullmatch(name) and _first_stems(folder)]
+
+
+class Cityscapes(MaskLayout):
+    """Each archive may be unpacked into a folder of its own."""
+
+    name = "cityscapes"
+    needs = "leftImg8bit/ with gtFine/"
+
+    def find(self, folder: Directory) -> Found | None:
+        mask_side = self.options.mask_folder or "gtFine"
+        images, masks = (self._side(folder, name) for name in ("leftImg8bit", mask_side))
+        if not images or not masks:
+            return None
+        drawn = masks.split_folders()
+        found = [
+            Place(split, {"leftImg8bit": pictures, mask_side: drawn.get(split)})
+            for split, pictures in images.split_folders().items()
+            if split != "test" or split_named(self.options.split or "") == "test"
+        ]
+        stems = [_first_stems(side) for place in found if (side := place.sides[mask_side])]
+        for suffix in ("_labelTrainIds", "_labelIds"):  # the first are made by whoever wants to train on them
+            if stems and all(any(stem.endswith(suffix) for stem in some) for some in stems):
+                return Found(folder, found, suffix=suffix)
+        return Found(folder, found) if found else None
+
+    def list_pairs(self, found: Found) -> Iterator[Listed]:
+        yield from super().list_pairs(found)
+        if not self.options.split:
+            yield understood("Any test split is skipped, since Cityscapes withholds its classes.")
+
+    @staticmethod
+    def _side(folder: Directory, name: str) -> Directory | None:
+        unpacked = (inner.below(name) for outer, inner in folder.visible.items() if outer.startswith(name))
+        return next(filter(None, unpacked), folder.below(name))
+
+
+class TwoFolders(MaskLayout):
+    """It has `images/` and `masks/`, with any splits' folders above or below them."""
+
+    name = "folders"
+    needs = "images/ with masks/ (see --mask_folder)"
+
+    def find(self, folder: Directory) -> Found | None:
+        if sides := self._sides(folder):
+            whole = {name: side for name, side in sides.items() if side}
+            return Found(folder, places.divide_sides(whole), [*whole.values()]) if len(whole) == 2 else None
+        found = [Place(split, self._sides(below)) for split, below in folder.split_folders(self._sides).items()]
+        return Found(folder, found) if any(all(place.sides.values()) for place in found) else None
+
+    def _sides(self, parent: Directory) -> dict[str, Directory | None]:
+        if not (images := self._choose(parent, "images", _IMAGE_WORD)):
+            return {}
+        masks = self.options.mask_folder or self._choose(parent, "masks", _MASK_WORD) or "masks"
+        return {images: parent.folders[images], masks: parent.below(masks)}
+
+    def _choose(self, parent: Directory, usual: str, word: re.Pattern[str]) -> str | None:
+        names = [usual] if usual in parent.folders else _named(parent, word)
+        if len(names) > 1:
+            fix = "Name one with --mask_folder" if word is _MASK_WORD else "Call one images"
+            raise ShardsmithError(f"Both {names[0]}/ and {names[1]}/ in {parent.path} could hold the {usual}. {fix}.")
+        return next(iter(names), None)
+
+
+class CamVid(MaskLayout):
+    """Each split has two folders side by side: `train/` or `train_images/`, and `train_labels/` or `trainannot/`."""
+
+    name = "camvid"
+    needs = "train/ with train_labels/"
+
+    def find(self, folder: Directory) -> Found | None:
+        drawn = folder.one_for_each(self._splits(folder, _MASK_WORD, needs_word=True))
+        pictures = folder.one_for_each(self._splits(folder, _IMAGE_WORD, needs_word=False)) if drawn else {}
+        found = []
+        for split, images in pictures.items():
+            masks = drawn.get(split)
+            found.append(Place(split, {images.key: images, masks.key if masks else f"{images.key}_labels": masks}))
+        return Found(folder, found) if pictures.keys() & drawn.keys() else None
+
+    @staticmethod
+    def _splits(folder: Directory, word: re.Pattern[str], needs_word: bool) -> dict[str, str]:
+        rests = {
+            name: word.sub("", name).strip("-_ ") for name in folder.visible if word.search(name) or not needs_word
+        }
+        return {name: split for name, rest in rests.items() if (split := split_named(rest))}
+
+
+class SideBySide(MaskLayout):
+    """Each mask lies beside its image, and is told from it by the end of its name."""
+
+    name = "side_by_side"
+    needs = "cat_mask.png beside cat.jpg (see --mask_suffix)"
+
+    def find(self, folder: Directory) -> Found | None:
+        divided = places.divide_sides({"all": folder})
+        stems = [stem for split in places.folders_of(divided) for stem in _first_stems(split)]
+        endings = Counter(found[0] for stem in stems if (found := _MASK_ENDING.search(stem)))
+        suffix = self.options.mask_suffix or max(sorted(endings), key=endings.__getitem__, default="")
+        if len({stem.endswith(suffix) for stem in stems}) < 2:
+            return None
+        return Found(folder, [self._place(place, suffix) for place in divided], suffix=suffix)
+
+    @staticmethod
+    def _place(place: Place, suffix: str) -> Place:
+        (folder,) = places.folders_of([place])
+        has_masks = any(pairing.stem(name).endswith(suffix) for name, _ in folder.walk())
+        return Place(place.split, {"images": folder, "masks": folder if has_masks else None})
+
+
+LAYOUTS: tuple[type[MaskLayout], ...] = (VocTree, Cityscapes, TwoFolders, CamVid, SideBySide)

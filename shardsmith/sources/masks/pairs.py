@@ -1,0 +1,103 @@
+"""Listing images with their masks, wherever a layout has found them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from shardsmith import images
+from shardsmith.common.threads import batched
+from shardsmith.core.samples import Listed, Rejection, Sample, Skipped, understood
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.images.mask_reading import MaskExtra
+from shardsmith.sources import leftovers, pairing, places
+from shardsmith.sources.layouts import Fit, Layout
+from shardsmith.sources.masks.options import MaskOptions
+from shardsmith.sources.pairing import Match
+from shardsmith.sources.places import Directory, Place
+from shardsmith.storage.trees import Tree
+
+_DEEPEST_WRAPPER = 4
+_COLOUR_TABLES = ("class_dict.csv", "label_colors.txt", "labelmap.txt")  # as CamVid, DeepGlobe and CVAT have them
+
+
+class Found(NamedTuple):
+    top: Directory  # the folder that has the layout
+    places: Sequence[Place]  # each with its images, then its masks
+    divided: Sequence[Directory] = ()  # folders that the places lie in, and that should hold nothing else
+    suffix: str = ""  # how the masks' stems end, if there are other images among them
+    read: Sequence[str] = ()  # the locations of the lists that are read
+
+
+@dataclass(frozen=True)
+class MaskLayout(Layout):
+    """A sample's files are its image and its mask, and its `extra` is a MaskExtra."""
+
+    options: MaskOptions
+    needs: ClassVar[str]  # what an input lacks that does not fit
+
+    def find(self, folder: Directory) -> Found | None:
+        """Finds the images and masks, if this very folder has the layout."""
+        raise NotImplementedError
+
+    def list_pairs(self, found: Found) -> Iterator[Listed]:
+        """Accounts for the files of the places. A sample's `extra` is its position."""
+        if self.options.lists:
+            raise UsageError(f"--lists is for a VOC tree, and {found.top.path} has no JPEGImages/. Drop --lists.")
+        for place in found.places:
+            matches, others = self.match(place, found.suffix)
+            yield from others
+            if place.split in ("", "train", "validation") or all(place.sides.values()):
+                yield from (outcome(match, place.split, position) for position, match in enumerate(matches))
+            else:
+                yield understood(f"Skipping the images of {place.split}, which has no masks.")
+                yield Skipped(len(matches), place.split)
+
+    def match(self, place: Place, suffix: str) -> tuple[list[Match], list[Listed]]:
+        """Pairs one place's files, and accounts for those that are neither an image nor a mask."""
+        (image_side, image_folder), (mask_side, mask_folder) = place.sides.items()
+        suffix = self.options.mask_suffix or suffix
+        pictures, ignored = pairing.list_images(image_folder, place.split, images.EXTENSIONS)
+        is_shared = mask_folder is image_folder
+        drawn, more = (pictures, []) if is_shared else pairing.list_images(mask_folder, place.split, images.EXTENSIONS)
+        masks = [entry for entry in drawn if pairing.stem(entry[0]).endswith(suffix)]
+        rest = [entry for entry in drawn if not pairing.stem(entry[0]).endswith(suffix)]
+        matches = pairing.by_name({image_side: rest if is_shared else pictures, mask_side: masks}, {mask_side: suffix})
+        others: list[Listed] = [*ignored, *more, Skipped(0 if is_shared else len(rest), place.split)]
+        return matches, [*others, understood(f"The masks' names end in {suffix}.")] if suffix else others
+
+    def fit(self, root: Tree) -> Fit:
+        fits = bool(self._search(Directory(root, self.options.input.path)))
+        return Fit(fits, f"it has {'' if fits else 'no '}{self.needs}")
+
+    def pieces(self, root: Tree) -> Iterator[Iterable[Listed]]:
+        from shardsmith.sources.masks import survey
+
+        options = self.options
+        top = Directory(root, options.input.path)
+        if not (found := self._search(top)):
+            raise ShardsmithError(f"{top.path} has no {self.needs}. Check --input and --input_format.")
+        listed = [*self.list_pairs(found), *places.strays(found.divided, found.places, images.EXTENSIONS)]
+        tables = [file.location for _, file in found.top.files if file.name in _COLOUR_TABLES]
+        verdict = survey.decide([item for item in listed if isinstance(item, Sample)], options, tables)
+        yield [understood(f"Layout {self.name}: {places.describe(found.places)}."), understood(verdict.sentence)]
+        completed = (
+            item._replace(extra=MaskExtra(item.extra * options.keeps_order, verdict.reading))
+            if isinstance(item, Sample)
+            else item
+            for item in listed
+        )
+        yield from batched(completed, pairing.PIECE)
+        used = [*found.divided, *places.folders_of(found.places)]
+        yield leftovers.outside(options.input, top, used, [*found.read, *filter(None, [verdict.table])])
+
+    def _search(self, folder: Directory) -> Found | None:
+        """Looks through any folders that only wrap another."""
+        for _ in range(_DEEPEST_WRAPPER):
+            if (found := self.find(folder)) or len(folder.visible) != 1:
+                return found
+            (folder,) = folder.visible.values()
+        return None
+
+
+def outcome(match: Match, split: str, position: int) -> Sample | Rejection:
+    return Sample(match.name, split, match.refs, extra=position) if match.is_whole else match.rejection(split)

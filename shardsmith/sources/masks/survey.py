@@ -1,0 +1,222 @@
+"""Deciding how a dataset's masks are read, from a look at some of them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.common.hashing import stable_hash
+from shardsmith.common.names import some_of
+from shardsmith.core import encoding
+from shardsmith.core.parts import Work
+from shardsmith.core.samples import Rejection, Sample
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import colour_tables
+from shardsmith.images import mask_ids, masks, prepare
+from shardsmith.images.mask_ids import IGNORE, Drawing, is_flat
+from shardsmith.images.mask_reading import MaskReading
+from shardsmith.sources.masks import two_tones
+from shardsmith.sources.masks.options import MaskOptions
+from shardsmith.sources.masks.two_tones import Histogram
+
+logger = logging.getLogger(__name__)
+
+_ENOUGH = 64  # masks with something drawn in them
+_STRAYS = 0.1  # the share of masks that may have another palette, and are then rejected one by one
+_MOST_VALUES = 4096  # kept of one mask; a photo among the masks has far more
+
+
+class Verdict(NamedTuple):
+    reading: MaskReading
+    sentence: str
+    table: str | None  # the colour table's path
+
+
+class _Glance(NamedTuple):
+    """A mask, shrunk to one of each of its different pixels."""
+
+    location: str
+    drawing: Drawing
+    counts: np.ndarray
+
+
+def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str]) -> Verdict:
+    """`tables` lie in the input, and the first is used if the masks need one and the user has named none."""
+    glances = _look(samples, options)
+    table = options.colour_table
+    if not table and not options.threshold and (coloured := _in_colours(glances)):
+        if not tables:
+            raise ShardsmithError(
+                f"{coloured.location} is in colours, such as {_some_colours([coloured])}, so it needs a colour table: "
+                "give --colour_table FILE with rows of id,r,g,b, or voc. For one class, give --mask_values binary."
+            )
+        table = tables[0]
+    colours = colour_tables.read_colour_table(table, options.text_encoding) if table else None
+    reading = MaskReading(colours, threshold=options.threshold)
+    if options.as_stored:
+        reading = reading._replace(greys_are_ids=bool(table), indices_are_ids=bool(table))
+    else:
+        reading = _with_table(glances, reading) if table else reading
+        reading = reading._replace(in_alpha=_in_alpha(glances, reading))
+        if not (table or reading.threshold or reading.in_alpha):
+            reading = _with_palettes(glances, reading)
+        if not reading.threshold:
+            reading = reading._replace(foreground=_foreground(glances, reading))
+    ids = sorted({int(value) for histogram in _histograms(glances, reading) for value in histogram.values})
+    if ids in ([0], [IGNORE]):
+        meaning = 'which trainers take for "ignore"' if ids[0] else "the background"
+        message = "The masks looked at hold nothing but %d, %s. Check --mask_folder and --colour_table."
+        logger.warning(message, ids[0], meaning)
+    seen = f" Those looked at gave {some_of([*map(str, ids)], 24)}." if ids else ""
+    return Verdict(reading, f"Masks' ids are {_source_of_ids(glances, reading, table)}.{seen}", table)
+
+
+def _look(samples: Sequence[Sample], options: MaskOptions) -> list[_Glance]:
+    """Goes by a hash of the names, so that the masks come from all over the input and other files change little."""
+
+    def glance(sample: Sample, contents: Sequence[bytes]) -> _Glance:
+        header = prepare.read_header(contents[0], options.max_pixels)
+        return _condense(sample.location, masks.read_drawing(contents[0], header, options.threshold))
+
+    ordered = sorted(samples, key=lambda sample: stable_hash("masks", sample.key))
+    only_masks = (sample._replace(files=sample.files[1:]) for sample in ordered)
+    glances, blanks, unusable = [], {}, 0
+    for seen in encoding.map_samples(glance, only_masks, Work(options.limits)):
+        if isinstance(seen, Rejection):
+            unusable += 1
+        elif len(seen.counts) > 1:
+            glances.append(seen)
+        else:  # there may be any number of these, and one of each kind says all
+            blanks[str(seen.drawing.colours), str(seen.drawing._replace(palette=None))] = seen
+        if len(glances) == _ENOUGH or unusable == _ENOUGH * 4:
+            break
+    return [*glances, *blanks.values()]
+
+
+def _condense(location: str, drawing: Drawing) -> _Glance:
+    pixels = drawing.values.ravel()
+    if drawing.alpha is not None:
+        pixels = pixels.astype(np.uint32) << 8 | drawing.alpha.ravel()
+    starts = np.flatnonzero(np.r_[True, pixels[1:] != pixels[:-1]])  # of runs, which are far quicker to sort
+    different, kinds = np.unique(pixels[starts], return_inverse=True)
+    counts = np.bincount(kinds, np.diff(starts, append=len(pixels)))
+    kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_VALUES])
+    values, alpha = (different[kept], None) if drawing.alpha is None else np.divmod(different[kept], 256)
+    return _Glance(location, drawing._replace(values=values, alpha=alpha), counts[kept])
+
+
+def _ids(glance: _Glance, reading: MaskReading) -> np.ndarray | None:
+    with suppress(Unusable):
+        return mask_ids.class_ids(glance.drawing, reading)
+    return None
+
+
+def _histograms(glances: Iterable[_Glance], reading: MaskReading) -> list[Histogram]:
+    return [
+        Histogram(glance.location, ids, glance.counts, glance.drawing.white)
+        for glance in glances
+        if (ids := _ids(glance, reading)) is not None
+    ]
+
+
+def _drawn(glances: Sequence[_Glance]) -> Sequence[_Glance]:
+    return [glance for glance in glances if len(glance.counts) > 1] or glances
+
+
+def _some_colours(glances: Iterable[_Glance]) -> str:
+    colours = sorted({int(colour) for glance in glances for colour in glance.drawing.colours})
+    return some_of([f"({mask_ids.colour_name(colour)})" for colour in colours], 6)
+
+
+def _in_colours(glances: Sequence[_Glance]) -> _Glance | None:
+    """Gives a mask in colours, if it is more than a stray. The grey ones beside it then hold no ids either."""
+    plain, drawn = MaskReading(), _drawn(glances)
+    coloured = [glance for glance in drawn if _ids(glance, plain) is None]
+    is_usual = 2 * len(coloured) >= len(drawn) and len(coloured) > sum(not glance.drawing.is_rgb for glance in drawn)
+    return coloured[0] if is_usual and not _in_alpha(glances, plain) else None
+
+
+def _in_alpha(glances: Sequence[_Glance], reading: MaskReading) -> bool:
+    """Tells whether most masks are one paint on a clear layer, which only their alpha shows properly."""
+    layers = [glance for glance in glances if glance.drawing.has_transparency]
+    if 2 * len(layers) < max(1, len(_drawn(glances))):
+        return False
+    painted = [layer.drawing._replace(values=layer.drawing.values[layer.drawing.alpha != 0]) for layer in layers]
+    if not is_flat(np.concatenate([drawing.colours for drawing in painted])):
+        return False
+    if any(layer.drawing.palette is not None for layer in layers):  # their indices show it, unless they look the same
+        return all(is_flat(layer.drawing.colours) for layer in layers)
+    ids = _ids(layers[0]._replace(drawing=painted[0]._replace(alpha=None)), reading)
+    has_shades = any(
+        is_flat(layer.drawing.values) and len(paint.values) > 1 for layer, paint in zip(layers, painted, strict=True)
+    )
+    return has_shades or (not reading.colours if ids is None else not ids.any())
+
+
+def _with_table(glances: Sequence[_Glance], reading: MaskReading) -> MaskReading:
+    """The table applies to masks of every kind, but not to a kind that holds its ids rather than its colours."""
+    colours, ids = mask_ids.unpack(reading.colours or b"")
+
+    def hold_ids(kind: Sequence[_Glance]) -> bool:
+        with_ids = [glance for glance in kind if np.isin(glance.drawing.values, [0, IGNORE, *ids]).all()]
+        return len(with_ids) > sum(_ids(glance, reading) is not None for glance in kind)
+
+    greys = _drawn([glance for glance in glances if 0 < glance.drawing.white <= 255])
+    palettes = _drawn([glance for glance in glances if glance.drawing.palette is not None])
+    share_colours = any(np.isin(glance.drawing.colours, colours[colours != 0]).any() for glance in palettes)
+    reading = reading._replace(greys_are_ids=hold_ids(greys), indices_are_ids=hold_ids(palettes) and not share_colours)
+    return _with_palettes(glances, reading) if reading.indices_are_ids else reading
+
+
+def _with_palettes(glances: Sequence[_Glance], reading: MaskReading) -> MaskReading:
+    """Indices are ids only if each has one colour in all masks. Editors and optimisers make a palette for each file."""
+    indexed = [glance for glance in glances if glance.drawing.palette is not None]
+    votes = Counter(
+        pair
+        for glance in indexed
+        for pair in zip(glance.drawing.values.tolist(), glance.drawing.colours.tolist(), strict=True)
+    )
+    usual = dict(pair for pair, _ in reversed(votes.most_common()))
+    palette = colour_tables.pack((colour, index) for index, colour in usual.items())
+    differences = [
+        (glance, difference)
+        for glance in indexed
+        if (difference := mask_ids.palette_difference(glance.drawing, palette))
+    ]
+    if all(mask_ids.is_grey(glance.drawing.colours) for glance in indexed):
+        renumbered = {colour & 0xFF for index, colour in usual.items() if colour & 0xFF not in (0, index)}
+        in_other_masks = {int(level) for glance in glances if glance.drawing.white for level in glance.drawing.values}
+        if differences or renumbered & in_other_masks:
+            return reading._replace(palettes_are_grey=True)
+    if len(differences) > _STRAYS * len(indexed):
+        odd, difference = differences[0]
+        raise ShardsmithError(
+            f"The masks' palettes differ: in {odd.location}, {difference}. If the colours are the classes, give "
+            f"--colour_table a file of id,r,g,b for {_some_colours(indexed)}. If the indices are, give "
+            "--mask_values ids."
+        )
+    return reading._replace(palette=palette)
+
+
+def _is_looked_up(glance: _Glance, reading: MaskReading) -> bool:
+    return not reading.in_alpha and mask_ids.looks_up(glance.drawing, reading)
+
+
+def _foreground(glances: Sequence[_Glance], reading: MaskReading) -> int:
+    if any(_is_looked_up(glance, reading) for glance in _drawn(glances)):
+        return 0
+    return two_tones.foreground(_histograms(glances, reading), reading.in_alpha)
+
+
+def _source_of_ids(glances: Sequence[_Glance], reading: MaskReading, table: str | None) -> str:
+    channel = "alpha" if reading.in_alpha else "grey levels" if reading.palettes_are_grey else "stored values"
+    if reading.threshold:
+        return f"1 where they are {'opaque' if reading.in_alpha else 'bright'}, and otherwise 0"
+    if table and any(_is_looked_up(glance, reading) for glance in _drawn(glances)):
+        return f"those that {table.rpartition('/')[2]} gives their colours"
+    if reading.foreground:
+        return f"their {channel}, with {reading.foreground} as class 1 (--mask_values ids would keep it)"
+    return f"their {channel}" + ", since the colour table does not list their colours" * bool(table and glances)
