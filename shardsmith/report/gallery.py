@@ -76,15 +76,10 @@ def _as_bytes(image: np.ndarray) -> np.ndarray:
 
 
 def _mask(sample: Decoded, image: np.ndarray) -> np.ndarray | None:
-    """A class for each pixel, or a number for each instance."""
-    mask, instances = sample.get("mask"), sample.get("masks")
+    """Gives the record's class for each pixel, if it has one."""
+    mask = sample.get("mask")
     if isinstance(mask, np.ndarray) and mask.dtype.kind in "ui" and mask.shape[:2] == image.shape[:2]:
         return mask if mask.size == image.shape[0] * image.shape[1] else None
-    if isinstance(instances, np.ndarray) and instances.ndim >= 3 and len(instances):
-        merged = np.zeros(instances.shape[1:], np.int64)
-        for instance, label in zip(instances, sample["labels"].tolist(), strict=True):
-            merged[instance > 0] = label or -1
-        return merged
     return None
 
 

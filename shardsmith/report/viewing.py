@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardsmith import storage
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
+from shardsmith.dataset.schema import Schema
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.readers import numpy_records
 from shardsmith.report import gallery, pictures, sampling
@@ -128,7 +129,7 @@ def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | No
     if not draws and "image" in schema.fields:  # masks take longer to decode than their image
         schema = replace(schema, fields={"image": schema.fields["image"]})
     try:
-        sample = numpy_records.decode(payload, schema)
+        sample = _decode(payload, schema)
     except ValueError:
         return None
     fields = gallery.image_fields(part, sample)
@@ -138,6 +139,22 @@ def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | No
     if drawn and part.job == "sequences" and "label" in sample:
         drawn = [drawn[0]._replace(caption=" ".join(map(str, np.ravel(sample["label"])[:16].tolist())))]
     return _Seen(drawn, {name: _moments(values) for name, values in fields.items()} if measures else {})
+
+
+def _decode(payload: bytes, schema: Schema) -> dict[str, Any]:
+    """Decodes a record, but paints its instance masks into one `mask`: each is as large as the image."""
+    fields = dict(schema.fields)
+    masks = fields.get("masks")
+    if not masks or (masks.encoding, len(masks.shape)) != ("image", 4) or "labels" not in fields:
+        return numpy_records.decode(payload, schema)
+    encoded = numpy_records.decode(payload, replace(schema, fields={"masks": fields.pop("masks")}), images=False)
+    sample = numpy_records.decode(payload, replace(schema, fields=fields))
+    for mask, label in zip(encoded["masks"], sample["labels"].tolist(), strict=True):
+        covered = numpy_records.decode_image(mask, 1) > 0
+        if "mask" not in sample:
+            sample["mask"] = np.zeros(covered.shape, np.int64)
+        np.putmask(sample["mask"], covered, label or -1)
+    return sample
 
 
 def _moments(values: np.ndarray) -> Moments:
