@@ -4,6 +4,15 @@ import json
 
 import numpy as np
 
+from shardsmith import storage
+from shardsmith.core.samples import Sample
+from shardsmith.dataset.schema import BOX_KEYS
+from shardsmith.errors import Unusable
+from shardsmith.formats import wire, xml_files
+from shardsmith.jobs.detection import Detection
+from shardsmith.sources.boxes import voc_files
+from shardsmith.sources.boxes.box_formats import BOX_FORMATS
+from shardsmith.sources.boxes.reading import Reading
 from tests import support
 
 CATEGORIES = [{"id": 1, "name": "person"}, {"id": 13, "name": "stop sign"}, {"id": 90, "name": "toothbrush"}]
@@ -43,6 +52,40 @@ def write_voc(tree, documents):
         support.put(tree / "Annotations" / f"{name}.xml", text if isinstance(text, bytes) else text.encode())
         support.put(tree / "JPEGImages" / f"{name}.jpg", support.encoded(support.picture(seed)))
     return tree
+
+
+def listing(input, job=Detection, **settings):
+    """What a job's source and steps yield, without a pipeline."""
+    recipe = job(input=input, **settings).recipe()
+    return [item for piece in recipe.source.pieces() for item in recipe.list_piece(piece)]
+
+
+def records(input, **settings):
+    """The features of each sample's record, or the reason why it has none, by key."""
+    encoder, found = Detection(input=input, **settings).recipe().encoder, {}
+    for sample in (item for item in listing(input, **settings) if isinstance(item, Sample)):
+        try:
+            labelled = sample._replace(labels=(1,) * len(sample.classes))
+            found[sample.key] = wire.parse_example(
+                encoder.encode_sample(labelled, [storage.read(sample.files[0])]).payload
+            )
+        except Unusable as fault:
+            found[sample.key] = fault.reason
+    return found
+
+
+def corners(input, **settings):
+    """Every box as left, top, right and bottom in the written pixels, in the order of the keys."""
+    boxes = []
+    for _, features in sorted(records(input, **settings).items()):
+        size = [features["image/height"][0], features["image/width"][0]] * 2
+        sides = np.rint(np.array([features[key] for key in BOX_KEYS]).T * size).astype(int)
+        boxes += sides[:, [1, 0, 3, 2]].tolist()
+    return boxes
+
+
+def read_xml(data, encoding=None):
+    return voc_files.read_annotation(xml_files.parse(data, encoding), "a.jpg", Reading(BOX_FORMATS["xyxy"]))
 
 
 def boxes_of(example):

@@ -24,11 +24,9 @@ from shardsmith.core.samples import Sample
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import colour_tables, label_map, tables, tfrecord, wire
 from shardsmith.readers import describing
-from shardsmith.sources.boxes import coco, voc
-from shardsmith.sources.boxes.finding import ImageIndex
 from shardsmith.sources.imagenet import labels
 from shardsmith.sources.sequences import frame_labels
-from shardsmith.storage import archives, trees
+from shardsmith.storage import archives
 from tests import detection_support, mini_imagenet, support
 
 _MORE_BYTES = 512 << 20
@@ -76,7 +74,7 @@ def list_table(path):
 
 def list_coco(path):
     folder = path.rpartition("/")[0] + "/images"
-    need_samples(coco.list_coco(path, ImageIndex(trees.open_tree(folder), folder), "train", True))
+    need_samples(detection_support.listing(folder, annotations=path, masks=True))
 
 
 def parsers():
@@ -113,7 +111,7 @@ def parsers():
         "colours.csv": (b"name,r,g,b\nsky,0,0,255\nroad,9,9,9\n", colour_tables.read_colour_table),
         "synsets.txt": (b"n01440764 tench, Tinca tinca\nn01443537 goldfish\n", labels.read_synsets),
         "coco.json": (json.dumps(document).encode(), list_coco),
-        "voc.xml": (xml.encode(), lambda path: voc.read_annotation(voc.parse_xml(Path(path).read_bytes(), path), "a")),
+        "voc.xml": (xml.encode(), lambda path: detection_support.read_xml(Path(path).read_bytes())),
         "label_map.pbtxt": (label_map.serialize({"cat": 1, "it's": 2}), label_map.read),
     }
 

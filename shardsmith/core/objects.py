@@ -11,20 +11,25 @@ from shardsmith.storage import FileRef
 DECLARED_IDS = "declared_ids"  # a Fact: each class's id in the input, or None where that is not a number
 DIALECT = "dialect"  # a Fact: the `Annotation.dialect` of the input's samples
 COCO, VOC = "coco", "voc"
+UPRIGHT, STORED = "upright", "stored"  # the views of a photo that has an EXIF orientation
 _VOC_NAMES = (
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant "
     "sheep sofa train tvmonitor"
 )
 VOC_CLASSES = {name: label for label, name in enumerate(_VOC_NAMES.split(), 1)}
 
+LARGEST_FRACTION = 1.5  # of an image's side that a coordinate may be, as a box can overhang
+
 _NUMBERS = struct.Struct("<5d3?")
 _LARGEST = 1e12  # so that any area fits in float32
 
 PackedInstance = tuple[int | str, bytes, Any]
+Sides = tuple[float, float, float, float]  # top, left, bottom and right
+Size = tuple[int, int]  # height and width
 
 
 class Instance(NamedTuple):
-    """An object. Its sides are in pixels, and are not yet checked against the image."""
+    """An object. Its sides are as its image's Measure says, and are not yet checked against the image."""
 
     id: int | str  # COCO's annotation id, or the object's place in its VOC file
     top: float
@@ -35,7 +40,11 @@ class Instance(NamedTuple):
     is_crowd: bool = False
     difficult: bool = False
     truncated: bool = False
-    extra: Any = None  # what `masks.pack` made of COCO's segmentation, or VOC's pose
+    extra: Any = None  # what `outlines.pack` made of COCO's segmentation, or VOC's pose
+
+    @property
+    def sides(self) -> Sides:
+        return self.top, self.left, self.bottom, self.right
 
     def pack(self) -> PackedInstance:
         """Numbers as bytes take less memory, and a fraction of the time to fingerprint."""
@@ -46,11 +55,28 @@ class Instance(NamedTuple):
         return cls._make((packed[0], *_NUMBERS.unpack(packed[1]), packed[2]))
 
 
+class Measure(NamedTuple):
+    """What an image's boxes were measured on, and in which unit."""
+
+    size: Size | None  # that the annotation declares
+    view: str | None = None  # UPRIGHT or STORED, if the size cannot be trusted to tell
+    in_fractions: bool = False
+    stretched: tuple[int | str, ...] = ()  # the instances that take the view to have `size`, even if it is on its side
+
+    def pack(self) -> Any:
+        """Gives plain data, which is the size alone if there is no more to say."""
+        return tuple(self) if any(self[1:]) else self.size
+
+    @classmethod
+    def unpack(cls, packed: Any) -> "Measure":
+        return cls(*packed) if packed and len(packed) > 2 else cls(packed and tuple(packed))
+
+
 class Annotation(NamedTuple):
     dialect: str  # whose further features its records get: COCO's or VOC's. Fingerprints hold the word
     source_id: str
     filename: str
-    size: tuple[int, int] | None  # the height and width that it declares
+    size: Any  # the height and width that it declares, None, or a packed Measure
     instances: Sequence[PackedInstance]
     left_out: int = 0  # objects whose class is not wanted
 
@@ -92,7 +118,7 @@ def switch(value: Any, what: str) -> bool:
     return word in ("true", "yes") or number(value, what) != 0
 
 
-def declared_size(height: Any, width: Any) -> tuple[int, int] | None:
+def declared_size(height: Any, width: Any) -> Size | None:
     """None if it is left out or is zero, which is what tools write when they could not open the image."""
     size = round(number(height or 0, "the height")), round(number(width or 0, "the width"))
     return size if min(size) > 0 else None

@@ -1,13 +1,13 @@
 """Checking an image's annotations against its pixels, and writing both as one Example."""
 
 import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.core.objects import COCO, Annotation, Instance
+from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOX_KEYS
 from shardsmith.errors import Unusable
@@ -31,22 +31,26 @@ class Canvas(NamedTuple):
     repairs: tuple[Repair, ...] = ()
 
 
-def find_canvas(declared: tuple[int, int] | None, header: Header, apply_exif: bool) -> Canvas:
-    """Some tools show an image upright and some as stored. The declared size tells which, if they differ."""
-    stored, upright = (header.height, header.width), header.upright_size
+def find_canvas(measure: Measure, header: Header, apply_exif: bool) -> Canvas:
+    """Some tools show an image upright and some as stored. Unless the view is known, the declared size tells which."""
+    stored, upright, declared = (header.height, header.width), header.upright_size, measure.size
     if apply_exif:
-        views = [Canvas(upright, 1), Canvas(stored, header.orientation)]
+        views = {UPRIGHT: Canvas(upright, 1), STORED: Canvas(stored, header.orientation)}
     else:
-        views = [Canvas(stored, 1), Canvas(upright, _UNDO.get(header.orientation, header.orientation))]
-    for view in views:
-        if declared in (None, view.size):
+        views = {STORED: Canvas(stored, 1), UPRIGHT: Canvas(upright, _UNDO.get(header.orientation, header.orientation))}
+    sizes = [declared]
+    if measure.view:
+        views = {measure.view: views[measure.view]}
+        sizes += [declared[::-1]] if declared and stored != upright else []
+    for view in views.values():
+        if not declared or view.size in sizes:
             return view
     assert declared
     problem = f"the annotation says {declared[1]}x{declared[0]}, but the image is {upright[1]}x{upright[0]}"
-    for view in views:
-        if _same_shape(declared, view.size):
-            return Canvas(declared, view.turn, (Repair("size_mismatch", f"{problem}; scaled its boxes"),))
-    raise Unusable("size_mismatch", f"{problem}, which is another shape either way up")
+    for view, size in itertools.product(views.values(), sizes):
+        if size and _same_shape(size, view.size):
+            return Canvas(size, view.turn, (Repair("size_mismatch", f"{problem}; scaled its boxes"),))
+    raise Unusable("size_mismatch", f"{problem}, which is another shape{' either way up' * (stored != upright)}")
 
 
 def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
@@ -85,7 +89,24 @@ def fit_box(instance: Instance, canvas: Canvas) -> tuple[Box | None, str]:
     return box if canvas.turn == 1 else orient_box(box, canvas.turn), reason
 
 
+def _in_pixels(instance: Instance, canvas: Canvas) -> Instance:
+    """Scales fractions of the image. An area may be in pixels already."""
+    height, width = canvas.size
+    top, left, bottom, right = instance.sides
+    area = instance.area * height * width if instance.area <= 1 else instance.area
+    return instance._replace(
+        top=top * height, left=left * width, bottom=bottom * height, right=right * width, area=area
+    )
+
+
+def _corners_in_order(instance: Instance) -> Instance:
+    top, bottom = sorted((instance.top, instance.bottom))
+    left, right = sorted((instance.left, instance.right))
+    return instance._replace(top=top, left=left, bottom=bottom, right=right, area=abs(instance.area))
+
+
 _LOGGED = {
+    "box_reversed": ("reversed_boxes", "had its corners put in order"),
     "box_clipped": ("clipped_boxes", "was clipped to the image"),
     "box_dropped": ("dropped_boxes", "has no area in the image and was dropped"),
     "no_mask": ("empty_masks", "has no segmentation, so its mask is empty"),
@@ -95,7 +116,8 @@ _LOGGED = {
 def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool) -> Record:
     annotation = Annotation(*sample.extra)
     image = prepare_image(data, options)
-    canvas = find_canvas(annotation.size, image.source, options.apply_exif)
+    measure = Measure.unpack(annotation.size)
+    canvas = find_canvas(measure, image.source, options.apply_exif)
     repairs = [*image.repairs, *canvas.repairs]
     tallies = Counter({"objects_of_other_classes": annotation.left_out} if annotation.left_out else ())
 
@@ -106,13 +128,18 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
         repairs.append(Repair(reason, f"{noun} {instance.id}, from {corners}, {outcome}"))
         tallies[tally] += 1
 
+    stretched = dict.fromkeys(measure.stretched, canvas._replace(size=measure.size or canvas.size))
     instances, boxes, names, labels = [], [], [], []
     for packed, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
-        instance = Instance.unpack(packed)
-        box, reason = fit_box(instance, canvas)
+        written = _in_pixels(Instance.unpack(packed), canvas) if measure.in_fractions else Instance.unpack(packed)
+        is_reversed = written.top > written.bottom or written.left > written.right
+        instance = _corners_in_order(written) if is_reversed else written
+        box, reason = fit_box(instance, stretched.get(instance.id, canvas))
         if reason:
-            log(instance, reason)
+            log(written, reason)
         if box:
+            if is_reversed:
+                log(written, "box_reversed")
             if with_masks and not instance.extra:
                 log(instance, "no_mask")
             instances.append(instance)
@@ -145,28 +172,25 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
         features["image/object/view"] = wire.bytes_list([instance.extra for instance in instances])
     if with_masks:
         size = image.height, image.width
-        features["image/object/mask"] = wire.bytes_list(_masks(instances, canvas, size, options.max_pixels))
+        masks = [_mask(each, stretched.get(each.id, canvas), size, measure, options.max_pixels) for each in instances]
+        features["image/object/mask"] = wire.bytes_list(masks)
     if len(names) < len(sample.classes):
         sample = sample._replace(classes=tuple(names), labels=tuple(labels))
     return Record(wire.example(features), sample, tuple(repairs), {"sha256": digest}, tallies, image=image)
 
 
-def _masks(instances: Sequence[Instance], canvas: Canvas, size: tuple[int, int], max_pixels: int) -> list[bytes]:
+def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Measure, max_pixels: int) -> bytes:
     from shardsmith.core import outlines
 
     if canvas.size[0] * canvas.size[1] > max_pixels:
         raise Unusable("oversized", f"masks of {canvas.size[1]}x{canvas.size[0]} are over --max_pixels {max_pixels}")
-    encoded = []
-    for instance in instances:
-        try:
-            mask = outlines.draw(instance.extra, canvas.size) if instance.extra else np.zeros(canvas.size, np.uint8)
-        except Unusable as fault:
-            raise Unusable(fault.reason, f"annotation {instance.id}: {fault.detail}") from None
-        mask = geometry.orient(mask, canvas.turn)
-        if mask.shape != size:  # the pixel under each new pixel's centre
-            rows, columns = (
-                (np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True)
-            )
-            mask = mask[rows][:, columns]
-        encoded.append(png.encode(np.ascontiguousarray(mask)[:, :, None]))
-    return encoded
+    try:
+        outline = instance.extra
+        mask = outlines.draw(outline, canvas.size, measure.in_fractions) if outline else np.zeros(canvas.size, np.uint8)
+    except Unusable as fault:
+        raise Unusable(fault.reason, f"annotation {instance.id}: {fault.detail}") from None
+    mask = geometry.orient(mask, canvas.turn)
+    if mask.shape != size:  # the pixel under each new pixel's centre
+        rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
+        mask = mask[rows][:, columns]
+    return png.encode(np.ascontiguousarray(mask)[:, :, None])

@@ -61,7 +61,7 @@ def parse_record(payload: bytes, record: FileRef, ids: Mapping[int, int], origin
     boxes = np.array(sides, np.float32).T
     if not (abs(boxes - 0.5) <= 1.5).all():
         raise ShardsmithError(f"{where} has a box that is not given in fractions of the image. Write the file again.")
-    boxes = boxes.clip(0, 1)
+    boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4).clip(0, 1)  # a box may be dragged from any corner
     kept = (boxes[:, 2:] - boxes[:, :2] >= _LEAST_SIDE).all(axis=1)
     classes = np.array([ids[label] for label in labels], np.int32)
     names = dict(zip(labels, features[_TEXT].bytes_list.value, strict=False))

@@ -8,7 +8,7 @@ to msgspec, which is several times faster on polygons.
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -17,19 +17,25 @@ import msgspec
 from shardsmith.errors import ShardsmithError
 
 WINDOW = 1 << 20
+_OTHER_STARTS = {"": "is empty", "[": "holds a list, as a model's results or Label Studio's own export do"}
 _LONGEST_TOKEN = 32  # a fault or a number this close to the window's end may only be cut off
 _SPACE = re.compile(r"[ \t\r\n]*")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _UP_TO_LAST_OBJECT = re.compile(r".*\}(?=[ \t\r\n]*,[ \t\r\n]*\{)", re.DOTALL)
 
 
-def list_items(stream: BinaryIO, path: str, usual_type: Any = Any) -> Iterator[tuple[str, Any]]:
-    """For each list in the top-level object, its key with each of its items.
+def list_items(
+    stream: BinaryIO, path: str, usual_type: Any = Any, singles: Collection[str] = (), encoding: str | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Yields the key of each list in the top-level object with each of its items, and `singles` with their values.
 
     An item comes either as msgspec decodes `usual_type`, or as the standard decoder gives it.
     """
-    reader = _Reader(stream, path, usual_type)
-    reader.take("{", "'{', as a COCO file is one JSON object")
+    reader = _Reader(stream, path, usual_type, encoding)
+    reader.skip("\ufeff")
+    if not reader.skip("{"):
+        found = _OTHER_STARTS.get(reader.peek(), "does not start with '{'")
+        raise ShardsmithError(f"{path} {found}. Give a COCO file: one JSON object with images and annotations.")
     while not reader.skip("}"):
         if reader.peek() != '"':
             raise reader.fault("Expecting a name in double quotes")
@@ -42,6 +48,8 @@ def list_items(stream: BinaryIO, path: str, usual_type: Any = Any) -> Iterator[t
                     yield key, item
                 if reader.peek() != "]":
                     reader.take(",", "',' or ']'")
+        elif key in singles:
+            yield key, reader.value()
         else:
             reader.value()
         if reader.peek() != "}":
@@ -51,11 +59,11 @@ def list_items(stream: BinaryIO, path: str, usual_type: Any = Any) -> Iterator[t
 
 
 class _Reader:
-    def __init__(self, stream: BinaryIO, path: str, usual_type: Any) -> None:
+    def __init__(self, stream: BinaryIO, path: str, usual_type: Any, encoding: str | None) -> None:
         self._parse_stretch = msgspec.json.Decoder(list[usual_type]).decode
         self._stream = stream
         self._path = path
-        self._encoding = json.detect_encoding(stream.read(4))
+        self._encoding = encoding or json.detect_encoding(stream.read(4))
         stream.seek(0)
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         self._parse = json.JSONDecoder(strict=False).raw_decode
@@ -121,11 +129,11 @@ class _Reader:
                 return items
         return []
 
-    def fault(self, problem: str, position: int | None = None) -> ShardsmithError:
+    def fault(
+        self, problem: str, position: int | None = None, fix: str = "Mend it, or export it again"
+    ) -> ShardsmithError:
         line, column = self._place(self._position if position is None else position)
-        return ShardsmithError(
-            f"{self._path} is malformed at line {line}, column {column}: {problem}. Mend it, or export it again."
-        )
+        return ShardsmithError(f"{self._path} is malformed at line {line}, column {column}: {problem}. {fix}.")
 
     def _place(self, position: int) -> tuple[int, int]:
         last_break = self._text.rfind("\n", 0, position)
@@ -142,5 +150,6 @@ class _Reader:
         try:
             self._text += self._decoder.decode(data, self._ended)
         except UnicodeDecodeError as error:
-            self._text += error.object[: error.start].decode(error.encoding, "replace")
-            raise self.fault(f"This is not {error.encoding.upper()} text", len(self._text)) from None
+            self._text += error.object[: error.start].decode(self._encoding, "ignore")  # only to place it
+            problem = f"This is not {self._encoding.upper().removesuffix('-SIG')} text"
+            raise self.fault(problem, len(self._text), "Give --text_encoding the file's encoding") from None

@@ -1,12 +1,15 @@
-"""The Object Detection API's label map, which is protobuf's text format."""
+"""The Object Detection API's label map, which is protobuf's text format, and other lists of objects' classes."""
 
 import re
 from collections.abc import Mapping
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import tables, text_files
 
 LARGEST_ID = (1 << 31) - 1
+_ITEM = re.compile(r"item\s*:?\s*\{")
+_CVAT_LINE = re.compile(r"(.+?):(?:\d+, ?\d+, ?\d+)?:[^:]*:[^:]*")  # name:colour:parts:actions
 
 
 def serialize(classes: Mapping[str, int]) -> bytes:
@@ -17,16 +20,17 @@ def serialize(classes: Mapping[str, int]) -> bytes:
     return "".join(items).encode("utf-8", "backslashreplace")
 
 
-def read(path: str) -> dict[str, int]:
+def read(path: str, encoding: str | None = None) -> dict[str, int]:
     """Each class's id, by its display name if it has one. The background is left out."""
     from google.protobuf import text_format
 
     from shardsmith.formats import messages
 
     message = messages.LabelMap()
+    text = text_files.decode(path, storage.read_bytes(path), encoding).removeprefix("\ufeff")
     try:
-        text_format.Parse(storage.read_bytes(path).decode("utf-8-sig"), message, allow_unknown_field=True)
-    except (text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
+        text_format.Parse(text.replace("\r", "\n") if "\n" not in text else text, message, allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeError, RecursionError) as error:
         raise ShardsmithError(f"{path} is not a label map: {str(error)[:200]}") from None
 
     items = [item for item in message.item if (item.id, item.name) != (0, "background")]
@@ -36,3 +40,17 @@ def read(path: str) -> dict[str, int]:
             f"{path} must give each class a name and an id of its own, as in: item {{ id: 1 name: 'cat' }}"
         )
     return classes
+
+
+def read_any(path: str, encoding: str | None = None) -> dict[str, int]:
+    """Gives each class's id from a label map, or numbers from 1 the names in CVAT's labelmap.txt or a plain list."""
+    lines = [text for _, text in tables.read_lines(path, encoding=encoding) if not text.startswith("#")]
+    if any(map(_ITEM.match, lines)):
+        return read(path, encoding)
+    names = [found[1].strip() for found in map(_CVAT_LINE.fullmatch, lines) if found]
+    if names and len(names) == len(lines):
+        names = [name for name in dict.fromkeys(names) if name != "background"]
+    else:
+        names = tables.read_class_names(path, encoding)
+        names = names[names[0].strip("_").lower() == "background" :]  # many lists spell out id 0
+    return {name: label for label, name in enumerate(names, 1)}

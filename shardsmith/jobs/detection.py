@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.core.objects import STORED, UPRIGHT
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
@@ -11,14 +12,20 @@ from shardsmith.encoders.boxes import BoxExamples
 from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.flags import flag
 from shardsmith.formats import label_map
-from shardsmith.jobs import shared_flags
+from shardsmith.jobs import layout_flags, shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
-from shardsmith.selection.class_lists import KeepObjects
+from shardsmith.selection.object_classes import KeepListedObjects
 from shardsmith.selection.splits import AssignSplits
-from shardsmith.sources.boxes.annotated import AnnotatedImages
+from shardsmith.sources.boxes.box_formats import BOX_FORMATS
+from shardsmith.sources.boxes.coco import Coco
+from shardsmith.sources.boxes.reading import Told
+from shardsmith.sources.boxes.voc import Voc
+from shardsmith.sources.layouts import recognise
+
+LAYOUTS = (Coco, Voc)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +37,27 @@ class Detection(Job):
     annotations: str | None = flag(
         None, "a COCO JSON file or a folder of VOC XML; not needed if INPUT holds the XML", flags.path, setting=False
     )
+    input_format: str | None = layout_flags.input_format(*LAYOUTS)
+    box_format: str | None = flag(
+        None,
+        "how boxes are written: xywh, xyxy, yxyx or cxcywh, with a last n for fractions (default: recognised)",
+        flags.one_of(*BOX_FORMATS),
+        metavar="FORMAT",
+        setting=False,
+    )
+    drawn_on: str | None = flag(
+        None,
+        "how the labelling tool showed photos that EXIF turns (default: recognised)",
+        flags.one_of(UPRIGHT, STORED),
+        setting=False,
+    )
     split: str | None = shared_flags.split()
     classes: str | None = flag(
-        None, "the classes to keep, one a line, numbered from 1", flags.path, metavar="FILE", setting=False
+        None,
+        "the classes to keep: one a line, numbered from 1, or a label map",
+        flags.path,
+        metavar="FILE",
+        setting=False,
     )
     masks: bool = flag(False, "add instance masks, from COCO's polygons and run lengths", flags.boolean)
     encoding: str = flag("keep", "how images are stored", flags.one_of("keep", "jpeg", "png"))
@@ -47,15 +72,25 @@ class Detection(Job):
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
 
     def recipe(self) -> Recipe:
-        listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
+        listed = KeepListedObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
         images = self.image_options(
             encoding=self.encoding, quality=self.quality, max_side=self.max_side, apply_exif=self.exif == "apply"
         )
+        layouts = [
+            layout(
+                input=input_of(self),
+                annotations=self.annotations,
+                split=self.split,
+                with_masks=self.masks,
+                told=Told(self.box_format, self.drawn_on, images.apply_exif),
+                text_encoding=self.text_encoding,
+                read_elsewhere=(self.classes or "",),
+            )
+            for layout in LAYOUTS
+        ]
         return make_recipe(
             self,
-            source=AnnotatedImages(
-                input=input_of(self), annotations=self.annotations, split=self.split, with_masks=self.masks
-            ),
+            source=recognise(input_of(self), layouts, self.input_format),
             steps=[AssignSplits(), *filter(None, [listed])],
             numbering=listed.number if listed else numbering.for_objects,
             encoder=mapped(BoxExamples(images, self.masks), self.map),

@@ -15,7 +15,7 @@ from shardsmith.jobs.common_flags import input_of, make_recipe
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.sharding.dealt import Dealt
-from shardsmith.sources.detection_records import OTHER_NAME, DetectionRecords
+from shardsmith.sources.detection_records import HAS_REAL_BOX, OTHER_NAME, DetectionRecords
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +46,13 @@ class Ssd(Job):
         setting=False,
         aliases=("-s",),
     )
+    split: str | None = flag(
+        None,
+        "the input's split to take (default: train, or its only one)",
+        flags.split_name,
+        metavar="NAME",
+        setting=False,
+    )
     normalize: bool = flag(False, "store normalised images, as trainers from release 1.4.0 need", flags.boolean)
     label_map: str | None = flag(
         None, "the classes of records that are neither COCO nor Shardsmith's", flags.path, metavar="FILE", setting=False
@@ -67,7 +74,9 @@ class Ssd(Job):
             self,
             source=DetectionRecords(
                 input=input_of(self),
+                split=self.split,
                 label_map=self.label_map,
+                text_encoding=self.text_encoding,
                 max_pixels=self.max_pixels,
                 max_bytes=self.max_file_bytes,
             ),
@@ -86,5 +95,10 @@ class _UsableRecords(Check):
     def before(self, catalog: Catalog) -> None:
         if (images := catalog.splits["train"].samples) < self.workers:
             raise ShardsmithError(f"{self.input} has {images} images with boxes, too few for --workers {self.workers}.")
+        if HAS_REAL_BOX not in catalog.facts:
+            raise ShardsmithError(
+                f"Every box in {self.input} lies within the first pixel, as if it had been divided by the image's "
+                "size twice. Write the records again with `shardsmith detection`."
+            )
         if other_name := catalog.facts.get(OTHER_NAME):
             logger.warning("Class %d is %r here and %r in COCO. If this is not COCO, give --label_map.", *other_name)

@@ -1,15 +1,16 @@
 """Finding detection records, ours or anyone's, and reading images and boxes out of them."""
 
 import glob
-import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.names import same_split, split_in_name, split_order
 from shardsmith.core.parts import Source
-from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
+from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped, understood
+from shardsmith.core.unread import kind_of_data
 from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.formats import label_map, tfrecord
@@ -18,10 +19,12 @@ from shardsmith.formats.ssd.classes import CLASS_MAP, COCO, ClassMap, class_map
 from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry, Input
 
-logger = logging.getLogger(__name__)
-
-OTHER_NAME = "other_name"  # a Fact
-_NOT_RECORDS = re.compile(r"(^|/)(_meta/|_SUCCESS$)|\.(jsonl?|txt|pbtxt|idx|index|csv|md|html|log|config|xml)$")
+OTHER_NAME = "other_name"  # a Fact: an id that a record and COCO call otherwise, with both names
+HAS_REAL_BOX = "has_real_box"  # a Fact: some box reaches beyond its image's first pixel
+_OUR_OWN = re.compile(r"(^|/)(_meta/|(dataset_info|features)\.json$|[^/]*\.labels\.txt$)")
+_NOT_RECORDS = re.compile(
+    r"(^|/)(_meta/|(_SUCCESS|README|LICENSE)$)|\.(jsonl?|txt|pbtxt|idx|index|csv|md|html|log|config|xml|py|sh|ipynb|zip|tar)$"
+)
 
 
 class RecordFile(NamedTuple):
@@ -36,46 +39,68 @@ class DetectionRecords(Source):
     label_map: str | None
     max_pixels: int
     max_bytes: int
+    split: str | None = None
+    text_encoding: str | None = None
 
     def pieces(self) -> Iterator[RecordFile | Listed]:
-        return _find_inputs(*self.input, self.label_map)
+        path, output = self.input
+        if storage.stat(storage.join(path, manifest.MANIFEST)):
+            split, entries = _shards_of_split(path, self.split)
+        else:
+            pattern = path if storage.is_folder(path) or storage.stat(path) else path + "*"
+            found = sorted(trees.open_tree(pattern, output).walk())
+            entries = [entry for entry in found if _may_hold_records(entry[0]) or entry[1].path == path]
+            if not entries:
+                raise ShardsmithError(f"{path} holds no TFRecord files. Make them with `shardsmith detection`.")
+            split, entries = _files_of_split(entries, self.split, path)
+            for key, file in sorted(set(found) - set(entries)):
+                is_read = file.path == self.label_map or _OUR_OWN.search(key)
+                yield Ignored(1, "", "" if is_read else file.location)
+        classes = _classes_of(entries, output)
+        if self.label_map:
+            classes = class_map(label_map.read(self.label_map, self.text_encoding), self.label_map)
+        elif classes is None:
+            raise ShardsmithError(f"The files of {path} come from datasets with different classes. Give --label_map.")
+        yield Fact(CLASS_MAP, classes)
+        origin = f"the classes of {classes.origin.rpartition('/')[2]}" if classes.origin else "COCO's classes assumed"
+        yield understood(
+            f"Reading detection records{split and f' of the split {split}'}, with {origin}: boxes are corners in "
+            "fractions of the image."
+        )
+        yield from (RecordFile(key, file, classes) for key, file in entries)
 
     def list_piece(self, piece: RecordFile | Listed) -> Iterable[Listed]:
         return list_records(piece, self.max_pixels, self.max_bytes) if isinstance(piece, RecordFile) else [piece]
 
 
-def _find_inputs(path: str, output: str, label_map_path: str | None) -> Iterator[RecordFile | Listed]:
-    if storage.stat(storage.join(path, manifest.MANIFEST)):
-        entries = _training_shards(path)
-    else:
-        pattern = path if storage.is_folder(path) or storage.stat(path) else path + "*"
-        found = sorted(trees.open_tree(pattern, output).walk())
-        entries = [entry for entry in found if _may_hold_records(entry[0]) or entry[1].path == path]
-        yield Ignored(len(found) - len(entries))
-        if not entries:
-            raise ShardsmithError(f"{path} holds no TFRecord files. Make them with `shardsmith detection`.")
-        if not glob.has_magic(path) and len({"train" in key for key, _ in entries}) > 1:
-            other = next(key for key, _ in entries if "train" not in key)
-            logger.warning("Taking %s for training data too. To leave it out, end --input with a prefix.", other)
-    classes = _classes_of(entries, output)
-    if label_map_path:
-        classes = class_map(label_map.read(label_map_path), label_map_path)
-    elif classes is None:
-        raise ShardsmithError(f"The files of {path} come from datasets with different classes. Give --label_map.")
-    yield Fact(CLASS_MAP, classes)
-    yield from (RecordFile(key, file, classes) for key, file in entries)
-
-
 def _may_hold_records(key: str) -> bool:
-    return not (trees.is_hidden(key) or trees.is_image(key) or _NOT_RECORDS.search(key))
+    is_other_data = kind_of_data(key) not in (None, "record file", "archive")  # a compressed file is refused later
+    return not (trees.is_hidden(key) or trees.is_image(key) or is_other_data or _NOT_RECORDS.search(key))
 
 
-def _training_shards(dataset: str) -> list[Entry]:
-    found = manifest.read_manifest(dataset)
-    if len(found.parts) > 1 and "train" not in found.parts:
-        prefix = storage.join(dataset, next(iter(found.parts)))
-        raise UsageError(f"{dataset} has no split called train. Choose one by its prefix, such as --input {prefix}.")
-    part = found.parts.get("train") or next(iter(found.parts.values()))
+def _choose_split(splits: Collection[str], wanted: str | None, path: str) -> str:
+    if len(splits) == 1 and not wanted:
+        return next(iter(splits))
+    matches = [split for split in splits if same_split(split, wanted or "train")]
+    if not matches:
+        names = ", ".join(sorted(splits, key=split_order))
+        raise UsageError(f"{path} has no split called {wanted or 'train'}. Give --split one of: {names}.")
+    return wanted if wanted in matches else matches[0]
+
+
+def _files_of_split(entries: list[Entry], wanted: str | None, path: str) -> tuple[str, list[Entry]]:
+    """Leaves out the files whose names or folders say another split. A glob is taken as it stands."""
+    named = {key: next(filter(None, map(split_in_name, key.split("/"))), "") for key, _ in entries}
+    splits = set(named.values()) - {""}
+    if not splits or (not wanted and (glob.has_magic(path) or len(splits) == 1)):
+        return "", entries
+    split = _choose_split(splits, wanted, path)
+    return split, [entry for entry in entries if named[entry[0]] == split or not (wanted or named[entry[0]])]
+
+
+def _shards_of_split(dataset: str, wanted: str | None) -> tuple[str, list[Entry]]:
+    parts = manifest.read_manifest(dataset).parts
+    part = parts[name := _choose_split(parts, wanted, dataset)]
     files = dict(trees.Folder(dataset, exclude=storage.join(dataset, manifest.META)).walk())
     for shard in part.shards:
         if shard.name not in files or files[shard.name].size != shard.bytes:
@@ -83,7 +108,7 @@ def _training_shards(dataset: str) -> list[Entry]:
                 f"{storage.join(dataset, shard.name)} is missing, or does not have the size that its manifest "
                 "gives. Run the conversion again to restore it."
             )
-    return sorted((shard.name, files[shard.name]) for shard in part.shards)
+    return name, sorted((shard.name, files[shard.name]) for shard in part.shards)
 
 
 def _classes_of(entries: list[Entry], output: str) -> ClassMap | None:
@@ -119,7 +144,7 @@ def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterato
     file, classes = source.file, source.classes
     ids = classes.by_source_id
     assumed = {} if classes.origin else {label: name.encode() for name, label in COCO.items()}
-    offset = tfrecord.PAYLOAD_OFFSET
+    offset, has_real_box = tfrecord.PAYLOAD_OFFSET, False
     for index, payload in enumerate(_payloads(file)):
         record = FileRef(file.path, len(payload), file.version, offset, f"record {index}")
         offset += len(payload) + tfrecord.FRAME_BYTES
@@ -130,10 +155,12 @@ def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterato
         try:
             if record.size > max_bytes:
                 raise Unusable("oversized", f"{record.size} bytes is over --max_file_bytes {max_bytes}")
-            read_header(labelled.image, max_pixels)
+            header = read_header(labelled.image, max_pixels)
         except Unusable as fault:
             yield Rejection(record.location, fault.reason, fault.detail, "train")
             continue
+        if not has_real_box and (labelled.boxes[:, 2:] * (header.height, header.width)).max() > 1.001:
+            yield Fact(HAS_REAL_BOX, has_real_box := True)
         for label, name in labelled.names.items():
             if assumed.get(label, name) != name:
                 yield Fact(OTHER_NAME, (label, name.decode(errors="replace"), assumed[label].decode()))

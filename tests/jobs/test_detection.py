@@ -83,11 +83,13 @@ def test_boxes_are_clipped_or_dropped_and_logged(tmp_path, out):
     summary = convert(
         write_coco(tmp_path, [image_entry(1)], [annotation(id, 1, box) for id, box in boxes.items()]), out
     )
-    assert_allclose(boxes_of(by_id(out)["1"]), [(0.5, 0, 1, 0.25), (0, 0.1 / 64, 1, 1)])
-    assert summary.tallies == {"objects": 2, "clipped_boxes": 1, "dropped_boxes": 4}
+    assert_allclose(
+        boxes_of(by_id(out)["1"]), [(0.5, 0, 1, 0.25), (5 / 48, 5 / 64, 9 / 48, 9 / 64), (0, 0.1 / 64, 1, 1)]
+    )
+    assert summary.tallies == {"objects": 3, "clipped_boxes": 1, "dropped_boxes": 3, "reversed_boxes": 1}
     (line,) = support.read_log(out, "repaired")
     logged = [(detail.split(",")[0], detail.endswith("dropped")) for detail in line["detail"].split("; ")]
-    assert logged == [(f"annotation {id}", id != 11) for id in (11, 12, 13, 14, 15)]
+    assert logged == [(f"annotation {id}", id not in (11, 14)) for id in (11, 12, 13, 14, 15)]
 
 
 def test_coco_as_labelling_tools_save_it(tmp_path, out):
@@ -289,10 +291,12 @@ def test_xml_beside_its_images_in_two_runs(tmp_path, out):
     assert label_map.read(str(out / LABEL_MAP)) == {"nut": 1, "washer": 2, "bolt": 3}
 
 
-def test_malformed_files_stop_the_command_with_a_position(tmp_path, out):
-    tree = write_voc(tmp_path / "voc", {"a": "<annotation>\n<object></annotation>"})
-    done = support.cli("detection", "--input", tree, "--output", out, status=1)
-    assert f"{tree}/Annotations/a.xml is malformed at line 2, column 11" in done.stderr
+def test_malformed_files_are_named_with_a_position(tmp_path, out):
+    tree = write_voc(tmp_path / "voc", {"a": "<annotation>\n<object></annotation>", "b": voc_xml(voc_object())})
+    done = support.cli("detection", "--input", tree, "--output", out)
+    assert f"{tree}/Annotations/a.xml (bad_annotation: the XML is malformed at line 2, column 11" in done.stderr
+    assert "Reading VOC XML files, for the split train: boxes are the corners" in done.stderr
+    assert list(by_id(out)) == ["b.jpg"]
     with pytest.raises(ShardsmithError, match=r"bad\.json is malformed at line 2, column 10"):
         detection.run(tree, out, annotations=support.put(tmp_path / "bad.json", b'{"images": [\n{"id": 1 "x"}]}'))
 
@@ -342,5 +346,6 @@ def test_real_coco_agrees_with_pycocotools(real_data, out):
 def test_real_voc(real_data, out):
     summary = detection.run(real_data / "voc", out)
     objects = sum(path.read_text().count("<object>") for path in (real_data / "voc/Annotations").iterdir())
-    assert (summary.counts, summary.tallies) == (Counts(written=20), {"objects": objects})
+    others = sum(path.is_file() for path in (real_data / "voc").rglob("*")) - 2 * 20
+    assert (summary.counts, summary.tallies) == (Counts(written=20, ignored=others), {"objects": objects})
     assert_allclose(boxes_of(by_id(out)["2007_000027.jpg"]), [(101 / 500, 174 / 486, 351 / 500, 349 / 486)])

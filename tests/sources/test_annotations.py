@@ -21,11 +21,18 @@ from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import json_stream, wire
 from shardsmith.images import geometry
 from shardsmith.images.options import ImageOptions
-from shardsmith.sources.boxes import coco, voc
-from shardsmith.sources.boxes.finding import ImageIndex
-from shardsmith.storage import FileRef, trees
+from shardsmith.storage import FileRef
 from tests import support
-from tests.detection_support import CATEGORIES, annotation, image_entry, voc_object, voc_xml, write_coco
+from tests.detection_support import (
+    CATEGORIES,
+    annotation,
+    image_entry,
+    listing,
+    read_xml,
+    voc_object,
+    voc_xml,
+    write_coco,
+)
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")  # pycocotools' decode
@@ -125,15 +132,15 @@ def test_xml_encodings(encoding):
     text = (
         f'\r\n<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?>{voc_xml(voc_object("猫 &amp; &#65;"))}'
     )
-    assert voc.read_annotation(voc.parse_xml(text.encode(encoding), "a.xml"), "a.jpg")[1] == ["猫 & A"]
+    assert read_xml(text.encode(encoding))[1] == ["猫 & A"]
 
 
 @pytest.mark.parametrize(
     "doctype", ['[<!ENTITY pet "dog">]', '[<!ENTITY pet SYSTEM "pet.txt">]', 'SYSTEM "pets.dtd"', ""]
 )
 def test_xml_entities_are_never_expanded(doctype):
-    with pytest.raises(ShardsmithError, match=r"a\.xml is malformed at line \d, column \d+: .*entity"):
-        voc.parse_xml(f"<!DOCTYPE annotation {doctype}>{voc_xml(voc_object('&pet;'))}".encode(), "a.xml")
+    with pytest.raises(Unusable, match=r"malformed at line \d, column \d+: .*entity"):
+        read_xml(f"<!DOCTYPE annotation {doctype}>{voc_xml(voc_object('&pet;'))}".encode())
 
 
 def encode_soundly(sample, with_masks):
@@ -157,7 +164,7 @@ def test_any_coco_value_gives_a_record_a_rejection_or_our_error(tmp_path):
     ]
     objects = [annotation(id, 1, area=5, iscrowd=0, segmentation=outline) for id, outline in enumerate(outlines)]
     path = write_coco(tmp_path, [image_entry(1)], objects, CATEGORIES[:1])
-    original, index = path.read_text(), ImageIndex(trees.open_tree(str(tmp_path / "images")), "images")
+    original = path.read_text()
     odd = [
         None,
         True,
@@ -193,7 +200,7 @@ def test_any_coco_value_gives_a_record_a_rejection_or_our_error(tmp_path):
         path.write_text(json.dumps(document))
         with suppress(ShardsmithError):
             with_masks = chance.random() < 0.7
-            listed = coco.list_coco(str(path), index, "train", with_masks)
+            listed = listing(tmp_path / "images", annotations=path, masks=with_masks)
             records += sum(encode_soundly(item, with_masks) for item in listed if isinstance(item, Sample))
     assert 100 < records < 700
 
@@ -208,6 +215,6 @@ def test_any_damage_to_xml_gives_a_record_a_rejection_or_our_error():
         place = chance.randrange(len(original))
         damaged = original[:place] + chance.choice(odd) + original[place + chance.randrange(3) :]
         with suppress(ShardsmithError, Unusable):
-            parsed = voc.read_annotation(voc.parse_xml(damaged, "a.xml"), "a.jpg")
+            parsed = read_xml(damaged)
             records += encode_soundly(make_sample("a.jpg", "train", FileRef("a.jpg", 1, 1), *parsed), False)
     assert 50 < records < 1000

@@ -1,191 +1,160 @@
-"""COCO's JSON, read as a stream and paired with the images."""
+"""A COCO file, paired with the images."""
 
 import logging
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypedDict
-
-import msgspec
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
 from shardsmith import storage
+from shardsmith.common.names import split_in_name
+from shardsmith.common.text import counted
+from shardsmith.common.threads import batched
 from shardsmith.core.objects import (
     COCO,
     DECLARED_IDS,
+    UPRIGHT,
     Annotation,
     Instance,
-    PackedInstance,
     bad_annotation,
     declared_size,
     make_sample,
-    number,
-    numbers,
-    switch,
 )
-from shardsmith.core.samples import Fact, Listed, Rejection
-from shardsmith.dataset import manifest
-from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import json_stream
+from shardsmith.core.samples import Fact, Listed, Rejection, understood
+from shardsmith.errors import Unusable, UsageError
+from shardsmith.sources.boxes import reading
+from shardsmith.sources.boxes.annotated import AnnotatedImages
+from shardsmith.sources.boxes.box_formats import BOX_FORMATS
+from shardsmith.sources.boxes.coco_files import Document, Id, read_document
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name
+from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.layouts import Fit
+from shardsmith.storage.trees import Tree
 
 logger = logging.getLogger(__name__)
 
-
-Id = int | str
-_BBOX_NAMES = ("a value of its bbox",) * 4
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
+_USUAL = "xywh"
+Found = dict[Id, str | Unusable]  # the key of each image's file, or why it has none
 
 
-class _Item(TypedDict, total=False):
-    """Every key that is read. Outlines are most of a file, and stay unparsed until they are needed."""
+@dataclass(frozen=True, kw_only=True)
+class Coco(AnnotatedImages):
+    name = COCO
 
-    id: Any
-    name: Any
-    file_name: Any
-    coco_url: Any
-    height: Any
-    width: Any
-    image_id: Any
-    category_id: Any
-    bbox: Any
-    area: Any
-    iscrowd: Any
-    segmentation: msgspec.Raw
+    def fit(self, root: Tree) -> Fit:
+        fits = self.has_one_document()
+        return Fit(fits, f"--annotations names {'a' if fits else 'no'} JSON file")
 
+    def pieces(self, root: Tree) -> Iterator[list[Listed]]:
+        if not self.annotations or not storage.stat(self.annotations):
+            raise UsageError("--input_format coco needs --annotations to name a JSON file.")
+        return batched(self._list(self.annotations, root), 500)
 
-@dataclass
-class Document:
-    images: dict[Id, tuple[str, Any, Any]] = field(default_factory=dict)  # name, height and width
-    categories: dict[Id, str] = field(default_factory=dict)
-    instances: dict[Id, list[PackedInstance]] = field(default_factory=lambda: defaultdict(list))  # by image
-    labels: dict[Id, list[Id]] = field(default_factory=lambda: defaultdict(list))  # the categories of those
-    faults: dict[Id, str] = field(default_factory=dict)  # by image
+    def _list(self, path: str, root: Tree) -> Iterator[Listed]:
+        file_name, split = path.rpartition("/")[2], self.split or ""
+        if not split and (named := split_in_name(file_name)) not in (None, "train"):
+            logger.warning("Writing %s as the split train. To name it otherwise, give --split %s.", file_name, named)
+        entries = list(root.walk())
+        images = ImageIndex(entries, self.input.path)
+        document, found, read_as = self._read(path, images)
+        names = _class_names(document, path)
+        numbered = all(isinstance(label, int) and abs(label) < 1 << 63 for label in names)
+        yield Fact(DECLARED_IDS, {name: label if numbered else None for label, name in names.items()})
+        categories = counted(len(names), "category", "categories")
+        yield understood(
+            f"Reading {file_name} as COCO, with {categories}, for the split {split or 'train'}: {read_as.words}."
+        )
 
-
-def read_document(path: str, with_masks: bool) -> Document:
-    document, places = Document(), dict.fromkeys(("images", "annotations", "categories"), 0)
-    with storage.open_read(path) as stream:
-        for key, item in json_stream.list_items(stream, path, _Item):
-            if key not in places:
-                continue
+        for image, key in found.items():
+            location = storage.join(images.path, clean_name(document.images[image].name))
             try:
-                if not isinstance(item, dict):
-                    raise bad_annotation("it is not an object")
-                if key == "annotations":
-                    _add_annotation(document, item, places[key], with_masks)
-                elif key == "images":
-                    name = _text(item, "file_name" if "file_name" in item or "coco_url" not in item else "coco_url")
-                    _add(document.images, item, (name, item.get("height"), item.get("width")))
-                else:
-                    _add(document.categories, item, _text(item, "name"))
-            except Unusable as fault:
-                raise ShardsmithError(f"{path} is malformed at {key}[{places[key]}]: {fault.detail}.") from None
-            places[key] += 1
-    for key in ("images", "categories"):
-        if not places[key] and (key == "images" or places["annotations"]):
-            raise ShardsmithError(
-                f"{path} lists no {key}. Give a COCO file of objects, such as instances_val2017.json."
-            )
-    return document
+                if isinstance(key, Unusable):
+                    location = key.path or location
+                    raise key
+                location = images.files[key].location
+                annotation, classes = _annotation(document, image, names, read_as)
+                yield make_sample(key, split, images.files[key], annotation, classes)
+            except Unusable as problem:
+                yield Rejection(location, problem.reason, f"image {image} of {path}: {problem.detail}", split)
+        for image in dict.fromkeys([*document.instances, *document.faults]):
+            if image not in found:
+                ids = "".join(f", annotation {item[0]}" for item in document.instances.get(image, [])[:20])
+                yield Rejection(path, "missing_image", f"its images have no entry with the id {image!r}{ids}", split)
+        used = {key for key in found.values() if isinstance(key, str)}
+        yield from images.leftovers(used, entries, {path, *self.read_elsewhere})
+
+    def _read(self, path: str, images: ImageIndex) -> tuple[Document, Found, Reading]:
+        """Reads the file a second time if its boxes turn out not to be COCO's usual ones."""
+        assumed = BOX_FORMATS[self.told.box_format or _USUAL]
+        document = read_document(path, assumed, self.with_masks, self.text_encoding)
+        found = _find_images(document, images, path)
+        told = self.told
+        if document.is_label_studios and not told.drawn_on:  # it declares the stored size, but shows photos upright
+            told = told._replace(drawn_on=UPRIGHT)
+        read_as = reading.choose(list(_witnesses(document, found, images)), _USUAL, told, path)
+        if read_as.box_format != assumed:
+            del document
+            document = read_document(path, read_as.box_format, self.with_masks, self.text_encoding)
+        return document, found, read_as
 
 
-def _id(item: Mapping[str, Any], key: str) -> Id:
-    """7, 7.0 and "7" are one id."""
-    value = item.get(key)
-    if type(value) is int:
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    text = _text(item, key)
-    return int(text) if _WHOLE_NUMBER.fullmatch(text) else text
-
-
-def _text(item: Mapping[str, Any], key: str) -> str:
-    value = item.get(key)
-    if not isinstance(value, str | int) or not (text := str(value).strip()):
-        raise bad_annotation(f"it has no usable {key}")
-    return text
-
-
-def _add(table: dict[Id, Any], item: Mapping[str, Any], value: Any) -> None:
-    if table.setdefault(key := _id(item, "id"), value) != value:
-        raise bad_annotation(f"an earlier entry has the id {key!r} too")
-
-
-def _add_annotation(document: Document, item: dict[str, Any], place: int, with_masks: bool) -> None:
-    image = _id(item, "image_id")
-    name = item.get("id")
-    if not isinstance(name, int | str):
-        name = f"annotations[{place}]"
-    try:
-        top, left, bottom, right = _sides(item)
-        area = item.get("area")
-        area = (bottom - top) * (right - left) if area in (None, "") else number(area, "its area")
-        is_crowd = item.get("iscrowd", 0) != 0 and switch(item["iscrowd"], "iscrowd")
-        label, outline = _id(item, "category_id"), None
-        if with_masks:
-            from shardsmith.core import outlines
-
-            outline = outlines.pack(_segmentation(item))
-        document.instances[image].append(Instance(name, top, left, bottom, right, area, is_crowd, extra=outline).pack())
-        document.labels[image].append(label)
-    except Unusable as fault:
-        document.faults.setdefault(image, f"annotation {name}: {fault.detail}")
-
-
-def _segmentation(item: Mapping[str, Any]) -> Any:
-    value = item.get("segmentation")
-    try:
-        return manifest.parse_json(bytes(value)) if isinstance(value, msgspec.Raw) else value
-    except (ValueError, RecursionError):
-        raise bad_annotation("its segmentation is nested too deeply, or holds an overlong number") from None
-
-
-def _sides(item: Mapping[str, Any]) -> tuple[float, float, float, float]:
-    box = item.get("bbox")
-    if not box:  # some tools save a polygon alone
-        from shardsmith.core import outlines
-
-        return outlines.bounds(_segmentation(item))
-    if not isinstance(box, list) or len(box) != 4:
-        raise bad_annotation(f"its bbox is {box!r:.60}, not [x, y, width, height]")
-    left, top, width, height = numbers(box, _BBOX_NAMES)
-    return top, left, top + height, left + width
-
-
-def list_coco(path: str, images: ImageIndex, split: str, with_masks: bool) -> Iterator[Listed]:
-    document = read_document(path, with_masks)
-    names = _class_names(document, path)
-    numbered = all(isinstance(label, int) and abs(label) < 1 << 63 for label in names)
-    yield Fact(DECLARED_IDS, {name: label if numbered else None for label, name in names.items()})
-
-    owners: dict[str, Id] = {}
-    entries = [(image, clean_name(name), size) for image, (name, *size) in document.images.items()]
-    # An exact name has the first claim on a file.
-    for image, name, size in sorted(entries, key=lambda entry: entry[1] not in images.files):
-        instances, labels = document.instances.pop(image, []), document.labels.pop(image, [])
-        fault = document.faults.pop(image, None)
-        location = storage.join(images.path, name)
+def _find_images(document: Document, images: ImageIndex, path: str) -> Found:
+    """An exact name has the first claim on a file. Of other names that lead to one file, none can be trusted."""
+    found: Found = {}
+    claims: dict[str, list[tuple[Id, str]]] = defaultdict(list)
+    folder = path.removeprefix(images.path).rpartition("/")[0] if path.startswith(f"{images.path}/") else ""
+    for image, entry in document.images.items():
+        name = clean_name(entry.name)
+        hints = [f"{folder}/{name}"] if folder else []
+        hints += [entry.path] if isinstance(entry.path, str) and clean_name(entry.path).endswith(name) else []
         try:
-            key = images.find(name)
-            location = images.files[key].location
-            if owners.setdefault(key, image) != image:
-                raise Unusable("duplicate_image", f"image {owners[key]} is this file too")
-            if fault:
-                raise bad_annotation(fault)
-            for label, instance in zip(labels, instances, strict=True):
-                if label not in names:
-                    raise bad_annotation(f"annotation {instance[0]}: there is no category {label!r}")
-            annotation = Annotation(COCO, str(image), name, declared_size(*size), instances)
-            classes = [names[label] for label in labels]
-            yield make_sample(key, split, images.files[key], annotation, classes)
-        except Unusable as problem:
-            yield Rejection(location, problem.reason, f"image {image} of {path}: {problem.detail}", split)
-    for image in dict.fromkeys([*document.instances, *document.faults]):
-        ids = "".join(f", annotation {item[0]}" for item in document.instances.get(image, [])[:20])
-        yield Rejection(path, "missing_image", f"its images have no entry with the id {image!r}{ids}", split)
-    yield from images.leftovers(owners)
+            key = images.best_of([name, *hints]) if hints and images.candidates(name) else None
+            found[image] = key = key or images.find(name)
+            claims[key].append((image, name))
+        except Unusable as fault:
+            found[image] = fault.with_traceback(None)
+    for key, claimants in claims.items():
+        owner, name = next((claim for claim in claimants if claim[1] == key), claimants[0])
+        rival = next((other for _, other in claimants if other != name), None)
+        for image, _ in claimants:
+            if rival and name != key:
+                detail = f"the file could be {name!r} or {rival!r}"
+                found[image] = Unusable("ambiguous_image", detail, images.files[key].location)
+            elif image != owner:
+                found[image] = Unusable(
+                    "duplicate_image", f"image {owner} is this file too", images.files[key].location
+                )
+    return found
+
+
+def _witnesses(document: Document, found: Found, images: ImageIndex) -> Iterator[Witness]:
+    for image, witness in document.witnesses:
+        if isinstance(key := found.get(image), str):
+            with suppress(Unusable):
+                size = declared_size(document.images[image].height, document.images[image].width)
+                yield witness._replace(size=size, image=images.files[key])
+
+
+def _annotation(document: Document, image: Id, names: dict[Id, str], read_as: Reading) -> tuple[Annotation, list[str]]:
+    """Takes one image's objects out of the document, and gives them with their classes."""
+    entry = document.images[image]
+    instances, labels = document.instances.pop(image, []), document.labels.pop(image, [])
+    if fault := document.faults.get(image):
+        raise bad_annotation(fault)
+    for label, instance in zip(labels, instances, strict=True):
+        if label not in names:
+            raise bad_annotation(f"annotation {instance[0]}: there is no category {label!r}")
+    size, mask_size = declared_size(entry.height, entry.width), document.mask_sizes.get(image)
+    if size and mask_size and mask_size != size:
+        raise bad_annotation(
+            f"a mask without a bbox is {mask_size[1]}x{mask_size[0]}, and the image {size[1]}x{size[0]}"
+        )
+    stretched = []
+    if document.is_label_studios and size:  # it scales polygons, unlike rectangles, by the size that it declares
+        drawn = (Instance.unpack(item) for item, has in zip(instances, document.outlined[image], strict=True) if has)
+        stretched = [instance.id for instance in drawn if reading.is_within(instance.sides, size)]
+    measure = read_as.measure(size or mask_size, instances, stretched)
+    return Annotation(COCO, str(image), clean_name(entry.name), measure, instances), [names[label] for label in labels]
 
 
 def _class_names(document: Document, path: str) -> dict[Id, str]:

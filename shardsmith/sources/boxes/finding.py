@@ -1,20 +1,27 @@
-"""Finding the image that an annotation means."""
+"""Finding the image that an annotation means, and accounting for the files that none does."""
 
+import functools
+import itertools
 import logging
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from shardsmith.common.text import counted
 from shardsmith.core.samples import Ignored, Listed, Skipped
 from shardsmith.errors import Unusable
 from shardsmith.storage import trees
-from shardsmith.storage.trees import Tree
+from shardsmith.storage.trees import Entry
 
 logger = logging.getLogger(__name__)
 
+# Folders that tell annotations from images, and not one sample from another.
+_ROLE = re.compile(r"annotations?|annots|anns|labels?|xmls?|(jpeg)?images?|imgs?", re.IGNORECASE)
+
 
 def clean_name(name: str) -> str:
-    """With forward slashes, and without the steps that say nothing of where the file is now."""
+    """Gives it forward slashes, and drops the steps that say nothing of where the file is now."""
     return "/".join(step for step in name.strip().replace("\\", "/").split("/") if step not in ("", ".", ".."))
 
 
@@ -23,31 +30,100 @@ def stem(name: str) -> str:
     return folder + slash + (base.rpartition(".")[0] or base)
 
 
+def without_roles(name: str) -> str:
+    """Gives `train/a` for both `train/images/a` and `Annotations/train/a`."""
+    *folders, base = name.split("/")
+    return "/".join([*(folder for folder in folders if not _ROLE.fullmatch(folder)), base])
+
+
 def _folded(name: str) -> str:
     """As Windows and macOS compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class ImageIndex:
-    def __init__(self, tree: Tree, path: str) -> None:
-        self.path = path
-        entries = list(tree.walk())
-        self.files = {key: file for key, file in entries if trees.is_image(key)}
-        self._others = {file.path for key, file in entries if key not in self.files}
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
+def _endings(name: str) -> list[str]:
+    """Gives `a/b/c`, `b/c` and `c`."""
+    steps = name.split("/")
+    return ["/".join(steps[start:]) for start in range(len(steps))]
 
-    def candidates(self, name: str, any_extension: bool = False) -> list[str]:
-        """The images whose paths end with `name`, or with which `name` ends. The closest ones only."""
+
+class _Names:
+    """Finds keys by the ends of their names, in a time that does not grow with the number of namesakes."""
+
+    def __init__(self, named_keys: Iterable[tuple[str, str]]) -> None:
+        self._whole: dict[str, list[str]] = defaultdict(list)
+        self._tails: dict[str, list[str]] = defaultdict(list)
+        self._folders: set[str] = set()
+        for name, key in named_keys:
+            whole, *tails = _endings(_folded(name))
+            self._whole[whole].append(key)
+            self._folders.add(whole.rpartition("/")[0])
+            for tail in tails:
+                self._tails[tail].append(key)
+        self.closest = functools.cache(self._closest)
+
+    def count(self, base: str) -> int:
+        return len(self._whole.get(_folded(base), ())) + len(self._tails.get(_folded(base), ()))
+
+    def _closest(self, name: str) -> Sequence[str]:
+        """Takes the same path, else those that end with it, else the longest with which it ends."""
+        whole = _folded(name)
+        keys = self._whole.get(whole) or self._tails.get(whole)
+        endings = _endings(whole)
+        for longer, shorter in itertools.pairwise(endings):
+            if keys or ("/" in longer and longer.rpartition("/")[0] in self._folders):
+                break  # its folder is here, so a namesake outside it is another image
+            keys = self._whole.get(shorter)
+        return sorted(keys or ())
+
+
+class ImageIndex:
+    def __init__(self, entries: Iterable[Entry], path: str) -> None:
+        self.path = path
+        self.files = {key: file for key, file in entries if trees.is_image(key)}
+        self._spelt: dict[tuple[str, bool], Sequence[str]] = {}
+
+    @functools.cached_property
+    def _by_name(self) -> _Names:
+        return _Names((key, key) for key in self.files)
+
+    @functools.cached_property
+    def _by_stem(self) -> _Names:
+        return _Names((stem(key), key) for key in self.files)
+
+    @functools.cached_property
+    def _by_place(self) -> dict[str, list[str]]:
+        places = defaultdict(list)
+        for key in sorted(self.files):
+            places[without_roles(stem(key))].append(key)
+        return places
+
+    def candidates(self, name: str, any_extension: bool = False) -> Sequence[str]:
+        """Gives the closest of the images whose paths end with `name`, or with which `name` ends."""
         if name in self.files:
             return [name]
-        if not self._by_stem:
-            for key in self.files:
-                self._by_stem[_folded(stem(key).rpartition("/")[2])].append(key)
-        wanted = name if any_extension else stem(name)
-        keys = self._by_stem.get(_folded(wanted.rpartition("/")[2]), [])
-        ranks = {key: _closeness(name, stem(key) if any_extension else key) for key in keys}
-        best = max(ranks.values(), default=_UNRELATED)
-        return [] if best == _UNRELATED else sorted(key for key in keys if ranks[key] == best)
+        keys = (self._by_stem if any_extension else self._by_name).closest(name)
+        if len(keys) > 1 and (name, any_extension) not in self._spelt:  # between rivals, the spelling counts
+            spellings = ((key, stem(key) if any_extension else key) for key in keys)
+            exact = [key for key, own in spellings if own.endswith(name) or name.endswith(own)]
+            self._spelt[name, any_extension] = exact or keys
+        return self._spelt.get((name, any_extension), keys)
+
+    def twins(self, name: str) -> Sequence[str]:
+        """Gives the images that lie as `images/a.jpg` does to the annotation `labels/a`."""
+        return self._by_place.get(without_roles(name), ())
+
+    def has_namesakes(self, key: str) -> bool:
+        return self._by_stem.count(stem(key).rpartition("/")[2]) > 1
+
+    def best_of(self, paths: Iterable[str]) -> str | None:
+        """Gives the image that one of these paths singles out by the most folders, if any does."""
+        found = []
+        for path in map(clean_name, paths):
+            for ending in _endings(path)[:-1] or [path]:
+                if len(keys := self.candidates(ending)) == 1:
+                    found.append((min(ending.count("/"), keys[0].count("/")), keys[0]))
+        return max(found, key=lambda item: item[0])[1] if found else None
 
     def find(self, name: str) -> str:
         keys = self.candidates(name) or self.candidates(name, any_extension=True)
@@ -57,20 +133,12 @@ class ImageIndex:
             raise Unusable("ambiguous_image", f"{name!r} could be {keys[0]} or {keys[1]} in {self.path}")
         return keys[0]
 
-    def leftovers(self, used: Collection[str], annotation_paths: Collection[str] = ()) -> Iterator[Listed]:
-        """Accounts for the files that no annotation speaks of."""
-        if unused := sorted(self.files.keys() - used):
-            logger.warning("Skipping %d images that have no annotation; the first is %s.", len(unused), unused[0])
+    def leftovers(self, used: Collection[str], others: Iterable[Entry], read: Collection[str]) -> Iterator[Listed]:
+        """Accounts for the images that are not `used`, and for `others`. Of those, the paths in `read` were read."""
+        if unused := self.files.keys() - used:
+            images = counted(len(unused), "image")
+            logger.warning("Skipping %s that no annotation was matched to; the first is %s.", images, min(unused))
         yield Skipped(len(unused))
-        yield Ignored(len(self._others.difference(annotation_paths)))
-
-
-_UNRELATED = (0, False, False)
-
-
-def _closeness(name: str, key: str) -> tuple[int, bool, bool]:
-    """How many steps two paths share, if one is the end of the other; then whether they are equally long and spelt."""
-    shorter, longer = sorted((f"/{name}", f"/{key}"), key=lambda path: path.count("/"))
-    if not _folded(longer).endswith(_folded(shorter)):
-        return _UNRELATED
-    return shorter.count("/"), shorter.count("/") == longer.count("/"), longer.endswith(shorter)
+        own = {file.location for file in self.files.values()}
+        for location in sorted({file.location for _, file in others} - own):
+            yield Ignored(1, "", "" if location in read else location)

@@ -1,36 +1,28 @@
-"""PASCAL VOC's XML files and split lists."""
+"""PASCAL VOC's XML files, paired with the images."""
 
-import codecs
-import json
+import glob
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.names import SPLIT_ALIASES
-from shardsmith.core.objects import (
-    VOC,
-    Annotation,
-    Instance,
-    bad_annotation,
-    declared_size,
-    make_sample,
-    numbers,
-    switch,
-)
-from shardsmith.core.samples import Ignored, Listed, Rejection, Skipped
+from shardsmith.common.names import split_order
+from shardsmith.common.threads import batched, ordered_map
+from shardsmith.core.objects import DIALECT, VOC, make_sample
+from shardsmith.core.samples import Fact, Listed, Rejection, Skipped, understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.formats import tables
+from shardsmith.sources.boxes import reading, voc_files, voc_splits
+from shardsmith.sources.boxes.annotated import AnnotatedImages
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name, stem
+from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef, trees
-from shardsmith.storage.trees import Entry
+from shardsmith.storage.trees import Entry, Tree
 
-_DECLARATION = re.compile(r"\s*<\?xml\s[^>]*>")
-_ENCODING = re.compile(rb"""\s*<\?xml\s[^>]*encoding\s*=\s*["']([\w.-]+)""")
-_SIDES = ("ymin", "xmin", "ymax", "xmax")
+_FILES_CHECKED = 200  # to see how the boxes are written
+Found = dict[str, str | Unusable]  # the key of each XML file's image, or why it has none
 
 
 class Pair(NamedTuple):
@@ -40,174 +32,170 @@ class Pair(NamedTuple):
     key: str
     image: FileRef
     split: str
+    read_as: Reading
 
 
-def parse_xml(data: bytes, path: str) -> Element:
-    def refuse_entity(name: str, *_: object) -> NoReturn:
-        fail(parser.CurrentLineNumber, parser.CurrentColumnNumber, f"the entity {name!r} is not allowed")
+@dataclass(frozen=True, kw_only=True)
+class Voc(AnnotatedImages):
+    name = VOC
 
-    def fail(line: int, column: int, problem: str) -> NoReturn:
-        raise ShardsmithError(
-            f"{path} is malformed at line {line}, column {column + 1}: {problem}. Mend it, or move it away."
-        ) from None
+    def fit(self, root: Tree) -> Fit:
+        fits = not self.has_one_document()
+        return Fit(fits, f"--annotations names {'no' if fits else 'a'} JSON file")
 
-    try:
-        text = data.decode(_encoding_of(data))
-    except UnicodeDecodeError as error:
-        lines = error.object[: error.start].split(b"\n")
-        fail(len(lines), len(lines[-1]), f"this is not {error.encoding.upper()} text")
-    except (LookupError, ValueError):
-        fail(1, 0, "its encoding is unknown")
-    if declaration := _DECLARATION.match(text):  # it has done its work, and may follow a blank line
-        text = re.sub(r"\S", " ", declaration[0]) + text[declaration.end() :]
+    def pieces(self, root: Tree) -> Iterator[list[Listed | Pair]]:
+        return batched(self._list(list(root.walk())), 500)
 
-    builder, parser = TreeBuilder(), expat.ParserCreate()
-    parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end  # type: ignore[assignment]
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
-    try:
-        parser.Parse(text.encode("utf-8", "replace"), True)
-    except expat.ExpatError as error:
-        fail(error.lineno, error.offset, expat.ErrorString(error.code))
-    return builder.close()
+    def list_piece(self, piece: list[Listed | Pair]) -> Iterator[Listed]:
+        return (self._list_pair(item) if isinstance(item, Pair) else item for item in piece)
 
-
-def _encoding_of(data: bytes) -> str:
-    """Expat by itself reads no multi-byte encoding but Unicode's, and tools in East Asia write others."""
-    if (by_start := json.detect_encoding(data)) != "utf-8" or not (declared := _ENCODING.match(data)):
-        return by_start
-    encoding = codecs.lookup(declared[1].decode()).name
-    if encoding.startswith(("ascii", "iso8859", "cp125")):
-        with suppress(UnicodeDecodeError):  # editors save as UTF-8 and leave the declaration as it was
-            data.decode()
-            return "utf-8"
-    return encoding
-
-
-def _text(element: Element, tag: str) -> str:
-    return (element.findtext(tag) or "").strip()
-
-
-def read_annotation(root: Element, key: str) -> tuple[Annotation, list[str]]:
-    """Of the image at `key`, with each object's class. Only direct children count, so a <part> is no object."""
-    if root.tag != "annotation":
-        raise bad_annotation(f"it starts with <{root.tag}>, and VOC files with <annotation>")
-    instances, names = [], []
-    for place, element in enumerate(root.findall("object"), 1):
-        box = element.find("bndbox")
-        sides = [""] * 4 if box is None else [_text(box, side) for side in _SIDES]
-        if not (name := _text(element, "name")):
-            if any(sides):
-                raise bad_annotation(f"object {place} has no name")
-            continue
+    def _list_pair(self, pair: Pair) -> Listed:
         try:
-            top, left, bottom, right = numbers(sides, _SIDES) if any(sides) else [0.0] * 4
-            difficult, truncated = [switch(_text(element, tag), tag) for tag in ("difficult", "truncated")]
+            root = voc_files.read(pair.xml, self.text_encoding)
+            return make_sample(
+                pair.key, pair.split, pair.image, *voc_files.read_annotation(root, pair.key, pair.read_as)
+            )
         except Unusable as fault:
-            raise bad_annotation(f"object {place}: {fault.detail}") from None
-        pose = _text(element, "pose") or "Unspecified"
-        instances.append(Instance(place, top, left, bottom, right, 0.0, False, difficult, truncated, pose).pack())
-        names.append(name)
-    size = root.find("size")
-    declared = None if size is None else declared_size(_text(size, "height"), _text(size, "width"))
-    filename = key.rpartition("/")[2]
-    return Annotation(VOC, filename, filename, declared, instances), names
+            return Rejection(pair.xml.location, fault.reason, fault.detail, pair.split)
 
+    def _list(self, entries: list[Entry]) -> Iterator[Listed | Pair]:
+        images, notes, lists = self._take_apart(entries)
+        xml = sorted(entry for entry in notes if entry[0].lower().endswith(".xml") and not trees.is_hidden(entry[0]))
+        self._check(xml, notes)
+        files = {stem(key): file for key, file in xml}
+        membership = voc_splits.assign(files, lists, self.split, self.text_encoding)
+        splits = membership.splits
+        found, used = self._find_images(files, images, splits)
+        pairs = [(files[name], images.files[key]) for name, key in sorted(found.items()) if isinstance(key, str)]
+        read_as = self._choose_reading(pairs)
 
-def list_pair(pair: Pair) -> Listed:
-    try:
-        annotation, names = read_annotation(_read(pair.xml), pair.key)
-    except Unusable as fault:
-        return Rejection(pair.xml.location, fault.reason, fault.detail, pair.split)
-    return make_sample(pair.key, pair.split, pair.image, annotation, names)
-
-
-def _read(file: FileRef) -> Element:
-    if file.size == storage.UNREADABLE:
-        raise Unusable("not_a_file", "a dangling link or a special file")
-    return parse_xml(storage.read(file), file.location)
-
-
-def is_xml(key: str) -> bool:
-    return key.lower().endswith(".xml") and not trees.is_hidden(key)
-
-
-def find_pairs(
-    entries: Sequence[Entry], images: ImageIndex, split: str | None, lists: Mapping[str, str]
-) -> Iterator[Pair | Listed]:
-    """`lists` are the files that name each split's members."""
-    files = {stem(key): file for key, file in entries if is_xml(key)}
-    splits: dict[str, list[str]] = {name: [] for name in files} if lists else _unlisted_splits(files, split)
-    for list_split, path in lists.items():
-        for name, line in _members(path, files).items():
-            if name in files:
-                splits[name].append(list_split)
+        yield Fact(DIALECT, VOC)
+        named = ", ".join(sorted({own or "train" for each in splits.values() for own in each}, key=split_order))
+        divided = f"which {membership.origin} put into {named}" if membership.origin else f"for the split {named}"
+        yield understood(f"Reading VOC XML files, {divided}: {read_as.words}.")
+        yield from membership.missing
+        for key, file in xml:
+            own, image = splits[name := stem(key)], found.get(name)
+            if files[name] is not file:
+                image = Unusable("duplicate_image", f"{files[name].name} has the same name")
+            if not own or image is None:
+                yield Skipped()
+            elif isinstance(image, Unusable):
+                yield Rejection(file.location, image.reason, image.detail, own[0])
             else:
-                yield Rejection(path, "missing_annotation", f"line {line}: there is no {name}.xml", list_split)
+                yield from (Pair(file, image, images.files[image], split, read_as) for split in own)
+        read = {file.location for _, file in xml} | {file.location for own in lists.values() for file in own.values()}
+        others = [entry for entry in (*entries, *notes) if entry[1].location not in read]
+        yield from images.leftovers(used, others, self.read_elsewhere)
 
-    # A file's own name comes before its <filename>, which goes stale when a dataset is renamed.
-    namesakes = {name: images.candidates(name, any_extension=True) for name in files}
-    owners: dict[str, str] = {}
-    for name in sorted(
-        files, key=lambda name: ([stem(key) for key in namesakes[name]] != [name], not namesakes[name], name)
-    ):
-        keys = namesakes[name]
-        if not splits[name]:
-            yield Skipped()
-            owners |= dict.fromkeys(set(keys) - owners.keys(), name)
-            continue
+    def _take_apart(self, entries: list[Entry]) -> tuple[ImageIndex, list[Entry], dict[str, voc_splits.Lists]]:
+        """Gives the images, the files among which the XML is, and the lists by what their files' names start with."""
+        path, lists = self.input.path, voc_splits.find_lists(entries)
+        notes = self._walk(self.annotations) if self.annotations else _below(entries, "Annotations/")
+        if notes and (images := _below(entries, "JPEGImages/")) and storage.is_folder(path):
+            return ImageIndex(images, storage.join(path, "JPEGImages")), notes, {"": lists.get("", {})}
+        if self.annotations:
+            return ImageIndex(entries, path), notes, {}
+        starts = {f"{start}Annotations/": own for start, own in lists.items()}
+        return (
+            ImageIndex(entries, path),
+            entries,
+            {start: own for start, own in starts.items() if _below(entries, start)},
+        )
+
+    def _walk(self, path: str) -> list[Entry]:
         try:
-            key = keys[0] if len(keys) == 1 else _named_image(files[name], name, keys, images)
-            if owners.setdefault(key, name) != name:
-                raise Unusable("duplicate_image", f"{files[owners[key]].name} describes {key} too")
-            yield from (Pair(files[name], key, images.files[key], own) for own in splits[name])
-        except Unusable as fault:
-            yield Rejection(files[name].location, fault.reason, fault.detail, splits[name][0])
-    yield from images.leftovers(owners, {file.path for _, file in entries})
-    yield Ignored(sum(not is_xml(key) and not trees.is_image(key) for key, _ in entries))
+            return list(trees.open_tree(path, self.input.output).walk())
+        except ShardsmithError as error:  # the path is not --input's
+            if type(error) is not ShardsmithError or storage.stat(path):
+                raise
+            problem = "matches no file" if glob.has_magic(path) else "does not exist"
+            raise ShardsmithError(f"{path} {problem}. Check --annotations.") from None
+
+    def _check(self, xml: Sequence[Entry], notes: Sequence[Entry]) -> None:
+        if not xml:
+            documents = (file.location for key, file in notes if re.search(r"(instances|coco|result).*\.json$", key))
+            example = next(documents, "")
+            raise UsageError(
+                f"{self.annotations or self.input.path} holds no VOC XML files. Give --annotations a folder of them, "
+                f"or a COCO JSON file{example and ' such as '}{example}."
+            )
+        if self.with_masks:
+            raise UsageError("--masks needs COCO annotations: VOC's XML holds none.")
+
+    def _find_images(
+        self, files: Mapping[str, FileRef], images: ImageIndex, splits: Mapping[str, list[str]]
+    ) -> tuple[Found, dict[str, str]]:
+        """Gives the image of each file that has a split, and the file of each image that is spoken for.
+
+        A file's own name comes before what it says of its image, which goes stale when a dataset is renamed.
+        """
+        namesakes = {name: _namesakes(name, images) for name in files}
+        sure = {name: keys[0] for name, keys in namesakes.items() if _is_sure(name, keys, images)}
+        taken = set(sure.values())
+
+        def find(name: str) -> str | Unusable:
+            try:
+                return sure.get(name) or self._stated_image(files[name], name, namesakes[name], images, taken)
+            except Unusable as fault:
+                return fault.with_traceback(None)
+
+        def claim(name: str) -> tuple[bool, bool, str]:
+            keys = namesakes[name]
+            return len(keys) != 1 or stem(keys[0]) != name, not keys, name
+
+        unsure = [name for name in files if name not in sure and splits[name]]
+        stated = dict(zip(unsure, ordered_map(find, unsure, storage.threads_for(images.path)), strict=True))
+        found: Found = {}
+        owners: dict[str, str] = {}
+        for name in sorted(files, key=claim):
+            if not splits[name]:
+                for key in namesakes[name] if len(namesakes[name]) == 1 else ():
+                    owners.setdefault(key, name)
+                continue
+            found[name] = image = sure.get(name) or stated[name]
+            if isinstance(image, str) and owners.setdefault(image, name) != name:
+                found[name] = Unusable("duplicate_image", f"{files[owners[image]].name} describes {image} too")
+        return found, owners
+
+    def _stated_image(self, file: FileRef, name: str, keys: Sequence[str], images: ImageIndex, taken: set[str]) -> str:
+        """Goes by <path>, <folder> and <filename>. `keys` are the images that are named most like the file."""
+        try:
+            root = voc_files.read(file, self.text_encoding)
+        except Unusable:
+            if len(keys) == 1:
+                return keys[0]  # so that it is rejected together with its image
+            raise
+        filename = clean_name(voc_files.text_of(root, "filename"))
+        beside = clean_name(f"{name.rpartition('/')[0]}/{filename}")
+        own = [beside] if filename and "/" in name and images.candidates(beside) else []
+        best = images.best_of([*own, *voc_files.stated_paths(root)])
+        if len(keys) == 1:
+            is_namesake = best and stem(best).rpartition("/")[2] == stem(keys[0]).rpartition("/")[2]
+            return best if best and is_namesake and best not in taken else keys[0]
+        return best or images.find((own and beside) or filename or name)
+
+    def _choose_reading(self, pairs: Sequence[tuple[FileRef, FileRef]]) -> Reading:
+        def look(pair: tuple[FileRef, FileRef]) -> list[Witness]:
+            with suppress(Unusable):  # it is rejected when it is listed
+                return voc_files.witnesses(voc_files.read(pair[0], self.text_encoding), pair[1])[:50]
+            return []
+
+        where = self.annotations or self.input.path
+        looks = ordered_map(look, pairs[:: 1 + len(pairs) // _FILES_CHECKED], storage.threads_for(where))
+        witnesses = [witness for seen in looks for witness in seen]
+        return reading.choose(witnesses, voc_files.USUAL, self.told, where, is_named=True)
 
 
-def _unlisted_splits(names: Collection[str], split: str | None) -> dict[str, list[str]]:
-    """By folder if all the files are in train/, val/ and the like, and otherwise all in one."""
-    own = {name: SPLIT_ALIASES.get(name.partition("/")[0].lower(), "") if "/" in name else "" for name in names}
-    if not all(own.values()):
-        return {name: [split or ""] for name in names}
-    if split and split not in own.values():
-        raise UsageError(f"There is no folder for --split {split}, only for {', '.join(sorted(set(own.values())))}.")
-    return {name: [found] if split in (None, found) else [] for name, found in own.items()}
+def _below(entries: Sequence[Entry], start: str) -> list[Entry]:
+    return [(key.removeprefix(start), file) for key, file in entries if key.startswith(start)]
 
 
-def _named_image(file: FileRef, name: str, namesakes: Sequence[str], images: ImageIndex) -> str:
-    """By <filename>, which is looked for beside the XML file's own name first."""
-    stated = clean_name(_text(_read(file), "filename"))
-    if not stated:
-        return images.find(name)
-    beside = clean_name(f"{name.rpartition('/')[0]}/{stated}")
-    return images.find(beside if images.candidates(beside) else stated)
+def _namesakes(name: str, images: ImageIndex) -> Sequence[str]:
+    keys = images.candidates(name, any_extension=True)
+    return keys if len(keys) == 1 and stem(keys[0]) == name else images.twins(name) or keys
 
 
-def _members(path: str, files: Mapping[str, FileRef]) -> dict[str, int]:
-    """Each id and its line. A class's list has 1, 0 or -1 after the id, and some people list the images."""
-    members: dict[str, int] = {}
-    for line, text in tables.read_lines(path):
-        first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
-        spellings = (clean_name(text), first, stem(first), stem(first).rpartition("/")[2])
-        members.setdefault(next((name for name in spellings if name in files), first), line)
-    return members
-
-
-def split_lists(tree: str, split: str | None) -> dict[str, str]:
-    """The files of ImageSets/Main to follow, by split."""
-    folder = storage.join(tree, "ImageSets/Main")
-    paths = {file.name.removesuffix(".txt"): file.path for file in storage.list_folder(folder)[0]}
-    paths = {name.removeprefix("aeroplane_"): path for name, path in paths.items()} | paths
-    paths = {SPLIT_ALIASES.get(name.lower(), name): path for name, path in paths.items()}
-    if "trainval" in paths and "train" not in paths and "validation" not in paths:
-        paths["train"] = paths["trainval"]
-    usual: dict[str, str] = {name: paths[name] for name in ("train", "validation", "test") if name in paths}
-    if split is None:
-        return usual
-    if split not in paths and usual:
-        raise UsageError(f"{folder} has no list for --split {split}. Choose one of: {', '.join(usual)}.")
-    return {split: paths[split]} if split in paths else {}
+def _is_sure(name: str, keys: Sequence[str], images: ImageIndex) -> bool:
+    """A name alone does not settle it if an image in another folder has that name too."""
+    return len(keys) == 1 and (("/" in name and "/" in keys[0]) or not images.has_namesakes(keys[0]))

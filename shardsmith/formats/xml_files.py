@@ -1,0 +1,77 @@
+"""Parsing a user's XML file, without ever expanding an entity."""
+
+from contextlib import suppress
+from typing import NoReturn
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import text_files
+
+_BAD_BYTE = expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]
+_WESTERN = ("ascii", "us-ascii", "latin", "iso-8859", "iso8859", "windows-125", "cp125")
+
+
+class _Declares(Exception):
+    """The file names an encoding besides Unicode's. Expat reads few of them, and none of East Asia's."""
+
+
+def parse(data: bytes, encoding: str | None = None) -> Element:
+    """Gives the root, with every tag in lower case and without its prefix. A malformed file raises Unusable."""
+    if not data.strip():
+        raise Unusable("bad_annotation", "the file is empty")
+    try:
+        return _tree(_decoded(data, encoding)) if encoding else _as_declared(data)
+    except expat.ExpatError as error:
+        raise _malformed(error.lineno, error.offset, expat.ErrorString(error.code)) from None
+
+
+def _as_declared(data: bytes) -> Element:
+    try:
+        return _tree(data.lstrip() if data.lstrip().startswith(b"<?xml") else data)
+    except _Declares as declared:
+        encoding = declared.args[0]
+        if encoding.lower().startswith(_WESTERN):  # editors save as UTF-8 and leave such a declaration as it was
+            with suppress(Unusable):
+                return _tree(_decoded(data, "utf-8"))
+    except expat.ExpatError as error:  # no code page is guessed, as a wrong one would rename classes
+        encoding = "utf-8" if error.code == _BAD_BYTE and b"\0" not in data else None
+    return _tree(_decoded(data, encoding))
+
+
+def _decoded(data: bytes, encoding: str | None) -> str:
+    try:
+        text = text_files.decode("this file", data, encoding).removeprefix("\ufeff")
+    except ShardsmithError as error:
+        raise Unusable("bad_annotation", str(error).rstrip(".")) from None
+    except (LookupError, UnicodeError):
+        raise Unusable("bad_annotation", f"its encoding {encoding!r:.40} is unknown; give --text_encoding") from None
+    return text.lstrip() if text.lstrip().startswith("<?xml") else text
+
+
+def _tree(document: bytes | str) -> Element:
+    def refuse_entity(name: str, *_: object) -> NoReturn:
+        problem = f"the entity {name!r:.40} is not allowed"
+        raise _malformed(parser.CurrentLineNumber, parser.CurrentColumnNumber, problem)
+
+    def check_declaration(version: str, encoding: str | None, standalone: int) -> None:
+        if isinstance(document, bytes) and encoding and encoding.lower() not in ("utf-8", "utf-16"):
+            raise _Declares(encoding)
+
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler = lambda tag, attributes: builder.start(_plain(tag), attributes)
+    parser.EndElementHandler = lambda tag: builder.end(_plain(tag))
+    parser.CharacterDataHandler = builder.data
+    parser.XmlDeclHandler = check_declaration
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
+    parser.Parse(document, True)
+    return builder.close()
+
+
+def _plain(tag: str) -> str:
+    return tag.rpartition(":")[2].lower()
+
+
+def _malformed(line: int, column: int, problem: str) -> Unusable:
+    return Unusable("bad_annotation", f"the XML is malformed at line {line}, column {column + 1}: {problem}")

@@ -1,0 +1,105 @@
+"""Which splits each VOC file belongs to: by the lists in ImageSets/Main, or by its folder."""
+
+import itertools
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from shardsmith import storage
+from shardsmith.common.names import same_split, split_named, split_order, splits_among
+from shardsmith.common.text import counted
+from shardsmith.core.samples import Rejection
+from shardsmith.errors import UsageError
+from shardsmith.formats import tables
+from shardsmith.sources.boxes.finding import clean_name, stem, without_roles
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Entry
+
+logger = logging.getLogger(__name__)
+
+_LIST = re.compile(r"(.*/|)ImageSets/Main/([^/.][^/]*)\.txt", re.IGNORECASE)
+Lists = dict[str, FileRef]  # of one tree, by their names
+
+
+@dataclass
+class Membership:
+    splits: dict[str, list[str]]  # of each XML file; none if it is left out, and "" if the input does not say
+    origin: str = ""  # what gave them, for the user
+    missing: list[Rejection] = field(default_factory=list)
+
+
+def find_lists(entries: Iterable[Entry]) -> dict[str, Lists]:
+    """Gives the lists of every tree in the input, by what the keys of that tree start with."""
+    found: dict[str, Lists] = defaultdict(dict)
+    for key, file in entries:
+        if match := _LIST.fullmatch(key):
+            found[match[1]][match[2]] = file
+    return found
+
+
+def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None, encoding: str | None) -> Membership:
+    """`lists` are by what the names of the XML files that they speak of start with."""
+    followed = {start: chosen for start, own in lists.items() if (chosen := _choose_lists(own, split))}
+    if not followed:
+        return _by_folder(names, split)
+    splits = {name: [] if name.startswith(tuple(followed)) else [split or ""] for name in names}
+    membership = Membership(splits, "the lists in ImageSets/Main")
+    for start, chosen in followed.items():
+        for own, file in chosen.items():
+            for name, line in _members(file, start, names, encoding).items():
+                if name in splits:
+                    splits[name].append(own)
+                else:
+                    detail = f"line {line}: there is no {name}.xml"
+                    membership.missing.append(Rejection(file.location, "missing_annotation", detail, own))
+    return membership
+
+
+def _choose_lists(lists: Lists, split: str | None) -> Lists:
+    """Gives the lists to follow, by split. Some trees have only the classes' lists, which each name every image."""
+    named = {name.removeprefix("aeroplane_"): file for name, file in lists.items()} | lists
+    named = {split_named(name) or name: file for name, file in sorted(named.items(), reverse=True)}
+    if "trainval" in named and "train" not in named and "validation" not in named:
+        named["train"] = named["trainval"]
+    usual = {name: named[name] for name in sorted(named, key=split_order) if split_named(name) and name != "trainval"}
+    if split is None:
+        return usual
+    if file := named.get(split_named(split) or split):
+        return {split: file}
+    if usual:
+        folder = next(iter(usual.values())).location.rpartition("/")[0]
+        raise UsageError(f"{folder} has no list for --split {split}. Choose one of: {', '.join(usual)}.")
+    return {}
+
+
+def _members(file: FileRef, start: str, names: Collection[str], encoding: str | None) -> dict[str, int]:
+    """Gives each id and its line. A class's list has 1, 0 or -1 after the id, and some people list the images."""
+    members: dict[str, int] = {}
+    for line, text in tables.read_lines(file.location, storage.read(file), encoding):
+        first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
+        spellings = (start + name for name in (clean_name(text), first, stem(first), stem(first).rpartition("/")[2]))
+        members.setdefault(next((name for name in spellings if name in names), start + first), line)
+    return members
+
+
+def _by_folder(names: Collection[str], split: str | None) -> Membership:
+    """Looks at the outermost folders, and then inside each folder that wraps all the files."""
+    folders = {name: without_roles(name).split("/")[:-1] for name in names}
+    for depth in itertools.count():
+        own = {name: "".join(steps[depth : depth + 1]) for name, steps in folders.items()}
+        named = splits_among(set(own.values()))
+        found = sorted(set(named.values()), key=split_order)
+        strays = [name for name, folder in own.items() if folder not in named]
+        if len(found) > 1 or (found and not strays and not split):
+            break
+        if len(set(own.values())) > 1 or not all(own.values()):
+            return Membership({name: [split or ""] for name in names})
+    if split and not any(same_split(split, each) for each in found):
+        raise UsageError(f"There is no folder for --split {split}, only for {', '.join(found)}.")
+    if strays:
+        files = counted(len(strays), "XML file")
+        logger.warning("Skipping %s outside the folders of the splits; the first is %s.xml.", files, min(strays))
+    wanted = {folder: [split or each] for folder, each in named.items() if same_split(split or each, each)}
+    return Membership({name: wanted.get(folder, []) for name, folder in own.items()}, "their folders")
