@@ -11,14 +11,14 @@ from shardsmith.encoders.vectors.embedding import Embedding
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ENCODINGS
-from shardsmith.jobs import shared_flags
+from shardsmith.jobs import layout_flags, shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
+from shardsmith.selection.class_checks import ReviewClasses
 from shardsmith.selection.class_lists import KeepClasses
 from shardsmith.selection.splits import AssignSplits
-from shardsmith.sources.class_folders import ClassFolders
-from shardsmith.sources.labelled_images import LabelledImages
+from shardsmith.sources.labelled_images import LAYOUTS, TableFile, labelled_images
 from shardsmith.sources.table.label_columns import Choices
 from shardsmith.sources.table.label_tables import LabelTable
 
@@ -31,10 +31,11 @@ def _column_flag(holds: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Classification(Job):
-    """Reads INPUT/<class>/**/<image>, INPUT/<split>/<class>/**/<image>, a flat folder, or a table of paths."""
+    """Reads INPUT/<class>/**, INPUT/<split>/<class>/**, a table of paths, or images beside their labels."""
 
     name = "classification"
 
+    input_format: str | None = layout_flags.input_format(*LAYOUTS)
     model: str | None = shared_flags.model()
     split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
@@ -83,6 +84,7 @@ class Classification(Job):
             job=self.name,
             appends=self.append,
         )
+        is_table = self.input_format == TableFile.name if self.input_format else table.is_named_like_one
         table_flag = next((name for name in _TABLE_FLAGS if getattr(self, name)), None)
         images = self.image_options(
             encoding=self.encoding,
@@ -93,11 +95,14 @@ class Classification(Job):
         )
         return make_recipe(
             self,
-            source=LabelledImages(table, ClassFolders(input_of(self)), table_flag),
+            source=labelled_images(
+                input_of(self), table, self.input_format, table_flag, listed.class_called if listed else None
+            ),
             steps=[
-                AssignSplits(self.split, self.splits, source_divides=table.is_named_like_one),
+                AssignSplits(self.split, self.splits, source_divides=is_table),
                 *filter(None, [listed]),
             ],
+            checks=[ReviewClasses()],
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
             encoder=LabelledVectors(images, Embedding(self.model, self.size))
             if self.model

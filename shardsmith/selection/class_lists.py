@@ -41,6 +41,19 @@ class KeepClasses(Step):
     def wants(self, name: str) -> bool:
         return unicodedata.normalize("NFC", name) in self._spellings
 
+    def class_called(self, label: str) -> str:
+        """Gives the name on a numeric label's line, counted from 0. A label that is itself listed stays."""
+        is_place = label.isdecimal() and int(label) < len(self._names) and not self._are_numbers
+        return self._names[int(label)] if is_place and not self.wants(label) else label
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        return list(self.ids)
+
+    @functools.cached_property
+    def _are_numbers(self) -> bool:
+        return all(map(str.isdecimal, self.ids))
+
     def narrow(self, sample: Sample) -> Listed:
         names = (self._spellings.get(unicodedata.normalize("NFC", name)) for name in sample.classes)
         kept = tuple(filter(None, names))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from shardsmith.core.catalog import Census
+from shardsmith.core.class_ids import CLASSES_ARE_IDS
 from shardsmith.core.objects import DECLARED_IDS, VOC_CLASSES
 from shardsmith.errors import UsageError
 from shardsmith.formats import class_maps, label_map
@@ -29,6 +30,8 @@ class FromOffset:
     dataset: str
 
     def __call__(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        if CLASSES_ARE_IDS.name in census.facts and all(name.isdecimal() and len(name) < 10 for name in census.classes):
+            return dict(taken) | {name: self.first + int(name) for name in census.classes}
         if (first := min(taken.values(), default=self.first)) != self.first:
             raise UsageError(f"The other parts of {self.dataset} number their classes from --label_offset {first}.")
         ids = number_classes(census.classes, taken, first)

@@ -1,88 +1,182 @@
-"""Reading splits and classes off the names of folders."""
+"""The layouts in which the names of folders give the splits and the classes."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar
 
-from shardsmith.common.names import SPLIT_ALIASES
+from shardsmith.common.names import some_of
 from shardsmith.core.parts import Source
-from shardsmith.core.samples import Ignored, Listed, Rejection, Sample
+from shardsmith.core.samples import Listed, understood
 from shardsmith.errors import ShardsmithError
-from shardsmith.storage.trees import Entry, Input, Tree, in_batches, is_hidden, is_image
+from shardsmith.sources.folders import branches
+from shardsmith.sources.folders.arrangement import Area, Arrangement, IsClass, arrange, split_folders
+from shardsmith.sources.folders.branches import Branch
+from shardsmith.sources.folders.explored import Explored, explored
+from shardsmith.sources.layouts import Fit, Layout
+from shardsmith.storage import trees
+from shardsmith.storage.trees import Input, Tree
 
 logger = logging.getLogger(__name__)
 
 
-class Branch(NamedTuple):
-    tree: Tree
-    split: str  # "" if the folders do not say
-    class_name: str | None
-    needs_class: bool = False  # these files lie beside folders that are classes
+@dataclass(frozen=True, kw_only=True)
+class FolderLayout(Layout):
+    """What the layouts of folders share."""
+
+    path: str
+    outright: bool = False  # the user named the layout, which settles any doubt
+    is_class: IsClass | None = None
+
+    def arrange(self, root: Tree) -> Arrangement:
+        return arrange(explored(root), self.is_class)
+
+    def settle_doubt(self, found: Arrangement) -> None:
+        if found.doubt and not self.outright:
+            choices = " and ".join(f"--input_format {name} {does}" for name, does in found.doubt.formats.items())
+            raise ShardsmithError(f"{self.path} {found.doubt.sign}. Otherwise, {choices}.")
+        if found.strangers:
+            skipped = some_of([f"{folder.name}/" for folder in found.strangers])
+            logger.warning("Skipping the images in %s, outside the splits.", skipped)
+
+    def list_piece(self, piece: Any) -> Iterable[Listed]:
+        return piece.listed()
+
+
+class InSplits(FolderLayout):
+    """Reads `<split>/<class>/**`. A split that has no class folders is unlabelled."""
+
+    name: ClassVar[str] = "split_folders"
+
+    def fit(self, root: Tree) -> Fit:
+        fits = self.arrange(root).has_splits
+        return Fit(fits, f"its top folders are {'' if fits else 'not '}named as splits")
+
+    def pieces(self, root: Tree) -> Iterator[Branch]:
+        found = arrange(explored(root), self.is_class, surely_splits=True)
+        if not found.has_splits:
+            raise ShardsmithError(f"{self.path} has no folder that is named as a split. Check --input_format.")
+        self.settle_doubt(found)
+        return _by_class(found)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitsInClasses(FolderLayout):
+    """Reads `<class>/<split>/**`."""
+
+    name: ClassVar[str] = "splits_in_classes"
+    divides: bool = False  # `--splits` is given, so the user wants other splits than these
+
+    def fit(self, root: Tree) -> Fit:
+        found = self.arrange(root)
+        level = found.chain[-1]
+        first = level.image_folders(2)
+        if self.divides or found.doubt or len(first) < 2 or not all(map(_holds_only_splits, first)):
+            return Fit(False, "its top folders do not hold splits")
+        classes = level.image_folders()
+        if not all(map(_holds_only_splits, classes)):
+            return Fit(False, "only some of its top folders hold splits")
+        splits = {split for folder in classes for split in split_folders(folder).values()}
+        return Fit(len(splits) > 1, f"its top folders hold the splits {some_of(sorted(splits))}")
+
+    def pieces(self, root: Tree) -> Iterator[Branch]:
+        found = self.arrange(root)
+        level = found.chain[-1]
+        found = Arrangement(found.chain, [Area("", (level,))])
+        yield branches.settled(understood(found.describe("The folders are classes, and those in them are splits")))
+        yield from branches.outside_areas(found)
+        yield from (Branch(batch, "", None, needs_class=True) for batch in trees.in_batches(level.files))
+        for folder in level.folders.values():
+            splits = {folder.folders[name]: split for name, split in split_folders(folder).items()}
+            yield from (Branch(top.tree, split, folder.name, prefix=found.prefix) for top, split in splits.items())
+            yield from (Branch(tree, "", None, is_skipped=True) for tree in branches.contents(folder, list(splits)))
+
+
+class InClasses(FolderLayout):
+    """Reads `<class>/**`. Named outright, it takes every top folder for a class, whatever its name."""
+
+    name: ClassVar[str] = "class_folders"
+
+    def fit(self, root: Tree) -> Fit:
+        fits = self.arrange(root).areas[0].has_classes
+        return Fit(fits, f"it has {'' if fits else 'no '}folders of images")
+
+    def pieces(self, root: Tree) -> Iterator[Branch]:
+        top = explored(root)
+        found = Arrangement([top], [Area("", (top,))]) if self.outright else self.arrange(top)
+        self.settle_doubt(found)
+        if not self.outright:
+            _warn_of_odd_classes(found.chain[-1])
+        return _by_class(found)
+
+
+class Unlabelled(FolderLayout):
+    """Reads images without labels, in their splits if they have any."""
+
+    name: ClassVar[str] = "unlabelled"
+
+    def fit(self, root: Tree) -> Fit:
+        return Fit(True, "any images can be read without labels")
+
+    def pieces(self, root: Tree) -> Iterator[Branch]:
+        top = explored(root)
+        trees.refuse_several_archives(top.tree, self.path)
+        found = self.arrange(top)
+        if found.strangers or not found.has_splits:
+            found = Arrangement([top], [Area("", (top,))])
+        yield branches.settled(understood(found.describe("The images have no labels")))
+        yield from branches.outside_areas(found)
+        for area in found.areas:
+            yield from branches.unlabelled(area, found.prefix)
 
 
 @dataclass(frozen=True)
 class ClassFolders(Source):
+    """Reads split and class folders for a job that has no `--input_format`."""
+
     input: Input
 
     def pieces(self) -> Iterator[Branch]:
         return find_branches(self.input.open(), self.input.path)
 
     def list_piece(self, piece: Branch) -> Iterator[Listed]:
-        classes = () if piece.class_name is None else (piece.class_name,)
-        for key, file in piece.tree.walk():
-            if not is_image(key):
-                yield Ignored(1, piece.split, file.location)
-            elif piece.needs_class:
-                yield Rejection(file.location, "no_class", "it is outside the class folders", piece.split)
-            else:
-                yield Sample(key, piece.split, (file,), classes)
+        return piece.listed()
 
 
 def find_branches(root: Tree, path: str) -> Iterator[Branch]:
     """Divides `<class>/**`, `<split>/<class>/**` or a flat folder into pieces to list."""
-    files, folders = root.children()
-    named = {name: folders[name].children() for name in folders if name.lower() in SPLIT_ALIASES}
-    if not _are_splits(named, folders, path):
-        yield from _class_branches(files, folders, "")
-        return
-    others = [tree for name, tree in folders.items() if name not in named]
-    yield from (Branch(tree, "", None, needs_class=True) for tree in [*in_batches(files), *others])
-    for name, (split_files, split_folders) in named.items():
-        yield from _class_branches(split_files, split_folders, SPLIT_ALIASES[name.lower()])
+    found = arrange(explored(root))
+    if found.doubt:
+        raise ShardsmithError(f"{path} {found.doubt.sign}.")
+    return _by_class(found)
 
 
-def _has_images(tree: Tree) -> bool:
-    return any(is_image(key) for key, _ in tree.walk())
+def folder_format(found: Arrangement) -> str:
+    """Gives the `--input_format` that reads these folders by their names alone."""
+    return (InSplits if found.has_splits else InClasses if found.areas[0].has_classes else Unlabelled).name
 
 
-def _any_has_images(folders: Mapping[str, Tree]) -> bool:
-    return any(_has_images(tree) for name, tree in folders.items() if not is_hidden(name))
+def _by_class(found: Arrangement) -> Iterator[Branch]:
+    bare = [area.split for area in found.areas if not area.has_classes]
+    labels = "The folders are classes" + f" ({some_of(bare)} has none)" * bool(bare)
+    yield branches.settled(
+        understood(found.describe("The images have no labels" if len(bare) == len(found.areas) else labels))
+    )
+    yield from branches.outside_areas(found)
+    for area in found.areas:
+        yield from branches.by_class(area, found.prefix)
 
 
-def _are_splits(
-    named: Mapping[str, tuple[list[Entry], dict[str, Tree]]], folders: Mapping[str, Tree], path: str
-) -> bool:
-    """A folder called `train` is a class when it stands between `bus` and `truck`."""
-    if not named:
-        return False
-    rivals = (name for name, tree in folders.items() if name not in named and not is_hidden(name))
-    rival = next((name for name in rivals if _has_images(folders[name])), None)
-    if rival is None:
-        return True
-    nested = [name for name, (_, below) in named.items() if _any_has_images(below)]
-    if nested:
-        raise ShardsmithError(
-            f"{path} holds {nested[0]}/, which looks like a split, beside {rival}/, which has images but is "
-            "not called train, val, valid, validation or test. Move or rename one of them, or give a glob "
-            "that leaves it out."
-        )
-    if len(named) > 1:
-        logger.warning("Taking %s for classes, because %s/ is beside them.", " and ".join(named), rival)
-    return False
+def _holds_only_splits(folder: Explored) -> bool:
+    return not folder.loose_images and split_folders(folder).keys() == {below.name for below in folder.image_folders()}
 
 
-def _class_branches(files: list[Entry], folders: Mapping[str, Tree], split: str) -> Iterator[Branch]:
-    needs_class = any(is_image(key) for key, _ in files) and _any_has_images(folders)
-    yield from (Branch(batch, split, None, needs_class) for batch in in_batches(files))
-    yield from (Branch(tree, split, name) for name, tree in folders.items())
+def _warn_of_odd_classes(level: Explored) -> None:
+    if len(splits := list(split_folders(level))) > 1:
+        other = next(folder.name for folder in level.image_folders() if folder.name not in splits)
+        message = "Taking %s for classes, because %s/ is beside them. If they are splits, give --input_format %s."
+        logger.warning(message, " and ".join(splits), other, InSplits.name)
+    first = level.image_folders(2)
+    if len(first) > 1 and len(shared := [name for name in first[0].folders if name in first[1].folders]) > 1:
+        message = "Taking %s/ and %s/ for classes, though both hold %s. If those are the classes, give one as --input."
+        logger.warning(message, first[0].name, first[1].name, some_of([f"{name}/" for name in shared], 3))

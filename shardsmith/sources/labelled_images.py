@@ -1,32 +1,79 @@
-"""Labelled images, from a table if the input is one and from folders otherwise."""
+"""The layouts of labelled images, in the order in which they are tried."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Listed
 from shardsmith.errors import UsageError
-from shardsmith.sources.class_folders import Branch, ClassFolders
+from shardsmith.sources.class_files import ClassFiles
+from shardsmith.sources.class_folders import InClasses, InSplits, SplitsInClasses, Unlabelled
+from shardsmith.sources.folders.explored import ExploredInput
+from shardsmith.sources.layouts import Fit, Layout, recognise
 from shardsmith.sources.table.label_tables import LabelTable
+from shardsmith.sources.tables_beside import TablesBeside
+from shardsmith.storage.trees import Input, Tree
 
 
 @dataclass(frozen=True)
-class LabelledImages(Source):
-    table: LabelTable
-    folders: ClassFolders
-    table_flag: str | None = None  # one that was given, and that only a table has a use for
+class TableFile(Layout):
+    """The input is itself a table."""
 
-    def pieces(self) -> Iterator[Any]:
-        if self.table.fits():
-            return self.table.pieces()
-        branches = self.folders.pieces()
-        if self.table_flag:
-            path = self.table.path
-            raise UsageError(
-                f"--{self.table_flag} is for a table, and {path} is not a .csv, .tsv, .txt or .jsonl file."
-            )
-        return branches
+    name: ClassVar[str] = "table"
+    table: LabelTable
+
+    def fit(self, root: Tree) -> Fit:
+        fits = self.table.fits()
+        return Fit(fits, f"it is {'' if fits else 'not '}a .csv, .tsv, .txt or .jsonl file")
+
+    def pieces(self, root: Tree) -> Iterable[Any]:
+        return self.table.pieces()
 
     def list_piece(self, piece: Any) -> Iterable[Listed]:
-        return (self.folders if isinstance(piece, Branch) else self.table).list_piece(piece)
+        return self.table.list_piece(piece)
+
+
+@dataclass(frozen=True)
+class _NoTable(Layout):
+    """Ends the search if a flag was given that only a table has a use for."""
+
+    name: ClassVar[str] = ""
+    path: str
+    flag: str
+
+    def fit(self, root: Tree) -> Fit:
+        return Fit(True, "it is no table")
+
+    def pieces(self, root: Tree) -> Iterable[Any]:
+        raise UsageError(f"--{self.flag} is for a table, and {self.path} is not a .csv, .tsv, .txt or .jsonl file.")
+
+
+LAYOUTS = (TableFile, TablesBeside, ClassFiles, InSplits, SplitsInClasses, InClasses, Unlabelled)
+
+
+def labelled_images(
+    input: Input,
+    table: LabelTable,
+    input_format: str | None = None,
+    table_flag: str | None = None,
+    class_called: Callable[[str], str] | None = None,
+) -> Source:
+    """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
+    shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format), "is_class": table.wants}
+    layouts: list[Layout] = [TableFile(table)]
+    if not table.root:
+        layouts.append(TablesBeside(**shared | {"outright": bool(input_format or table_flag)}, options=table))
+    if table_flag:
+        layouts.append(_NoTable(input.path, table_flag))
+    else:
+        layouts += [
+            ClassFiles(**shared, text_encoding=table.text_encoding, class_called=class_called),
+            InSplits(**shared),
+            SplitsInClasses(**shared, divides=bool(table.fractions)),
+            InClasses(**shared),
+            Unlabelled(**shared),
+        ]
+    if input_format and input_format not in (layout.name for layout in layouts):
+        raise UsageError(f"--{table_flag} is for a table, and has no effect with --input_format {input_format}.")
+    return recognise(ExploredInput(*input), layouts, input_format)

@@ -13,6 +13,7 @@ from shardsmith.storage.trees import Input, Tree
 class Fit(NamedTuple):
     fits: bool
     why: str  # a clause about the input, which says what was found or is lacking: "it has no val/images/"
+    pieces: Iterable[Any] | None = None  # if finding out did most of their work, so that it is not done again
 
 
 class Layout(Protocol):
@@ -44,19 +45,19 @@ class _Recognised(Source):
 
     def pieces(self) -> Iterator[tuple[int, Any]]:
         root = self.input.open()
-        place = self._choose(root)
-        return ((place, piece) for piece in self.layouts[place].pieces(root))
+        place, pieces = self._choose(root)
+        return ((place, piece) for piece in pieces or self.layouts[place].pieces(root))
 
     def list_piece(self, piece: tuple[int, Any]) -> Iterable[Listed]:
         return self.layouts[piece[0]].list_piece(piece[1])
 
-    def _choose(self, root: Tree) -> int:
+    def _choose(self, root: Tree) -> tuple[int, Iterable[Any] | None]:
         if self.input_format:
-            return [layout.name for layout in self.layouts].index(self.input_format)
+            return [layout.name for layout in self.layouts].index(self.input_format), None
         misfits = []
         for place, layout in enumerate(self.layouts):
             if (fit := layout.fit(root)).fits:
-                return place
+                return place, fit.pieces
             misfits.append(f"not {layout.name}, as {fit.why}")
         raise ShardsmithError(
             f"The layout of {self.input.path} is {'; '.join(misfits)}. Check --input, or give --input_format."

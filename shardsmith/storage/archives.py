@@ -4,6 +4,7 @@ import bisect
 import gzip
 import hashlib
 import json
+import logging
 import re
 import struct
 import zipfile
@@ -17,6 +18,8 @@ from shardsmith.errors import NotFoundError, ShardsmithError, Unusable
 from shardsmith.storage import FileRef, tar, zipped
 from shardsmith.storage.base import RangeReader
 
+logger = logging.getLogger(__name__)
+
 _SUFFIX = re.compile(r"\.(tar|zip|tar\.(gz|bz2|xz|zst)|tgz|tbz2?|txz|7z|rar)$", re.IGNORECASE)
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 _COMPRESSORS |= {b"7z\xbc\xaf": "7-Zip", b"Rar!\x1a": "RAR"}
@@ -26,7 +29,7 @@ _LONG_READ = 8 << 20
 _LONGEST_SKIP = 2 << 20  # reading through a larger member takes longer than asking for what follows it
 _READS_AHEAD = 6
 _LONGEST_ZIP_DIRECTORY = 512 << 20  # about four million members
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 
 
 def is_archive(name: str) -> bool:
@@ -71,6 +74,14 @@ NO_INDEXES = Indexes()
 
 def list_members(archive: FileRef, indexes: Indexes = NO_INDEXES) -> list[tuple[str, FileRef]]:
     """Each file's name in the archive and its range, which is pinned to this version of the archive."""
+    members = _list_members(archive, indexes)
+    if twice := [original for name, _ in members if (original := tar.original_name(name))]:
+        message = "%s holds %s more than once. As in unpacking, the last of a name counts, and %d in all are ignored."
+        logger.warning(message, archive.location, twice[0], len(twice))
+    return members
+
+
+def _list_members(archive: FileRef, indexes: Indexes) -> list[tuple[str, FileRef]]:
     if archive.size == storage.UNREADABLE:
         raise ShardsmithError(f"{archive.location} is a dangling link or a special file. Replace it with the archive.")
     if archive.zip_entry:
@@ -174,7 +185,7 @@ def _zip_members(archive: FileRef) -> list[tuple[str, FileRef]]:
     if starts and not (0 <= starts[0] <= starts[-1] < archive.size and len(set(starts)) == len(starts)):
         raise unreadable(archive, "its directory is damaged, or it is one part of a split zip")
     starts.append(archive.size)
-    members = {}
+    members: dict[str, FileRef] = {}
     for entry in entries:
         name = _zip_name(entry)
         if name.endswith("/") or not (name := tar.clean_name(name)):
@@ -186,6 +197,9 @@ def _zip_members(archive: FileRef) -> list[tuple[str, FileRef]]:
         stored_size = min(entry.compress_size, 2 * entry.file_size + 1024)
         room = starts[bisect.bisect_right(starts, entry.header_offset)] - entry.header_offset
         how_stored = (min(room, zipped.LONGEST_HEADER + stored_size), stored_size, entry.compress_type, entry.CRC)
+        if earlier := members.get(name):
+            hidden = tar.replaced_name(name, len(members))
+            members[hidden] = earlier._replace(member=_range(archive, hidden, 0, 0).member)
         members[name] = _range(archive, name, entry.header_offset, entry.file_size)._replace(zip_entry=how_stored)
     return list(members.items())
 

@@ -5,6 +5,7 @@ which would lose files without a word, and it reads an extended header of any cl
 """
 
 import posixpath
+import re
 import tarfile
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _LONGEST_EXTENSION = 1 << 20
 _LONGEST_NAME = 4096
 _MOST_LINKS = 16
 _PADDING_CHECKED = 1 << 20
+_REPLACED = re.compile(r"(?<![^/])\.replaced-[0-9]+\.(?=[^/]*$)")
 _LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
 _PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
 _NO_FILE = (tarfile.DIRTYPE, tarfile.XGLTYPE, b"D", b"V")  # the last two are GNU's folder listing and volume label
@@ -38,9 +40,25 @@ def clean_name(name: str) -> str:
     return "/".join(step for step in name.split("/") if step not in ("", "."))
 
 
+def replaced_name(name: str, number: int) -> str:
+    """Names a member that a later one replaces as a hidden file, which every source counts and none reads."""
+    folder, slash, base = name.rpartition("/")
+    return f"{folder}{slash}.replaced-{number}.{base}"
+
+
+def original_name(name: str) -> str | None:
+    """Undoes `replaced_name`, or gives None for any other name."""
+    original = _REPLACED.sub("", name) if ".replaced-" in name else name
+    return None if original == name else original
+
+
 def list_members(read: Read, size: int) -> list[Member]:
-    """The files that unpacking would give: a link is its target, and the last of one name wins."""
+    """The files that unpacking would give: a link is its target, and the last of one name wins.
+
+    The earlier ones of that name are listed too, under `replaced_name`.
+    """
     members: dict[str, Member] = {}
+    replaced: list[Member] = []
     symlinks: dict[str, str] = {}
     for header, offset in _headers(read, size):
         if header.type in _NO_FILE or not (name := clean_name(header.name)):
@@ -51,13 +69,15 @@ def list_members(read: Read, size: int) -> list[Member]:
             member = members.get(clean_name(header.linkname), member)._replace(name=name)
         elif header.issym():
             symlinks[name] = posixpath.normpath(posixpath.join(posixpath.dirname(name), header.linkname))
+        if name in members:
+            replaced.append(members[name]._replace(name=replaced_name(name, len(replaced))))
         members[name] = member
     for name, target in symlinks.items():
         for _ in range(_MOST_LINKS):
             target = symlinks.get(target, target)
         if target in members and target not in symlinks:
             members[name] = members[target]._replace(name=name)
-    return list(members.values())
+    return [*members.values(), *replaced]
 
 
 def _headers(read: Read, size: int) -> Iterator[tuple[tarfile.TarInfo, int]]:

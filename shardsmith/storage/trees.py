@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, Protocol
 
 from shardsmith import storage
-from shardsmith.common.names import META, SPLIT_ALIASES
+from shardsmith.common.names import META, split_named
 from shardsmith.common.threads import IO_THREADS, batched, ordered_map
 from shardsmith.errors import ShardsmithError
 from shardsmith.images import EXTENSIONS
@@ -109,12 +109,25 @@ def in_batches(entries: Sequence[Entry]) -> Iterator[KnownFiles]:
 
 def open_tree(path: str, output: str = "") -> Tree:
     """The input at `path`, less the dataset at `output` if that lies inside it. An archive is opened."""
-    tree = find_files(path, output)
-    if not isinstance(tree, KnownFiles) or not all(archives.is_archive(key) for key, _ in tree.entries):
-        return tree
-    if len(tree.entries) > 1:
-        raise ShardsmithError(f"{path} matches {len(tree.entries)} archives. Give one of them, or unpack them.")
-    return _unwrapped(archives.list_members(tree.entries[0][1]))
+    return opened(find_files(path, output), path)
+
+
+def opened(tree: Tree, path: str) -> Tree:
+    """Gives the contents of an archive, if that is all that `find_files` found, and else the tree as it is."""
+    refuse_several_archives(tree, path)
+    found = only_archives(tree)
+    return _unwrapped(archives.list_members(found[0][1])) if found else tree
+
+
+def only_archives(tree: Tree) -> Sequence[Entry]:
+    """Gives what a path or a glob names, if it names nothing but archives."""
+    is_packed = isinstance(tree, KnownFiles) and all(archives.is_archive(key) for key, _ in tree.entries)
+    return list(tree.walk()) if is_packed else ()
+
+
+def refuse_several_archives(tree: Tree, path: str) -> None:
+    if (count := len(only_archives(tree))) > 1:
+        raise ShardsmithError(f"{path} matches {count} archives. Give one of them, or unpack them.")
 
 
 def find_files(path: str, output: str = "") -> Tree:
@@ -149,7 +162,9 @@ def _unwrapped(members: Sequence[Entry]) -> Tree:
     folders = {key.rpartition("/")[0] for key, _ in members if is_image(key)}
     prefix = ""
     for name, *others in zip(*(folder.split("/")[:-1] for folder in folders), strict=False):
-        if name.lower() in SPLIT_ALIASES or any(other != name for other in others):
+        # Any other spelling of train is passed over, which comes to the same split and keeps the keys of old datasets.
+        is_split = name.lower() == "train" or split_named(name) in ("validation", "test")
+        if is_split or any(other != name for other in others):
             break
         prefix += f"{name}/"
     return KnownFiles([(key.removeprefix(prefix), file) for key, file in members])

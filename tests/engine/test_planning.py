@@ -1,4 +1,5 @@
 from collections import defaultdict
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,14 +9,14 @@ from shardsmith.core.recipe import rejection_budget
 from shardsmith.core.splitting import choose_split
 from shardsmith.engine import listing, planning
 from shardsmith.engine.cataloguing import make_catalog
-from shardsmith.sources.class_folders import Branch
+from shardsmith.sources.class_folders import Branch, ClassFolders
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import KnownFiles
+from shardsmith.storage.trees import Input, KnownFiles
 
 
 def plan(batches, **flags):
     """Each shard's worker and keys, as the transforms would work them out from these listings."""
-    recipe = Classification(input="/in", **flags).recipe()
+    recipe = replace(Classification(input="/in", **flags).recipe(), source=ClassFolders(Input("/in")))
     trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
     listings = [listing.list_piece(recipe, Branch(tree, "", None)) for tree in trees]
     catalog = make_catalog(recipe, listing.merge(listed.census for listed in listings))

@@ -13,6 +13,7 @@ from shardsmith import ShardsmithError, storage
 from shardsmith.errors import StorageError, Unusable
 from shardsmith.storage import archives, trees
 from tests import support
+from tests.listings import listing
 from tests.mini_imagenet import tar_bytes, zip_bytes
 
 FILES = {"a/one.jpg": b"1" * 700, "a/empty.jpg": b"", f"é/{'long' * 20}/{'name' * 20}.jpg": bytes(range(256)) * 3}
@@ -83,6 +84,7 @@ def test_a_tar_gives_what_unpacking_would(tmp_path):
         ]
     )
     expected = {"a/x": b"new", "b/hard": b"old", "a/soft": b"old", "outside": None, "loop": None, "pipe": None}
+    expected["a/.replaced-0.x"] = b"old"
     assert contents(tmp_path / "a.tar", data) == expected
 
 
@@ -94,6 +96,25 @@ def test_classification_gives_the_bytes_of_the_folder(name, images, tmp_path, ou
     classification.run(images, out, num_shards=2)
     assert support.shard_bytes(tmp_path / "packed") == support.shard_bytes(out)
     assert (summary.counts.written, summary.counts.ignored) == (24, 2)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_every_member_of_one_name_is_counted_and_the_last_is_read(kind, tmp_path, caplog):
+    files = [("cat/a.jpg", b"1"), ("cat/a.jpg", b"22"), ("dog/b.jpg", b"333"), ("./cat/a.jpg", b"4444")]
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name, data in files:
+            archive.writestr(name, data)
+    support.put(tmp_path / "a.tar", tar_bytes(files))
+
+    found = listing(tmp_path / f"a.{kind}")
+
+    assert {sample.key: storage.read(sample.files[0]) for sample in found.samples} == {
+        "cat/a.jpg": b"4444",
+        "dog/b.jpg": b"333",
+    }
+    assert (found.listed, found.unread) == (4, [])
+    assert "holds cat/a.jpg more than once" in caplog.text
 
 
 def test_the_systems_own_tar_is_read(images, tmp_path):

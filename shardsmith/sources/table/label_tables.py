@@ -78,8 +78,13 @@ class LabelTable(Source):
         for folders in table_paths.divide(list(wanted)):
             yield Batch([(folder, [wanted[path] for path in paths]) for folder, paths in folders])
 
-    def entries_of(self, columns: Columns) -> tuple[dict[str, Entry], list[Listed]]:
-        """Gives the images to look for, by path, and all that is settled without looking."""
+    def entries_of(
+        self, columns: Columns, split_of: Callable[[str], str] | None = None
+    ) -> tuple[dict[str, Entry], list[Listed]]:
+        """Gives the images to look for, by path, and all that is settled without looking.
+
+        `split_of` gives the split of a path whose row has none.
+        """
         table = self.path
         if not (self.wants or self.separator):
             refuse_measurements(table, columns)
@@ -87,6 +92,8 @@ class LabelTable(Source):
         rows = list(_read_entries(table, columns, self.separator, settled))
         root = self.root or table_paths.find_root(table, [row.path for row in rows])
         entries, relative = _merge(table, root, rows)
+        if split_of:
+            entries = [entry._replace(split=entry.split or split_of(entry.path)) for entry in entries]
         earlier = manifest.growing_parts(self.dataset, self.job, self.appends).values()
         names = table_paths.name_files(root, relative, self.dataset, earlier)
 

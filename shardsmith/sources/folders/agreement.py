@@ -1,0 +1,34 @@
+"""Deciding between class folders and the labels that files beside the images give."""
+
+from collections.abc import Collection
+
+from shardsmith.errors import ShardsmithError
+from shardsmith.sources.folders.arrangement import Area
+
+Pair = tuple[str, tuple[str, ...]]  # an image's class folder, and its labels
+
+
+def class_folder(area: Area, key: str, prefix: str) -> str:
+    """Gives the folder that would be the class of the image with this key."""
+    depth = prefix.count("/") + (len(area.chain) if area.split else 0)
+    return "".join(key.split("/")[:-1][depth : depth + 1])
+
+
+def folders_agree(pairs: Collection[Pair], labeller: str, formats: tuple[str, str]) -> bool:
+    """Says whether the labels only repeat the folders, by name or by number, so that the folders can be read.
+
+    If they give the same classes other names, it raises and offers `formats`: the labels' and the folders'.
+    """
+    pairs = set(pairs)
+    if all(len(labels) == 1 and folder.casefold() == labels[0].casefold() for folder, labels in pairs):
+        return True
+    folders, labellings = map(set, zip(*pairs, strict=True))
+    if not len(pairs) == len(folders) == len(labellings) > 1 or any(len(labels) != 1 for labels in labellings):
+        return False
+    if all(labels[0].isdecimal() for labels in labellings):
+        return True
+    folder, (label,) = min(pair for pair in pairs if pair[0].casefold() != pair[1][0].casefold())
+    raise ShardsmithError(
+        f"{labeller} gives the images in {folder}/ the class {label[:60]!r}. Give --input_format {formats[0]} to take "
+        f"its names, or --input_format {formats[1]} to take the folders'."
+    )

@@ -1,0 +1,159 @@
+"""Working out which of an input's folders are wrappers, which are splits and which are classes."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from shardsmith.common.names import USUAL_SPLITS, some_of, splits_among
+from shardsmith.sources.folders import names
+from shardsmith.sources.folders.explored import Explored
+
+IsClass = Callable[[str], bool]
+"""Says whether a name is known to be a class, so that its folder is never passed over."""
+
+_MOST_STRAYS = 3  # images beside a wrapper's folders, such as a cover picture
+
+
+class Area(NamedTuple):
+    """The folder of one split, or of all the images if there are no splits."""
+
+    split: str
+    chain: tuple[Explored, ...]  # from that folder, through any wrappers, to the one whose subfolders are classes
+
+    @property
+    def top(self) -> Explored:
+        return self.chain[0]
+
+    @property
+    def inner(self) -> Explored:
+        return self.chain[-1]
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.inner.image_folders(1))
+
+    @property
+    def has_several_classes(self) -> bool:
+        return len(self.inner.image_folders(2)) > 1
+
+
+class Doubt(NamedTuple):
+    """A sign that the folders can be read in two ways."""
+
+    sign: str  # follows the input's path
+    formats: Mapping[str, str]  # the values of `--input_format` that settle it, and what each does
+
+
+class Arrangement(NamedTuple):
+    chain: Sequence[Explored]  # from the input, through any wrappers, to the folder that holds the splits or classes
+    areas: Sequence[Area]
+    strangers: Sequence[Explored] = ()  # folders of images beside the splits
+    doubt: Doubt | None = None
+
+    @property
+    def prefix(self) -> str:
+        """Gives the wrappers' part of a key."""
+        return "".join(f"{folder.name}/" for folder in self.chain[1:])
+
+    @property
+    def has_splits(self) -> bool:
+        return bool(self.areas[0].split)
+
+    def gives_classes(self, area: Area) -> bool:
+        """Says whether the area's folders can be classes. One folder, in the whole input, tells nothing."""
+        return area.has_classes and any(other.has_several_classes for other in self.areas)
+
+    def describe(self, labels: str) -> str:
+        """Says what was understood, given a clause on where the labels come from."""
+        inside = f", inside {self.prefix}" * bool(self.prefix)
+        splits = [f"{'/'.join(folder.name for folder in area.chain)}/ is {area.split}" for area in self.areas]
+        return f"{labels}{inside}{f'; {some_of(splits, 8)}' * self.has_splits}."
+
+
+def arrange(root: Explored, is_class: IsClass | None = None, surely_splits: bool = False) -> Arrangement:
+    """Gives the likeliest reading. With `surely_splits`, no folder that is named as a split is a class."""
+    known = is_class or (lambda _: False)
+    chain = _through_wrappers(root, "", known)
+    level = chain[-1]
+    splits = split_folders(level)
+    strangers = [folder for folder in level.image_folders() if folder.name not in splits] if splits else []
+    if not splits or (strangers and not surely_splits and not _hold_classes(level, splits)):
+        areas = [Area("", (level,))]
+        return Arrangement(chain, areas, doubt=_doubt_classes(areas))
+
+    tops = {level.folders[name]: split for name, split in splits.items()}
+    areas = list(_areas(tops, known))
+    return Arrangement(chain, areas, strangers, _doubt_splits(splits, strangers) or _doubt_classes(areas))
+
+
+def split_folders(folder: Explored) -> dict[str, str]:
+    """Gives the split of each subfolder that is named as one and holds images."""
+    splits = {name: split for name, split in splits_among(folder.folders).items() if folder.folders[name].holds_images}
+    if splits:
+        further = {name: names.further_split(name) for name in folder.folders if name not in splits}
+        splits |= {name: split for name, split in further.items() if split and folder.folders[name].holds_images}
+    return splits
+
+
+def _hold_classes(level: Explored, splits: Mapping[str, str]) -> bool:
+    """A folder called `train` is a class when it holds just images and stands between `bus` and `truck`."""
+    surest = [name for name, split in splits.items() if split in USUAL_SPLITS or len(splits) > 1]
+    return any(level.folders[name].image_folders(1) for name in surest)
+
+
+def _areas(tops: Mapping[Explored, str], known: IsClass) -> Iterator[Area]:
+    """A split's sole folder is no wrapper if another split has a class of that name."""
+    areas = [Area(split, _through_wrappers(top, split, known)) for top, split in tops.items()]
+    classes = {name for area in areas if area.has_several_classes for name in area.inner.folders}
+    for top, split in tops.items():
+        yield Area(split, _through_wrappers(top, split, lambda name: name in classes or known(name)))
+
+
+def _through_wrappers(folder: Explored, split: str, is_class: IsClass) -> tuple[Explored, ...]:
+    """Goes down through sole folders, where they lead to splits or several classes, or cannot be classes."""
+    sole = folder.sole_folder
+    if sole is None or is_class(sole.name) or folder.loose_images > _MOST_STRAYS:
+        return (folder,)
+    below = _through_wrappers(sole, split, is_class)
+    splits_below = set() if split else set(split_folders(below[-1]).values())
+    if not split and splits_among([sole.name]):  # one split, unless it is called so by chance and holds the real ones
+        wraps = len(splits_below) > 1
+    else:
+        wraps = bool(splits_below) or _branches(below[-1]) or names.says_no_class(sole.name, split)
+    return (folder, *below) if wraps else (folder,)
+
+
+def _branches(folder: Explored) -> bool:
+    needed = max(2, folder.loose_images + 1)
+    return folder.loose_images <= _MOST_STRAYS and len(folder.image_folders(needed)) == needed
+
+
+def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> Doubt | None:
+    as_classes = {"class_folders": "takes them all for classes"}
+    if strangers:
+        return Doubt(
+            f"holds {next(iter(splits))}/, which looks like a split, beside {strangers[0].name}/, which has images "
+            "but is not named as one. Move or rename one of them",
+            {"split_folders": "skips the folders that are not splits", **as_classes},
+        )
+    if rivals := names.rivals_for_a_split(splits.keys(), splits.values()):
+        return Doubt(
+            f"holds {rivals[0]}/ and {rivals[1]}/, which both name the split {splits[rivals[0]]}. Give a glob that "
+            "matches one folder for each split",
+            {"split_folders": "joins them", **as_classes},
+        )
+    return None
+
+
+def _doubt_classes(areas: Sequence[Area]) -> Doubt | None:
+    for area in areas:
+        folders = area.inner.folders.values()
+        images = (folder for folder in folders if names.says_only_images(folder.name) and folder.holds_images)
+        masks = (folder for folder in folders if names.says_annotations(folder.name) and folder.holds_images)
+        for first, second in itertools.product(images, masks):
+            return Doubt(
+                f"holds {first.name}/ and {second.name}/, which look like images and their masks. Convert them with "
+                "`segmentation`, or give just the images as --input",
+                {"split_folders" if area.split else "class_folders": "takes them for classes"},
+            )
+    return None

@@ -1,0 +1,78 @@
+"""Dividing folders into pieces that workers list."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, Skipped
+from shardsmith.sources.folders.arrangement import Area, Arrangement
+from shardsmith.sources.folders.explored import Explored
+from shardsmith.storage.trees import KnownFiles, Tree, in_batches, is_image
+
+
+class Branch(NamedTuple):
+    """Files whose images all have one split and one class."""
+
+    tree: Tree
+    split: str  # "" if the folders do not say
+    class_name: str | None
+    needs_class: bool = False  # these files lie beside folders that are classes
+    is_skipped: bool = False
+    prefix: str = ""  # the wrappers, which are left out of keys so that an archive and its contents agree
+    settled: Sequence[Listed] = ()
+    read: frozenset[str] = frozenset()  # the locations of label files that are used
+
+    def listed(self) -> Iterator[Listed]:
+        yield from self.settled
+        classes = () if self.class_name is None else (self.class_name,)
+        for key, file in self.tree.walk():
+            if not is_image(key):
+                yield Ignored(1, self.split, "" if file.location in self.read else file.location)
+            elif self.is_skipped:
+                yield Skipped(1, self.split)
+            elif self.needs_class:
+                yield Rejection(file.location, "no_class", "it is outside the class folders", self.split)
+            else:
+                yield Sample(key.removeprefix(self.prefix), self.split, (file,), classes)
+
+
+def settled(*listed: Listed) -> Branch:
+    """Makes a piece of what is listed already."""
+    return Branch(KnownFiles(()), "", None, settled=listed)
+
+
+def contents(folder: Explored, but: Sequence[Explored] = ()) -> Iterator[Tree]:
+    """Divides all that a folder holds, bar some of its subfolders, into trees."""
+    left_out = set(but)
+    yield from in_batches(folder.files)
+    yield from (below.tree for below in folder.folders.values() if below not in left_out)
+
+
+def outside_areas(found: Arrangement) -> Iterator[Branch]:
+    """Accounts for what lies beside the wrappers and the splits."""
+    yield from _beside(found.chain, "")
+    if found.has_splits:
+        tops = [area.top for area in found.areas]
+        for tree in contents(found.chain[-1], but=[*tops, *found.strangers]):
+            yield Branch(tree, "", None, needs_class=True)
+        yield from (Branch(folder.tree, "", None, is_skipped=True) for folder in found.strangers)
+
+
+def by_class(area: Area, prefix: str) -> Iterator[Branch]:
+    """Takes each folder for a class. An area that has none is unlabelled."""
+    if not area.has_classes:
+        yield from unlabelled(area, prefix)
+        return
+    yield from _beside(area.chain, area.split)
+    yield from (Branch(batch, area.split, None, needs_class=True) for batch in in_batches(area.inner.files))
+    yield from (Branch(folder.tree, area.split, name, prefix=prefix) for name, folder in area.inner.folders.items())
+
+
+def unlabelled(area: Area, prefix: str) -> Iterator[Branch]:
+    for folder in area.chain:
+        yield from (Branch(tree, area.split, None, prefix=prefix) for tree in contents(folder, but=area.chain))
+
+
+def _beside(chain: Sequence[Explored], split: str) -> Iterator[Branch]:
+    for folder, below in itertools.pairwise(chain):
+        yield from (Branch(tree, split, None, needs_class=True) for tree in contents(folder, but=[below]))

@@ -1,0 +1,81 @@
+"""Looking into an input's folders, as far as is needed to tell its layout and no further."""
+
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+
+from shardsmith.storage import trees
+from shardsmith.storage.trees import Entry, Input, Tree, is_hidden, is_image
+
+_MOST_WRAPPERS = 16
+
+
+class Explored:
+    """A Tree that remembers what it was asked, so that every layout may ask again. Workers get the plain `tree`."""
+
+    def __init__(self, tree: Tree, name: str = "", depth: int = 0) -> None:
+        self.tree = tree
+        self.name = name
+        self._depth = depth
+
+    @cached_property
+    def _listing(self) -> tuple[list[Entry], dict[str, "Explored"]]:
+        files, folders = self.tree.children()
+        return files, {name: Explored(tree, name, self._depth + 1) for name, tree in folders.items()}
+
+    @property
+    def files(self) -> list[Entry]:
+        return self._listing[0]
+
+    @property
+    def folders(self) -> dict[str, "Explored"]:
+        return self._listing[1]
+
+    def children(self) -> tuple[list[Entry], dict[str, Tree]]:
+        return self.files, dict(self.folders)
+
+    def walk(self) -> Iterator[Entry]:
+        if "_listing" not in vars(self):
+            return self.tree.walk()
+        return itertools.chain(self.files, *(_lazily_walk(folder) for folder in self.folders.values()))
+
+    @cached_property
+    def holds_images(self) -> bool:
+        return not is_hidden(self.name) and any(is_image(key) for key, _ in self.walk())
+
+    @cached_property
+    def loose_images(self) -> int:
+        """Counts the images that lie directly in the folder."""
+        return sum(is_image(key) for key, _ in self.files)
+
+    def image_folders(self, most: int | None = None) -> list["Explored"]:
+        """Gives the first subfolders that hold images. Each costs a listing, and there may be thousands."""
+        return list(itertools.islice((folder for folder in self.folders.values() if folder.holds_images), most))
+
+    @property
+    def sole_folder(self) -> "Explored | None":
+        """Gives the subfolder that holds images, if there is just one."""
+        found = self.image_folders(2)
+        return found[0] if len(found) == 1 and self._depth < _MOST_WRAPPERS else None
+
+    def descent(self) -> Iterator["Explored"]:
+        """Yields this folder, its sole folder, that one's sole folder, and so on."""
+        yield self
+        if sole := self.sole_folder:
+            yield from sole.descent()
+
+
+def _lazily_walk(folder: Explored) -> Iterator[Entry]:
+    yield from folder.walk()
+
+
+def explored(tree: Tree) -> Explored:
+    return tree if isinstance(tree, Explored) else Explored(tree)
+
+
+class ExploredInput(Input):
+    """Opens as an Explored. A glob of several archives stays as files, since they may be WebDataset's shards."""
+
+    def open(self) -> Explored:
+        tree = trees.find_files(self.path, self.output)
+        return Explored(tree if len(trees.only_archives(tree)) > 1 else trees.opened(tree, self.path))

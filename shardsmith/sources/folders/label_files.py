@@ -1,0 +1,81 @@
+"""Finding the tables that lie beside an input's images, and the image of each of their rows."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from shardsmith.common.names import split_in_name
+from shardsmith.formats import tables
+from shardsmith.formats.tables import Row
+from shardsmith.sources.folders.arrangement import Arrangement
+from shardsmith.sources.folders.image_index import Image, ImageIndex
+from shardsmith.sources.table.label_columns import ROBOFLOW_TABLE, Choices, Columns, NoLabelColumn, find_columns
+from shardsmith.sources.table.label_tables import LabelTable
+from shardsmith.storage import FileRef, archives
+
+
+class Kind(NamedTuple):
+    names: str  # a pattern, in lower case
+    beats_folders: bool = False  # it is read even where the folders could be classes
+    columns: Choices | None = None
+
+
+_SPLIT = "(train|training|val|valid|validation|test|testing|dev)"
+_KINDS = (
+    Kind(r"metadata\.(csv|jsonl)", beats_folders=True),  # Hugging Face
+    Kind(re.escape(ROBOFLOW_TABLE), beats_folders=True),
+    Kind(r"val_annotations\.txt", columns=Choices(path="1", label="2", split="none")),  # Tiny ImageNet
+    Kind(rf"({_SPLIT}[-_ ]?(labels?|set|data)?|labels?([-_ ]?{_SPLIT})?)\.(csv|tsv|jsonl)"),  # Kaggle
+)
+_ANY_KIND = re.compile("|".join(kind.names for kind in _KINDS))
+_NEVER_LABELS = re.compile(r"text|captions?|prompt|description|objects|(.*_)?file_?name|image|id|width|height|split|")
+_CELLS_TO_TRY = 50  # rows, and columns
+
+
+class Table(NamedTuple):
+    file: FileRef
+    kind: Kind
+    columns: Columns
+    images: Sequence[Image | None]  # for each row
+
+    def labelled(self) -> Iterator[tuple[Image, tuple[str, ...]]]:
+        """Yields each image that is found, with those of its label cells that are filled."""
+        for (_, cells), image in zip(self.columns.rows, self.images, strict=True):
+            if image:
+                yield image, tuple(cells[at] for at in self.columns.labels if at < len(cells) and cells[at])
+
+
+def folder_of(file: FileRef) -> str:
+    return file.location.rpartition("/")[0]
+
+
+def find_tables(found: Arrangement) -> list[tuple[FileRef, Kind]]:
+    """Goes by their names, so that a `sample_submission.csv` is never taken for labels."""
+    tops = [found.chain[0], *(area.top for area in found.areas)]
+    folders = dict.fromkeys(folder for top in tops for folder in top.descent())
+    files = (file for folder in folders for _, file in folder.files if _ANY_KIND.fullmatch(file.name.lower()))
+    return [(file, kind) for file in files for kind in _KINDS if re.fullmatch(kind.names, file.name.lower())]
+
+
+def read_table(file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable) -> Table | None:
+    """Gives None for a table that is about something else than these images, such as a list of classes."""
+    folder, split = folder_of(file), split_in_name(file.name) or "train"
+    rows = tables.read_rows(file.location, archives.read_whole(file), options.text_encoding)
+    tried = rows[:: len(rows) // _CELLS_TO_TRY + 1]
+    if not any(index.find(cell, folder, split) for row in tried for cell in row.cells[:_CELLS_TO_TRY]):
+        return None
+    columns = _find_columns(file, rows, kind.columns or options.columns, finds_splits=not options.fractions)
+    written = (cells[columns.path] if columns.path < len(cells) else "" for _, cells in columns.rows)
+    return Table(file, kind, columns, [index.find(path, folder, split) for path in written])
+
+
+def _find_columns(file: FileRef, rows: Sequence[Row], choices: Choices, finds_splits: bool) -> Columns:
+    """A test set's table may well lack the labels, and so may one of captions or boxes."""
+    try:
+        return find_columns(file.location, rows, choices, finds_splits)
+    except NoLabelColumn:
+        columns = find_columns(file.location, rows, choices._replace(label="none"), finds_splits)
+        names = columns.header.cells if columns.header else ()
+        if split_in_name(file.name) == "test" or all(_NEVER_LABELS.fullmatch(name.lower()) for name in names):
+            return columns
+        raise
