@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, jpeg, png, signatures
+from shardsmith.images import geometry, jpeg, png, shrinking, signatures
 from shardsmith.images.header import Header, Repair
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.raster import Picture, Raster, show
@@ -70,8 +70,10 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
         if clean is not None:
             repairs = () if clean is data else (_STRAY_BYTES,)
             return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
-    pixels = _convert(data, header, options)
     encoding = options.encoding if options.encoding != "keep" else "jpeg" if header.lossy else "png"
+    quality = options.quality or options.conversion_quality
+    quick = encoding == "jpeg" and quality <= shrinking.HIGHEST_QUALITY and size != _full_size(header, options)
+    pixels = _convert(data, header, options, quick)
     if encoding == "raw":
         encoded = geometry.to_rgb(pixels.array).tobytes()
     elif encoding == "png":
@@ -79,8 +81,9 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     elif max(size) > 65500:
         raise Unusable("oversized", f"{size[1]}x{size[0]} pixels: a side is longer than JPEG allows")
     else:
-        encoded = jpeg.encode(pixels.array, options.quality or options.conversion_quality)
-    return PreparedImage(encoded, encoding.upper(), *size, pixels.source, pixels.repairs, pixels.array)
+        encoded = jpeg.encode(pixels.array, quality)
+    seen = shrinking.preview(pixels.array) if quick else pixels.array
+    return PreparedImage(encoded, encoding.upper(), *size, pixels.source, pixels.repairs, seen)
 
 
 def read_pixels(data: bytes, options: ImageOptions) -> Pixels:
@@ -142,7 +145,8 @@ def _with_signs(header: Header, picture: Picture) -> Header:
     return header._replace(signs=picture.signs) if picture.signs else header
 
 
-def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
+def _convert(data: bytes, header: Header, options: ImageOptions, quick: bool = False) -> Pixels:
+    """With `quick`, resizing need be no more exact than a JPEG is."""
     full, size = _full_size(header, options), _target_size(header, options)
     shrink = min(full[0] / size[0], full[1] / size[1])
     reduction = next((factor for factor in (8, 4, 2) if factor <= shrink), 1)
@@ -166,4 +170,8 @@ def _convert(data: bytes, header: Header, options: ImageOptions) -> Pixels:
         repairs.append(Repair("exif_orientation", f"applied EXIF orientation {orientation}"))
     if options.size:
         array = geometry.centre_crop(array, size)
+    if quick:
+        padded = orientation == 1 and array.shape[:2] == (-(-full[0] // reduction), -(-full[1] // reduction))
+        extent = (full[0] / reduction, full[1] / reduction) if padded else (array.shape[0], array.shape[1])
+        array = shrinking.shrink(array, size, extent)
     return Pixels(geometry.resize(array, size), _with_signs(header, picture), tuple(repairs))
