@@ -192,11 +192,13 @@ def _find_files(path: str) -> list[tuple[storage.FileRef, str]]:
             )
         return [(file, compression)]
     if storage.is_folder(path):
-        candidates = list(storage.walk(path, storage.join(path, manifest.META)))
+        entries = list(trees.Folder(path, exclude=storage.join(path, manifest.META)).walk())
     elif glob.has_magic(path):
-        candidates = [file for _, file in trees.match_glob(path)]
+        entries = trees.match_glob(path)
     else:
         raise ShardsmithError(f"{path} does not exist.")
+    # As in a job's input, hidden folders hold no data. Nor do the shards that a dataset has staged.
+    candidates = [file for key, file in entries if not trees.is_hidden(key) and manifest.META not in key.split("/")]
     candidates = sorted(filter(_may_hold_records, candidates), key=lambda file: natural_key(file.path))
     compressions = ordered_map(_compression_of, candidates, storage.threads_for(path, 8))
     found = [(file, compression) for file, compression in zip(candidates, compressions, strict=True) if compression]

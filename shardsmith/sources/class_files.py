@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ from shardsmith.common.names import some_of, split_in_name
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched, ordered_map
 from shardsmith.core.class_ids import CLASSES_ARE_IDS
-from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, understood
+from shardsmith.core.samples import Listed, Rejection, Sample, understood
 from shardsmith.errors import ShardsmithError, StorageError, Unusable
 from shardsmith.formats.text_files import decode
 from shardsmith.sources.class_folders import FolderLayout, folder_format
@@ -24,7 +25,7 @@ from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Archive, Entry, KnownFiles, Tree, is_hidden, is_image
 
-_FILES_TO_TRY, _FOLDERS_TO_TRY = 40, 8
+_FILES_TO_TRY, _FOLDERS_TO_TRY, _LABELS_TO_TRY = 200, 8, 8
 _SAMPLES_AT_ONCE = 1000
 _LONGEST_LABEL = 1000  # bytes
 _NO_LABEL = ("", "-1")
@@ -48,14 +49,14 @@ class ClassFiles(FolderLayout):
     def fit(self, root: Tree) -> Fit:
         if shards := _shards(explored(root)):
             try:
-                fits = bool(_some_labelled(Archive(shards[0][1])))
+                fits = bool(_some_label_files(Archive(shards[0][1])))
             except ShardsmithError as error:
                 if isinstance(error, StorageError):
                     raise
                 fits = False
             return Fit(fits, f"{shards[0][0]} has {'' if fits else 'no '}.cls files")
         found = self.arrange(root)
-        if not (areas := [area for area in found.areas if _some_labelled(area.top)]):
+        if not (areas := [area for area in found.areas if _some_label_files(area.top)]):
             return Fit(False, "its images have no .cls files")
         if all(map(found.gives_classes, areas)) and self._folders_agree(found, areas):
             return Fit(False, "its .cls files only repeat its folders")
@@ -72,7 +73,7 @@ class ClassFiles(FolderLayout):
         yield branches.settled(understood(found.describe("The labels are in .cls files")))
         yield from branches.outside_areas(found)
         for area in found.areas:
-            if _some_labelled(area.top) or (self.outright and area.split != "test"):
+            if _some_label_files(area.top) or (self.outright and area.split != "test"):
                 yield from (_Piece(tree, area.split, found.prefix) for tree in _whole_samples(area))
             else:
                 yield from branches.by_class(area, found.prefix)
@@ -83,10 +84,8 @@ class ClassFiles(FolderLayout):
             return
         entries = list(piece.tree.walk())
         images = _with_label_files(entries)
-        read = {label_file for _, label_file in images}
-        yield from (
-            Ignored(1, piece.split, "" if file in read else file.location) for key, file in entries if not is_image(key)
-        )
+        read = {label_file.location for _, label_file in images if label_file}
+        yield from (branches.ignored(entry, piece.split, read) for entry in entries if not is_image(entry[0]))
         threads = storage.threads_for(entries[0][1].path) if entries else 1
         yield from ordered_map(lambda image: self._sample(piece, *image), images, threads)
 
@@ -116,10 +115,12 @@ class ClassFiles(FolderLayout):
 
     def _folders_agree(self, found: Arrangement, areas: Sequence[Area]) -> bool:
         folders = [folder for area in areas for folder in area.inner.image_folders(_FOLDERS_TO_TRY)]
-        tried = [(folder.name, image) for folder in folders for image in _some_labelled(folder)]
-        plain = ClassFiles(path=self.path, text_encoding=self.text_encoding)
-        samples = ordered_map(lambda item: plain._sample(_Piece(folders[0], ""), *item[1]), tried)
-        pairs = {(name, one.classes) for (name, _), one in zip(tried, samples, strict=True) if isinstance(one, Sample)}
+        tried = [(folder.name, file) for folder in folders for file in _some_label_files(folder)[:_LABELS_TO_TRY]]
+        pairs = set()
+        for name, file in tried:
+            with suppress(Unusable):
+                pairs.add((name, (self._read_label(file),)))
+        pairs = {pair for pair in pairs if any(pair[1])}
         return agreement.folders_agree(pairs, f"A .cls file of {self.path}", (self.name, folder_format(found)))
 
 
@@ -140,11 +141,11 @@ def _with_label_files(entries: Sequence[Entry]) -> list[tuple[Entry, FileRef | N
     return [(entry, label_file(entry[0])) for entry in entries if is_image(entry[0])]
 
 
-def _some_labelled(tree: Tree) -> list[tuple[Entry, FileRef | None]]:
-    """Gives those of the first few images that have a label file."""
+def _some_label_files(tree: Tree) -> list[FileRef]:
+    """Gives the label files of the first few images."""
     walk = (entry for entry in tree.walk() if is_image(entry[0]) or entry[0].lower().endswith(".cls"))
     shown = (entry for entry in walk if not is_hidden(entry[0]))
-    return [image for image in _with_label_files(list(itertools.islice(shown, _FILES_TO_TRY))) if image[1]]
+    return [file for _, file in _with_label_files(list(itertools.islice(shown, _FILES_TO_TRY))) if file]
 
 
 def _whole_samples(area: Area) -> Iterator[Tree]:

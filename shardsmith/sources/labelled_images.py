@@ -60,10 +60,10 @@ def labelled_images(
     class_called: Callable[[str], str] | None = None,
 ) -> Source:
     """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
-    shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format), "is_class": table.wants}
+    shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": table.wants}
     layouts: list[Layout] = [TableFile(table)]
     if not table.root:
-        layouts.append(TablesBeside(**shared | {"outright": bool(input_format or table_flag)}, options=table))
+        layouts.append(TablesBeside(**shared, options=table))
     if table_flag:
         layouts.append(_NoTable(input.path, table_flag))
     else:

@@ -9,8 +9,8 @@ from typing import ClassVar
 from shardsmith.common.names import some_of, split_in_name
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched
-from shardsmith.core.samples import Ignored, Listed, Sample, Skipped, understood
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.core.samples import Listed, Sample, Skipped, understood
+from shardsmith.errors import ShardsmithError, StorageError, UsageError
 from shardsmith.sources.class_folders import FolderLayout, folder_format
 from shardsmith.sources.folders import agreement, branches, label_files
 from shardsmith.sources.folders.arrangement import Area, Arrangement
@@ -57,8 +57,9 @@ class TablesBeside(FolderLayout):
         try:
             table = label_files.read_table(file, kind, index, self.options)
         except ShardsmithError as error:
-            homes = [area for area in found.areas if any(file == other for _, other in area.top.files)]
-            if not self.outright and any(map(found.gives_classes, homes or found.areas)):
+            home = label_files.home_of(file, found.areas)
+            is_spare = any(map(found.gives_classes, [home] if home else found.areas))
+            if is_spare and not (self.outright or isinstance(error, StorageError)):
                 return None
             error.args = (f"{error} To do without the table, give --input_format {folder_format(found)}.",)
             raise
@@ -96,11 +97,7 @@ class TablesBeside(FolderLayout):
             labels += f" (the folders are classes in {some_of(classed)})"
         listed = itertools.chain(
             [understood(found.describe(labels))],
-            (
-                Ignored(1, area.split, "" if file.location in read else file.location)
-                for area, file in index.others
-                if area in areas
-            ),
+            (branches.ignored(entry, area.split, read) for area, entry in index.others if area in areas),
             self._list_images(found, index, tables, areas),
         )
         yield from (branches.settled(*batch) for batch in batched(listed, _LISTED_AT_ONCE))

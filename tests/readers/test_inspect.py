@@ -192,3 +192,11 @@ def test_wrong_requests(dataset, tmp_path, text):
             text(*words)
     assert "0 records in 1 file" in text(support.put(tmp_path / "empty", b""))
     assert "Record " not in text(dataset, "--records", "none")
+
+
+@pytest.mark.parametrize("pattern", ["", "/**/*.tfrecord", "/*"])
+def test_a_folder_or_a_glob_passes_over_hidden_and_staged_files(tmp_path, pattern):
+    for name in ("a/b/one", "a/.trash/two", "a/_meta/staging/three"):
+        support.put(tmp_path / f"{name}.tfrecord", b"")
+    [found] = inspecting.inspect([f"{tmp_path}{pattern}"], inspecting.Request())
+    assert [file["path"] for file in found["files"]] == [str(tmp_path / "a/b/one.tfrecord")]

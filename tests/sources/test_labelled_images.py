@@ -243,6 +243,17 @@ def test_labels_in_doubt_name_the_flag_that_settles_them(read, images, texts, me
     assert read(images, texts, **flags).labels == PETS
 
 
+def test_a_row_never_takes_the_image_of_another_split(read):
+    texts = {"train/metadata.csv": TWO_ROWS, "val/metadata.csv": "file_name,label\nc.jpg,cat\nb.jpg,cat"}
+    found = read("train/a train/b val/c", texts, missing=1)
+    assert [(rejection.reason, rejection.split) for rejection in found.rejections] == [("missing", "validation")]
+
+
+def test_a_row_that_fits_two_images_is_refused(read):
+    with pytest.raises(ShardsmithError, match=r"Line 2 .* could mean a.jpg or a.png"):
+        read("a.jpg a.png", {"labels.csv": "id,label\na,cat"})
+
+
 def test_two_tables_of_one_image_are_refused(read):
     with pytest.raises(ShardsmithError, match=r"Both .*labels.csv and .*metadata.csv name"):
         read("a b", {"labels.csv": TWO_ROWS, "metadata.csv": TWO_ROWS})
@@ -297,6 +308,11 @@ def test_other_archives_are_named_and_not_read(tmp_path):
     assert (found.labels, found.listed, found.census.unread) == ({"a": "train cat"}, 3, {"archive": 2})
     with pytest.raises(ShardsmithError, match="matches 2 archives"):
         listing(tmp_path / "cat" / "*.tar")
+
+
+def test_data_that_is_not_read_is_named_and_clutter_is_not(read):
+    others = "source_1.parquet a.tfrecord-00000-of-00002 README.txt LICENSE-data.txt .git/lfs/x/y.json cat/Thumbs.db"
+    assert read(f"cat/a {others}").unread == ["a.tfrecord-00000-of-00002", "source_1.parquet"]
 
 
 def test_a_glob_lists_each_match_once(tmp_path):

@@ -1,13 +1,13 @@
 """Dividing folders into pieces that workers list."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.explored import Explored
-from shardsmith.storage.trees import KnownFiles, Tree, in_batches, is_image
+from shardsmith.storage.trees import Entry, KnownFiles, Tree, in_batches, is_hidden, is_image
 
 
 class Branch(NamedTuple):
@@ -27,13 +27,19 @@ class Branch(NamedTuple):
         classes = () if self.class_name is None else (self.class_name,)
         for key, file in self.tree.walk():
             if not is_image(key):
-                yield Ignored(1, self.split, "" if file.location in self.read else file.location)
+                yield ignored((key, file), self.split, self.read)
             elif self.is_skipped:
                 yield Skipped(1, self.split)
             elif self.needs_class:
                 yield Rejection(file.location, "no_class", "it is outside the class folders", self.split)
             else:
                 yield Sample(key.removeprefix(self.prefix), self.split, (file,), classes)
+
+
+def ignored(entry: Entry, split: str, read: Container[str] = ()) -> Ignored:
+    """Counts a file that is no image. It is named as unread unless it is hidden, or its location is in `read`."""
+    key, file = entry
+    return Ignored(1, split, "" if is_hidden(key) or file.location in read else file.location)
 
 
 def settled(*listed: Listed) -> Branch:

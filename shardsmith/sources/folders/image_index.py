@@ -1,6 +1,5 @@
 """Finding the image that a row means, among those of an input."""
 
-import functools
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,9 +8,9 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.sources.folders.arrangement import Area
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import is_image
+from shardsmith.storage.trees import Entry, is_image
 
-_LONGEST_ENDING = 4  # steps
+_LONGEST_ENDING = 6  # steps
 
 
 class Image(NamedTuple):
@@ -21,36 +20,55 @@ class Image(NamedTuple):
 
 
 class ImageIndex:
+    """Holds every file of some areas."""
+
     def __init__(self, areas: Sequence[Area]) -> None:
         self.images: dict[str, Image] = {}  # by location
-        self.others: list[tuple[Area, FileRef]] = []  # the files that are no images
+        self.others: list[tuple[Area, Entry]] = []  # the files that are no images
+        self._by_ending: dict[int, dict[str, list[Image]]] = {}  # by its number of steps, made when needed
+        self.areas = areas
         for area in areas:
             for key, file in area.top.walk():
                 if is_image(key):
                     self.images[file.location] = Image(key, file, area)
                 else:
-                    self.others.append((area, file))
+                    self.others.append((area, (key, file)))
 
-    def find(self, written: str, folder: str, split: str) -> Image | None:
-        """Takes the path from `folder`, or else the one image whose path ends so, in `split` if there are several."""
+    def candidates(self, written: str, folder: str, split: str | None) -> list[Image]:
+        """Gives the image at this path from `folder`, or else those of `split` whose paths end so.
+
+        Tables leave out the images' folder, or their extension, or both. Without a split, train's come first.
+        """
         path = storage.tidy(written.replace("\\", "/") or ".")
-        if exact := self.images.get(path if storage.root(path) else storage.tidy(storage.join(folder, path))):
-            return exact
-        path = unicodedata.normalize("NFC", path)
-        for ending in (f"{folder}/{path}", path):
-            for found in (self._by_ending.get((ending, split)), self._by_ending.get((ending, None))):
-                if found and len(found) == 1:
-                    return found[0]
-        return None
+        whole = path if storage.root(path) else storage.tidy(storage.join(folder, path))
+        if exact := self.images.get(whole):
+            return [exact]
+        found = self._ending_with(_composed(path))
+        preferences = (
+            [image for image in found if _composed(whole) in _spellings(image)],
+            [image for image in found if image.area.split == (split or "train")],
+            [] if split else found,
+        )
+        return next(filter(None, preferences), [])
 
-    @functools.cached_property
-    def _by_ending(self) -> dict[tuple[str, str | None], list[Image]]:
-        """Tables leave out the images' folder, or their extension, or both."""
-        index = defaultdict(list)
-        for location, image in self.images.items():
-            steps = unicodedata.normalize("NFC", location).split("/")
-            for ending in {"/".join(steps[-count:]) for count in (0, *range(1, _LONGEST_ENDING + 1))}:
-                for spelling in (ending, ending.rpartition(".")[0]):
-                    index[spelling, image.area.split].append(image)
-                    index[spelling, None].append(image)
-        return index
+    def _ending_with(self, path: str) -> list[Image]:
+        if (steps := path.count("/") + 1) > _LONGEST_ENDING:
+            return []
+        if steps not in self._by_ending:
+            index = self._by_ending[steps] = defaultdict(list)
+            for image in self.images.values():
+                index["/".join(_spellings(image)[1].split("/")[-steps:])].append(image)
+        index = self._by_ending[steps]
+        with_extension = index.get(path.rpartition(".")[0], ())
+        return [*index.get(path, ()), *(image for image in with_extension if _spellings(image)[0].endswith(path))]
+
+
+def _composed(path: str) -> str:
+    """macOS spells accents in its own way."""
+    return unicodedata.normalize("NFC", path)
+
+
+def _spellings(image: Image) -> tuple[str, str]:
+    """Gives the image's location with its extension, and without."""
+    location = _composed(image.file.location)
+    return location, location.rpartition(".")[0]

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardsmith.common.names import split_in_name
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tables
 from shardsmith.formats.tables import Row
-from shardsmith.sources.folders.arrangement import Arrangement
+from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.image_index import Image, ImageIndex
 from shardsmith.sources.table.label_columns import ROBOFLOW_TABLE, Choices, Columns, NoLabelColumn, find_columns
 from shardsmith.sources.table.label_tables import LabelTable
@@ -59,14 +60,35 @@ def find_tables(found: Arrangement) -> list[tuple[FileRef, Kind]]:
 
 def read_table(file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable) -> Table | None:
     """Gives None for a table that is about something else than these images, such as a list of classes."""
-    folder, split = folder_of(file), split_in_name(file.name) or "train"
+    folder, split = folder_of(file), _split_of(file, index.areas)
     rows = tables.read_rows(file.location, archives.read_whole(file), options.text_encoding)
     tried = rows[:: len(rows) // _CELLS_TO_TRY + 1]
-    if not any(index.find(cell, folder, split) for row in tried for cell in row.cells[:_CELLS_TO_TRY]):
+    if not any(index.candidates(cell, folder, split) for row in tried for cell in row.cells[:_CELLS_TO_TRY]):
         return None
     columns = _find_columns(file, rows, kind.columns or options.columns, finds_splits=not options.fractions)
-    written = (cells[columns.path] if columns.path < len(cells) else "" for _, cells in columns.rows)
-    return Table(file, kind, columns, [index.find(path, folder, split) for path in written])
+    images = []
+    for line, cells in columns.rows:
+        found = index.candidates(cells[columns.path], folder, split) if columns.path < len(cells) else []
+        if len(found) > 1:
+            raise ShardsmithError(
+                f"Line {line} of {file.location} could mean {found[0].key} or {found[1].key}. Write the whole path."
+            )
+        images.append(found[0] if found else None)
+    return Table(file, kind, columns, images)
+
+
+def home_of(file: FileRef, areas: Sequence[Area]) -> Area | None:
+    """Gives the area that a table lies in, unless it lies beside them all."""
+    held = ((area, other) for area in areas for folder in area.top.descent() for _, other in folder.files)
+    return next((area for area, other in held if other == file), None)
+
+
+def _split_of(file: FileRef, areas: Sequence[Area]) -> str | None:
+    """Gives the split folder whose images the table is about, if its place or its name tells."""
+    home, named = home_of(file, areas), split_in_name(file.name)
+    if home:
+        return home.split or None
+    return next((area.split for area in areas if area.split == named), None)
 
 
 def _find_columns(file: FileRef, rows: Sequence[Row], choices: Choices, finds_splits: bool) -> Columns:
