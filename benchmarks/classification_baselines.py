@@ -1,11 +1,13 @@
 """Other ways to turn class folders into TFRecords: python -m benchmarks.classification_baselines WAY IN OUT."""
 
+import functools
 import multiprocessing
 import os
 import sys
 from pathlib import Path
 
 SHARDS = 16
+QUALITY = 95  # Shardsmith's default, for whatever encodes a JPEG
 
 
 def list_images(folder):
@@ -32,6 +34,22 @@ def floor_shard(images, target):
     import simplejpeg
 
     copy_shard(images, target, lambda data: simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1))
+
+
+def opencv_shard(max_side, images, target):
+    """Decodes, shrinks and encodes, with no framing. Like Shardsmith, it copies what is small enough."""
+    import cv2
+    import numpy as np
+
+    cv2.setNumThreads(1)
+    with open(target, "wb") as shard:
+        for path, _ in images:
+            data = np.fromfile(path, np.uint8)
+            pixels = cv2.imdecode(data, cv2.IMREAD_COLOR)
+            if (scale := max_side / max(pixels.shape[:2])) < 1:
+                pixels = cv2.resize(pixels, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+                _, data = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, QUALITY])
+            shard.write(data)
 
 
 def tensorflow_example(path, label):
@@ -69,6 +87,10 @@ def floor(folder, output):
     on_all_cores(floor_shard, folder, output)
 
 
+def opencv(folder, output, max_side):
+    on_all_cores(functools.partial(opencv_shard, int(max_side)), folder, output)
+
+
 def pool(folder, output):
     on_all_cores(tensorflow_shard, folder, output)
 
@@ -78,7 +100,7 @@ def serial(folder, output):
         tensorflow_shard(*job)
 
 
-def tfds(folder, output):
+def tfds(folder, output, load=None):
     import tensorflow_datasets
 
     # Otherwise it looks for published copies of the dataset on GCS.
@@ -100,7 +122,7 @@ def tfds(folder, output):
             return {"train": self._generate_examples()}
 
         def _generate_examples(self):
-            return ((path, {"image": path, "label": label}) for path, label in images)
+            return ((path, {"image": load(path) if load else path, "label": label}) for path, label in images)
 
     config = tensorflow_datasets.download.DownloadConfig(try_download_gcs=False, num_shards=SHARDS)
     Photos(data_dir=output).download_and_prepare(download_config=config)
@@ -121,6 +143,7 @@ def beam(folder, output):
 
 
 if __name__ == "__main__":
-    way, folder, output = sys.argv[1:]
+    way, folder, output, *more = sys.argv[1:]
     os.makedirs(output)
-    {function.__name__: function for function in (copy, floor, pool, serial, tfds, beam)}[way](folder, output)
+    ways = {function.__name__: function for function in (copy, floor, opencv, pool, serial, tfds, beam)}
+    ways[way](folder, output, *more)

@@ -12,10 +12,15 @@ _PHOTOS = 20_000
 _VIDEOS, _VIDEO_FRAMES = 4, 1000
 
 
-def imagenet(photos, folder):
-    for number in range(_PHOTOS):
+def link_imagenet(photos, folder, count):
+    for number in range(count):
         synset = f"n{number % 1000:08d}"
         os.link(photos[number % len(photos)], pixels.place(folder / "train" / synset / f"{synset}_{number}.JPEG"))
+    return folder
+
+
+def imagenet(photos, folder):
+    link_imagenet(photos, folder, _PHOTOS)
     return "20,000 photos, 1024 shards", ("imagenet", "--input", folder, "--allow_partial"), ("photo", folder)
 
 

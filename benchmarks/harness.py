@@ -1,6 +1,7 @@
 """What every benchmark shares: inputs of a chosen size, whole-process measurement, and result tables."""
 
 import argparse
+import compileall
 import importlib.metadata
 import itertools
 import os
@@ -23,12 +24,14 @@ _ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIB
 # A virtual machine hands freed memory back to its host within seconds, and writing to such memory is several
 # times slower. Without a pause, a command that starts writing at once gets the last run's pages for nothing.
 _SETTLE_SECONDS = 4
+_LARGEST_CACHED_SHARD = 200e6  # an append reads no old shard, and they would push its input out of the cache
 
 
 class Measurement(NamedTuple):
     seconds: float
     megabytes: float  # peak resident memory of the largest process
     log: str
+    written: float = 0  # megabytes in the output folder
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -41,6 +44,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 @contextmanager
 def scratch(parent: Path | None) -> Iterator[Path]:
+    for package in ("beam_pipelines", "shardsmith", "transforms"):  # as an installed package is
+        compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory(prefix="shardsmith-benchmark-", dir=parent) as folder:
         yield Path(folder)
 
@@ -95,17 +100,27 @@ def _read_into_cache(root: str) -> None:
     below = (os.path.join(parent, name) for parent, _, names in os.walk(root) for name in names)
     paths = {os.stat(path).st_ino: path for path in itertools.chain([root], below) if os.path.isfile(path)}
     for path in paths.values():
+        if path.endswith(".tfrecord") and os.path.getsize(path) > _LARGEST_CACHED_SHARD:
+            continue
         with open(path, "rb", buffering=0) as file:
             while file.read(1 << 20):
                 pass
 
 
-def measure(command: Sequence[str], clear: Path | None = None) -> Measurement:
-    """One whole process, start-up included, after deleting `clear`."""
+def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence[str] = ()) -> Measurement:
+    """One whole process, start-up included, after deleting `clear`.
+
+    A virtual machine may drop idle files from its cache, and then the disk would be what is measured. So the input
+    and our libraries are read first. A command from another environment gives a `warm_up` that loads its own.
+    """
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
-    # A virtual machine may also drop idle files from its cache, and then the disk would be what is measured.
-    for path in (sysconfig.get_path("purelib"), *filter(os.path.isabs, command[1:])):
+    if warm_up:
+        subprocess.run(warm_up, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True)
+        shutil.rmtree(clear, ignore_errors=True)
+    else:
+        _read_into_cache(sysconfig.get_path("purelib"))
+    for path in filter(os.path.isabs, command[1:]):
         _read_into_cache(path)
     os.sync()  # or this run pays for writing out the last one
     time.sleep(_SETTLE_SECONDS)
@@ -115,20 +130,25 @@ def measure(command: Sequence[str], clear: Path | None = None) -> Measurement:
     seconds = time.perf_counter() - started
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
-    return Measurement(seconds, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024), done.stderr)
+    megabytes = int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    written = sum(path.stat().st_size for path in clear.rglob("*") if path.is_file()) if clear else 0
+    return Measurement(seconds, megabytes, done.stderr, written / 1e6)
 
 
 def median(runs: Iterable[Measurement]) -> Measurement:
     runs = list(runs)
-    return Measurement(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs), runs[-1].log)
+    seconds = statistics.median(run.seconds for run in runs)
+    return runs[-1]._replace(seconds=seconds, megabytes=max(run.megabytes for run in runs))
 
 
-def compare(commands: dict[str, Sequence[str]], clear: Path, repeats: int) -> dict[str, Measurement]:
+def compare(
+    commands: dict[str, Sequence[str]], clear: Path, repeats: int, warm_ups: dict[str, Sequence[str]] | None = None
+) -> dict[str, Measurement]:
     """Takes turns, so that a slow spell of the machine falls on every command alike."""
     runs: dict[str, list[Measurement]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
-            runs[name].append(measure(command, clear))
+            runs[name].append(measure(command, clear, (warm_ups or {}).get(name, ())))
             print(f"{name}: {runs[name][-1].seconds:.1f} s", file=sys.stderr)
     return {name: median(measured) for name, measured in runs.items()}
 
@@ -140,8 +160,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def print_measurements(results: dict[str, Measurement]) -> None:
-    rows = [(name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f} MB") for name, run in results.items()]
-    print_table(("Way", "Seconds", "Largest process"), rows)
+    rows = [
+        (name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f} MB", f"{run.written:,.0f} MB" if run.written else "")
+        for name, run in results.items()
+    ]
+    print_table(("Way", "Seconds", "Largest process", "Output"), rows)
 
 
 def print_targets(targets: Iterable[tuple[str, str, str, bool]]) -> None:
