@@ -87,13 +87,13 @@ class IdsExamples(DeepLabExamples):
 
     def _prepare(self, data: bytes) -> "PreparedImage":
         image = super()._prepare(data)
-        return image if image.format == "RAW" else _with_three_channels(image)
+        return image if image.format == "RAW" else _with_three_channels(image, self.options)
 
     def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[str, wire.Feature]:
         return _ids(image, ids)
 
 
-def _with_three_channels(image: "PreparedImage") -> "PreparedImage":
+def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":
     """iDS decodes whatever channels there are and reshapes them to three. PNG keeps the pixels as they were."""
     import numpy as np
 
@@ -102,7 +102,7 @@ def _with_three_channels(image: "PreparedImage") -> "PreparedImage":
     header = prepare.read_header(image.data, image.height * image.width)
     if channels.is_plain_rgb(image.data, header):
         return image
-    as_stored = ImageOptions(apply_exif=False, max_pixels=image.height * image.width)
+    as_stored = ImageOptions(apply_exif=False, max_pixels=image.height * image.width, background=options.background)
     pixels = geometry.to_rgb(prepare.read_pixels(image.data, as_stored).array)
     repairs = image.repairs + channels.repairs_for_rgb(image.data, header)
     return image._replace(data=png.encode(np.ascontiguousarray(pixels)), format="PNG", repairs=repairs)

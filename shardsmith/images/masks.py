@@ -4,14 +4,14 @@ import numpy as np
 from PIL import Image
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, mask_ids, other, prepare
+from shardsmith.images import geometry, mask_ids, other, png, prepare
 from shardsmith.images.header import Header
 from shardsmith.images.mask_ids import Drawing
 from shardsmith.images.mask_reading import MaskReading
 from shardsmith.images.options import ImageOptions
 
 _LOSSLESS = ("PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_WHITE = {"1": 1, "L": 255, "LA": 255} | dict.fromkeys(["I", "I;16", "I;16B", "I;16L"], 0xFFFF)  # by Pillow's mode
+_WHITE = {"1": 1, "L": 255, "LA": 255} | dict.fromkeys(["I", "I;16", "I;16B", "I;16L", "F"], 0xFFFF)  # by Pillow's mode
 _PNG_BITS = 24
 
 
@@ -65,6 +65,10 @@ def read_drawing(data: bytes, header: Header, allow_lossy: bool = False) -> Draw
         if image.mode == "RGBA" and header.format == "PNG" and header.grey:  # Pillow keeps only the high byte
             raise Unusable("unsupported", "a 16-bit mask with alpha; save it without")
         drawing = _drawing(image)
+    if drawing.is_rgb and header.format == "PNG" and data[_PNG_BITS] == 16:
+        values = png.read_raster(data, header).values
+        if (values == values[..., :1]).all() and (values % 257).any():  # ids, and not 8-bit greys that were widened
+            return Drawing(values[..., 0], 0xFFFF, alpha=drawing.alpha)
     if drawing.white == 255 and header.format == "PNG" and data[_PNG_BITS] < 8:  # Pillow stretched them to 0..255
         white = (1 << data[_PNG_BITS]) - 1
         return Drawing(drawing.values // (255 // white), white)
@@ -75,6 +79,10 @@ def _drawing(image: Image.Image) -> Drawing:
     pixels = np.asarray(image)
     alpha = pixels[..., -1] if image.mode.endswith("A") else None
     values = pixels[..., 0] if pixels.ndim == 3 else pixels
+    if image.mode == "F":  # as GIS tools save them
+        if not (np.abs(values) < 1 << 31).all() or (values % 1).any():
+            raise Unusable("unsupported", "the mask has values that are no whole numbers, and so no class ids")
+        values = values.astype(np.int32)
     if image.mode in _WHITE:
         return Drawing(values.astype(np.uint8) if image.mode == "1" else values, _WHITE[image.mode], alpha=alpha)
     if image.mode.startswith("RGB"):

@@ -13,14 +13,12 @@ from shardsmith.dataset.manifest import Part
 from shardsmith.encoders.glow import GlowExamples
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
-from shardsmith.images.options import ImageOptions
 from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerNeedsSplits, TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import FIXED_COUNT
-from shardsmith.sources.class_folders import ClassFolders
 from shardsmith.sources.glow_folders import GlowFolders
 
 _SHARDS = {"train": 2000, "validation": 80}
@@ -75,10 +73,10 @@ class Glow(Job):
             part=f"{{split}}-r{self.res.bit_length() - 1:02d}",
             workers=self.workers or 1,
         )
-        images = ImageOptions(size=(self.res, self.res) if self.resize else None, max_pixels=self.max_pixels)
+        images = self.image_options(size=(self.res, self.res) if self.resize else None)
         return make_recipe(
             self,
-            source=GlowFolders(input_of(self), self.res, self.resize, ClassFolders(input_of(self))),
+            source=GlowFolders(input_of(self), self.res, self.resize),
             steps=[AssignSplits(self.split, self.splits)],
             sharding=shuffled(self, usual_count=_SHARDS.get, naming=naming, why_no_append=FIXED_COUNT),
             encoder=GlowExamples(self.res, images),

@@ -13,7 +13,7 @@ from shardsmith.encoders.planes import PlaneExamples
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
 from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, shuffled
+from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, refuse, shuffled
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
@@ -51,6 +51,7 @@ class Paired(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        refuse(self, ["pixel_range", "background"], "does not apply: planes keep the values that are stored")
         if self.single_file and (self.num_shards or self.shard_size or self.workers):
             raise UsageError("--single_file does not go with --num_shards, --shard_size or --workers.")
 
@@ -65,7 +66,7 @@ class Paired(Job):
             max_pixels=self.max_pixels,
             limits=limits_of(self),
         )
-        encoder = PlaneExamples(self.keys, self.max_pixels, limits_of(self))
+        encoder = PlaneExamples(self.keys, self.max_pixels, limits_of(self), self.bands)
         sharding: Sharding = shuffled(
             self, why_no_append="a new file would shift the positions" if by_position else None
         )

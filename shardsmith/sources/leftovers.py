@@ -1,6 +1,7 @@
 """Accounting for the files of an input that lie outside the folders which a job reads."""
 
 import itertools
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,11 @@ from shardsmith import images, storage
 from shardsmith.common.names import some_of
 from shardsmith.core.samples import Ignored, Listed, Skipped, understood
 from shardsmith.dataset import manifest
+from shardsmith.errors import StorageError
 from shardsmith.sources.places import Directory
 from shardsmith.storage.trees import Entry, Input, Tree, is_image
+
+logger = logging.getLogger(__name__)
 
 _IMAGES = images.EXTENSIONS | {"exr"}
 
@@ -25,7 +29,7 @@ class Leftovers:
 
     def __iter__(self) -> Iterator[Listed]:
         unused: dict[str, None] = {}
-        walks = (zip(itertools.repeat(f"{name}/"), tree.walk()) for name, tree in self.folders.items())
+        walks = (zip(itertools.repeat(f"{name}/"), _walk(tree)) for name, tree in self.folders.items())
         for folder, (key, file) in itertools.chain(zip(itertools.repeat(""), self.files), *walks):
             if is_image(key, _IMAGES):
                 unused[folder or key] = None
@@ -34,6 +38,14 @@ class Leftovers:
                 yield Ignored(1, "", "" if file.location in self.read else file.location)
         if unused:
             yield understood(f"Skipping the images outside that layout: {some_of(list(unused))}.")
+
+
+def _walk(tree: Tree) -> Iterator[Entry]:
+    """A folder that is only counted must not stop the run."""
+    try:
+        yield from tree.walk()
+    except StorageError as error:
+        logger.warning("Some files outside the layout are not counted: %s", error)
 
 
 def outside(input: Input, root: Directory, used: Iterable[Directory], read: Collection[str] = ()) -> Leftovers:

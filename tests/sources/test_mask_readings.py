@@ -2,6 +2,7 @@
 
 import io
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -93,6 +94,8 @@ def test_one_drawn_mask_among_many_empty_ones_is_found(read):
         ([stripes(0, 255), stripes(0, 1, 255)], [[0, 255], [0, 1, 255]]),
         ([stripes(0, 255), stripes(0, 1), stripes(0, 2)], [[0, 255], [0, 1], [0, 2]]),
         ([stripes(0, 1, 2).convert("RGB"), stripes(3, 255).convert("RGBA")], [[0, 1, 2], [3, 255]]),
+        ([cv2.imencode(".png", np.dstack([stripes(0, 4, 9, dtype=np.uint16)] * 3))[1].tobytes()], [[0, 4, 9]]),
+        ([encoded(stripes(0, value, dtype=np.float32), "TIFF") for value in (3, 0.5)], [[0, 3], "unsupported"]),
         ([stripes(BLACK, (7, 0, 0), (22, 0, 0))], [[0, 7, 22]]),
         ([stripes((3, 0), (3, 255)), stripes((5, 255), (5, 0))], [[0, 3], [5, 0]]),
         ([stripes((255, 0), (1, 255), (2, 255))], [[255, 1, 2]]),

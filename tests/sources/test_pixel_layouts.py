@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from beam_pipelines import paired
-from shardsmith import ShardsmithError
+from shardsmith import ShardsmithError, storage
+from shardsmith.errors import StorageError
 from shardsmith.jobs.glow import Glow
 from shardsmith.jobs.imagenet import ImageNet
 from shardsmith.jobs.paired import Paired
 from shardsmith.jobs.segmentation import Segmentation
 from shardsmith.jobs.sequences import Sequences
+from shardsmith.sources.sequences.frame_labels import read_labels
 from shardsmith.sources.sequences.frame_numbers import number_frames
 from tests import mini_imagenet as mini
 from tests.listing_support import books
@@ -74,6 +76,13 @@ def test_flags_settle_a_layout_that_is_unclear(tmp_path):
     assert [sample.key for sample in books(Segmentation(input=tmp_path, input_format="camvid")).samples] == ["b.jpg"]
     with pytest.raises(ShardsmithError, match=r"has no JPEGImages/\. Check"):
         books(Segmentation(input=tmp_path, input_format="voc"))
+
+
+def test_a_folder_of_masks_is_taken_only_if_it_has_no_rival(tmp_path):
+    (sample,) = books(Segmentation(input=lay_out(tmp_path, "images/a.jpg annotations/trimaps/a.png"))).samples
+    assert sample.files[1].path.endswith("trimaps/a.png")
+    with pytest.raises(ShardsmithError, match="Both 1st_manual/ and annotations/"):
+        books(Segmentation(input=lay_out(tmp_path, "1st_manual/a.gif")))
 
 
 def test_a_suffix_that_is_no_word_still_pairs(tmp_path):
@@ -152,6 +161,30 @@ def test_every_file_is_counted_and_unread_data_is_named(tmp_path, job):
 def test_images_outside_the_layout_are_named(tmp_path):
     found = books(Paired(input=lay_out(tmp_path, "amp/1.png phs/1.exr"), keys="amp"))
     assert found.census.skipped.total() == 1 and "outside that layout: phs/." in found.said
+
+
+def test_a_folder_that_is_only_counted_need_not_be_readable(tmp_path, monkeypatch, caplog):
+    def walk(path, exclude):
+        if path.endswith("private"):
+            raise StorageError(f"Cannot list {path}")
+        return real(path, exclude)
+
+    real = storage.walk
+    monkeypatch.setattr(storage, "walk", walk)
+    assert books(Paired(input=lay_out(tmp_path, "amp/1.png private/a.txt"), keys="amp")).splits == {"train": 1}
+    assert "not counted: Cannot list" in caplog.text
+
+
+def test_the_pixel_flags_reach_glow_and_paired():
+    assert Glow(pixel_range="0:4095").recipe().encoder.options.pixel_range == (0, 4095)
+    assert Paired(input="in", keys="amp", bands="4").recipe().encoder.bands == (4,)
+    with pytest.raises(ShardsmithError, match="does not apply"):
+        Paired(input="in", keys="amp", background="white")
+
+
+@pytest.mark.parametrize("text", ["frame,,a,b\nf1.jpg,,4,5\n", "a,b,frame\n4,5,f1.jpg\n"])
+def test_frame_labels_with_an_empty_column_or_the_name_last(tmp_path, text):
+    assert read_labels(str(put(tmp_path / "labels.csv", text.encode()))) == [(2, "f1.jpg", (4, 5))]
 
 
 def test_a_dataset_among_its_input_is_not_counted(tmp_path):

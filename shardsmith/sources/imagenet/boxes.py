@@ -5,15 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml import ElementTree
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import tables
+from shardsmith.formats import tables, xml_files
 from shardsmith.formats.imagenet_boxes import CORNERS, Corners, divided
-from shardsmith.formats.text_files import decode
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Tree
@@ -141,27 +137,21 @@ def read_boxes(
     return tuple((box.corners, box.in_pixels) for box in boxes if box.name == synset or box.name not in classes)
 
 
-def _parse_xml(file: FileRef, encoding: str | None) -> Element:
-    data = storage.read(file).lstrip(b" \t\r\n")
-    try:
-        return ElementTree.fromstring(data)
-    except (ParseError, ValueError, LookupError):  # it is not in the encoding that it declares, or Expat lacks that
-        return ElementTree.fromstring(decode(file.name, data, encoding))
-
-
 def _read_xml(file: FileRef, encoding: str | None) -> list[Box]:
     """By the size that the file states, because some were drawn on a copy of another size."""
     if not 0 <= file.size <= _LARGEST_XML:
         raise Unusable("bad_annotation", "it is too large for a file of boxes, or is no file", file.location)
     try:
-        root = _parse_xml(file, encoding)
+        root = xml_files.parse(storage.read(file), encoding)
         boxes = []
-        for item in root.iterfind("{*}object"):
-            size = _numbers(root.findtext(f"{{*}}size/{{*}}{side}") for side in ("width", "height"))
+        for item in root.iterfind("object"):
+            size = _numbers(root.findtext(f"size/{side}") for side in ("width", "height"))
             if min(size) <= 0:
                 raise ValueError("it gives the image no size")
-            corners = _numbers(item.findtext(f"{{*}}bndbox/{{*}}{corner}") for corner in CORNERS)
-            boxes.append(Box(item.findtext("{*}name", "").strip(), divided(corners, *size)))
-    except (ParseError, ValueError, LookupError, ShardsmithError) as error:
+            corners = _numbers(item.findtext(f"bndbox/{corner}") for corner in CORNERS)
+            boxes.append(Box(item.findtext("name", "").strip(), divided(corners, *size)))
+    except Unusable as fault:
+        raise Unusable(fault.reason, fault.detail, file.location) from None
+    except ValueError as error:
         raise Unusable("bad_annotation", f"its boxes cannot be read: {error}", file.location) from None
     return boxes

@@ -12,7 +12,7 @@ def select(rows: Sequence[Row], wanted: Sequence[str]) -> list[Row] | None:
     header = ["".join(filter(str.isalnum, cell)).lower() for cell in rows[0].cells] if rows else []
     if not set(wanted) < set(header):
         return None
-    others = [name for name in header if name not in wanted]
+    others = [name for name in header if name and name not in wanted] or [""]
     image = next((name for name in others if name.startswith(("image", "file"))), others[0])
     positions = [header.index(name) for name in (image, *wanted)]
     return [Row(line, tuple(cells[position] for position in positions)) for line, cells in rows[1:]]

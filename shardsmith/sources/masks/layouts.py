@@ -24,9 +24,11 @@ def _first_stems(folder: Directory) -> list[str]:
     return [pairing.stem(name) for name, _ in itertools.islice(folder.walk(), _FILES_TO_JUDGE) if is_image(name)]
 
 
-def _named(parent: Directory, word: re.Pattern[str]) -> list[str]:
-    """Gives the folders that are called so and hold images. YOLO's labels/ holds none."""
-    return [name for name, folder in parent.visible.items() if word.fullmatch(name) and _first_stems(folder)]
+def _with_images(parent: Directory, word: re.Pattern[str] | None = None) -> list[str]:
+    """Gives the folders that hold images, and are called `word` if that is given. YOLO's labels/ holds none."""
+    return [
+        name for name, folder in parent.visible.items() if (not word or word.fullmatch(name)) and _first_stems(folder)
+    ]
 
 
 class Cityscapes(MaskLayout):
@@ -77,17 +79,24 @@ class TwoFolders(MaskLayout):
         return Found(folder, found) if any(all(place.sides.values()) for place in found) else None
 
     def _sides(self, parent: Directory) -> dict[str, Directory | None]:
-        if not (images := self._choose(parent, "images", _IMAGE_WORD)):
+        names = ["images"] if "images" in parent.folders else _with_images(parent, _IMAGE_WORD)
+        if len(names) != 1:
             return {}
-        masks = self.options.mask_folder or self._choose(parent, "masks", _MASK_WORD) or "masks"
-        return {images: parent.folders[images], masks: parent.below(masks)}
+        masks = self.options.mask_folder or self._mask_folder(parent, names[0])
+        return {names[0]: parent.folders[names[0]], masks: parent.below(masks)}
 
-    def _choose(self, parent: Directory, usual: str, word: re.Pattern[str]) -> str | None:
-        names = [usual] if usual in parent.folders else _named(parent, word)
-        if len(names) > 1:
-            fix = "Name one with --mask_folder" if word is _MASK_WORD else "Call one images"
-            raise ShardsmithError(f"Both {names[0]}/ and {names[1]}/ in {parent.path} could hold the {usual}. {fix}.")
-        return next(iter(names), None)
+    @staticmethod
+    def _mask_folder(parent: Directory, images: str) -> str:
+        """Takes another name than masks/ only if it has no rival: DRIVE's mask/ holds only the field of view."""
+        if "masks" in parent.folders or not _with_images(parent, _MASK_WORD):
+            return "masks"
+        name, *rivals = (name for name in _with_images(parent) if name != images)
+        if rivals:
+            raise ShardsmithError(
+                f"Both {name}/ and {rivals[0]}/ in {parent.path} could hold the masks. Name one with --mask_folder."
+            )
+        below = _with_images(parent.folders[name])  # as in Oxford's annotations/trimaps/
+        return f"{name}/{below[0]}" if len(below) == 1 and not parent.folders[images].visible else name
 
 
 class CamVid(MaskLayout):
@@ -103,7 +112,7 @@ class CamVid(MaskLayout):
         for split, images in pictures.items():
             masks = drawn.get(split)
             found.append(Place(split, {images.key: images, masks.key if masks else f"{images.key}_labels": masks}))
-        return Found(folder, found) if pictures.keys() & drawn.keys() else None
+        return Found(folder, found) if pictures.keys() & drawn.keys() and not self.options.mask_folder else None
 
     @staticmethod
     def _splits(folder: Directory, word: re.Pattern[str], needs_word: bool) -> dict[str, str]:
@@ -124,7 +133,8 @@ class SideBySide(MaskLayout):
         stems = [stem for split in places.folders_of(divided) for stem in _first_stems(split)]
         endings = Counter(found[0] for stem in stems if (found := _MASK_ENDING.search(stem)))
         suffix = self.options.mask_suffix or max(sorted(endings), key=endings.__getitem__, default="")
-        if len({stem.endswith(suffix) for stem in stems}) < 2:
+        kinds = {(stem.rpartition("/")[0], stem.endswith(suffix)) for stem in stems}
+        if self.options.mask_folder or not any((parent, not is_mask) in kinds for parent, is_mask in kinds):
             return None
         return Found(folder, [self._place(place, suffix) for place in divided], suffix=suffix)
 

@@ -66,16 +66,20 @@ class MaskLayout(Layout):
         return matches, [*others, understood(f"The masks' names end in {suffix}.")] if suffix else others
 
     def fit(self, root: Tree) -> Fit:
-        fits = bool(self._search(Directory(root, self.options.input.path)))
-        return Fit(fits, f"it has {'' if fits else 'no '}{self.needs}")
+        top = Directory(root, self.options.input.path)
+        if found := self._search(top):
+            return Fit(True, f"it has {self.needs}", self._pieces(top, found))
+        return Fit(False, f"it has no {self.needs}")
 
-    def pieces(self, root: Tree) -> Iterator[Iterable[Listed]]:
+    def pieces(self, root: Tree) -> Iterable[Iterable[Listed]]:
+        if not (pieces := self.fit(root).pieces):
+            raise ShardsmithError(f"{self.options.input.path} has no {self.needs}. Check --input and --input_format.")
+        return pieces
+
+    def _pieces(self, top: Directory, found: Found) -> Iterator[Iterable[Listed]]:
         from shardsmith.sources.masks import survey
 
         options = self.options
-        top = Directory(root, options.input.path)
-        if not (found := self._search(top)):
-            raise ShardsmithError(f"{top.path} has no {self.needs}. Check --input and --input_format.")
         listed = [*self.list_pairs(found), *places.strays(found.divided, found.places, images.EXTENSIONS)]
         tables = [file.location for _, file in found.top.files if file.name in _COLOUR_TABLES]
         verdict = survey.decide([item for item in listed if isinstance(item, Sample)], options, tables)

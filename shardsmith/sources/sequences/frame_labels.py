@@ -42,12 +42,27 @@ def _is_header(row: Row) -> bool:
     return not (re.search("[0-9]", first) and any(_integer(cell) is not None for cell in rest))
 
 
+def _without_empty_columns(rows: list[Row]) -> list[Row]:
+    filled = {column for row in rows for column, cell in enumerate(row.cells) if cell}
+    return [Row(line, tuple(cell for column, cell in enumerate(cells) if column in filled)) for line, cells in rows]
+
+
+def _frame_first(rows: list[Row]) -> list[Row]:
+    """Moves the column of files' names to the front, if the rows start with a label."""
+    named = [column for column, cell in enumerate(rows[0].cells) if is_image(cell.rpartition("/")[2])] if rows else []
+    if len(named) != 1 or _integer(rows[0].cells[0]) is None:
+        return rows
+    (at,) = named
+    return [Row(line, (*cells[at : at + 1], *cells[:at], *cells[at + 1 :])) for line, cells in rows]
+
+
 def read_labels(path: str, encoding: str | None = None) -> list[LabelRow]:
-    rows = tables.read_rows(path, encoding=encoding)
+    rows = _without_empty_columns(tables.read_rows(path, encoding=encoding))
     if rows and _is_header(header := rows[0]):
         rows = [row for row in rows if row.cells != header.cells]  # files that were joined repeat it
         if not header.cells[0] and _FRAME_COLUMN.match(header.cells[1]):  # after pandas's row numbers
             rows = [Row(row.line, row.cells[1:]) for row in rows]
+        rows = _frame_first(rows)
     if not rows:
         raise ShardsmithError(f"{path} has no labels in it. Write a row for each frame, or remove the file.")
     labels = []
