@@ -8,7 +8,8 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tables, text_files
 
 LARGEST_ID = (1 << 31) - 1
-_ITEM = re.compile(r"item\s*:?\s*\{")
+_ITEM = re.compile(r"^item[\s:]*\{", re.MULTILINE)
+_CVAT_SIGN = re.compile(r"label:color_rgb:|:\d+,\d+,\d+:|:::$")
 _CVAT_LINE = re.compile(r"(.+?):(?:\d+, ?\d+, ?\d+)?:[^:]*:[^:]*")  # name:colour:parts:actions
 
 
@@ -44,13 +45,19 @@ def read(path: str, encoding: str | None = None) -> dict[str, int]:
 
 def read_any(path: str, encoding: str | None = None) -> dict[str, int]:
     """Gives each class's id from a label map, or numbers from 1 the names in CVAT's labelmap.txt or a plain list."""
-    lines = [text for _, text in tables.read_lines(path, encoding=encoding) if not text.startswith("#")]
-    if any(map(_ITEM.match, lines)):
+    lines = tables.read_lines(path, encoding=encoding)
+    if _ITEM.search("\n".join(text for _, text in lines)):
         return read(path, encoding)
-    names = [found[1].strip() for found in map(_CVAT_LINE.fullmatch, lines) if found]
-    if names and len(names) == len(lines):
-        names = [name for name in dict.fromkeys(names) if name != "background"]
+    if any(_CVAT_SIGN.search(text) for _, text in lines):
+        listed = (_cvat_name(path, number, text) for number, text in lines if not text.startswith("#"))
+        names = [name for name in dict.fromkeys(listed) if name != "background"]
     else:
         names = tables.read_class_names(path, encoding)
         names = names[names[0].strip("_").lower() == "background" :]  # many lists spell out id 0
     return {name: label for label, name in enumerate(names, 1)}
+
+
+def _cvat_name(path: str, number: int, text: str) -> str:
+    if not (found := _CVAT_LINE.fullmatch(text)):
+        raise ShardsmithError(f"Line {number} of {path} is not as in CVAT's labelmap.txt, such as: cat:250,50,83::")
+    return found[1].strip()

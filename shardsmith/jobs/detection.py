@@ -1,11 +1,13 @@
 """Images with COCO or VOC annotations to the records of the TensorFlow Object Detection API."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags
 from shardsmith.core.objects import STORED, UPRIGHT
-from shardsmith.core.recipe import Recipe
+from shardsmith.core.recipe import Check, Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.encoders.boxes import BoxExamples
@@ -24,6 +26,8 @@ from shardsmith.sources.boxes.coco import Coco
 from shardsmith.sources.boxes.reading import Told
 from shardsmith.sources.boxes.voc import Voc
 from shardsmith.sources.layouts import recognise
+
+logger = logging.getLogger(__name__)
 
 LAYOUTS = (Coco, Voc)
 
@@ -94,7 +98,7 @@ class Detection(Job):
             steps=[AssignSplits(), *filter(None, [listed])],
             numbering=listed.number if listed else numbering.for_objects,
             encoder=mapped(BoxExamples(images, self.masks), self.map),
-            checks=[TrainerReads("The Object Detection API", self.compression)],
+            checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects()],
             side_files=self._label_map,
         )
 
@@ -102,3 +106,11 @@ class Detection(Job):
         parts = [part for part in draft.manifest.parts.values() if part.job == self.name]
         classes = {name: label for part in parts for name, label in part.classes.items()}
         return {manifest.LABEL_MAP: label_map.serialize(classes)}
+
+
+class _HasObjects(Check):
+    """Warns, and does not refuse, because a split may hold only backgrounds or be unlabelled."""
+
+    def after(self, parts: Sequence[manifest.Part]) -> None:
+        if not any(part.tallies.get("objects") for part in parts):
+            logger.warning("No image has an object. If some should, check --annotations, --classes and --box_format.")

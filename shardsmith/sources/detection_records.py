@@ -163,7 +163,7 @@ def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterato
             yield Fact(HAS_REAL_BOX, has_real_box := True)
         for label, name in labelled.names.items():
             if assumed.get(label, name) != name:
-                yield Fact(OTHER_NAME, (label, name.decode(errors="replace"), assumed[label].decode()))
+                yield Fact(OTHER_NAME, (label, name.decode(errors="backslashreplace"), assumed[label].decode()))
         yield Sample(f"{source.key}:{index}", "train", (record,))
 
 

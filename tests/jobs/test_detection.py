@@ -295,7 +295,7 @@ def test_malformed_files_are_named_with_a_position(tmp_path, out):
     tree = write_voc(tmp_path / "voc", {"a": "<annotation>\n<object></annotation>", "b": voc_xml(voc_object())})
     done = support.cli("detection", "--input", tree, "--output", out)
     assert f"{tree}/Annotations/a.xml (bad_annotation: the XML is malformed at line 2, column 11" in done.stderr
-    assert "Reading VOC XML files, for the split train: boxes are the corners" in done.stderr
+    assert "Reading VOC XML files, for the split train: classes are the objects' names, and boxes are" in done.stderr
     assert list(by_id(out)) == ["b.jpg"]
     with pytest.raises(ShardsmithError, match=r"bad\.json is malformed at line 2, column 10"):
         detection.run(tree, out, annotations=support.put(tmp_path / "bad.json", b'{"images": [\n{"id": 1 "x"}]}'))

@@ -87,6 +87,11 @@ def test_an_xml_file_says_which_namesake_it_means(tmp_path, head, expected):
     assert list(classes(listing(tmp_path / "in", annotations=tmp_path / "xml"))) == [expected]
 
 
+def test_a_folder_of_annotations_does_not_hide_a_namesake(tmp_path):
+    write(tmp_path, contents("images/1.jpg", "images/night/1.jpg") | {"xml/1.xml": xml(path="/in/night/1.jpg")})
+    assert list(classes(listing(tmp_path))) == ["images/night/1.jpg"]
+
+
 def test_a_stale_folder_does_not_take_another_files_image(tmp_path):
     files = {"1.xml": xml("top", folder="night", filename="1.jpg"), "night/1.xml": xml("low", path="/in/1.jpg")}
     assert classes(listing(write(tmp_path, contents("1.jpg", "night/1.jpg") | files))) == {
@@ -247,7 +252,7 @@ def test_ssd_takes_a_glob_as_it_stands_and_asks_if_there_is_no_train(record_file
         listing(record_files, Ssd, **BATCHES)
 
 
-def test_split_and_the_warnings_of_compression_from_end_to_end(tmp_path, out, caplog):
+def test_split_and_the_warnings_from_end_to_end(tmp_path, out, caplog):
     def warnings():
         said = [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
         caplog.clear()
@@ -257,9 +262,11 @@ def test_split_and_the_warnings_of_compression_from_end_to_end(tmp_path, out, ca
     detection.run(folder := write(tmp_path / "in", contents(*names)), records := tmp_path / "records")
     assert ssd.run(records, out, batch_size=2, steps=1, split="val").counts.written == 2
     assert list(read_manifest(out).parts) == ["train"]
-    assert "cannot read" not in warnings()
-    detection.run(folder, tmp_path / "a", compression="gzip", plan=True)
-    assert "The Object Detection API cannot read files written with --compression gzip" in warnings()
+    assert not warnings()
+    detection.run(folder, tmp_path / "a", compression="gzip", classes=support.put(tmp_path / "names", b"Cat"))
+    said = warnings()
+    assert "The Object Detection API cannot read files written with --compression gzip" in said
+    assert "No image has an object" in said
     ssd.run(records, tmp_path / "b", compression="zlib", plan=True, **BATCHES)
     assert "Habana's SSD trainer cannot read files written with --compression zlib" in warnings()
 

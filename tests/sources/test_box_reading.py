@@ -394,3 +394,8 @@ def test_text_encoding_reaches_coco(coco):
 )
 def test_lists_of_classes(tmp_path, text, expected, encoding, told):
     assert label_map.read_any(str(support.put(tmp_path / "classes", text.encode(encoding))), told) == expected
+
+
+def test_a_stray_line_in_cvats_list_is_named(tmp_path):
+    with pytest.raises(ShardsmithError, match=r"Line 2 of .* is not as in CVAT's"):
+        label_map.read_any(str(support.put(tmp_path / "labelmap.txt", b"cat:1,2,3::\ndog\n")))

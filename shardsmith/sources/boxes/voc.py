@@ -15,7 +15,7 @@ from shardsmith.core.samples import Fact, Listed, Rejection, Skipped, understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.sources.boxes import reading, voc_files, voc_splits
 from shardsmith.sources.boxes.annotated import AnnotatedImages
-from shardsmith.sources.boxes.finding import ImageIndex, clean_name, stem
+from shardsmith.sources.boxes.finding import ImageIndex, clean_name, stem, without_roles
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef, trees
@@ -72,7 +72,7 @@ class Voc(AnnotatedImages):
         yield Fact(DIALECT, VOC)
         named = ", ".join(sorted({own or "train" for each in splits.values() for own in each}, key=split_order))
         divided = f"which {membership.origin} put into {named}" if membership.origin else f"for the split {named}"
-        yield understood(f"Reading VOC XML files, {divided}: {read_as.words}.")
+        yield understood(f"Reading VOC XML files, {divided}: classes are the objects' names, and {read_as.words}.")
         yield from membership.missing
         for key, file in xml:
             own, image = splits[name := stem(key)], found.get(name)
@@ -198,4 +198,6 @@ def _namesakes(name: str, images: ImageIndex) -> Sequence[str]:
 
 def _is_sure(name: str, keys: Sequence[str], images: ImageIndex) -> bool:
     """A name alone does not settle it if an image in another folder has that name too."""
-    return len(keys) == 1 and (("/" in name and "/" in keys[0]) or not images.has_namesakes(keys[0]))
+    if len(keys) != 1:
+        return False
+    return all("/" in without_roles(path) for path in (name, keys[0])) or not images.has_namesakes(keys[0])
