@@ -123,7 +123,7 @@ class Unlabelled(FolderLayout):
         trees.refuse_several_archives(top.tree, self.path)
         found = self.arrange(top)
         if found.strangers or not found.has_splits:
-            found = Arrangement([top], [Area("", (top,))])
+            found = Arrangement([top], [Area("", tuple(found.chain))])
         yield branches.settled(understood(found.describe("The images have no labels")))
         yield from branches.outside_areas(found)
         for area in found.areas:

@@ -127,6 +127,7 @@ def test_forms(read, text, flags, expected):
         ("path,blurry,dark\na.jpg,1,1\nb.jpg,0,0", {}, "'blurry', 'dark'.* --label_column"),
         ("path,cat,dog\na.jpg,1,0\nb.jpg,-1.0,1", {"label_column": "cat,dog"}, "Line 3 .* '-1.0' under 'cat'"),
         ("path,cat,dog\na.jpg,0.9,0.1", {"label_column": "cat,dog"}, "Line 2 .* neither yes nor no"),
+        ("path,cat,dog\na.jpg,1,0\nb.jpg,#N/A,1", {"label_column": "cat,dog"}, "Line 3 .* '#N/A' under 'cat'"),
         ("path,label,class\na.jpg,1,cat", {}, "Line 1 .* both 'label' .* and 'class'"),
         ("path,label\na.jpg,cat", {"group_column": "patient"}, "no column 'patient'.* 'path', 'label'"),
         ("path,label\na.jpg,cat\nb.jpg,tench, Tinca", {}, "Line 3 .* 3 cells"),

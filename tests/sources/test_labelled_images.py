@@ -1,6 +1,7 @@
 """The layouts that `classification` recognises. Every input is tried as a folder and as an archive."""
 
 import logging
+import random
 
 import pytest
 
@@ -249,6 +250,12 @@ def test_a_row_never_takes_the_image_of_another_split(read):
     assert [(rejection.reason, rejection.split) for rejection in found.rejections] == [("missing", "validation")]
 
 
+@pytest.mark.parametrize("table", ["", "file_name,label", "file_name,label\nold/a.jpg,cat"])
+def test_metadata_that_names_no_image_is_refused(read, table):
+    with pytest.raises(ShardsmithError, match=r"names none of the images.* --input_format unlabelled"):
+        read("a", {"metadata.csv": table})
+
+
 def test_a_row_that_fits_two_images_is_refused(read):
     with pytest.raises(ShardsmithError, match=r"Line 2 .* could mean a.jpg or a.png"):
         read("a.jpg a.png", {"labels.csv": "id,label\na,cat"})
@@ -313,6 +320,29 @@ def test_other_archives_are_named_and_not_read(tmp_path):
 def test_data_that_is_not_read_is_named_and_clutter_is_not(read):
     others = "source_1.parquet a.tfrecord-00000-of-00002 README.txt LICENSE-data.txt .git/lfs/x/y.json cat/Thumbs.db"
     assert read(f"cat/a {others}").unread == ["a.tfrecord-00000-of-00002", "source_1.parquet"]
+
+
+def test_every_file_of_any_tree_is_listed_once(tmp_path):
+    steps = ["train", "Testing", "val", "seg_pred", "images", "masks", "cat", "dog", ".git"]
+    formats = [None] * 4 + ["split_folders", "splits_in_classes", "class_folders", "unlabelled", "webdataset"]
+    converted = 0
+    for seed in range(400):
+        chance, files = random.Random(seed), {}
+        some = chance.sample(steps, 4)
+        for number in range(chance.randint(1, 6)):
+            stem = "/".join([*chance.choices(some, k=chance.choice([0, 1, 2, 2, 2, 3])), str(number)])
+            files |= {f"{stem}.{kind}": b"1" for kind in chance.choice([["jpg"]] * 6 + [["txt"], ["jpg", "cls"]])}
+        if chance.random() < 0.3:
+            files["metadata.csv"] = "".join(f"{name},ant\n" for name in files if name.endswith("0.jpg")).encode()
+        try:
+            found = listing(make(tmp_path / str(seed), "", files), input_format=chance.choice(formats))
+        except ShardsmithError as error:
+            assert "--input" in str(error), seed
+            continue
+        converted += 1
+        assert found.listed == len(files), seed
+        assert len({sample.location for sample in found.samples}) == len(found.samples), seed
+    assert converted > 250
 
 
 def test_a_glob_lists_each_match_once(tmp_path):

@@ -55,9 +55,9 @@ class ImageIndex:
         if (steps := path.count("/") + 1) > _LONGEST_ENDING:
             return []
         if steps not in self._by_ending:
-            index = self._by_ending[steps] = defaultdict(list)
+            self._by_ending[steps] = defaultdict(list)
             for image in self.images.values():
-                index["/".join(_spellings(image)[1].split("/")[-steps:])].append(image)
+                self._by_ending[steps]["/".join(_spellings(image)[1].split("/")[-steps:])].append(image)
         index = self._by_ending[steps]
         with_extension = index.get(path.rpartition(".")[0], ())
         return [*index.get(path, ()), *(image for image in with_extension if _spellings(image)[0].endswith(path))]

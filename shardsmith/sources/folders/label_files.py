@@ -1,5 +1,6 @@
 """Finding the tables that lie beside an input's images, and the image of each of their rows."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +11,14 @@ from shardsmith.formats import tables
 from shardsmith.formats.tables import Row
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.image_index import Image, ImageIndex
-from shardsmith.sources.table.label_columns import ROBOFLOW_TABLE, Choices, Columns, NoLabelColumn, find_columns
+from shardsmith.sources.table.label_columns import (
+    ROBOFLOW_TABLE,
+    Choices,
+    Columns,
+    NoLabelColumn,
+    find_columns,
+    names_image,
+)
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.storage import FileRef, archives
 
@@ -62,8 +70,11 @@ def read_table(file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable
     """Gives None for a table that is about something else than these images, such as a list of classes."""
     folder, split = folder_of(file), _split_of(file, index.areas)
     rows = tables.read_rows(file.location, archives.read_whole(file), options.text_encoding)
-    tried = rows[:: len(rows) // _CELLS_TO_TRY + 1]
-    if not any(index.candidates(cell, folder, split) for row in tried for cell in row.cells[:_CELLS_TO_TRY]):
+    tried = [cell for row in rows[:: len(rows) // _CELLS_TO_TRY + 1] for cell in row.cells[:_CELLS_TO_TRY]]
+    paths = (cell for row in rows for cell in row.cells if names_image(cell))
+    if not any(index.candidates(cell, folder, split) for cell in itertools.chain(tried, paths)):
+        if kind.beats_folders and index.images and (len(rows) < 2 or any(map(names_image, tried))):
+            raise ShardsmithError(f"{file.location} names none of the images beside it. Mend its paths.")
         return None
     columns = _find_columns(file, rows, kind.columns or options.columns, finds_splits=not options.fractions)
     images = []

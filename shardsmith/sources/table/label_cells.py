@@ -26,7 +26,8 @@ def label_reader(table: str, columns: Columns, separator: str | None) -> LabelRe
         names = columns.header.cells
         if marks := read_marks(values):
             return lambda cells: tuple(sorted(names[column] for column in columns.labels if marks[cells[column]]))
-        _refuse_unclear_marks(table, columns, values)
+        if not separator:
+            _refuse_unclear_marks(table, columns, values)
     return _name_reader(table, columns, values, separator)
 
 
@@ -44,17 +45,18 @@ def refuse_measurements(table: str, columns: Columns) -> None:
 
 
 def _refuse_unclear_marks(table: str, columns: Columns, values: Collection[str]) -> None:
-    """Stops at probabilities, and at -1 for "uncertain", in what would else be a column for each class."""
-    numbers = [as_number(cell) for cell in values if cell]
-    if not all(number is not None and -1 <= number <= 1 for number in numbers):
-        return
-    for line, cells in columns.rows:
-        for column in columns.labels:
-            if column < len(cells) and as_number(cells[column]) not in (None, 0, 1):
-                raise ShardsmithError(
-                    f"Line {line} of {table} has {cells[column][:60]!r} under {columns.name(column)}, which says "
-                    "neither yes nor no to that class. Write 1 or 0, or leave the column out of --label_column."
-                )
+    """Stops at a probability, a -1 for "uncertain" or a stray cell, in what would else be a column for each class."""
+    unclear = {cell for cell in values if not read_marks(["0", cell])}
+    cells = ((line, at, row[at]) for line, row in columns.rows for at in columns.labels if at < len(row))
+    filled = [found for found in cells if found[2]]
+    odd = [found for found in filled if found[2] in unclear]
+    are_shares = all(number is not None and -1 <= number <= 1 for number in map(as_number, unclear))
+    if odd and (are_shares or 4 * len(odd) <= len(filled)):
+        line, column, cell = odd[0]
+        raise ShardsmithError(
+            f"Line {line} of {table} has {cell[:60]!r} under {columns.name(column)}, which says neither yes nor no to "
+            "that class. Write 1 or 0, or give --label_separator none if the cells are the classes' names."
+        )
 
 
 def _name_reader(table: str, columns: Columns, values: Collection[str], separator: str | None) -> LabelReader:
