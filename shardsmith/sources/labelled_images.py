@@ -1,11 +1,13 @@
 """The layouts of labelled images, in the order in which they are tried."""
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Listed
+from shardsmith.dataset import manifest
 from shardsmith.errors import UsageError
 from shardsmith.sources.class_files import ClassFiles
 from shardsmith.sources.class_folders import InClasses, InSplits, SplitsInClasses, Unlabelled
@@ -49,6 +51,21 @@ class _NoTable(Layout):
         raise UsageError(f"--{self.flag} is for a table, and {self.path} is not a .csv, .tsv, .txt or .jsonl file.")
 
 
+@dataclass(frozen=True)
+class _HeldClasses:
+    """Knows the classes of the dataset that is appended to. New images may well be in just one of them."""
+
+    dataset: str
+    job: str
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return {name for part in manifest.growing_parts(self.dataset, self.job, True).values() for name in part.classes}
+
+    def __call__(self, name: str) -> bool:
+        return name in self._names
+
+
 LAYOUTS = (TableFile, TablesBeside, ClassFiles, InSplits, SplitsInClasses, InClasses, Unlabelled)
 
 
@@ -60,7 +77,8 @@ def labelled_images(
     class_called: Callable[[str], str] | None = None,
 ) -> Source:
     """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
-    shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": table.wants}
+    is_class = table.wants or (_HeldClasses(table.dataset, table.job) if table.appends else None)
+    shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": is_class}
     layouts: list[Layout] = [TableFile(table)]
     if not table.root:
         layouts.append(TablesBeside(**shared, options=table))

@@ -71,6 +71,7 @@ BARE = {"a": "train", "b": "test"}
         # These only look odd.
         ("cat/a", {"a": "train cat"}),
         ("cat/a cat/more/b", {"a": "train cat", "b": "train cat"}),
+        ("cat/a cat/test/b", {"a": "train cat", "b": "train cat"}),
         ("cat/images/a dog/images/b", PETS),
         ("cat/train/a dog/old/b", PETS),
         ("bullet_train/a test_tube/b", {"a": "train bullet_train", "b": "train test_tube"}),
@@ -118,6 +119,12 @@ def test_a_named_layout_is_taken_at_its_word(tmp_path):
             listing(folder, input_format=format)
     with pytest.raises(UsageError, match="--label_column is for a table"):
         listing(folder, input_format="class_folders", label_column="x")
+
+
+def test_a_class_of_the_dataset_is_no_wrapper_in_an_append(tmp_path, out):
+    classification.run(support.make_classes(tmp_path / "old", each=1), out)
+    found = listing(make(tmp_path / "new", "cat/monday/a cat/tuesday/b"), output=str(out), append=True)
+    assert found.labels == {"a": "train cat", "b": "train cat"}
 
 
 def test_wrappers_change_no_key(read):

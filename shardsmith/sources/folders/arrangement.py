@@ -119,7 +119,8 @@ def _through_wrappers(folder: Explored, split: str, is_class: IsClass) -> tuple[
     if not split and splits_among([sole.name]):  # one split, unless it is called so by chance and holds the real ones
         wraps = len(splits_below) > 1
     else:
-        wraps = bool(splits_below) or _branches(below[-1]) or names.says_no_class(sole.name, split)
+        divides = len(splits_below) > below[-1].loose_images or len(splits_below) > 1 or _branches(below[-1])
+        wraps = divides or names.says_no_class(sole.name, split)
     return (folder, *below) if wraps else (folder,)
 
 
