@@ -45,9 +45,7 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
 
             summary = remote.run_elsewhere(job, options)
     if summary:
-        for line in summary.lines():
-            logger.info("%s", line)
-        logger.info("  took %.1f s", time.monotonic() - started)
+        summary.log(logger, time.monotonic() - started)
     return summary
 
 

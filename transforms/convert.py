@@ -1,9 +1,11 @@
 """The whole engine as one transform."""
 
+import functools
+
 import apache_beam as beam
 
 from shardsmith.core.recipe import Recipe
-from shardsmith.engine.summary import summarize_plan
+from shardsmith.engine.forecasting import forecast
 from shardsmith.jobs.job import Job, recipe_of
 from transforms.listing import TakeInventory
 from transforms.planning import PlanShards
@@ -24,7 +26,9 @@ class ConvertDataset(beam.PTransform):
         recipe = self._recipe
         inventory = begin | TakeInventory(recipe, self._run_id)
         if recipe.options.plan:
-            return inventory.catalog | "Estimate" >> beam.Map(lambda catalog: summarize_plan(recipe, catalog))
+            return inventory.catalog | "Estimate" >> beam.Map(
+                functools.partial(forecast, recipe), beam.pvalue.AsIter(inventory.runs)
+            )
         return (
             inventory
             | PlanShards(recipe)

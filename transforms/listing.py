@@ -3,7 +3,7 @@
 import functools
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -17,6 +17,7 @@ from shardsmith.engine import journal, listing, packing
 from shardsmith.engine.cataloguing import make_catalog
 from shardsmith.engine.history import History, read_history
 from shardsmith.engine.listing import Listing
+from shardsmith.engine.reconciling import reconcile
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.jobs.job import Job, recipe_of
 from transforms.local import RunTasks
@@ -32,7 +33,7 @@ class Inventory(NamedTuple):
 
 def _read_history(_: bytes, recipe: Recipe) -> History:
     if recipe.output and recipe.publishes:
-        journal.finish_pending(recipe.output)
+        journal.finish_pending(recipe.output, recipe.options.syncs)
     return read_history(recipe)
 
 
@@ -42,7 +43,7 @@ def _find_pieces(_: History, recipe: Recipe) -> Iterator[tuple[int, bytes]]:
 
 
 def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Listing:
-    return listing.list_piece(recipe, pickle.loads(piece), history if history.parts else None)
+    return listing.make_listing(recipe, recipe.list_piece(pickle.loads(piece)), history)
 
 
 class _Gather(beam.DoFn):
@@ -56,6 +57,8 @@ class _Gather(beam.DoFn):
     def process(self, listed: Listing) -> Iterator[Any]:
         self._census.absorb(listed.census)
         yield from (beam.pvalue.TaggedOutput("rejections", rejection) for rejection in listed.rejections)
+        if listed.claims or listed.doubts:
+            yield beam.pvalue.TaggedOutput("unsettled", (listed.claims, listed.doubts))
         for bucket, run in listed.runs.items():
             self._runs[bucket].append(run)
             self._bytes += len(run)
@@ -73,6 +76,25 @@ class _Gather(beam.DoFn):
             yield bucket, packing.compress(b"".join(runs))
 
 
+def _make_catalog(
+    history: History, recipe: Recipe, censuses: Iterable[Census], unsettled: Iterable[tuple[bytes, bytes]]
+) -> Iterator[Any]:
+    late, reconciled = reconcile(recipe, history, unsettled)
+    yield make_catalog(recipe, listing.merge([*censuses, late.census]), history.parts, reconciled)
+    for bucket, run in late.runs.items():
+        yield beam.pvalue.TaggedOutput("runs", (bucket, packing.compress(run)))
+
+
+def settle(recipe: Recipe, history: beam.PCollection, listings: beam.PCollection) -> Inventory:
+    """Adds the steps from the Listings to the Inventory."""
+    listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", "unsettled", main="runs")
+    whole = (beam.pvalue.AsIter(listed.census), beam.pvalue.AsIter(listed.unsettled))
+    settled = history | "MakeCatalog" >> beam.FlatMap(_make_catalog, recipe, *whole).with_outputs(
+        "runs", main="catalog"
+    )
+    return Inventory((listed.runs, settled.runs) | "AllRuns" >> beam.Flatten(), listed.rejections, settled.catalog)
+
+
 class TakeInventory(beam.PTransform):
     """Lists a job's input, and settles its splits, class ids and shard counts. Gives an Inventory."""
 
@@ -87,19 +109,14 @@ class TakeInventory(beam.PTransform):
         list_pieces = RunTasks(
             functools.partial(_list_piece, recipe), self._run_id, waits=storage.threads_for(recipe.input) > 1
         )
-        listed = (
+        listings = (
             history
             | "FindPieces" >> beam.FlatMap(_find_pieces, recipe).with_output_types(tuple[int, bytes])
             | "Spread" >> beam.GroupByKey()
             | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
             | "ListPieces" >> beam.ParDo(list_pieces, beam.pvalue.AsSingleton(history))
-            | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", main="runs")
         )
-        catalog = history | "MakeCatalog" >> beam.Map(
-            lambda known, censuses: make_catalog(recipe, listing.merge(censuses), known.parts),
-            beam.pvalue.AsIter(listed.census),
-        )
-        return Inventory(listed.runs, listed.rejections, catalog)
+        return settle(recipe, history, listings)
 
 
 def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:

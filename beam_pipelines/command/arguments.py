@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,18 @@ from shardsmith import flags
 from shardsmith.errors import UsageError
 from shardsmith.jobs.job import Job
 
+logger = logging.getLogger(__name__)
+
+
+class _Once(argparse.Action):
+    """Keeps a flag's last value, as argparse does, but warns if an earlier one was different."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: str | None = None) -> None:
+        value = self.const if value is None else value
+        if (earlier := getattr(namespace, self.dest, self.default)) not in (self.default, value):
+            logger.warning("--%s is given twice. Taking %s, and not %s.", self.dest, value, earlier)
+        setattr(namespace, self.dest, value)
+
 
 class Parser(argparse.ArgumentParser):
     """Takes `--some-flag` for `--some_flag`, never guesses from a prefix, and raises instead of exiting."""
@@ -18,6 +31,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str = "", **options: Any) -> None:
         super().__init__(prog=f"shardsmith {command}".strip(), allow_abbrev=False, **options)
         self._switches: set[str] = set()
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")

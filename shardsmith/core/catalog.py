@@ -1,15 +1,16 @@
 """What is known about a whole run once its input is listed."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardsmith.common.names import split_order
 from shardsmith.core.samples import UNDERSTOOD, Rejection
-from shardsmith.dataset.manifest import Counts, Part, Staged, Task
+from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
 
 Bucket = tuple[str, str]  # a split, and a group of its samples that the Sharding plans together
+Place = tuple[str, int]  # a split, and a shard's index
 
 
 @dataclass
@@ -57,9 +58,34 @@ class SplitEntry:
     bucket_starts: dict[str, int]  # how many samples come before each bucket
     left_out: Counts  # by the listing
     digest: str  # of all that shapes the records, bar the samples
-    committed: dict[str, Task]  # work that can be kept, by fingerprint
+    committed: dict[str, Task]  # work that may be kept, by fingerprint
     staged: dict[str, Staged]
     is_whole: bool  # the part is in the dataset already, with all its files
+    touched: frozenset[str] = frozenset()  # the files that are newer than the manifest
+
+
+class Review(NamedTuple):
+    """What has become of the members of a shard that stays as it is. Each is given by its position."""
+
+    vanished: list[int]
+    changed: dict[int, str]  # and how
+    withdrawn: list[int]  # they have no record, and the shard no longer accounts for them
+
+
+class Leftovers(NamedTuple):
+    """The files of one input that no shard accounts for."""
+
+    rejected: Sequence[Note] = ()
+    skipped: int = 0
+    ignored: int = 0
+
+
+class Reconciled(NamedTuple):
+    """How the listing stands to the parts that the run adds to."""
+
+    reviews: Mapping[Place, Review] = {}  # a shard without one follows the input
+    moved_inputs: frozenset[str] = frozenset()  # where this run's input used to be
+    leftovers: Mapping[str, Mapping[str, Leftovers]] = {}  # of other inputs, by split and input
 
 
 @dataclass(frozen=True)
@@ -71,6 +97,8 @@ class Catalog:
     census: Census
     earlier: Mapping[str, Part] = field(default_factory=dict)  # the parts whose shards and class ids stay, by split
     hidden_inputs: str | None = None  # a digest of the encoder's, if it has any
+    reconciled: Reconciled = field(default_factory=Reconciled)
+    replaced: Mapping[str, Part] = field(default_factory=dict)  # for `--plan`: the parts that are there now, by split
 
     @property
     def facts(self) -> dict[str, Any]:

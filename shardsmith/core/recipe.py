@@ -13,6 +13,9 @@ from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import UsageError
 
+ENCODER_REVISION = 2
+"""Raise it with any change to the bytes that a job writes, so that reruns do not keep the old ones."""
+
 Numbering = Callable[[Census, Mapping[str, int]], dict[str, int]]
 """Gives each class its id, from the listing and the ids that the dataset's other parts use already."""
 
@@ -39,6 +42,10 @@ class Options:
     no_sync: bool = False
     writes: bool = True  # if not, everything is checked and counted but the output is left untouched
 
+    @property
+    def syncs(self) -> bool:
+        return not self.no_sync
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -56,6 +63,9 @@ class Recipe:
     options: Options
     checks: Sequence[Check] = ()
     side_files: Callable[[Draft], Mapping[str, bytes | None]] | None = None  # by name; None removes one
+    annotations: str = ""  # their path, if they are given beside the input
+    guesses_split: bool = False  # the job takes `--split`, and was given none
+    users_code: str = ""  # a digest of the job, if it is not one of ours
 
     @property
     def store(self) -> storage.Store:
@@ -64,6 +74,11 @@ class Recipe:
     @property
     def publishes(self) -> bool:
         return self.options.writes and not self.options.plan
+
+    @property
+    def code(self) -> str:
+        """Names the code that encodes. What other code wrote is encoded again, and kept if the bytes agree."""
+        return f"{ENCODER_REVISION} {self.users_code}".rstrip()
 
     def check_output(self) -> None:
         if self.publishes and not self.output:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ import xxhash
 
 from shardsmith import storage
 from shardsmith.common.names import META, SPLIT_ALIASES
-from shardsmith.dataset.schema import Schema
+from shardsmith.dataset.schema import Field, Schema, fields_from_json
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
 from shardsmith.formats.tfrecord import TFRecord
 
@@ -33,6 +33,11 @@ STAGING = f"{META}/staging"
 BATCHES = "batches"
 """In a part's info once `--append` has added to it: the input and the number of shards of each addition."""
 
+ANNOTATIONS = "annotations"  # in a part's info: the path of those that were given beside its input
+
+Note = dict[str, Any]
+"""A line of a notes file. Its "kind" says what became of an input, if that was more than being written."""
+
 STAGED_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
 CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
 
@@ -40,6 +45,10 @@ CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"} 
 def shard_hasher() -> xxhash.xxh3_128:
     """XXH3-128. It is there to find damage, and SHA-256 would add 7% to a conversion, or more on older CPUs."""
     return xxhash.xxh3_128()
+
+
+def digest_of(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
 
 
 def index_file(shard_name: str) -> str:
@@ -92,26 +101,58 @@ class Shard:
 
 @dataclass(frozen=True)
 class Task:
-    """A finished unit of work: usually one shard. A rerun keeps it while its fingerprint matches."""
+    """A finished unit of work: usually one shard. A rerun keeps it while its fingerprint and its code match.
+
+    The first release wrote none of the fields after `tallies`.
+    """
 
     fingerprint: str
     counts: Counts
     shards: tuple[Shard, ...] = ()
     tallies: dict[str, int] = field(default_factory=dict)
+    code: str = ""  # a digest of the code that encoded it
+    side_digests: tuple[str, ...] = ()  # of each shard's index and sources
+    notes_digest: str = ""
+    fields: dict[str, Field] = field(default_factory=dict)  # that its records have beyond their encoder's schema
 
     @property
     def has_notes(self) -> bool:
-        return bool(self.counts.rejected or self.counts.repaired or self.tallies.keys() & CHANGE_TALLIES.values())
+        noted = self.counts.rejected or self.counts.repaired or self.tallies.keys() & CHANGE_TALLIES.values()
+        return bool(self.notes_digest or noted)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Gives each of its files' names, with the file's digest or "" if none was kept."""
+        sides = iter(self.side_digests)
+        digests = {
+            name: shard.digest if name == shard.name else next(sides, "")
+            for shard in self.shards
+            for name in shard.files
+        }
+        return digests | ({notes_file(self.fingerprint): self.notes_digest} if self.has_notes else {})
 
     @property
     def files(self) -> list[str]:
-        notes = [notes_file(self.fingerprint)] if self.has_notes else []
-        return [name for shard in self.shards for name in shard.files] + notes
+        return list(self.digests)
+
+    def without_shards(self) -> "Task":
+        return dataclasses.replace(self, shards=(), side_digests=())
+
+    def with_notes(self, notes: Sequence[Note]) -> "Task":
+        return dataclasses.replace(self, notes_digest=digest_of(json_lines(notes)) if notes else "")
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Task":
-        shards = tuple(Shard(**shard) for shard in data["shards"])
-        return cls(data["fingerprint"], Counts(**data["counts"]), shards, data["tallies"])
+        return cls(
+            data["fingerprint"],
+            Counts(**data["counts"]),
+            tuple(Shard(**shard) for shard in data["shards"]),
+            data["tallies"],
+            data.get("code", ""),
+            tuple(data.get("side_digests", ())),
+            data.get("notes_digest", ""),
+            fields_from_json(data.get("fields", {})),
+        )
 
 
 @dataclass(frozen=True)
@@ -147,6 +188,7 @@ class Part:
     classes: dict[str, int]  # each class's id, in order of id
     tasks: tuple[Task, ...]  # in reading order
     info: dict[str, Any] = field(default_factory=dict)  # the job's own
+    patterns: tuple[str, ...] = ()  # the globs by which a trainer finds its shards
 
     @property
     def shards(self) -> list[Shard]:
@@ -186,6 +228,7 @@ class Part:
 class Manifest:
     parts: dict[str, Part] = field(default_factory=dict)
     side_files: tuple[str, ...] = ()  # ours too, but of no one task
+    side_digests: dict[str, str] = field(default_factory=dict)  # by name
 
     @property
     def files(self) -> set[str]:
@@ -219,12 +262,19 @@ def _part_json(part: Part) -> dict[str, Any]:
         "schema": dataclasses.asdict(part.schema),
         "classes": part.classes,
         "info": part.info,
+        "patterns": part.patterns,
         "records": part.records,
         "counts": _counts_json(part.counts),
         "tallies": part.tallies,
         "shards": [vars(shard) for shard in part.shards],
-        "tasks": [vars(task) | {"counts": vars(task.counts), "shards": len(task.shards)} for task in part.tasks],
+        "tasks": [_task_json(task) for task in part.tasks],
     }
+
+
+def _task_json(task: Task) -> dict[str, Any]:
+    fields = {name: vars(field) for name, field in task.fields.items()}
+    values = vars(task) | {"counts": vars(task.counts), "shards": len(task.shards), "fields": fields}
+    return {name: value for name, value in values.items() if value or name in ("shards", "tallies")}
 
 
 def _part_from_json(name: str, data: Mapping[str, Any]) -> Part:
@@ -236,7 +286,7 @@ def _part_from_json(name: str, data: Mapping[str, Any]) -> Part:
         raise ValueError(f"part {name} lists {len(data['shards'])} shards, but its tasks wrote {start}")
     schema = Schema.from_json(data["schema"])
     described = (data["job"], data["split"], data["input"], data["settings"], schema, data["classes"])
-    return Part(name, *described, tuple(tasks), data["info"])
+    return Part(name, *described, tuple(tasks), data["info"], tuple(data.get("patterns", ())))
 
 
 def serialize(manifest: Manifest) -> bytes:
@@ -245,6 +295,7 @@ def serialize(manifest: Manifest) -> bytes:
         "counts": _counts_json(sum((part.counts for part in manifest.parts.values()), Counts())),
         "parts": {name: _part_json(part) for name, part in sorted(manifest.parts.items())},
         "side_files": sorted(manifest.side_files),
+        "side_digests": dict(sorted(manifest.side_digests.items())),
     }
     return json.dumps(document, indent=1).encode() + b"\n"
 
@@ -265,7 +316,7 @@ def parse(data: bytes, path: str) -> Manifest:
                 f"version {FORMAT_VERSION}. Upgrade Shardsmith."
             )
         parts = {name: _part_from_json(name, part) for name, part in document["parts"].items()}
-        manifest = Manifest(parts, tuple(document["side_files"]))
+        manifest = Manifest(parts, tuple(document["side_files"]), document.get("side_digests", {}))
         check_names(manifest.files)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ShardsmithError(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats.detection_examples import BOX_KEYS
 
 
@@ -36,6 +37,31 @@ class Field:
 BOXES = Field(",".join(BOX_KEYS), "float32", (None, 4), "columns")
 
 
+def fields_from_json(data: Mapping[str, Any]) -> dict[str, Field]:
+    return {
+        name: Field(field["key"], field["dtype"], tuple(field["shape"]), field["encoding"])
+        for name, field in data.items()
+    }
+
+
+def merge_fields(known: Mapping[str, Field] | None, new: Mapping[str, Field], holder: str) -> Mapping[str, Field]:
+    """Joins the further features of `holder` to those of earlier records. Only a list may be left out of some."""
+    if known is None or known == new:
+        return new
+    for name in sorted(known.keys() | new.keys()):
+        earlier, here = known.get(name), new.get(name)
+        if earlier != here and not (None in (earlier, here) and (earlier or new[name]).shape):
+            raise ShardsmithError(
+                f"The feature {name!r} is {_kind(here)} in {holder}, but {_kind(earlier)} in other records. Give it "
+                "one type in every sample, or no reader could parse them all."
+            )
+    return {**known, **new}
+
+
+def _kind(field: Field | None) -> str:
+    return "missing" if field is None else f"{'a list of' if field.shape else 'one'} {field.dtype}"
+
+
 @dataclass(frozen=True)
 class Schema:
     fields: Mapping[str, Field]
@@ -44,9 +70,5 @@ class Schema:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Schema":
-        fields = {
-            name: Field(field["key"], field["dtype"], tuple(field["shape"]), field["encoding"])
-            for name, field in data["fields"].items()
-        }
         supervised = data["supervised"]
-        return cls(fields, data["container"], supervised and (supervised[0], supervised[1]))
+        return cls(fields_from_json(data["fields"]), data["container"], supervised and (supervised[0], supervised[1]))

@@ -1,65 +1,53 @@
 """Adding shards to a part without touching those it has. docs/appending.md gives the rules."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardsmith.core.catalog import Catalog
+from shardsmith import storage
+from shardsmith.core.catalog import Catalog, Review, SplitEntry
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import Sample
-from shardsmith.dataset.manifest import BATCHES, Manifest, Part, Task
+from shardsmith.dataset import integrity
+from shardsmith.dataset.manifest import BATCHES, Counts, Manifest, Note, Part, Task
 from shardsmith.engine import history
-from shardsmith.engine.history import UNCHANGED
 from shardsmith.engine.staging import note
 from shardsmith.errors import ShardsmithError
-
-Note = dict[str, str]
 
 _HIDDEN_INPUTS = "hidden_inputs"  # in a part's info
 
 
-class Review(NamedTuple):
-    """What became of the sources of a shard that stays as it is."""
+class Kept(NamedTuple):
+    """A Review, as notes."""
 
     changes: list[Note]
-    amended: tuple[Task, list[Note]] | None  # with its notes, if some of its rejections no longer stand
+    amended: tuple[Task, list[Note]] | None  # with its notes, if it accounts for fewer samples than it did
 
 
-def review(recipe: Recipe, part: Part, index: int, samples: Sequence[Sample]) -> Review | None:
-    """Compares an old shard with its samples as they are listed now. None if it should follow them instead."""
-    task = part.shard_tasks[index]
-    inputs = [batch["input"] for batch in part.batches for _ in range(batch["shards"])]
-    same_input = inputs[index] == recipe.input
-    if same_input and not recipe.options.append:
-        return None
-    if len(samples) == task.counts.listed and all(sample.extra == UNCHANGED for sample in samples):
-        return Review([], None)
-    listed = {
-        sample.key: sample for sample in sorted(samples, key=lambda sample: sample.split != part.split)
-    }  # other splits last
-    changes, withdrawn = [], set()
-    for key, path, stamp, written in history.read_members(recipe.output, task):
-        sample = listed.get(key)
-        if sample is None and written:
-            changes.append(note("changed", path, "vanished", "it is not in the input; its record stays"))
-        elif sample is None:
-            withdrawn |= {key} if same_input else set()
-        elif sample.split != part.split:
-            changes.append(note("changed", path, "changed", f"it is now in {sample.split}; it stays in {part.split}"))
-        elif sample.extra != UNCHANGED and history.stamp(sample) != stamp:
-            if written:
-                detail = "its size, time or labels differ; its record stays as it was"
-                changes.append(note("changed", sample.location, "changed", detail))
-            elif recipe.options.append:
-                withdrawn.add(key)
-    # A plain run over another input must not drop what an earlier input brought.
-    if not recipe.options.append and not any(change["reason"] == "vanished" for change in changes):
-        return None
-    if not withdrawn:
-        return Review(changes, None)
-    notes = [line for line in history.read_notes(recipe.output, task) if line.get("key") not in withdrawn]
-    counts = replace(task.counts, rejected=task.counts.rejected - len(withdrawn))
-    return Review(changes, (replace(task, counts=counts), notes))
+def keep(recipe: Recipe, entry: SplitEntry, task: Task, review: Review) -> Kept:
+    """Checks a shard that stays as it is. Its records are read only if it was touched, or appends would be slow."""
+    shard = task.shards[0]
+    if task.fingerprint not in entry.committed or (
+        shard.name in entry.touched and not integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest)
+    ):
+        raise history.damaged(recipe.output, task)
+    if recipe.options.append and not any(review):  # the History has read its members already
+        return Kept([], None)
+    if (members := history.read_members(recipe.output, task)) is None:
+        raise history.damaged(recipe.output, task)
+    gone = "it is not in this run's input; its record stays"
+    changes = [note("changed", members[at].path, "vanished", gone) for at in review.vanished]
+    changes += [note("changed", members[at].path, "changed", how) for at, how in sorted(review.changed.items())]
+    withdrawn = {members[at].key for at in review.withdrawn}
+    return Kept(changes, _without(recipe.output, task, withdrawn) if withdrawn else None)
+
+
+def _without(dataset: str, task: Task, keys: set[str]) -> tuple[Task, list[Note]]:
+    lines = integrity.read_notes(dataset, task) or []
+    notes = [line for line in lines if line.get("key") not in keys]
+    fewer = Counter(line["kind"] for line in lines if line.get("key") in keys)
+    counts = task.counts + Counts(rejected=-fewer["rejected"], skipped=-fewer["skipped"])
+    return replace(task, counts=counts).with_notes(notes), notes
 
 
 def with_history(recipe: Recipe, catalog: Catalog, part: Part) -> Part:
@@ -73,10 +61,12 @@ def with_history(recipe: Recipe, catalog: Catalog, part: Part) -> Part:
             if recipe.options.append and catalog.earlier
             else part
         )
+    moved = catalog.reconciled.moved_inputs
+    batches = [batch | {"input": recipe.input} if batch["input"] in moved else batch for batch in earlier.batches]
     added = len(part.shards) - len(earlier.shards)
     if not added and BATCHES not in earlier.info:
-        return replace(part, input=earlier.input)
-    grown = earlier.batches + ([{"input": recipe.input, "shards": added}] if added else [])
+        return replace(part, input=batches[0]["input"])
+    grown = batches + ([{"input": recipe.input, "shards": added}] if added else [])
     return replace(part, info=part.info | {BATCHES: grown} | ({"appended": True} if len(grown) > 1 else {}))
 
 
@@ -85,19 +75,20 @@ def check_can_extend(recipe: Recipe, catalog: Catalog, split: str) -> None:
     if (part := catalog.earlier.get(split)) is None:
         return
     rebuild = "Run with --overwrite, and not --append, to rebuild it."
-    if any(task.counts.skipped or len(task.shards) > 1 for task in part.shard_tasks):
+    if any((task.counts.skipped and not task.code) or len(task.shards) > 1 for task in part.shard_tasks):
         raise ShardsmithError(f"{recipe.output} does not say what became of each sample of {part.name}. {rebuild}")
-    if not recipe.options.append and all(batch["input"] == recipe.input for batch in part.batches):
+    if all(owner != split for owner, _ in catalog.reconciled.reviews):
         return  # every shard follows the input, and is written again if need be
     schema = recipe.encoder.describe(split, catalog).schema
-    if schema != part.schema:
-        old, new = part.schema.fields, schema.fields
+    further = {name for task in part.tasks for name in task.fields}
+    old, new = {name: field for name, field in part.schema.fields.items() if name not in further}, schema.fields
+    if schema != replace(part.schema, fields=old):
         fields = ", ".join(sorted(name for name in {*old, *new} if old.get(name) != new.get(name)))
         raise ShardsmithError(f"New records would differ from {part.name} of {recipe.output} in {fields}. {rebuild}")
     if part.info.get(_HIDDEN_INPUTS) != catalog.hidden_inputs:
         raise ShardsmithError(
-            f"A model or another file that shapes the records has changed since {part.name} of {recipe.output} "
-            f"was written. {rebuild}"
+            f"A model, a --map function or another file that shapes the records has changed since {part.name} of "
+            f"{recipe.output} was written. {rebuild}"
         )
 
 

@@ -1,7 +1,7 @@
 """Putting a run's finished tasks together into the parts that it will commit."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,17 +9,16 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import natural_key
-from shardsmith.core.catalog import Catalog
+from shardsmith.core.catalog import Catalog, Leftovers
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
-from shardsmith.dataset.manifest import CHANGE_TALLIES, CHANGED, Counts, Part, Task
-from shardsmith.engine import appending
+from shardsmith.dataset.manifest import ANNOTATIONS, CHANGE_TALLIES, CHANGED, Counts, Note, Part, Task
+from shardsmith.dataset.schema import merge_fields
+from shardsmith.engine import appending, leftovers
 from shardsmith.engine.staging import note
 from shardsmith.engine.tasks import TaskResult
 
 logger = logging.getLogger(__name__)
-
-Note = dict[str, str]
 
 
 class Assembly(NamedTuple):
@@ -33,64 +32,84 @@ def assemble(
 ) -> Assembly:
     unique = {result.task.fingerprint: result for result in results}  # a bundle may have run twice
     ordered = sorted(unique.values(), key=lambda result: (natural_key(result.position[0]), result.position))
-    listing_notes = _listing_notes(catalog, rejections)
-    ordered = _without_fruitless_appends(catalog, ordered, listing_notes)
-    known_notes = {}
-    for result in ordered:
-        if result.review:
-            listing_notes[result.split] += result.review.changes
-            if result.review.amended:
-                known_notes[result.task.fingerprint] = result.review.amended[1]
-    parts = [_make_part(recipe, catalog, split, ordered, listing_notes[split]) for split in catalog.splits]
-    known_notes |= {part.tasks[0].fingerprint: listing_notes[part.split] for part in parts}
+    parts, kept, known_notes = [], [], {}
+    by_split = defaultdict(list)
+    for rejection in sorted(rejections):
+        by_split[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
+    for split, entry in catalog.splits.items():
+        own, unwritten = _without_fruitless_append(catalog, split, [each for each in ordered if each.split == split])
+        rejected = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
+        skipped = entry.left_out.skipped + sum(line["kind"] == "skipped" for line in unwritten)
+        part = _make_part(recipe, catalog, split, own)
+        listing, notes = _listing_task(recipe, catalog, part, own, Leftovers(rejected, skipped, entry.left_out.ignored))
+        known_notes[listing.fingerprint] = notes
+        known_notes |= {each.task.fingerprint: each.kept.amended[1] for each in own if each.kept and each.kept.amended}
+        parts.append(replace(part, tasks=(listing, *part.tasks)))
+        kept += own
     _warn_of_changes(recipe, parts)
-    return Assembly(parts, ordered, known_notes)
+    return Assembly(parts, kept, known_notes)
 
 
-def _without_fruitless_appends(
-    catalog: Catalog, results: list[TaskResult], listing_notes: dict[str, list[Note]]
-) -> list[TaskResult]:
-    """If every new sample of a split was rejected, it gains no shard, and the listing accounts for them."""
-    for split, earlier in catalog.earlier.items():
-        if split in catalog.splits:
-            added = [result for result in results if result.split == split][len(earlier.shard_tasks) :]
-            if all(result.notes for result in added):
-                listing_notes[split] += [line for result in added for line in result.notes]
-                results = [result for result in results if result not in added]
-    return results
+def _without_fruitless_append(
+    catalog: Catalog, split: str, results: list[TaskResult]
+) -> tuple[list[TaskResult], list[Note]]:
+    """If no new sample of a split was written, it gains no shard, and the listing takes over their notes."""
+    old = len(catalog.earlier[split].shard_tasks) if split in catalog.earlier else len(results)
+    if all(result.notes for result in results[old:]):
+        return results[:old], [line for result in results[old:] for line in result.notes]
+    return results, []
+
+
+def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[TaskResult]) -> Part:
+    tasks = tuple(map(as_committed, results))
+    schema, info = recipe.encoder.describe(split, catalog)
+    further = None
+    for task in tasks:
+        if task.counts.written:
+            further = merge_fields(further, task.fields, task.shards[0].name if task.shards else split)
+    said = {"understood": catalog.census.understood, ANNOTATIONS: recipe.annotations}
+    part = Part(
+        name=catalog.splits[split].part,
+        job=recipe.job,
+        split=split,
+        input=recipe.input,
+        settings=recipe.settings(split),
+        schema=replace(schema, fields={**schema.fields, **dict(sorted((further or {}).items()))}),
+        classes=catalog.classes,
+        tasks=tasks,
+        info={**info, **{name: value for name, value in said.items() if value}},
+        patterns=tuple(recipe.sharding.naming.shard_patterns(split)),
+    )
+    return appending.with_history(recipe, catalog, part)
+
+
+def _listing_task(
+    recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers
+) -> tuple[Task, list[Note]]:
+    """Makes a part's first task, which accounts for the files that no shard does, and its notes."""
+    again = {line["path"] for line in own.rejected}
+    by_input = {
+        input: old._replace(rejected=[line for line in old.rejected if line["path"] not in again])
+        for input, old in catalog.reconciled.leftovers.get(part.split, {}).items()
+    } | {recipe.input: own}
+    changes = [line for result in results if result.kept for line in result.kept.changes]
+    notes = leftovers.as_notes(by_input, part.input) + changes
+    counts = sum((Counts(0, len(rejected), *others) for rejected, *others in by_input.values()), Counts())
+    tallies = dict(sorted(Counter(CHANGE_TALLIES[line["reason"]] for line in changes).items()))
+    return Task(digest("listing", part.name, notes), counts, (), tallies, recipe.code).with_notes(notes), notes
 
 
 def _warn_of_changes(recipe: Recipe, parts: Sequence[Part]) -> None:
     for part in parts:
         changed, vanished = (part.tasks[0].tallies.get(name, 0) for name in CHANGE_TALLIES.values())
         if changed or vanished:
-            message = "%s: %d sources have changed and %d have vanished. Their records stay as they were: see %s."
+            message = (
+                "%s: %d sources have changed and %d are not in this input. Their records stay as they were: see %s."
+            )
             logger.warning(message, part.name, changed, vanished, storage.join(recipe.output, CHANGED))
 
 
-def _listing_notes(catalog: Catalog, rejections: Iterable[Rejection]) -> dict[str, list[Note]]:
-    notes: dict[str, list[Note]] = {split: [] for split in catalog.splits}
-    for rejection in sorted(rejections):
-        notes[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
-    return notes
-
-
-def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[TaskResult], notes: list[Note]) -> Part:
-    """Its first task is the listing, which accounts for the files that never became samples."""
-    entry = catalog.splits[split]
-    changes = Counter(CHANGE_TALLIES[line["reason"]] for line in notes if line["kind"] == "changed")
-    counts = entry.left_out + Counts(rejected=sum("key" in line for line in notes))  # of a fruitless append
-    listing = Task(digest("listing", entry.part, notes), counts, tallies=dict(sorted(changes.items())))
-    tasks = [_as_committed(result) for result in results if result.split == split]
-    schema, info = recipe.encoder.describe(split, catalog)
-    if understood := catalog.census.understood:
-        info = {**info, "understood": understood}
-    described = (recipe.settings(split), schema, catalog.classes)
-    part = Part(entry.part, recipe.job, split, recipe.input, *described, (listing, *tasks), dict(info))
-    return appending.with_history(recipe, catalog, part)
-
-
-def _as_committed(result: TaskResult) -> Task:
-    if result.review and result.review.amended:
-        return result.review.amended[0]
-    return replace(result.task, shards=()) if result.is_piece else result.task
+def as_committed(result: TaskResult) -> Task:
+    if result.kept and result.kept.amended:
+        return result.kept.amended[0]
+    return result.task.without_shards() if result.is_piece else result.task

@@ -5,20 +5,19 @@ import itertools
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from shardsmith.common.hashing import digest
-from shardsmith.core.catalog import Catalog, Census, SplitEntry
+from shardsmith.core.catalog import Catalog, Census, Reconciled, SplitEntry
 from shardsmith.core.recipe import Recipe
-from shardsmith.dataset.manifest import Counts, Manifest, Part
-from shardsmith.engine import appending, survey
+from shardsmith.dataset.manifest import ANNOTATIONS, Counts, Manifest, Part
+from shardsmith.engine import appending, replacing, survey
 from shardsmith.engine.summary import unread_lines
 from shardsmith.errors import ShardsmithError
 
 logger = logging.getLogger(__name__)
 
-ENCODER_REVISION = 1
-"""Raise it with any change to the bytes that a job writes, so that reruns do not keep the old ones."""
-
+_FINGERPRINT_VERSION = 1  # to change it would convert every dataset again
 _CODECS = ("simplejpeg", "pillow", "opencv-python-headless", "opencv-python", "OpenEXR", "tifffile", "isal")
 
 
@@ -30,8 +29,14 @@ def _codec_versions() -> dict[str, str]:
     return versions
 
 
-def make_catalog(recipe: Recipe, census: Census, earlier: Mapping[str, Part] | None = None) -> Catalog:
-    """`earlier` are the parts of the History that the listing was made against."""
+def make_catalog(
+    recipe: Recipe,
+    census: Census,
+    earlier: Mapping[str, Part] | None = None,
+    reconciled: Reconciled | None = None,
+    lists_input: bool = True,
+) -> Catalog:
+    """`earlier` are the parts of the History that the listing was made against, and `reconciled` with."""
     earlier = earlier or {}
     for sentence in census.understood:
         logger.info("%s", sentence)
@@ -43,39 +48,63 @@ def make_catalog(recipe: Recipe, census: Census, earlier: Mapping[str, Part] | N
     found = survey.take_survey(recipe, names) if recipe.options.writes else survey.Survey()
     if any(found.manifest.parts.get(part.name) != part for part in earlier.values()):
         raise appending.overtaken(recipe)
-    if not recipe.options.plan or earlier:
-        for split in names:
-            survey.check_settings(recipe, split, found.manifest)
-    if not recipe.options.plan:
-        survey.check_foreign_files(recipe, names, found)
+    try:
+        _check_output(recipe, names, found)
+    except ShardsmithError as refusal:
+        if not recipe.options.plan or earlier:
+            raise
+        logger.warning("The run itself would stop. %s", refusal)
     classes = _number_classes(recipe, census, taken_class_ids(recipe, names, found.manifest), earlier)
 
     hidden_inputs = recipe.encoder.hidden_inputs(census)
-    splits = {}
-    for split in names:
-        part = recipe.part_name(split)
-        buckets = sorted((name, count) for (owner, name), count in census.buckets.items() if owner == split)
-        starts = [0, *itertools.accumulate(count for _, count in buckets)]
-        settings = survey.effective(recipe.settings(split))
-        committed = {} if recipe.options.plan else survey.committed_tasks(part, found)
-        splits[split] = SplitEntry(
-            part=part,
-            samples=starts[-1],
-            estimated_bytes=census.estimated_bytes[split],
-            bucket_starts={name: start for (name, _), start in zip(buckets, starts, strict=False)},
-            left_out=_left_out(census, split, names),
-            digest=digest(recipe.job, part, settings, hidden_inputs, ENCODER_REVISION, _codec_versions()),
-            committed=committed,
-            staged={} if recipe.options.plan else survey.staged_tasks(part, found),
-            is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),
-        )
-    catalog = Catalog(splits, classes, census, earlier, None if hidden_inputs is None else digest(hidden_inputs))
+    catalog = Catalog(
+        splits={split: _split_entry(recipe, census, split, hidden_inputs, found) for split in names},
+        classes=classes,
+        census=census,
+        earlier=earlier,
+        hidden_inputs=None if hidden_inputs is None else digest(hidden_inputs),
+        reconciled=reconciled or Reconciled(),
+        replaced={
+            split: part
+            for split in names
+            if recipe.options.plan and (part := found.manifest.parts.get(recipe.part_name(split)))
+        },
+    )
     for split in names:
         appending.check_can_extend(recipe, catalog, split)
-    _warn(recipe, catalog, found.manifest)
+    _warn_of_shards(recipe, catalog)
+    if lists_input:
+        _warn_of_stale_parts(recipe, catalog, found.manifest)
     for check in recipe.checks:
         check.before(catalog)
     return catalog
+
+
+def _check_output(recipe: Recipe, splits: list[str], found: survey.Survey) -> None:
+    replacing.check_split_in_name(recipe, splits, found.manifest)
+    for split in splits:
+        survey.check_settings(recipe, split, found.manifest)
+    survey.check_foreign_files(recipe, splits, found)
+
+
+def _split_entry(recipe: Recipe, census: Census, split: str, hidden_inputs: Any, found: survey.Survey) -> SplitEntry:
+    part = recipe.part_name(split)
+    buckets = sorted((name, count) for (owner, name), count in census.buckets.items() if owner == split)
+    starts = [0, *itertools.accumulate(count for _, count in buckets)]
+    settings = survey.effective(recipe.settings(split))
+    committed = {} if recipe.options.overwrite else survey.committed_tasks(part, found)
+    return SplitEntry(
+        part=part,
+        samples=starts[-1],
+        estimated_bytes=census.estimated_bytes[split],
+        bucket_starts={name: start for (name, _), start in zip(buckets, starts, strict=False)},
+        left_out=_left_out(census, split, census.splits),
+        digest=digest(recipe.job, part, settings, hidden_inputs, _FINGERPRINT_VERSION, _codec_versions()),
+        committed=committed,
+        staged={} if recipe.options.plan else survey.staged_tasks(part, recipe.code, found),
+        is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),
+        touched=found.touched(committed.values()),
+    )
 
 
 def _number_classes(
@@ -125,7 +154,7 @@ def check_class_ids(recipe: Recipe, classes: dict[str, int], taken: dict[str, in
             )
 
 
-def _warn(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
+def _warn_of_shards(recipe: Recipe, catalog: Catalog) -> None:
     for split, entry in catalog.splits.items():
         if split in catalog.earlier:
             held = catalog.census.held[split]
@@ -133,6 +162,12 @@ def _warn(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
         records, shards, _ = recipe.sharding.forecast(split, catalog)
         if shards and shards > records:
             logger.warning("%s has %d samples for %d shards: some will be empty.", split, records, shards)
+
+
+def _warn_of_stale_parts(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
     for part in current.parts.values():
-        if (part.job, part.input) == (recipe.job, recipe.input) and part.split not in catalog.splits:
-            logger.warning("%s is no longer in the input. Its shards stay in %s as they are.", part.name, recipe.output)
+        origin = (part.job, part.input, part.info.get(ANNOTATIONS, recipe.annotations))
+        is_listed = part.split in catalog.splits or catalog.census.skipped[part.split]
+        if origin == (recipe.job, recipe.input, recipe.annotations) and not is_listed:
+            message = "%s is no longer in the input, as this run reads it. Its shards stay in %s as they are."
+            logger.warning(message, part.name, recipe.output)

@@ -1,23 +1,23 @@
-"""From finished tasks to a published dataset: pass the gates, describe the result, claim the journal."""
+"""From finished tasks to a published dataset: pass the gates, describe the result, and publish it."""
 
 import logging
-import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.threads import ordered_map, run_all
+from shardsmith.common.threads import ordered_map
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
-from shardsmith.dataset import manifest, tfds_metadata
+from shardsmith.dataset import integrity, manifest, tfds_metadata
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
-from shardsmith.dataset.manifest import REPORT, Manifest, Part, Task, staging_folder
-from shardsmith.engine import appending, gates, journal, survey
+from shardsmith.dataset.manifest import REPORT, Manifest, Note, Part, Task
+from shardsmith.engine import appending, gates, publishing, replacing, survey
 from shardsmith.engine import cataloguing as catalogs
-from shardsmith.engine.assembly import Note, assemble
+from shardsmith.engine.assembly import assemble
+from shardsmith.engine.replacing import Differences
 from shardsmith.engine.summary import Summary, summarize
 from shardsmith.engine.survey import Survey
 from shardsmith.engine.tasks import TaskResult
@@ -33,6 +33,7 @@ class _Published(NamedTuple):
     rejected: list[Note]  # by this run
     copies: Copies | None
     has_report: bool
+    differences: Differences
 
 
 def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
@@ -44,7 +45,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
         gates.check_counts(recipe, parts, rejected)
         if recipe.options.fail_on_leak:
             logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
-        return summarize(recipe, catalog, parts, ordered, rejected)
+        return summarize(recipe, catalog, parts, ordered, rejected, Differences())
 
     for _ in range(_ATTEMPTS):
         found = survey.take_survey(recipe, catalog.splits)
@@ -56,7 +57,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
         else:
             if published is not None:
                 gates.clear_failure(recipe.output)
-                summary = summarize(recipe, catalog, parts, ordered, published.rejected)
+                summary = summarize(recipe, catalog, parts, ordered, published.rejected, published.differences)
                 return replace(summary, copies=published.copies, has_report=published.has_report)
     raise ShardsmithError(f"Other runs keep committing to {recipe.output}. Run again once they have finished.")
 
@@ -82,13 +83,18 @@ def _draft(
     return draft
 
 
-def _is_in_place(draft: Draft, side_files: Iterable[str], found: Survey) -> bool:
-    """Whether the output is this draft already, with these side files, so that a commit would change nothing."""
+def _is_in_place(draft: Draft, parts: Sequence[Part], side_files: Iterable[str], found: Survey) -> bool:
+    """Says whether the output is this draft already, with these side files, so that a commit would change nothing."""
+    digests = draft.manifest.side_digests | {
+        name: each for part in parts for name, each in part.tasks[0].digests.items()
+    }
     return (
         not draft.places
         and manifest.serialize(draft.manifest) == found.stored
         and draft.manifest.files <= found.files.keys()
         and set(side_files) <= set(draft.manifest.side_files)
+        and not publishing.debris(found, parts, changes_manifest=False)
+        and all(integrity.has_digest(draft.locate(name), digest) for name, digest in digests.items())
     )
 
 
@@ -105,36 +111,43 @@ def _attempt(
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
     gates.check_counts(recipe, parts, rejected)
 
+    differences = replacing.after_run(recipe, found.manifest, parts, draft)
+
     metadata = tfds_metadata.side_files(draft)
-    copies = building.stored_copies(recipe.output) if _is_in_place(draft, [*metadata, *building.FILES], found) else None
+    is_in_place = _is_in_place(draft, parts, [*metadata, *building.FILES], found)
+    copies = building.stored_copies(recipe.output) if is_in_place else None
     if copies is not None and not recipe.options.fail_on_leak:  # a gate does not take a stored list's word
-        return None if _overtaken(recipe, found) else _Published(rejected, copies, True)
+        publishing.sync(recipe, draft, [manifest.MANIFEST])  # an earlier run may have had --no_sync
+        return None if _overtaken(recipe, found) else _Published(rejected, copies, True, differences)
 
     notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     report = building.make_report(draft, notes)
     if report.fault and _overtaken(recipe, found):
         return None
     gates.check_report(recipe, report)
-    published = _Published(rejected, report.copies, report.files[REPORT] is not None)
+    published = _Published(rejected, report.copies, report.files[REPORT] is not None, differences)
     if copies is not None and copies == report.copies and not report.fault:
+        publishing.sync(recipe, draft, [manifest.MANIFEST])
         return None if _overtaken(recipe, found) else published
 
     draft, documents = _with_side_files(draft, _side_files(recipe, draft, notes) | metadata | report.files)
     documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
     # `shardsmith report` may have written its files although the manifest does not list them.
     survey.check_foreign_files(recipe, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
-    return published if _publish(draft, documents, parts, results, found) else None
+    return published if publishing.publish(recipe, draft, documents, parts, found) else None
 
 
 def _staged_places(recipe: Recipe, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
     committed = {task.fingerprint: task for part in found.manifest.parts.values() for task in part.tasks}
     for result in results:
-        task = replace(result.task, shards=()) if result.is_piece else result.task
+        task = result.task.without_shards() if result.is_piece else result.task
+        old = committed.get(task.fingerprint)
         if result.staged and found.holds(result.task, result.staged):
+            stays = {shard.name for shard in task.shards if result.keeps_shards and old and old.shards == task.shards}
             places = result.staged.places
-            yield from ((name, places[name]) for name in task.files)
-        elif committed.get(task.fingerprint) != task or not found.holds(task):
-            raise ShardsmithError(f"Another run changed {recipe.output} while this one was writing. Run again.")
+            yield from ((name, places[name]) for name in task.files if name not in stays)
+        elif old != task or not found.holds(task):
+            raise appending.overtaken(recipe)
 
 
 def _check_names_are_unique(recipe: Recipe, merged: Manifest) -> None:
@@ -153,12 +166,17 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
     def read(task: Task) -> list[Note]:
         if task.fingerprint in known:
             return known[task.fingerprint]
-        return list(manifest.read_json_lines(draft.locate(manifest.notes_file(task.fingerprint))))
+        name = manifest.notes_file(task.fingerprint)
+        if (lines := integrity.read_lines(draft.output, task, name, draft.places)) is None:
+            message = "%s is missing or damaged, so the logs lack its lines. Convert its part again to restore it."
+            logger.warning(message, draft.locate(name))
+        return lines or []
 
     by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": [], "changed": []}
     for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
         for line in notes:
-            by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
+            if line["kind"] in by_kind:
+                by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
     return {kind: sorted(lines, key=lambda line: tuple(line.values())) for kind, lines in by_kind.items()}
 
 
@@ -176,36 +194,7 @@ def _with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tu
     """The draft with a manifest that lists them, and those that are to be written."""
     documents = {name: data for name, data in side_files.items() if data is not None}
     names = sorted((set(draft.manifest.side_files) - side_files.keys()) | documents.keys())
-    return replace(draft, manifest=replace(draft.manifest, side_files=tuple(names))), documents
-
-
-def _publish(
-    draft: Draft, documents: Mapping[str, bytes], parts: Sequence[Part], results: Sequence[TaskResult], found: Survey
-) -> bool:
-    stored = manifest.serialize(draft.manifest)
-    prefix = f"{staging_folder(parts[0].name)}/commit-{uuid.uuid4().hex[:12]}"
-    contents = {**documents, manifest.MANIFEST: stored}
-    places = {name: f"{prefix}.{number}" for number, name in enumerate(contents)}
-    run_all(lambda name: storage.write_bytes(storage.join(draft.output, places[name]), contents[name]), contents)
-
-    moves = {**draft.places, **places}
-    stale = (found.manifest.files - draft.manifest.files) & found.files.keys()
-    # Another run may be about to commit its own staged files. It starts over only if the manifest changes.
-    debris = _staged_files(found, parts, None if stored != found.stored else results) - set(moves.values())
-    deletions = {name: found.files[name].version for name in sorted(stale | debris)}
-    entry = journal.Journal(journal.digest_of(found.stored), journal.digest_of(stored), moves, deletions)
-    if journal.claim(draft.output, entry):
-        journal.finish_pending(draft.output)
-        if manifest.read_stored(draft.output) == stored:
-            return True
-    run_all(storage.delete, [storage.join(draft.output, place) for place in places.values()])
-    return False
-
-
-def _staged_files(found: Survey, parts: Sequence[Part], only_of: Sequence[TaskResult] | None) -> set[str]:
-    folders = {staging_folder(part.name) for part in parts}
-    names = {name for name in found.files if name.rpartition("/")[0] in folders}
-    if only_of is None:
-        return names
-    prefixes = {result.staged.prefix.rpartition("/")[2] for result in only_of if result.staged}
-    return {name for name in names if name.rpartition("/")[2].partition(".")[0] in prefixes}
+    digests = {name: digest for name, digest in draft.manifest.side_digests.items() if name not in side_files}
+    # No run relies on the report, and `shardsmith report` replaces it.
+    digests |= {name: manifest.digest_of(data) for name, data in documents.items() if name != REPORT}
+    return replace(draft, manifest=replace(draft.manifest, side_files=tuple(names), side_digests=digests)), documents

@@ -7,8 +7,7 @@ from shardsmith import storage
 from shardsmith.common.text import counted
 from shardsmith.core.recipe import Recipe, rejection_budget
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import DUPLICATES, Counts, Part
-from shardsmith.engine.assembly import Note
+from shardsmith.dataset.manifest import DUPLICATES, Counts, Note, Part
 from shardsmith.errors import ShardsmithError
 from shardsmith.report import building
 
@@ -41,8 +40,9 @@ def _check_budget(recipe: Recipe, parts: Sequence[Part], rejected: list[Note], l
             f"{counts.skipped:,} skipped. {first}".rstrip()
         )
     if counts.rejected > budget:
+        most = "Most of the input is unusable: " if counts.rejected > counts.written else ""
         raise ShardsmithError(
-            f"{counts.rejected:,} files were rejected and --max_rejected allows {budget:,}, so nothing was "
+            f"{most}{counts.rejected:,} files were rejected and --max_rejected allows {budget:,}, so nothing was "
             f"published. {first}Mend them, or run again with --max_rejected {counts.rejected}: finished "
             "shards are kept."
         )

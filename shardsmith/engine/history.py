@@ -1,35 +1,37 @@
 """Which samples a dataset holds already, and in which shards, read back from the files beside them."""
 
+import functools
 import hashlib
 from array import array
-from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import suppress
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import xxhash
 
 from shardsmith import storage
 from shardsmith.common.hashing import spell
 from shardsmith.common.threads import ordered_map
+from shardsmith.core.catalog import Place
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
-from shardsmith.dataset import manifest
+from shardsmith.dataset import integrity, manifest
 from shardsmith.dataset.manifest import Part, Task
-from shardsmith.errors import NotFoundError
+from shardsmith.errors import ShardsmithError
 
-UNCHANGED = "\0unchanged"
-"""The `extra` of a sample that stands in, by its key alone, for one that an append has nothing to do with."""
-
-Place = tuple[str, int]  # a split, and a shard's index
+_NUMBER_BITS = 32
 
 
 class Member(NamedTuple):
-    """A sample that a shard accounts for."""
+    """A sample that a shard accounts for. Only one that was written has the last three."""
 
     key: str
     path: str
     stamp: str
-    written: bool  # or else rejected
+    is_written: bool = False
+    size: int | None = None
+    version: int | None = None
+    sha256: str | None = None  # of its image as stored
 
 
 def stamp(sample: Sample) -> str:
@@ -38,57 +40,74 @@ def stamp(sample: Sample) -> str:
     return hashlib.blake2b(spell(state).encode(), digest_size=6).hexdigest()
 
 
-def read_notes(dataset: str, task: Task) -> list[dict[str, str]]:
-    path = storage.join(dataset, manifest.notes_file(task.fingerprint))
-    return list(manifest.read_json_lines(path)) if task.has_notes else []
+def read_members(dataset: str, task: Task) -> list[Member] | None:
+    """Gives None if the files that name them are missing or damaged."""
+    lines = integrity.read_lines(dataset, task, manifest.sources_file(task.shards[0].name))
+    notes = integrity.read_notes(dataset, task)
+    if lines is None or notes is None:
+        return None
+    members: list[Member] = []
+    for line in lines:
+        key, path, get = line["key"], line["path"], line.get
+        if not members or members[-1].key != key or members[-1].path != path:  # or it is a sample's further record
+            members.append(Member(key, path, get("stamp", "0"), True, get("size"), get("version"), get("sha256")))
+    return members + [Member(note["key"], note["path"], note["stamp"]) for note in notes if "key" in note]
 
 
-def read_members(dataset: str, task: Task) -> list[Member]:
-    """Without those whose files are lost: the catalog sees that the task is not whole."""
-    members = []
-    with suppress(NotFoundError):
-        lines = manifest.read_json_lines(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
-        members += [Member(line["key"], line["path"], line.get("stamp", "0"), True) for line in lines]
-        notes = read_notes(dataset, task)
-        members += [Member(note["key"], note["path"], note["stamp"], False) for note in notes if "key" in note]
-    return members
+def damaged(dataset: str, task: Task) -> ShardsmithError:
+    return ShardsmithError(
+        f"{storage.join(dataset, task.shards[0].name)}, or a file of it in {manifest.META}, is missing or damaged. "
+        "To mend it, run without --append on the input that it came from, or rebuild all with --overwrite."
+    )
 
 
-def _token(scope: str, key: str) -> int:
-    return int.from_bytes(hashlib.blake2b(f"{scope}\0{key}".encode("utf-8", "surrogatepass"), digest_size=8).digest())
+class HeldShard(NamedTuple):
+    place: Place
+    task: Task
+    input: str  # that it was made from
+    numbers: range  # of its members
+    is_known: bool  # its members could be read
 
 
-class Verdict(NamedTuple):
-    place: Place | None  # the shard that accounts for the sample
-    is_unchanged: bool = False  # known only when appending
-    is_new: bool = False  # never seen, or rejected and changed since
+def _token(*words: str) -> int:
+    return xxhash.xxh3_64_intdigest("\0".join(words).encode("utf-8", "surrogatepass"))
 
 
 @dataclass(frozen=True)
 class History:
-    """Every worker that lists is sent one, so it holds hashes and not names: at most 40 bytes a sample."""
+    """Numbers the members. Every worker that lists is sent one, so it holds hashes and not names: 33 bytes each."""
 
     parts: dict[str, Part] = field(default_factory=dict)  # by split
-    appends: bool = False
-    places: tuple[Place, ...] = ()
+    shards: tuple[HeldShard, ...] = ()
+    gone_inputs: frozenset[str] = frozenset()
+    stamps: "array[int]" = field(default_factory=lambda: array("Q"))  # by number
+    is_written: bytes = b""  # by number
     tokens: "array[int]" = field(default_factory=lambda: array("Q"))  # sorted
-    owners: "array[int]" = field(default_factory=lambda: array("I"))  # for each token, an index into `places`
-    stamps: "array[int]" = field(default_factory=lambda: array("Q"))  # and its stamp
-    rejected: frozenset[tuple[str, str]] = frozenset()  # splits and keys
+    numbers: "array[int]" = field(default_factory=lambda: array("I"))  # by token
 
-    def judge(self, sample: Sample) -> Verdict:
-        if (at := self._find(_token(sample.split, sample.key))) is not None:
-            if not self.appends:
-                return Verdict(self.places[self.owners[at]])
-            same = self.stamps[at] == int(stamp(sample), 16)
-            return Verdict(self.places[self.owners[at]], same, not same and (sample.split, sample.key) in self.rejected)
-        if (at := self._find(_token(sample.location, sample.key))) is not None:
-            return Verdict(self.places[self.owners[at]])  # the very same file, in another split
-        return Verdict(None, is_new=True)
+    def find(self, sample: Sample, its_stamp: str) -> int | None:
+        """Gives the member that is this very file, or this file before its whole input was moved."""
+        found = self._numbers_of(sample.location, sample.key) or self._numbers_of(sample.split, sample.key, its_stamp)
+        if len(found) > 1:  # an input may list one file in two splits
+            found.sort(key=lambda number: self.shard_of(number).place[0] != sample.split)
+        return found[0] if found else None
 
-    def _find(self, token: int) -> int | None:
-        at = bisect_left(self.tokens, token)
-        return at if at < len(self.tokens) and self.tokens[at] == token else None
+    def is_unchanged(self, number: int, sample: Sample, its_stamp: str) -> bool:
+        return self.stamps[number] == int(its_stamp, 16) and self.shard_of(number).place[0] == sample.split
+
+    def shard_of(self, number: int) -> HeldShard:
+        return self.shards[bisect_right(self._ends, number)]
+
+    @functools.cached_property
+    def _ends(self) -> list[int]:
+        return [shard.numbers.stop for shard in self.shards]
+
+    def _numbers_of(self, *words: str) -> list[int]:
+        token = _token(*words)
+        start = end = bisect_left(self.tokens, token)
+        while end < len(self.tokens) and self.tokens[end] == token:
+            end += 1
+        return self.numbers[start:end].tolist()
 
 
 def parts_to_extend(recipe: Recipe) -> dict[str, Part]:
@@ -101,24 +120,43 @@ def parts_to_extend(recipe: Recipe) -> dict[str, Part]:
 
 def read_history(recipe: Recipe) -> History:
     parts = parts_to_extend(recipe)
-    tasks = {(split, index): task for split, part in parts.items() for index, task in enumerate(part.shard_tasks)}
-    threads = storage.threads_for(recipe.output)
-    shards = ordered_map(lambda task: read_members(recipe.output, task), tasks.values(), threads)
-    rejected = set()
+    held = [
+        ((split, index), task, input)
+        for split, part in parts.items()
+        for index, (task, input) in enumerate(zip(part.shard_tasks, _inputs_by_shard(part), strict=False))
+    ]
+    gone = frozenset(filter(_is_gone, {input for *_, input in held} - {recipe.input}))
+    read = ordered_map(lambda shard: read_members(recipe.output, shard[1]), held, storage.threads_for(recipe.output))
+    shards, stamps, is_written = [], array("Q"), bytearray()
+    entries = []  # a token and a number in one, which sorts fast and is small
+    for (place, task, input), members in zip(held, read, strict=True):
+        if members is None and recipe.options.append:
+            raise damaged(recipe.output, task)
+        numbers = range(len(stamps), len(stamps) + len(members or ()))
+        shards.append(HeldShard(place, task, input, numbers, members is not None))
+        may_have_moved = input == recipe.input or input in gone
+        for number, member in zip(numbers, members or (), strict=True):
+            stamps.append(int(member.stamp, 16))
+            is_written.append(member.is_written)
+            entries.append(_token(member.path, member.key) << _NUMBER_BITS | number)
+            if may_have_moved:
+                entries.append(_token(place[0], member.key, member.stamp) << _NUMBER_BITS | number)
+    entries.sort()
+    tokens = array("Q", (entry >> _NUMBER_BITS for entry in entries))
+    owners = array("I", (entry % (1 << _NUMBER_BITS) for entry in entries))
+    return History(parts, tuple(shards), gone, stamps, bytes(is_written), tokens, owners)
 
-    def entries() -> Iterator[int]:
-        """A token, an owner and a stamp in one number, which sorts fast and is small."""
-        for owner, ((split, _), members) in enumerate(zip(tasks, shards, strict=True)):
-            for key, path, last_stamp, written in members:
-                yield _token(split, key) << 96 | owner << 64 | int(last_stamp, 16)
-                if not written:
-                    rejected.add((split, key))
-                elif recipe.options.append:  # a sample that was given another split must not end up in both
-                    yield _token(path, key) << 96 | owner << 64
 
-    ordered = sorted(entries())
-    columns = (("Q", 96, 64), ("I", 64, 32), ("Q", 0, 64))
-    tokens, owners, stamps = (
-        array(kind, (item >> shift & (1 << bits) - 1 for item in ordered)) for kind, shift, bits in columns
-    )
-    return History(parts, recipe.options.append, tuple(tasks), tokens, owners, stamps, frozenset(rejected))
+def _inputs_by_shard(part: Part) -> list[str]:
+    return [batch["input"] for batch in part.batches for _ in range(batch["shards"])]
+
+
+def _is_gone(input: str) -> bool:
+    path = fixed_start(input)
+    return not (storage.stat(path) or storage.is_folder(path))
+
+
+def fixed_start(input: str) -> str:
+    """Gives the input without the steps from its first wildcard on."""
+    wildcard = min((input.index(mark) for mark in "*?" if mark in input), default=None)
+    return input if wildcard is None else storage.parent(input[: wildcard + 1])

@@ -18,7 +18,7 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard
 from shardsmith.engine.planning import join_fingerprint
 from shardsmith.engine.staging import TaskWriter
-from shardsmith.engine.tasks import TaskContext, TaskResult, earlier_work
+from shardsmith.engine.tasks import TaskContext, TaskResult, earlier_work, is_committed_already
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats.tfrecord import DamagedRecord
 
@@ -75,9 +75,11 @@ def plan_joins(recipe: Recipe, split: str, results: Iterable[TaskResult], catalo
 def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
     entry = catalog.splits[plan.split]
     position = ("joined", plan.number)
-    if earlier := earlier_work(entry, plan.fingerprint):
+    if not plan.name:  # the planning has found the whole part intact
+        return TaskResult(plan.split, position, entry.committed[plan.fingerprint], None, reused=True)
+    if earlier := earlier_work(recipe, entry, plan.fingerprint):
         return TaskResult(plan.split, position, *earlier, reused=True)
-    with TaskWriter(recipe.output, entry.part, plan.fingerprint, recipe.format) as writer:
+    with TaskWriter(recipe, entry.part, plan.fingerprint) as writer:
         writer.start_shard(NewShard(plan.name))
         batches = _read_batches(plan.ranges, recipe.format.seekable())
         for batch in _one_ahead(batches) if context.threads > 1 else batches:
@@ -85,7 +87,8 @@ def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Cata
                 writer.append(payload, line)
             context.advance(0)
         staged = writer.finish()
-    return TaskResult(plan.split, position, staged.task, staged, reused=False)
+    same = is_committed_already(recipe, entry, staged.task)
+    return TaskResult(plan.split, position, staged.task, staged, reused=same, keeps_shards=same)
 
 
 def _read_batches(ranges: Iterable[PieceRange], format: Format) -> Iterator[_Batch]:

@@ -1,18 +1,20 @@
 """The step that changes a dataset. Anyone may repeat it, at any time, and several at once.
 
-Each move takes a file that only this journal names, and each deletion names a version. So a process that
-is still working on a journal after another has finished it changes nothing.
+Each move takes a file that only this journal names, and each deletion takes the version that was there while the
+journal stood. So a process that is still working on a journal after another has finished it changes nothing.
 """
 
 import dataclasses
 import hashlib
 import json
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from shardsmith import storage
-from shardsmith.common.threads import run_all
+from shardsmith.common.threads import ordered_map, run_all
 from shardsmith.dataset import manifest
 from shardsmith.errors import NotFoundError, ShardsmithError
+from shardsmith.storage import FileRef
 
 
 @dataclass(frozen=True)
@@ -20,19 +22,20 @@ class Journal:
     before: str  # digests of the manifest
     after: str
     moves: dict[str, str]  # each final name, and where its file is staged; the manifest is among them
-    deletions: dict[str, int]  # name and version
+    deletions: Collection[str]
+    receipts: Collection[str] = ()  # of the staged tasks; they are among the deletions
 
 
 def digest_of(stored_manifest: bytes | None) -> str:
     return "" if stored_manifest is None else hashlib.sha256(stored_manifest).hexdigest()
 
 
-def claim(dataset: str, journal: Journal) -> bool:
+def claim(dataset: str, journal: Journal, sync: bool = True) -> bool:
     data = json.dumps(dataclasses.asdict(journal)).encode()
-    return storage.create_if_absent(storage.join(dataset, manifest.JOURNAL), data)
+    return storage.create_if_absent(storage.join(dataset, manifest.JOURNAL), data, sync)
 
 
-def finish_pending(dataset: str) -> bool:
+def finish_pending(dataset: str, sync: bool = True) -> bool:
     """Carries out the dataset's journal, and returns whether there was one."""
     path = storage.join(dataset, manifest.JOURNAL)
     file = storage.stat(path)
@@ -40,7 +43,7 @@ def finish_pending(dataset: str) -> bool:
         return False
     try:
         journal = Journal(**json.loads(storage.read_bytes(path)))
-        manifest.check_names([*journal.moves, *journal.moves.values(), *journal.deletions])
+        manifest.check_names([*journal.moves, *journal.moves.values(), *journal.deletions, *journal.receipts])
     except NotFoundError:
         return True
     except (ValueError, TypeError, AttributeError):
@@ -49,14 +52,16 @@ def finish_pending(dataset: str) -> bool:
         return True
 
     # A journal that another commit overtook before it was claimed has moved nothing, and is just dropped.
-    if _current_digest(dataset) in (journal.before, journal.after):
-        _apply(dataset, journal)
+    if not _lost_its_work(dataset, journal) and _current_digest(dataset) in (journal.before, journal.after):
+        _move(dataset, journal, sync)
         if _current_digest(dataset) != journal.after and storage.stat(path) == file:
             raise ShardsmithError(
                 f"The commit in {path} cannot be finished, because its staged files were deleted. "
                 "Convert into an empty folder."
             )
+        _delete(dataset, journal, file, sync)
     storage.delete(path, file.version)
+    storage.sync([path] * sync)
     return True
 
 
@@ -64,18 +69,43 @@ def _current_digest(dataset: str) -> str:
     return digest_of(manifest.read_stored(dataset))
 
 
-def _apply(dataset: str, journal: Journal) -> None:
+def _stat_all(dataset: str, names: Iterable[str]) -> list[FileRef | None]:
+    paths = [storage.join(dataset, name) for name in names]
+    return list(ordered_map(storage.stat, paths, storage.threads_for(dataset)))
+
+
+def _lost_its_work(dataset: str, journal: Journal) -> bool:
+    """Says whether a commit that left the manifest as it was has cleared the staged tasks away.
+
+    The journal itself deletes no receipt until its manifest has moved, so the order of these two looks matters.
+    """
+    lacks_a_receipt = not all(_stat_all(dataset, journal.receipts))
+    return lacks_a_receipt and all(_stat_all(dataset, [journal.moves[manifest.MANIFEST]]))
+
+
+def _move(dataset: str, journal: Journal, sync: bool) -> None:
+    """Each step is on the disk before the next begins: the journal, the files, and then the manifest."""
+
     def move(name: str) -> None:
         storage.move(storage.join(dataset, journal.moves[name]), storage.join(dataset, name))
 
-    def delete(name: str) -> None:
-        storage.delete(storage.join(dataset, name), journal.deletions[name])
+    storage.sync([storage.join(dataset, manifest.JOURNAL)] * sync)
+    for names in ([name for name in journal.moves if name != manifest.MANIFEST], [manifest.MANIFEST]):
+        run_all(move, names, storage.threads_for(dataset))
+        if sync:
+            storage.sync(_folders_on_the_way(dataset, names))
 
-    threads = storage.threads_for(dataset)
-    run_all(move, [name for name in journal.moves if name != manifest.MANIFEST], threads)
-    run_all(delete, journal.deletions, threads)
-    move(manifest.MANIFEST)
 
+def _delete(dataset: str, journal: Journal, journal_file: FileRef, sync: bool) -> None:
+    files = list(filter(None, _stat_all(dataset, journal.deletions)))
+    if storage.stat(journal_file.path) == journal_file:  # so no later commit has begun, and these are the stale ones
+        run_all(lambda file: storage.delete(file.path, file.version), files, storage.threads_for(dataset))
+        storage.sync(file.path for file in files if sync)
     emptied = {name.rpartition("/")[0] for name in [*journal.moves.values(), *journal.deletions]}
     for folder in sorted((emptied - {""}) | {manifest.STAGING}, reverse=True):
         storage.remove_empty_folder(storage.join(dataset, folder))
+
+
+def _folders_on_the_way(dataset: str, names: Iterable[str]) -> set[str]:
+    """A new file is lost with any new folder above it."""
+    return {storage.join(dataset, *name.split("/")[:depth]) for name in names for depth in range(name.count("/") + 1)}

@@ -1,17 +1,18 @@
 """Listing one piece of the input into packed samples and a count of what was seen."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from shardsmith.core.catalog import Bucket, Census
+from shardsmith.core.catalog import Bucket, Census, Place
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import Fact, Ignored, Rejection, Sample
+from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.core.unread import kind_of_data
 from shardsmith.engine import packing
-from shardsmith.engine.history import UNCHANGED, History, Place
+from shardsmith.engine.history import History, stamp
 
-HELD = "shard "
+HELD = "shard "  # then an index: the bucket of the samples that one old shard accounts for
 
 
 def merge(censuses: Iterable[Census]) -> Census:
@@ -25,35 +26,41 @@ class Listing(NamedTuple):
     runs: dict[Bucket, bytes]
     rejections: list[Rejection]
     census: Census
+    claims: bytes = b""  # an array of the numbers of the History's members that were listed, unchanged
+    doubts: bytes = b""  # a run of the samples that are not plainly such members, and that nothing has counted yet
 
 
-def held_bucket(place: Place) -> Bucket:
-    """For the samples of one shard that the dataset has already."""
-    return place[0], f"{HELD}{place[1]}"
+class Lister:
+    """Builds a Listing, item by item."""
 
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._census = Census()
+        self._rejections: list[Rejection] = []
+        self._entries: dict[Bucket, list[bytes]] = defaultdict(list)
 
-def list_piece(recipe: Recipe, piece: Any, history: History | None = None) -> Listing:
-    census, rejections = Census(), []
-    entries: dict[Bucket, list[bytes]] = defaultdict(list)
-    held: dict[Place, list[bytes]] = defaultdict(list)
-    for item in recipe.list_piece(piece):
-        if isinstance(item, Sample):
-            place, is_unchanged, is_new = history.judge(item) if history else (None, False, True)
-            for name in item.classes:
-                census.class_sizes[place[0] if place else item.split, name] += 1
-            group, order = recipe.sharding.place(item)
-            entry = packing.pack(Sample(item.key, item.split, (), extra=UNCHANGED) if is_unchanged else item, order)
-            if place:
-                held[place].append(entry)
-            if not is_new:
-                continue
-            # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
-            entries[item.split, ascii(group)].append(entry)
-            census.estimated_bytes[item.split] += recipe.encoder.estimate_bytes(item)
-        elif isinstance(item, Fact):
+    def add_new(self, sample: Sample) -> None:
+        group, order = self._recipe.sharding.place(sample)
+        # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
+        self._entries[sample.split, ascii(group)].append(packing.pack(sample, order))
+        self._census.estimated_bytes[sample.split] += self._recipe.encoder.estimate_bytes(sample)
+        self._count_classes(sample, sample.split)
+
+    def add_held(self, sample: Sample, place: Place) -> None:
+        """Takes a sample that has a shard already. An append writes no such shard, so it needs no reference."""
+        split, index = place
+        if not self._recipe.options.append:
+            _, order = self._recipe.sharding.place(sample)
+            self._entries[split, f"{HELD}{index}"].append(packing.pack(sample, order))
+        self._census.held[split] += 1
+        self._count_classes(sample, split)
+
+    def add_other(self, item: Fact | Rejection | Ignored | Skipped) -> None:
+        census = self._census
+        if isinstance(item, Fact):
             census.facts[item.name] = item.value
         elif isinstance(item, Rejection):
-            rejections.append(item)
+            self._rejections.append(item)
             census.rejected[item.split] += 1
             census.some_rejection.setdefault(item.reason, item)
         elif isinstance(item, Ignored):
@@ -63,8 +70,29 @@ def list_piece(recipe: Recipe, piece: Any, history: History | None = None) -> Li
                 census.some_unread.setdefault(kind, item.path)
         else:
             census.skipped[item.split] += item.inputs
-    census.buckets.update({bucket: len(run) for bucket, run in entries.items()})
-    for place, run in held.items():
-        census.held[place[0]] += len(run)
-        entries[held_bucket(place)] = run
-    return Listing({bucket: b"".join(run) for bucket, run in entries.items()}, rejections, census)
+
+    def finish(self) -> Listing:
+        entries = self._entries.items()
+        self._census.buckets.update({bucket: len(run) for bucket, run in entries if not bucket[1].startswith(HELD)})
+        return Listing({bucket: b"".join(run) for bucket, run in entries}, self._rejections, self._census)
+
+    def _count_classes(self, sample: Sample, split: str) -> None:
+        for name in sample.classes:
+            self._census.class_sizes[split, name] += 1
+
+
+def make_listing(recipe: Recipe, listed: Iterable[Listed], history: History) -> Listing:
+    lister, claims, doubts = Lister(recipe), array("I"), []
+    for item in listed:
+        if not isinstance(item, Sample):
+            lister.add_other(item)
+        elif not history.parts:
+            lister.add_new(item)
+        elif (number := history.find(item, mark := stamp(item))) is None or not history.is_unchanged(
+            number, item, mark
+        ):
+            doubts.append(packing.pack(item))
+        else:
+            claims.append(number)
+            lister.add_held(item, history.shard_of(number).place)
+    return lister.finish()._replace(claims=claims.tobytes(), doubts=packing.compress(b"".join(doubts)) * bool(doubts))

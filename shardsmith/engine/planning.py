@@ -8,6 +8,8 @@ from shardsmith.common.hashing import digest, spell
 from shardsmith.core.catalog import Bucket, Catalog
 from shardsmith.core.parts import Group, ShardPlan
 from shardsmith.core.recipe import Recipe
+from shardsmith.dataset import integrity
+from shardsmith.dataset.manifest import Task
 from shardsmith.engine import packing
 from shardsmith.engine.listing import HELD
 
@@ -48,6 +50,11 @@ def join_fingerprint(piece_fingerprints: Sequence[str], index: int) -> str:
     return digest("joined", list(piece_fingerprints), index)
 
 
+def can_keep(recipe: Recipe, committed: Task) -> bool:
+    """Says whether a task whose fingerprint still holds need not be done again. `--plan` reads no shard."""
+    return committed.code == recipe.code and (recipe.options.plan or integrity.is_intact(recipe.output, committed))
+
+
 def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[bytes], catalog: Catalog) -> Iterator[PackedPlan]:
     split, name = bucket
     entry = catalog.splits[split]
@@ -64,6 +71,7 @@ def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[bytes], catalog: 
         plans = list(plans)
         first_file = join_fingerprint([fingerprint(plan, entry.digest) for plan in plans], 0)
         keep_committed = entry.is_whole and first_file in entry.committed
+        keep_committed = keep_committed and all(can_keep(recipe, task) for task in entry.committed.values())
     for index, plan in enumerate(plans):
         position = (group, index) if plan.number is None else ("", plan.number)
         packed = (len(plan.samples), [packing.pack_all(plan.samples)], start, keep_committed)

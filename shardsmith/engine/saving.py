@@ -30,7 +30,7 @@ def save(recipe: Recipe, split: str, records: Iterable[tuple[str, Record]], keep
     """Streams each record into the file named beside it, then commits. A failure leaves the dataset as it was."""
     part = recipe.part_name(split)
     census = Census(buckets=Counter({(split, ""): 1}))  # how many there are is known only at the end
-    catalog = make_catalog(recipe, census)  # now, so that a foreign file stops us before the work
+    catalog = make_catalog(recipe, census, lists_input=False)  # now, so that a foreign file stops us before the work
     attempt = uuid.uuid4().hex
     try:
         results = list(_stage(recipe, split, records, attempt))
@@ -42,15 +42,14 @@ def save(recipe: Recipe, split: str, records: Iterable[tuple[str, Record]], keep
     if keep_other_files:
         results += _other_files(recipe, split, results)
     summary = commit(recipe, catalog, results, [])
-    for line in summary.lines():
-        logger.info("%s", line)
+    summary.log(logger)
     return summary
 
 
 def _stage(recipe: Recipe, split: str, records: Iterable[tuple[str, Record]], attempt: str) -> Iterator[TaskResult]:
     part = recipe.part_name(split)
     for name, members in itertools.groupby(records, lambda item: item[0]):
-        with TaskWriter(recipe.output, part, attempt, recipe.format) as writer:
+        with TaskWriter(recipe, part, attempt) as writer:
             writer.start_shard(NewShard(name))
             for _, record in members:
                 writer.add(record)

@@ -1,11 +1,10 @@
 """Writing one task's shards and side files under names that are unique to the attempt.
 
-The receipt is written last. Files without one are debris, which the part's next commit removes.
+The receipt is written last. Files without one are debris, which the next successful run removes.
 """
 
 import dataclasses
 import json
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -13,10 +12,12 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.core.encoding import without_pixels
-from shardsmith.core.parts import Format
+from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Counts, Shard, Staged, Task, staging_folder
+from shardsmith.dataset.manifest import Counts, Note, Shard, Staged, Task, staging_folder
+from shardsmith.dataset.schema import Field, merge_fields
+from shardsmith.engine import attempts
 
 RECEIPT_SUFFIX = ".done"
 _BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
@@ -67,18 +68,21 @@ class _SideFiles:
 
 
 class TaskWriter(ExitStack):
-    """Takes a task's outcomes in order. With no `output`, it counts them and stores nothing."""
+    """Takes a task's outcomes in order. If the recipe writes nothing, it only counts them."""
 
-    def __init__(self, output: str | None, part_name: str, fingerprint: str, format: Format) -> None:
+    def __init__(self, recipe: Recipe, part_name: str, fingerprint: str, is_piece: bool = False) -> None:
         super().__init__()
-        self._output = output
-        self._prefix = f"{staging_folder(part_name)}/{fingerprint}-{uuid.uuid4().hex[:12]}"
-        self._fingerprint = fingerprint
-        self._format = format
+        self._output = recipe.output if recipe.options.writes else None
+        self._will_sync = recipe.options.syncs and not is_piece
+        self._format = recipe.format.seekable() if is_piece else recipe.format
+        self._prefix = f"{staging_folder(part_name)}/{attempts.unique_name(fingerprint)}"
+        self._fingerprint, self._code = fingerprint, recipe.code
         self._shards: list[Shard] = []
+        self._side_digests: list[str] = []
+        self._fields: Mapping[str, Field] | None = None
         self._counts: Counter[str] = Counter()
         self._tallies: Counter[str] = Counter()
-        self.notes: list[dict[str, str]] = []
+        self.notes: list[Note] = []
 
     def start_shard(self, shard: NewShard) -> None:
         manifest.check_names([shard.name])
@@ -94,6 +98,8 @@ class TaskWriter(ExitStack):
             record = without_pixels(outcome)
             self._append(record.payload, (record.sample, record.facts, record.image))
             self._counts["written"] += record.inputs
+            if record.fields is not None:
+                self._fields = merge_fields(self._fields, record.fields, record.sample.location)
             if outcome.repairs:
                 self._counts["repaired"] += 1
                 reasons, details = zip(*outcome.repairs, strict=True)
@@ -110,7 +116,15 @@ class TaskWriter(ExitStack):
     def finish(self) -> Staged:
         self.close()
         tallies = dict(sorted(self._tallies.items()))
-        task = Task(self._fingerprint, Counts(**self._counts), tuple(self._shards), tallies)
+        task = Task(
+            self._fingerprint,
+            Counts(**self._counts),
+            tuple(self._shards),
+            tallies,
+            self._code,
+            tuple(self._side_digests),
+            fields=dict(sorted((self._fields or {}).items())),
+        ).with_notes(self.notes)
         if self.notes:
             self._store(".notes", manifest.json_lines(self.notes))
         self._store(RECEIPT_SUFFIX, json.dumps(dataclasses.asdict(task)).encode())
@@ -124,14 +138,18 @@ class TaskWriter(ExitStack):
 
         with ExitStack() as stack:
             paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in manifest.STAGED_SUFFIXES)
-            data, *others = (stack.enter_context(storage.create(path)) if self._output else None for path in paths)
-            file, side_files = _Measured(data), _SideFiles(*others)
+            file, *others = (
+                _Measured(stack.enter_context(storage.create(path, self._will_sync)) if self._output else None)
+                for path in paths
+            )
+            side_files = _SideFiles(*(other if self._output else None for other in others))
             with self._format.writer(file) as write:
                 yield append
             side_files.flush()
         info = shard.info and json.loads(json.dumps(shard.info))
         digest = file.hasher.hexdigest()
         self._shards.append(Shard(shard.name, side_files.records, file.size, digest, shard.worker, info))
+        self._side_digests += [other.hasher.hexdigest() for other in others]
 
     def _path(self, suffix: str) -> str:
         return storage.join(self._output or "", self._prefix + suffix)
@@ -142,7 +160,7 @@ class TaskWriter(ExitStack):
                 file.write(data)
 
 
-def note(kind: str, path: str, reason: str, detail: str) -> dict[str, str]:
+def note(kind: str, path: str, reason: str, detail: str) -> Note:
     return {"kind": kind, "path": path, "reason": reason, "detail": detail}
 
 

@@ -1,16 +1,19 @@
 """What a run did, as a value and as a few lines for people."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from shardsmith import storage
-from shardsmith.common.text import counted, format_bytes
+from shardsmith.common.text import counted, format_bytes, one_line
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.manifest import Counts, Part
+from shardsmith.engine.replacing import Differences
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.report.building import report_lines
 
@@ -40,8 +43,28 @@ class Summary:
     copies: Copies | None = None  # None if none were looked for
     has_report: bool = False
     remarks: tuple[str, ...] = ()  # what the counts alone would hide
+    warnings: tuple[str, ...] = ()  # what the run took away, or could not use
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """Is how a notebook shows a cell's result."""
+        printer.text(str(self))
+
+    def log(self, logger: logging.Logger, seconds: float | None = None) -> None:
+        """Ends with the warnings, where they are seen."""
+        for line in self._facts():
+            logger.info("%s", one_line(line))
+        if seconds is not None:
+            logger.info("  took %.1f s", seconds)
+        for warning in self.warnings:
+            logger.warning("%s", one_line(warning))
 
     def lines(self) -> Iterator[str]:
+        return map(one_line, [*self._facts(), *(f"warning: {warning}" for warning in self.warnings)])
+
+    def _facts(self) -> Iterator[str]:
         about = "about " if self.action == "planned" else ""
         classes = f" ({counted(self.classes, 'class', 'classes')})" if self.classes else ""
         heading = {"wrote": f"Wrote {self.output}", "checked": "Checked; nothing was written"}
@@ -78,13 +101,21 @@ def unread_lines(census: Census) -> list[str]:
     ]
 
 
+def rejection_warnings(counts: Counts) -> list[str]:
+    tried = counts.written + counts.rejected
+    most = f"Most of the input was rejected: {counts.rejected:,} of {counted(tried, 'file')}."
+    return [most] * (counts.rejected > counts.written)
+
+
 def summarize(
     recipe: Recipe,
     catalog: Catalog,
     parts: Sequence[Part],
     results: Iterable[TaskResult],
     rejected: Sequence[Mapping[str, str]],
+    differences: Differences,
 ) -> Summary:
+    counts = sum((part.counts for part in parts), Counts())
     tallies: Counter[str] = Counter()
     for part in parts:
         tallies.update(part.tallies)
@@ -100,26 +131,11 @@ def summarize(
             )
             for part in parts
         ),
-        counts=sum((part.counts for part in parts), Counts()),
+        counts=counts,
         classes=len(parts[0].classes),
         reused_shards=sum(len(result.task.shards) for result in results if result.reused and not result.is_piece),
         first_rejections=tuple(rejected[:_REJECTIONS_SHOWN]),
         tallies=dict(+tallies),
-        remarks=tuple(unread_lines(catalog.census)),
-    )
-
-
-def summarize_plan(recipe: Recipe, catalog: Catalog) -> Summary:
-    entries = catalog.splits.values()
-    parts = [
-        PartSummary(recipe.part_name(split), *recipe.sharding.forecast(split, catalog)) for split in catalog.splits
-    ]
-    counts = sum((entry.left_out + Counts(written=entry.samples) for entry in entries), Counts())
-    return Summary(
-        recipe.output,
-        "planned",
-        tuple(parts),
-        counts,
-        len(catalog.classes),
-        remarks=tuple(unread_lines(catalog.census)),
+        remarks=(*differences.remarks, *unread_lines(catalog.census)),
+        warnings=(*differences.warnings, *rejection_warnings(counts)),
     )

@@ -1,17 +1,15 @@
 """What an output folder holds now, and whether a run may write there."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.recipe import Recipe
-from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Manifest, Shard, Staged, Task, staging_folder
+from shardsmith.dataset import manifest, strays
+from shardsmith.dataset.manifest import Manifest, Staged, Task, staging_folder
 from shardsmith.engine import journal
 from shardsmith.engine.staging import RECEIPT_SUFFIX
 from shardsmith.errors import NotFoundError, ShardsmithError
@@ -31,6 +29,11 @@ class Survey:
             self.files[places[shard.name]].size == shard.bytes for shard in task.shards
         )
 
+    def touched(self, tasks: Iterable[Task]) -> frozenset[str]:
+        """Gives the shards that were written after the manifest: copied here, or damaged since."""
+        names = (shard.name for task in tasks for shard in task.shards)
+        return frozenset(name for name in names if self.files[name].version > self.files[manifest.MANIFEST].version)
+
 
 def take_survey(recipe: Recipe, splits: Iterable[str]) -> Survey:
     """Finishes a pending commit first, unless the run must not write."""
@@ -38,19 +41,12 @@ def take_survey(recipe: Recipe, splits: Iterable[str]) -> Survey:
         return Survey()
     # In this order: any commit that overlaps the listing below then shows as a changed manifest.
     stored = manifest.read_stored(recipe.output)
-    while recipe.publishes and journal.finish_pending(recipe.output):
+    while recipe.publishes and journal.finish_pending(recipe.output, recipe.options.syncs):
         stored = manifest.read_stored(recipe.output)
     current = Manifest() if stored is None else manifest.parse(stored, storage.join(recipe.output, manifest.MANIFEST))
 
-    # The output may hold the input too, so look only where shards can be.
     patterns = [pattern for split in splits for pattern in recipe.sharding.naming.shard_patterns(split)]
-    wanted = {name.split("/")[0] for name in [*patterns, *current.files, manifest.MANIFEST] if "/" in name}
-    files, folders = storage.list_folder(recipe.output)
-    for folder in folders:
-        if any(fnmatchcase(folder, pattern) or folder == pattern for pattern in wanted):
-            files += storage.walk(storage.join(recipe.output, folder))
-    start = len(storage.join(recipe.output, "x")) - 1
-    return Survey(current, stored, {file.path[start:]: file for file in files})
+    return Survey(current, stored, strays.list_files(recipe.output, [*patterns, *current.files, manifest.MANIFEST]))
 
 
 def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +81,7 @@ def check_foreign_files(recipe: Recipe, splits: Iterable[str], survey: Survey, t
     foreign = sorted(
         name
         for name in survey.files.keys() - survey.manifest.files
-        if name in targeted or any(_matches(name, pattern) for pattern in patterns)
+        if name in targeted or strays.would_be_read(name, patterns)
     )
     if foreign:
         more = f" and {len(foreign) - 1} more like it" if len(foreign) > 1 else ""
@@ -95,28 +91,14 @@ def check_foreign_files(recipe: Recipe, splits: Iterable[str], survey: Survey, t
         )
 
 
-def _matches(name: str, pattern: str) -> bool:
-    hidden = name.rpartition("/")[2].startswith(".")
-    return not hidden and name.count("/") == pattern.count("/") and fnmatchcase(name, pattern)
-
-
 def committed_tasks(part_name: str, survey: Survey) -> dict[str, Task]:
-    """The part's tasks that need not be done again, by fingerprint."""
-
-    def untouched(shard: Shard) -> bool:
-        file = survey.files[shard.name]
-        if file.version <= survey.files[manifest.MANIFEST].version:
-            return True
-        with storage.open_read(file.path) as stream:  # copied here, or damaged since
-            return hashlib.file_digest(stream, manifest.shard_hasher).hexdigest() == shard.digest  # type: ignore[call-overload]
-
+    """Gives the part's tasks whose files are all there, by fingerprint. Nothing has read those files yet."""
     part = survey.manifest.parts.get(part_name)
-    tasks = part.tasks if part else ()
-    return {task.fingerprint: task for task in tasks if survey.holds(task) and all(map(untouched, task.shards))}
+    return {task.fingerprint: task for task in (part.tasks if part else ()) if survey.holds(task)}
 
 
-def staged_tasks(part_name: str, survey: Survey) -> dict[str, Staged]:
-    """The tasks that earlier runs finished but did not commit, by fingerprint."""
+def staged_tasks(part_name: str, code: str, survey: Survey) -> dict[str, Staged]:
+    """Gives the tasks that earlier runs of this code finished but did not commit, by fingerprint."""
 
     def read_receipt(name: str) -> Staged | None:
         try:
@@ -128,4 +110,4 @@ def staged_tasks(part_name: str, survey: Survey) -> dict[str, Staged]:
     folder = staging_folder(part_name) + "/"
     receipts = sorted(name for name in survey.files if name.startswith(folder) and name.endswith(RECEIPT_SUFFIX))
     found = filter(None, ordered_map(read_receipt, receipts))
-    return {staged.task.fingerprint: staged for staged in found if survey.holds(staged.task, staged)}
+    return {each.task.fingerprint: each for each in found if each.task.code == code and survey.holds(each.task, each)}

@@ -7,13 +7,12 @@ from shardsmith import storage
 from shardsmith.core.catalog import Catalog, SplitEntry
 from shardsmith.core.parts import ShardPlan, Work
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
-from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Staged, Task
+from shardsmith.core.samples import NewShard, Outcome, Record, Sample, Skipped
+from shardsmith.dataset import integrity, manifest
+from shardsmith.dataset.manifest import Note, Staged, Task
 from shardsmith.engine import appending, history
-from shardsmith.engine.planning import PackedPlan, Position, fingerprint
+from shardsmith.engine.planning import PackedPlan, Position, can_keep, fingerprint
 from shardsmith.engine.staging import TaskWriter
-from shardsmith.errors import ShardsmithError
 
 
 def _unwatched(samples: int) -> None:
@@ -34,75 +33,88 @@ class TaskResult:
     staged: Staged | None  # None if the task's files are in the dataset already
     reused: bool
     is_piece: bool = False  # its records reach the dataset through a join
-    notes: tuple[dict[str, str], ...] = ()  # only if they will not reach the dataset in a file of their own
-    review: appending.Review | None = None  # of a shard that is kept whatever became of its sources
+    notes: tuple[Note, ...] = ()  # only if they will not reach the dataset in a file of their own
+    kept: appending.Kept | None = None  # of a shard that stays, whatever became of its sources
+    keeps_shards: bool = False  # it was encoded again, and its shards came out as they are in the dataset
 
 
-def earlier_work(entry: SplitEntry, key: str, keep_committed: bool = True) -> tuple[Task, Staged | None] | None:
-    if keep_committed and key in entry.committed:
-        return entry.committed[key], None
-    return (entry.staged[key].task, entry.staged[key]) if key in entry.staged else None
+def earlier_work(
+    recipe: Recipe, entry: SplitEntry, key: str, keep_committed: bool = True
+) -> tuple[Task, Staged | None] | None:
+    if keep_committed and (task := entry.committed.get(key)) and can_keep(recipe, task):
+        return task, None
+    if (staged := entry.staged.get(key)) and integrity.is_intact(recipe.output, staged.task, staged.places):
+        return staged.task, staged
+    return None
+
+
+def is_committed_already(recipe: Recipe, entry: SplitEntry, task: Task) -> bool:
+    """Says whether other code wrote the very shards that this task has just staged."""
+    old = entry.committed.get(task.fingerprint)
+    if old is None or old.code == task.code or old.shards != task.shards:
+        return False
+    return all(integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest) for shard in old.shards)
 
 
 def run_plan(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
-    entry = catalog.splits[packed.split]
-    plan = packed.unpack(catalog)
     if (earlier := catalog.earlier.get(packed.split)) is None:
-        return _carry_out(recipe, packed, plan, context, catalog)
-
+        return _carry_out(recipe, packed, context, catalog)
     old, index = earlier.shard_tasks, packed.position[1]
-    if index < len(old) and (review := appending.review(recipe, earlier, index, plan.samples)):
-        if old[index].fingerprint not in entry.committed:
-            raise ShardsmithError(
-                f"{storage.join(recipe.output, plan.name)}, or a file of it in {manifest.META}, is missing or damaged. "
-                "To mend it, run without --append on the input that it came from."
-            )
+    if (review := catalog.reconciled.reviews.get((packed.split, index))) is not None:
+        kept = appending.keep(recipe, catalog.splits[packed.split], old[index], review)
         context.advance(packed.samples)
-        return TaskResult(packed.split, packed.position, old[index], None, reused=True, review=review)
-    result = _carry_out(recipe, packed, plan, context, catalog)
-    if index >= len(old) and result.staged and result.task.counts.rejected == packed.samples:
+        return TaskResult(packed.split, packed.position, old[index], None, reused=True, kept=kept)
+    result = _carry_out(recipe, packed, context, catalog)
+    if index >= len(old) and result.staged and not result.task.counts.written:
         notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
         return replace(result, notes=tuple(manifest.read_json_lines(storage.join(recipe.output, notes))))
     return result
 
 
-def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
-    """With what a later append needs to know the sample again, and to see whether it has changed."""
-    if isinstance(outcome, Record):
-        outcome = outcome._replace(facts={**(outcome.facts or {}), "stamp": history.stamp(sample)})
-    writer.add(outcome)
-    if isinstance(outcome, Rejection):
-        writer.notes[-1].update(key=sample.key, stamp=history.stamp(sample))
-
-
-def _carry_out(
-    recipe: Recipe, packed: PackedPlan, plan: ShardPlan, context: TaskContext, catalog: Catalog
-) -> TaskResult:
-    entry = catalog.splits[packed.split]
+def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
+    entry, plan = catalog.splits[packed.split], packed.unpack(catalog)
     key = fingerprint(plan, entry.digest)
     is_piece = recipe.sharding.cut is not None
-    if earlier := earlier_work(entry, key, packed.keep_committed):
+    if earlier := earlier_work(recipe, entry, key, packed.keep_committed):
         context.advance(packed.samples)
         return TaskResult(packed.split, packed.position, *earlier, reused=True, is_piece=is_piece)
 
-    output = recipe.output if recipe.options.writes else None
-    to_stamp = () if recipe.sharding.why_no_append else plan.samples
-    outcomes = 0
-    with TaskWriter(output, entry.part, key, recipe.format.seekable() if is_piece else recipe.format) as writer:
-        work = Work(recipe.limits, context.threads, catalog)
-        for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
-            if isinstance(event, NewShard):
-                writer.start_shard(event)
-                continue
-            if outcomes < len(to_stamp):
-                _add_stamped(writer, event, to_stamp[outcomes])
-            else:
-                writer.add(event)
-            outcomes += 1
-            context.advance(outcomes <= packed.samples)  # a video is one sample and many records
-        if (is_piece or to_stamp) and outcomes != packed.samples:
-            raise RuntimeError(f"{recipe.job} gave {outcomes} outcomes for the {packed.samples} samples of {plan.name}")
+    with TaskWriter(recipe, entry.part, key, is_piece) as writer:
+        _encode(recipe, plan, writer, context, catalog)
         staged = writer.finish()
-    context.advance(max(0, packed.samples - outcomes))
     notes = () if recipe.options.writes else tuple(writer.notes)
-    return TaskResult(packed.split, packed.position, staged.task, staged, False, is_piece, notes)
+    same = is_committed_already(recipe, entry, staged.task)
+    return TaskResult(packed.split, packed.position, staged.task, staged, same, is_piece, notes, keeps_shards=same)
+
+
+def _encode(recipe: Recipe, plan: ShardPlan, writer: TaskWriter, context: TaskContext, catalog: Catalog) -> None:
+    samples, is_stamped = len(plan.samples), not recipe.sharding.why_no_append
+    done, last_key = 0, None
+    work = Work(recipe.limits, context.threads, catalog)
+    for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
+        if isinstance(event, NewShard):
+            writer.start_shard(event)
+            continue
+        key = event.sample.key if isinstance(event, Record) else None
+        is_further = isinstance(event, Record) and not event.inputs and key == last_key
+        done, last_key = done + (not is_further), key
+        if is_stamped and done <= samples:
+            _add_stamped(writer, event, plan.samples[done - 1])
+        else:
+            writer.add(event)
+        context.advance(not is_further and done <= samples)  # a video is one sample and many records
+    if (is_stamped or recipe.sharding.cut) and done != samples:
+        raise RuntimeError(f"{recipe.job} gave {done} outcomes for the {samples} samples of {plan.name}")
+    context.advance(max(0, samples - done))
+
+
+def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
+    """Adds it with what a later append needs to know the sample again, and to see whether it has changed."""
+    stamp = history.stamp(sample)
+    if isinstance(outcome, Record):
+        writer.add(outcome._replace(facts={**(outcome.facts or {}), "stamp": stamp}))
+        return
+    writer.add(outcome)
+    if isinstance(outcome, Skipped):
+        writer.notes.append({"kind": "skipped", "path": sample.location})
+    writer.notes[-1].update(key=sample.key, stamp=stamp)

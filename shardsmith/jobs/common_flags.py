@@ -140,6 +140,8 @@ def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
         "sharding": shuffled(job),
         "format": TFRecord(job.compression),
         "settings": job.settings,
+        "annotations": str(getattr(job, "annotations", None) or ""),
+        "guesses_split": getattr(job, "split", "") is None,
     }
     parts["checks"] = [*parts.get("checks", ()), VisiblePixels(job.input)]
     return Recipe(

@@ -3,9 +3,10 @@
 import copy
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from shardsmith.common.code import code_digest, is_users
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Encoder, Group, ShardPlan, Work
@@ -164,4 +165,5 @@ def recipe_of(job: Job | Recipe) -> Recipe:
     """Gives what the engine is to carry out."""
     if isinstance(job, Recipe):
         return job
-    return adapters.through_methods(job) if any(_overrides(job, name) for name in _METHODS) else job.recipe()
+    recipe = adapters.through_methods(job) if any(_overrides(job, name) for name in _METHODS) else job.recipe()
+    return replace(recipe, users_code=code_digest(type(job))) if is_users(type(job).__module__) else recipe

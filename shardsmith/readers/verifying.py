@@ -9,12 +9,14 @@ from typing import Any, BinaryIO
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map, usable_cores
-from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Part, Shard
+from shardsmith.dataset import integrity, manifest, strays
+from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.formats import tfrecord
 
 _Decoder = Callable[[bytes], str | None]
+
+_STRAY = "a trainer would take it for a shard, but it is not in the manifest. Move it away"
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Verification:
 
 
 def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verification:
-    """Checks every shard's presence, checksums, count, digest and index.
+    """Checks every shard's checksums, count and digest, the files beside it, and that no stray file passes for one.
 
     With `decode`, TensorFlow also parses every record and decodes every image. Damage is returned; a
     folder that holds no finished dataset raises ShardsmithError.
@@ -57,15 +59,34 @@ def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verifica
         part, shard = item
         return _with_sources(folder, shard, list(_check_shard(folder, part, shard, decoders.get(part.name))))
 
-    def is_missing(name: str) -> bool:
-        return storage.stat(storage.join(folder, name)) is None
-
     threads = max(usable_cores(), storage.threads_for(folder, 8))
     problems = list(itertools.chain.from_iterable(ordered_map(check, shards, threads)))
-    side_files = sorted(found.files - {shard.name for _, shard in shards})
-    missing = itertools.compress(side_files, ordered_map(is_missing, side_files, threads))
-    problems += [Problem(name, "the file is missing") for name in missing]
+    tasks = [task for part in parts for task in part.tasks]
+    problems += itertools.chain.from_iterable(ordered_map(lambda task: _check_lines(folder, task), tasks, threads))
+    problems += _check_side_files(folder, found)
+    problems += [Problem(name, _STRAY) for name in strays.find_strays(folder, found)]
     return Verification(len(shards), sum(part.records for part in parts), tuple(problems))
+
+
+def _check_lines(folder: str, task: Task) -> list[Problem]:
+    """Checks the sources and the notes, by which a later run knows what the dataset holds."""
+    names = [manifest.sources_file(shard.name) for shard in task.shards]
+    names += [manifest.notes_file(task.fingerprint)] * task.has_notes
+    return [_fault(folder, name) for name in names if integrity.read_lines(folder, task, name) is None]
+
+
+def _check_side_files(folder: str, found: Manifest) -> Iterator[Problem]:
+    for name in found.side_files:
+        path = storage.join(folder, name)
+        # `shardsmith report` may have made the list of duplicates again. A run trusts it only if its digest holds.
+        digest = None if name == manifest.DUPLICATES else found.side_digests.get(name)
+        if not (integrity.has_digest(path, digest) if digest else storage.stat(path)):
+            yield _fault(folder, name)
+
+
+def _fault(folder: str, name: str) -> Problem:
+    is_there = storage.stat(storage.join(folder, name))
+    return Problem(name, "the file is not as it was written" if is_there else "the file is missing")
 
 
 class _Hashing(io.RawIOBase):
@@ -102,9 +123,9 @@ def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None
             yield Problem(shard.name, message, len(index) if len(index) < shard.records else None)
         elif hashing.hasher.hexdigest() != shard.digest:
             yield Problem(shard.name, "its digest is not the one in the manifest")
-        elif (file := storage.stat(storage.join(folder, manifest.index_file(shard.name)))) and (
-            storage.read(file).splitlines() != index
-        ):
+        elif not (file := storage.stat(storage.join(folder, manifest.index_file(shard.name)))):
+            yield _fault(folder, manifest.index_file(shard.name))
+        elif storage.read(file).splitlines() != index:
             yield Problem(manifest.index_file(shard.name), "the offsets are not those of the shard")
 
 
@@ -114,7 +135,7 @@ def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Pr
     try:
         lines = manifest.read_json_lines(storage.join(folder, manifest.sources_file(shard.name)))
         paths: dict[int | None, str] = {number: line["path"] for number, line in enumerate(lines)}
-    except ShardsmithError:
+    except (ShardsmithError, KeyError, TypeError):
         return problems
     return [Problem(item.file, item.message, item.record, paths.get(item.record)) for item in problems]
 

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
@@ -117,9 +117,18 @@ def open_read(path: str) -> BinaryIO:
     return store_of(path).open_read(path)
 
 
-def create(path: str) -> AbstractContextManager[Writer]:
-    """Streams to a new file. An error removes it, but a kill may leave a part of it."""
-    return store_of(path).create(path)
+def create(path: str, will_sync: bool = False) -> AbstractContextManager[Writer]:
+    """Streams to a new file. An error removes it, but a kill may leave a part of it.
+
+    With `will_sync` the bytes start for the disk as they come, so that a later `sync` has little to wait for.
+    """
+    return store_of(path).create(path, will_sync)
+
+
+def sync(paths: Iterable[str]) -> None:
+    """Returns once these files, and the folders that name them, would survive a power cut. Any may be missing."""
+    if paths := list(paths):
+        store_of(paths[0]).sync(paths)
 
 
 def write_bytes(path: str, data: bytes) -> None:
@@ -127,9 +136,12 @@ def write_bytes(path: str, data: bytes) -> None:
     store_of(path).write_bytes(path, data)
 
 
-def create_if_absent(path: str, data: bytes) -> bool:
-    """Creates a file in one step. Of several callers at once, exactly one gets True."""
-    return store_of(path).create_if_absent(path, data)
+def create_if_absent(path: str, data: bytes, synced: bool = False) -> bool:
+    """Creates a file in one step. Of several callers at once, exactly one gets True.
+
+    With `synced`, not even a power cut leaves the name without the bytes.
+    """
+    return store_of(path).create_if_absent(path, data, synced)
 
 
 def move(source: str, target: str) -> None:

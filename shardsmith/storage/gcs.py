@@ -5,7 +5,7 @@ import http.client
 import io
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
@@ -245,7 +245,7 @@ class _Upload:
 
 
 @contextmanager
-def create(path: str) -> Iterator[Writer]:
+def create(path: str, will_sync: bool) -> Iterator[Writer]:
     upload = _Upload(path)
     try:
         yield upload
@@ -253,6 +253,10 @@ def create(path: str) -> Iterator[Writer]:
     except BaseException:
         upload.abandon()
         raise
+
+
+def sync(paths: Sequence[str]) -> None:
+    """An object is durable by the time that its upload succeeds."""
 
 
 def _upload(path: str, data: bytes, **conditions: int) -> None:
@@ -264,7 +268,7 @@ def write_bytes(path: str, data: bytes) -> None:
     _upload(path, data)
 
 
-def create_if_absent(path: str, data: bytes) -> bool:
+def create_if_absent(path: str, data: bytes, synced: bool) -> bool:
     try:
         _upload(path, data, if_generation_match=0)
     except _PreconditionFailed:

@@ -4,11 +4,12 @@ import errno
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
+from shardsmith.common.threads import run_all
 from shardsmith.errors import NotFoundError, StorageError
 from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_listing
 
@@ -18,6 +19,8 @@ IS_SERVICE = False
 _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
 _RETRY_PAUSES = (0.1, 0.5, 2.0)
 _WRITE_BYTES = 1 << 20  # Linux caches longer writes in huge pages, which a virtual machine is slow to get
+_SEND_BYTES = 8 << 20
+_SYNC_THREADS = 16  # a file system serves requests that wait together with one flush
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _FULL = "Free some space and run again: finished shards are kept."
 _ADVICE = {
@@ -139,11 +142,11 @@ def open_read(path: str) -> BinaryIO:
 
 
 @contextmanager
-def create(path: str) -> Iterator[Writer]:
+def create(path: str, will_sync: bool) -> Iterator[Writer]:
     with _explained("write", path):
         file = _open_new(path)
     try:
-        yield _ExplainingWriter(file, path)
+        yield _Writer(file, path, will_sync)
         with _explained("write", path):
             file.close()
     except BaseException:
@@ -163,17 +166,45 @@ def _open_new(path: str) -> BinaryIO:
     return open(path, "wb", buffering=1 << 16)
 
 
-class _ExplainingWriter:
-    def __init__(self, file: BinaryIO, path: str) -> None:
+class _Writer:
+    def __init__(self, file: BinaryIO, path: str, will_sync: bool) -> None:
         self._file = file
         self._path = path
+        self._sends_early = will_sync and hasattr(os, "posix_fadvise")
+        self._sent = self._written = 0
 
     def write(self, data: bytes) -> None:
         try:
             for start in range(0, len(data), _WRITE_BYTES):
                 self._file.write(memoryview(data)[start : start + _WRITE_BYTES])
+            self._written += len(data)
+            if self._sends_early and self._written - self._sent >= _SEND_BYTES:
+                self._send()
         except OSError as error:
             raise _failure("write", self._path, error) from error
+
+    def _send(self) -> None:
+        """Starts writing to the disk without waiting. An `fsync` on a thread would take a fault's report with it."""
+        self._file.flush()
+        os.posix_fadvise(self._file.fileno(), self._sent, self._written - self._sent, os.POSIX_FADV_DONTNEED)
+        self._sent = self._written
+
+
+def sync(paths: Sequence[str]) -> None:
+    run_all(_sync, [*paths, *sorted({os.path.dirname(path) for path in paths})], _SYNC_THREADS)
+
+
+def _sync(path: str) -> None:
+    # A folder above the output need not be readable.
+    with _explained("write", path), suppress(*_ABSENT, PermissionError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot flush a folder
+                raise
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -194,8 +225,10 @@ def write_bytes(path: str, data: bytes) -> None:
         os.replace(draft, path)
 
 
-def create_if_absent(path: str, data: bytes) -> bool:
+def create_if_absent(path: str, data: bytes, synced: bool) -> bool:
     with _draft(path, data) as draft:
+        if synced:
+            _sync(draft)
         try:
             os.link(draft, path)
         except FileExistsError:

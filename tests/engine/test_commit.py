@@ -231,7 +231,7 @@ def contested(request, out):
     return f"{request.getfixturevalue('bucket')}/out"
 
 
-@pytest.mark.parametrize("moment", [(journal, "claim"), (journal, "_apply")], ids=["claiming", "moving"])
+@pytest.mark.parametrize("moment", [(journal, "claim"), (journal, "_move")], ids=["claiming", "moving"])
 def test_a_run_that_is_overtaken_leaves_the_rivals_dataset_whole(images, contested, tmp_path, monkeypatch, moment):
     run(images, tmp_path / "clean", num_shards=3, seed=2)
     run(images, contested, num_shards=3)

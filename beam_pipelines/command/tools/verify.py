@@ -1,4 +1,4 @@
-"""Checks every shard's presence, checksums, record count and digest. Exits with status 1 on damage."""
+"""Checks every file against the manifest, and looks for stray shards. Exits with status 1 on damage."""
 
 import logging
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def main(words: Sequence[str]) -> int:
     for problem in result.problems[:_PROBLEMS_SHOWN]:
         logger.error("%s", problem)
     logger.error(
-        "%s is damaged (problems: %d). Delete the files named and run the conversion again to restore them.",
+        "%s is damaged (problems: %d). Run its conversion again with --overwrite to restore its files.",
         options.dataset,
         len(result.problems),
     )

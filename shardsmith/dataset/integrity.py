@@ -1,0 +1,49 @@
+"""Asking a dataset's files whether they are still what was written. Names and times cannot tell."""
+
+import hashlib
+from collections.abc import Mapping
+
+from shardsmith import storage
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Note, Task
+from shardsmith.errors import NotFoundError
+
+
+def has_digest(path: str, digest: str) -> bool:
+    try:
+        with storage.open_read(path) as stream:
+            return hashlib.file_digest(stream, manifest.shard_hasher).hexdigest() == digest  # type: ignore[call-overload]
+    except NotFoundError:
+        return False
+
+
+def is_intact(dataset: str, task: Task, places: Mapping[str, str] | None = None) -> bool:
+    """Reads all of a task's files, which are at `places` if it is staged."""
+    places = places or {}
+    return all(
+        has_digest(storage.join(dataset, places.get(name, name)), digest) for name, digest in task.digests.items()
+    )
+
+
+def read_lines(dataset: str, task: Task, name: str, places: Mapping[str, str] | None = None) -> list[Note] | None:
+    """Reads one of a task's sources or notes files. It gives None if the file is missing or damaged."""
+    try:
+        data = storage.read_bytes(storage.join(dataset, (places or {}).get(name, name)))
+        lines = [manifest.parse_json(line) for line in data.splitlines()]
+    except (NotFoundError, ValueError):
+        return None
+    if digest := task.digests[name]:
+        return lines if manifest.digest_of(data) == digest else None
+    is_whole = len(lines) == _line_count(task, name) and all(type(line) is dict and "path" in line for line in lines)
+    return lines if is_whole else None
+
+
+def read_notes(dataset: str, task: Task) -> list[Note] | None:
+    return read_lines(dataset, task, manifest.notes_file(task.fingerprint)) if task.has_notes else []
+
+
+def _line_count(task: Task, name: str) -> int:
+    """Is the best evidence that the first release left, as it kept no digests of these files."""
+    changes = sum(task.tallies.get(tally, 0) for tally in manifest.CHANGE_TALLIES.values())
+    records = {manifest.sources_file(shard.name): shard.records for shard in task.shards}
+    return records.get(name, task.counts.rejected + task.counts.repaired + changes)

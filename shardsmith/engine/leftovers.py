@@ -1,0 +1,64 @@
+"""Keeping the books of a part that has several inputs, although a run lists only one of them.
+
+A part's first task accounts for the files that no shard does. Its notes are about the part's own input, unless
+they name another.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from shardsmith.core.catalog import Leftovers
+from shardsmith.dataset import integrity, manifest
+from shardsmith.dataset.manifest import Note, Part
+from shardsmith.errors import ShardsmithError
+
+
+def as_notes(by_input: Mapping[str, Leftovers], parts_input: str) -> list[Note]:
+    notes: list[Note] = []
+    for input, (rejected, skipped, ignored) in sorted(by_input.items()):
+        if input == parts_input:
+            notes += rejected
+            continue
+        notes += [line | {"input": input} for line in rejected]
+        if skipped or ignored:
+            notes.append({"kind": "counts", "input": input, "skipped": skipped, "ignored": ignored})
+    return notes
+
+
+def _from_notes(part: Part, notes: list[Note]) -> dict[str, Leftovers]:
+    rejected, counts = defaultdict(list), {}
+    for line in notes:
+        input = line.pop("input", part.input)
+        if line["kind"] == "rejected":
+            rejected[input].append(line)
+        elif line["kind"] == "counts":
+            counts[input] = line["skipped"], line["ignored"]
+    total = part.tasks[0].counts
+    skipped, ignored = (sum(pair[column] for pair in counts.values()) for column in (0, 1))
+    counts[part.input] = total.skipped - skipped, total.ignored - ignored
+    return {input: Leftovers(rejected[input], *counts.get(input, ())) for input in {*rejected, *counts}}
+
+
+def of_other_inputs(
+    dataset: str, parts: Mapping[str, Part], covered: Collection[str], listed: Collection[str]
+) -> dict[str, dict[str, Leftovers]]:
+    """Gives them by split and input. This run accounts for the `covered` inputs, and for the `listed` paths."""
+    carried: dict[str, dict[str, Leftovers]] = {}
+    for split, part in parts.items():
+        contributors = {batch["input"] for batch in part.batches}.difference(covered)
+        if (notes := integrity.read_notes(dataset, part.tasks[0])) is None:
+            if contributors:
+                raise ShardsmithError(
+                    f"{manifest.notes_file(part.tasks[0].fingerprint)} of {dataset}, which says what was rejected in "
+                    f"{min(contributors)}, is missing or damaged. Restore it, or rebuild {part.name} with --overwrite."
+                )
+            continue
+        carried[split] = {
+            # An input that added no record may be a mere copy of one that did, so its counts are not added again.
+            input: (old if input in contributors else Leftovers())._replace(
+                rejected=[line for line in old.rejected if line["path"] not in listed]
+            )
+            for input, old in _from_notes(part, notes).items()
+            if input not in covered
+        }
+    return carried
