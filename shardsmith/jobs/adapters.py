@@ -28,7 +28,7 @@ class Missing(Source, SampleEncoder):
         return Description(Schema({}))
 
 
-def through_methods(job: _Job) -> Recipe:
+def through_methods(job: _Job, overridden: set[str]) -> Recipe:
     recipe, parts = job.recipe(), _JobParts(job, job.uses_tensorflow)
     common = {"naming": _JobNaming(job=job), "why_no_append": job.why_no_append()}
     planner: Sharding | None = None
@@ -37,8 +37,9 @@ def through_methods(job: _Job) -> Recipe:
     elif job.planning == "joined":
         planner = InOrder(sort_key=job.sort_key, size_of=job.estimate_bytes, cut=job.cut, **common)
     sharding = _JobSharding(job=job, planner=planner, cut=planner and planner.cut, **common)
-    steps = [_CheckOnly(step) for step in recipe.steps]
-    adapted = {"source": parts, "encoder": parts, "checks": [parts], "sharding": sharding, "steps": steps}
+    adapted: dict[str, Any] = {"encoder": parts, "checks": [parts], "sharding": sharding}
+    if overridden & {"find_sources", "list_source"}:
+        adapted |= {"source": parts, "steps": [_CheckOnly(step) for step in recipe.steps]}
     return replace(recipe, numbering=job.class_ids, side_files=job.side_files, **adapted)
 
 

@@ -11,7 +11,7 @@ from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Encoder, Group, ShardPlan, Work
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Sample
+from shardsmith.core.samples import UNDERSTOOD, Fact, Listed, NewShard, Outcome, Record, Sample
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import Schema
@@ -48,7 +48,9 @@ class Job(CommonFlags):
         return self._recipe.source.pieces()
 
     def list_source(self, source: Any) -> Iterable[Listed]:
-        return self._recipe.list_piece(source)
+        """Leaves out what the source says that it understood, which need not be true of an override."""
+        listed = self._recipe.list_piece(source)
+        return (item for item in listed if not (isinstance(item, Fact) and item.name.startswith(UNDERSTOOD)))
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         return self._recipe.numbering(census, taken)
@@ -165,5 +167,6 @@ def recipe_of(job: Job | Recipe) -> Recipe:
     """Gives what the engine is to carry out."""
     if isinstance(job, Recipe):
         return job
-    recipe = adapters.through_methods(job) if any(_overrides(job, name) for name in _METHODS) else job.recipe()
+    overridden = {name for name in _METHODS if _overrides(job, name)}
+    recipe = adapters.through_methods(job, overridden) if overridden else job.recipe()
     return replace(recipe, users_code=code_digest(type(job))) if is_users(type(job).__module__) else recipe

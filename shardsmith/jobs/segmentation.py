@@ -127,13 +127,15 @@ class Segmentation(Job):
             encoder=mapped(DeepLabExamples(images), self.map),
         )
         if self.layout == "deeplab":
-            return replace(recipe, checks=[TrainerReads("DeepLab", self.compression)])
+            return replace(recipe, checks=[*recipe.checks, TrainerReads("DeepLab", self.compression)])
 
         encoder = mapped(
             IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images), self.map
         )
         recipe = replace(
-            recipe, encoder=encoder, checks=[_IdsPrefixes(), TrainerReads("iDS", self.compression, ("none", "zlib"))]
+            recipe,
+            encoder=encoder,
+            checks=[*recipe.checks, _IdsPrefixes(), TrainerReads("iDS", self.compression, ("none", "zlib"))],
         )
         if self.num_shards or self.workers:
             return replace(recipe, sharding=replace(sharding, naming=_IDS_NAMING, why_no_append=_IDS_NO_APPEND))

@@ -15,11 +15,12 @@ from shardsmith.dataset.manifest import Counts
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.images import signs
 from shardsmith.jobs.classification import Classification
+from shardsmith.jobs.paired import Paired
 from shardsmith.jobs.pixel_checks import VisiblePixels
 from tests import every_job
 from tests.support import encoded, read_examples
 
-JOBS = ["classification", "detection", "imagenet", "sequences"]
+JOBS = ["classification", "detection", "glow", "imagenet", "segmentation", "sequences"]
 
 
 def twelve_bits(height, width):
@@ -93,6 +94,12 @@ def test_the_range_offered_suits_the_brightest_frame_but_not_a_hot_pixel():
     uses = [{signs.USED_BITS[10]: 50}, {signs.USED_BITS[12]: 48, signs.USED_BITS[16]: 2}]
     with pytest.raises(ShardsmithError, match="--pixel_range 0:4095 "):
         VisiblePixels("in").after([SimpleNamespace(tallies=tallies) for tallies in uses])
+
+
+def test_paired_takes_bands_and_scales_nothing():
+    assert Paired(input="in", keys="img", bands="4,3,2").recipe().encoder.bands == (4, 3, 2)
+    with pytest.raises(UsageError, match="--pixel_range does not apply"):
+        Paired(input="in", keys="img", pixel_range="each")
 
 
 def test_the_flags():
