@@ -12,7 +12,6 @@ import shardsmith
 from beam_pipelines import classification, launch
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError
-from shardsmith.core.samples import Sample
 from shardsmith.dataset import manifest
 from shardsmith.errors import UsageError
 from shardsmith.sharding.shuffled import level
@@ -212,7 +211,7 @@ def test_a_table_may_grow_beyond_its_folder_and_move(tmp_path, out):
 class Doubled(Classification):
     def list_source(self, source):
         for sample in super().list_source(source):
-            yield from (sample, sample._replace(split="test")) if isinstance(sample, Sample) else [sample]
+            yield from (sample, sample._replace(split="test"))
 
 
 def test_a_file_that_is_listed_in_a_second_split_is_reported_and_not_added(images, out, first):
