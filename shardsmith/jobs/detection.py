@@ -19,7 +19,7 @@ from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
-from shardsmith.selection.object_classes import KeepListedObjects
+from shardsmith.selection.class_lists import KeepObjects
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS
 from shardsmith.sources.boxes.coco import Coco
@@ -76,7 +76,7 @@ class Detection(Job):
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
 
     def recipe(self) -> Recipe:
-        listed = KeepListedObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
+        listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
         images = self.image_options(
             encoding=self.encoding, quality=self.quality, max_side=self.max_side, apply_exif=self.exif == "apply"
         )

@@ -10,7 +10,7 @@ from shardsmith.core.catalog import Census
 from shardsmith.core.objects import Annotation
 from shardsmith.core.parts import Step
 from shardsmith.core.samples import Listed, Sample, Skipped
-from shardsmith.formats import tables
+from shardsmith.formats import label_map, tables
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +55,12 @@ class KeepClasses(Step):
         return all(map(str.isdecimal, self.ids))
 
     def narrow(self, sample: Sample) -> Listed:
-        names = (self._spellings.get(unicodedata.normalize("NFC", name)) for name in sample.classes)
-        kept = tuple(filter(None, names))
+        kept = tuple(filter(None, self._as_listed(sample)))
         return sample._replace(classes=kept) if kept else Skipped(1, sample.split)
+
+    def _as_listed(self, sample: Sample) -> list[str | None]:
+        """Spells each of the sample's classes as the list does, or gives None for it."""
+        return [self._spellings.get(unicodedata.normalize("NFC", name)) for name in sample.classes]
 
     def check(self, census: Census) -> None:
         if skipped := census.skipped.total():
@@ -73,19 +76,18 @@ class KeepClasses(Step):
 
 
 class KeepObjects(KeepClasses):
-    """Leaves out the objects of other classes, and keeps their images."""
+    """Leaves out the objects of other classes, and keeps their images. Its list may also be a label map."""
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        names = tables.read_class_names(self.path, self.text_encoding)
-        is_background = names[0].strip("_").lower() == "background"  # many lists spell out id 0
-        return {name: label for label, name in enumerate(names[is_background:], 1)}
+        return label_map.read_any(self.path, self.text_encoding)
 
     def narrow(self, sample: Sample) -> Listed:
         annotation = Annotation(*sample.extra)
-        kept = [item for item, name in zip(annotation.instances, sample.classes, strict=True) if name in self.ids]
+        names = self._as_listed(sample)
+        kept = [item for item, name in zip(annotation.instances, names, strict=True) if name]
         annotation = annotation._replace(instances=kept, left_out=len(sample.classes) - len(kept))
-        return sample._replace(classes=tuple(filter(self.ids.__contains__, sample.classes)), extra=tuple(annotation))
+        return sample._replace(classes=tuple(filter(None, names)), extra=tuple(annotation))
 
     def check(self, census: Census) -> None:
         self._warn_of_empty_classes(census, "objects")

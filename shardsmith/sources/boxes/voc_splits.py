@@ -20,6 +20,7 @@ from shardsmith.storage.trees import Entry
 logger = logging.getLogger(__name__)
 
 _LIST = re.compile(r"(.*/|)ImageSets/Main/([^/.][^/]*)\.txt", re.IGNORECASE)
+_LIST_OF_CLASS = re.compile(r"(.+)[-_]([A-Za-z]+)")
 Lists = dict[str, FileRef]  # of one tree, by their names
 
 
@@ -47,8 +48,8 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     splits = {name: [] if name.startswith(tuple(followed)) else [split or ""] for name in names}
     membership = Membership(splits, "the lists in ImageSets/Main")
     for start, chosen in followed.items():
-        for own, file in chosen.items():
-            for name, line in _members(file, start, names, encoding).items():
+        for own, files in chosen.items():
+            for name, (file, line) in _members(files, start, names, encoding).items():
                 if name in splits:
                     splits[name].append(own)
                 else:
@@ -57,30 +58,47 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     return membership
 
 
-def _choose_lists(lists: Lists, split: str | None) -> Lists:
-    """Gives the lists to follow, by split. Some trees have only the classes' lists, which each name every image."""
-    named = {name.removeprefix("aeroplane_"): file for name, file in lists.items()} | lists
-    named = {split_named(name) or name: file for name, file in sorted(named.items(), reverse=True)}
+def _choose_lists(lists: Lists, split: str | None) -> dict[str, list[FileRef]]:
+    """Gives the lists to follow, by split."""
+    named = {split_named(name) or name: [file] for name, file in sorted(lists.items(), reverse=True)}
+    named = _lists_of_classes(lists, are_alone=not any(map(split_named, lists))) | named
     if "trainval" in named and "train" not in named and "validation" not in named:
         named["train"] = named["trainval"]
     usual = {name: named[name] for name in sorted(named, key=split_order) if split_named(name) and name != "trainval"}
     if split is None:
         return usual
-    if file := named.get(split_named(split) or split):
-        return {split: file}
+    if files := named.get(split_named(split) or split):
+        return {split: files}
     if usual:
-        folder = next(iter(usual.values())).location.rpartition("/")[0]
+        folder = next(iter(lists.values())).location.rpartition("/")[0]
         raise UsageError(f"{folder} has no list for --split {split}. Choose one of: {', '.join(usual)}.")
     return {}
 
 
-def _members(file: FileRef, start: str, names: Collection[str], encoding: str | None) -> dict[str, int]:
-    """Gives each id and its line. A class's list has 1, 0 or -1 after the id, and some people list the images."""
-    members: dict[str, int] = {}
-    for line, text in tables.read_lines(file.location, storage.read(file), encoding):
-        first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
-        spellings = (start + name for name in (clean_name(text), first, stem(first), stem(first).rpartition("/")[2]))
-        members.setdefault(next((name for name in spellings if name in names), start + first), line)
+def _lists_of_classes(lists: Lists, are_alone: bool) -> dict[str, list[FileRef]]:
+    """Gives lists such as cat_train.txt by split. VoTT writes no others, and some copies of VOC have no others.
+
+    Beside the splits' own lists, or for one split only, such a name may as well be a subset's, as small_val.txt is.
+    """
+    found, vocs = defaultdict(list), {}
+    for name, file in sorted(lists.items()):
+        if (match := _LIST_OF_CLASS.fullmatch(name)) and (split := split_named(match[2])):
+            found[split].append(file)
+            if match[1] == "aeroplane":  # it names every image of its split
+                vocs[split] = [file]
+    return vocs or (found if are_alone and len(found) > 1 else {})
+
+
+def _members(
+    files: Iterable[FileRef], start: str, names: Collection[str], encoding: str | None
+) -> dict[str, tuple[FileRef, int]]:
+    """Gives each id and its first line. A class's list has 1, 0 or -1 after the id, and some people list the images."""
+    members: dict[str, tuple[FileRef, int]] = {}
+    for file in files:
+        for line, text in tables.read_lines(file.location, storage.read(file), encoding):
+            first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
+            spellings = [start + name for name in (clean_name(text), first, stem(first), stem(first).split("/")[-1])]
+            members.setdefault(next((name for name in spellings if name in names), start + first), (file, line))
     return members
 
 
