@@ -1,11 +1,13 @@
-"""What `classification` lists, found without a pipeline and so without looking at any pixel."""
+"""What a job lists, found in this process and without a pipeline."""
 
+from collections import Counter
 from typing import NamedTuple
 
-from beam_pipelines.classification import Classification
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.samples import Rejection, Sample
-from shardsmith.engine.listing import list_piece, merge
+from shardsmith.engine.history import History
+from shardsmith.engine.listing import make_listing
+from shardsmith.jobs.classification import Classification
 
 
 class Listing(NamedTuple):
@@ -28,17 +30,34 @@ class Listing(NamedTuple):
         return len(self.samples) + len(self.rejections) + self.census.skipped.total() + self.census.ignored.total()
 
     @property
+    def files(self):
+        """How many files are accounted for, if each rejection is of one."""
+        return self.listed + sum(len(sample.files) - 1 for sample in self.samples)
+
+    @property
+    def splits(self):
+        return dict(Counter(sample.split for sample in self.samples))
+
+    @property
+    def said(self):
+        return " ".join(self.census.understood)
+
+    @property
     def unread(self):
         return sorted(path.rpartition("/")[2] for path in self.census.some_unread.values())
 
 
-def listing(input, **flags):
-    recipe = Classification(input=str(input), **flags).recipe()
-    pieces = list(recipe.source.pieces())
-    listed = [item for piece in pieces for item in recipe.list_piece(piece)]
-    census = merge(list_piece(recipe, piece).census for piece in pieces)
-    ids = recipe.numbering(census, {})
-    for check in recipe.checks:
-        check.before(Catalog({}, ids, census))
-    samples, rejections = ([item for item in listed if isinstance(item, kind)] for kind in (Sample, Rejection))
-    return Listing(samples, rejections, census, ids)
+def books(job):
+    recipe = job.recipe()
+    listed = [item for piece in recipe.source.pieces() for item in recipe.list_piece(piece)]
+    _, rejections, census, *_ = make_listing(recipe, listed, History())
+    samples = [item for item in listed if isinstance(item, Sample)]
+    return Listing(samples, rejections, census, recipe.numbering(census, {}))
+
+
+def listing(input, job=Classification, **flags):
+    """Also puts the listing to the job's checks."""
+    found = books(job := job(input=str(input), **flags))
+    for check in job.recipe().checks:
+        check.before(Catalog({}, found.ids, found.census))
+    return found

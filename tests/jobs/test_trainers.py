@@ -8,7 +8,7 @@ from beam_pipelines import glow
 from beam_pipelines.command import arguments
 from shardsmith.engine.cataloguing import make_catalog
 from tests import every_job
-from tests.listing_support import books
+from tests.listings import books
 
 _DECIDED_HERE = ("--compression", "--num_shards", "--shard_size", "--layout")
 

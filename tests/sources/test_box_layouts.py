@@ -281,3 +281,24 @@ def test_ssd_refuses_boxes_that_were_divided_twice_but_not_tiny_ones(tmp_path, o
     with pytest.raises(ShardsmithError, match="lies within the first pixel"):
         ssd.run(support.write_records(tmp_path / "a.record", [twice]), out, plan=True, **BATCHES)
     assert ssd.run(support.write_records(tmp_path / "b.record", [tiny]), out, plan=True, **BATCHES).counts.written == 1
+
+
+@pytest.mark.parametrize(
+    "lists, expected",
+    [
+        (
+            {"cat_train": "a.jpg 1", "big_dog_train": "a.jpg -1\nb.jpg 1", "cat_val": "c.jpg -1"},
+            "train train validation",
+        ),
+        ({"train_train": "a 1\nb 0", "train_test": "c 1", "train_trainval": "a 1\nb 0"}, "train train test"),
+        ({"cat_train": "a 1\nb 1\nc 1", "cat_val": ""}, "train train train"),
+        ({"train": "a\nb\nc", "small_train": "a", "small_val": "b"}, "train train train"),
+        ({"hard_val": "a"}, "train train train"),
+    ],
+    ids=["VoTT", "a class called train", "no validation", "subsets beside a list", "a lone subset"],
+)
+def test_the_lists_of_classes_give_the_splits_where_there_are_no_others(tmp_path, lists, expected):
+    files = contents(*(f"JPEGImages/{name}.jpg" for name in "abc"), *(f"Annotations/{name}.xml" for name in "abc"))
+    listed = listing(write(tmp_path, files | {f"ImageSets/Main/{name}.txt": lists[name].encode() for name in lists}))
+    assert [sample.split for sample in sorted(of_kind(Sample, listed))] == expected.split()
+    assert books(listed) == (3, 0, 0, 0)

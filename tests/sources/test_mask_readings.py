@@ -12,7 +12,7 @@ from shardsmith.core.parts import ShardPlan, Work
 from shardsmith.core.samples import Rejection
 from shardsmith.formats import wire
 from shardsmith.jobs.segmentation import Segmentation
-from tests.listing_support import books
+from tests.listings import books
 from tests.support import encoded, picture, put
 
 HEIGHT, WIDTH = 8, 48

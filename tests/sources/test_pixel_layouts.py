@@ -14,7 +14,7 @@ from shardsmith.jobs.sequences import Sequences
 from shardsmith.sources.sequences.frame_labels import read_labels
 from shardsmith.sources.sequences.frame_numbers import number_frames
 from tests import mini_imagenet as mini
-from tests.listing_support import books
+from tests.listings import books
 from tests.support import encoded, put
 
 PNG = encoded(np.eye(4, dtype=np.uint8), "PNG")
