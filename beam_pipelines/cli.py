@@ -14,12 +14,11 @@ from typing import NoReturn
 import shardsmith
 from beam_pipelines import launch
 from beam_pipelines.command import arguments, console
+from beam_pipelines.runners import quick_start
 from shardsmith.errors import ShardsmithError, UsageError, UserCodeError
 from shardsmith.jobs.job import Job
 
 logger = logging.getLogger("shardsmith")
-
-_BEAMS_EXTRAS = ("apitools", "bson", "google.api_core", "google.auth", "google.cloud", "pandas", "pyarrow", "pymongo")
 
 JOBS = {
     "classification": "folders, archives or tables of labelled images",
@@ -47,6 +46,7 @@ def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) 
     words = [*([job] if isinstance(job, str) else []), *(sys.argv[1:] if argv is None else argv)]
     console.log_to_stderr()
     gc.set_threshold(200_000, 50, 100)  # collections are a third of the time it takes to import Beam
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, and each core has a worker
     signals: list[int] = []
 
     def stop(number: int, _: object) -> None:
@@ -103,27 +103,9 @@ def _dispatch(words: Sequence[str]) -> int:
 
 def _run(job_type: type[Job], words: Sequence[str]) -> int:
     if not any(word.startswith(("--runner", "--help")) or word == "-h" for word in words):
-        _import_beam_for_a_local_run()
+        quick_start.import_beam()
     launch.run_job(*arguments.parse(job_type, words))
     return 0
-
-
-def _import_beam_for_a_local_run() -> None:
-    """Imports Beam as if the libraries of its connectors were missing, which is quicker.
-
-    Only other runners need Beam's own Google clients. Ours is imported later, if a path calls for it.
-    """
-    hidden = [name for name in _BEAMS_EXTRAS if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    logging.disable(logging.WARNING)  # Beam remarks on their absence
-    try:
-        with suppress(ImportError):  # a Beam that needs one of them is imported later, in the usual way
-            importlib.import_module("apache_beam")
-    finally:
-        gc.freeze()  # or each process would spend 0.1 s searching these modules for garbage
-        logging.disable(logging.NOTSET)
-        for name in hidden:
-            del sys.modules[name]
 
 
 def _overview() -> str:

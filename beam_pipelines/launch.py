@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from beam_pipelines.runners import beam_flags, failures
+from beam_pipelines.runners import beam_flags, failures, quick_start
 from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.images import jpeg_kernel
 from shardsmith.jobs.job import Job, recipe_of
 
 logger = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
         )
     with failures.unwrapped():
         if job.plan or runner in ("direct", "switchingdirect"):
-            summary: Summary | None = _run_here(job, options)
+            summary: Summary | None = _run_here(job, quick_start.with_cached_views(options))
         else:
             from beam_pipelines.runners import remote
 
@@ -65,6 +64,7 @@ def _run_here(job: Job, options: Any) -> Summary:
     from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+    from shardsmith.images import jpeg_kernel
     from transforms import ConvertDataset, local
 
     if options.view_as(StandardOptions).no_wait_until_finish and not job.plan:
@@ -79,6 +79,7 @@ def _run_here(job: Job, options: Any) -> Summary:
     with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
         runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
-        _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
+        with quick_start.outside_notebooks():
+            _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
         runner.run_pipeline(pipeline, options).wait_until_finish()
         return run.outcome

@@ -11,6 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
+from shardsmith.report import building
 from transforms import processes
 
 _WORTH_SPAWNING = 3000  # samples; starting a fresh interpreter costs about as much as this many
@@ -65,7 +66,8 @@ class LocalRun:
         # The last tasks, too few for all the processes, share out the spare cores as threads.
         last = len(items) % self._cores
         threads = [1] * (len(items) - last) + [-(-self._cores // max(1, last))] * last
-        return self._workers.map(function, list(zip(items, threads, strict=True)), self._advance)
+        tasks = list(zip(items, threads, strict=True))
+        return self._workers.map(function, tasks, self._advance, building.warm_up if samples else None)
 
 
 def deliver(outcome: Any, run_id: str) -> None:

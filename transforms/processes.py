@@ -71,15 +71,24 @@ class Workers:
         return process.pid
 
     def map(
-        self, function: Callable[..., Any], tasks: Sequence[tuple[Any, int]], advance: Callable[[int], None]
+        self,
+        function: Callable[..., Any],
+        tasks: Sequence[tuple[Any, int]],
+        advance: Callable[[int], None],
+        meanwhile: Callable[[], None] | None = None,
     ) -> Iterator[Any]:
-        """Yields `function(item, context)` for each item and its thread count, in the order they finish."""
+        """Yields `function(item, context)` for each item and its thread count, in the order they finish.
+
+        `meanwhile` is called once the workers have their first tasks.
+        """
         waiting = list(reversed(tasks))
         pickled = cloudpickle.dumps(function)
         busy = list(self._ids)[: len(waiting)]
         try:
             for connection in busy:
                 connection.send((pickled, *waiting.pop()))
+            if meanwhile:
+                meanwhile()
             while busy:
                 for connection in wait(busy):  # type: ignore[assignment]
                     kind, value = connection.recv()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 HASH_BYTES = 12
@@ -28,9 +29,9 @@ def spell(value: Any) -> str:
     if hasattr(value, "spelling"):
         return value.spelling
     if isinstance(value, tuple):
-        return f"({', '.join(map(spell, value))}{',' * (len(value) == 1)})"
+        return f"({_spell_items(value)}{',' * (len(value) == 1)})"
     if isinstance(value, list):
-        return f"[{', '.join(map(spell, value))}]"
+        return f"[{_spell_items(value)}]"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{spell(key)}: {spell(item)}" for key, item in value.items()) + "}"
     if isinstance(value, set | frozenset):
@@ -39,3 +40,7 @@ def spell(value: Any) -> str:
         return spell(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
     # NumPy prints only the ends of a long array. Anything else has no better name than its own.
     return spell(value.tolist()) if hasattr(value, "tolist") else ascii(value)
+
+
+def _spell_items(items: Iterable[Any]) -> str:
+    return ", ".join([ascii(item) if type(item) in _ATOMS else spell(item) for item in items])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from shardsmith import storage
@@ -33,6 +34,14 @@ class Report:
     copies: Copies | None = None
     first_leak: tuple[str, ...] = ()
     fault: Exception | None = None
+
+
+def warm_up() -> None:
+    """Loads what a report needs, for a process that has time to spare now."""
+    with suppress(Exception):  # `make_report` will meet the fault again, and hand it back
+        from shardsmith.report import page
+
+        page.template()
 
 
 def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:

@@ -24,7 +24,7 @@ def render(draft: Draft, contents: Contents, duplicates: Duplicates, notes: find
     views = viewing.view_parts(draft, contents)
     parts = contents.parts
     return (
-        _template()
+        template()
         .render(
             name=parts[0].input.rpartition("/")[2] or "Dataset",
             jobs=sorted({part.job for part in parts}),
@@ -64,7 +64,7 @@ def _spelled(code: int) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True,
         finalize=_visible,

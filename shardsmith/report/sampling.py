@@ -18,6 +18,7 @@ from shardsmith.report.contents import Contents
 R = TypeVar("R")
 
 _SHARDS_SAMPLED = 8
+_LARGE_RECORD = 4 << 20  # these are taken one at a time, as decoding takes several times their size
 _LARGEST_RECORD = 128 << 20
 _INFLATED_BYTES = 32 << 20  # how far into a compressed shard we go for a record
 
@@ -68,17 +69,22 @@ def map_records(
         by_name[shard.name] = part, shard
         wanted[shard.name][index] = row
 
-    def read(name: str) -> list[tuple[int, R]]:
-        results = []
+    def read(name: str) -> Iterator[tuple[int, bytes]]:
         with suppress(ShardsmithError):
             for index, payload in _payloads(draft, *by_name[name], list(wanted[name])):
-                results.append((wanted[name][index], function(wanted[name][index], payload)))
-        return results
+                yield wanted[name][index], payload
 
-    # Large records take several times their size to decode.
-    largest = max((shard.bytes // shard.records for _, shard in by_name.values()), default=0)
-    threads = max(storage.threads_for(draft.output, 8), min(4, usable_cores()))
-    return dict(itertools.chain.from_iterable(ordered_map(read, wanted, threads if largest < 4 << 20 else 1)))
+    def apply(record: tuple[int, bytes]) -> tuple[int, R] | None:
+        with suppress(ShardsmithError):
+            return record[0], function(*record)
+        return None
+
+    if any(shard.bytes // shard.records >= _LARGE_RECORD for _, shard in by_name.values()):
+        results: Iterator[tuple[int, R] | None] = (apply(record) for name in wanted for record in read(name))
+    else:
+        shards = ordered_map(lambda name: list(read(name)), wanted, storage.threads_for(draft.output, 8))
+        results = ordered_map(apply, itertools.chain.from_iterable(shards), min(4, usable_cores()))
+    return dict(filter(None, results))
 
 
 def _payloads(draft: Draft, part: Part, shard: Shard, indexes: list[int]) -> Iterator[tuple[int, bytes]]:

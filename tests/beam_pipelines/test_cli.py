@@ -76,7 +76,18 @@ def test_help_loads_nothing_heavy(name):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert f"usage: shardsmith {name}" in done.stdout
     assert "argparse" in imported
-    assert not imported & {"apache_beam", "tensorflow", "cv2", "google.cloud.storage"}
+    assert not imported & {"apache_beam", "tensorflow", "cv2", "google.cloud.storage", "numpy"}
+
+
+def test_a_local_run_spares_itself_beams_extras_but_leaves_them_to_users(images, out):
+    script = (
+        "import sys; from beam_pipelines import cli; cli._dispatch(sys.argv[1:]); print(*sys.modules); "
+        "import httplib2; httplib2.Http"
+    )
+    command = [sys.executable, "-c", script, "classification", f"--input={images}", f"--output={out}"]
+    imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    assert "apache_beam" in imported
+    assert not imported & {"IPython", "httplib2", "pandas", "pyarrow", "requests"}
 
 
 def test_conversion_needs_no_tensorflow_and_reading_no_beam(images, out):

@@ -1,0 +1,65 @@
+"""Sparing a local run what Beam does at start-up for the sake of other runners, connectors and notebooks."""
+
+import functools
+import gc
+import importlib
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
+from typing import Any
+
+# Beam does without these if they are missing. Our own client for GCS is imported later, if a path calls for it.
+_OPTIONAL = (
+    *("apitools", "bson", "google.api_core", "google.auth", "google.cloud", "pandas", "pyarrow", "pymongo"),
+    *("apache_beam.io.gcp.bigquery", "apache_beam.io.hadoopfilesystem"),
+)
+# Beam insists on these, but calls them only to stage files for remote workers.
+_UNUSED = ("httplib2",)
+
+
+@contextmanager
+def _replaced(names: Iterable[str], stand_in: ModuleType | None = None) -> Iterator[None]:
+    """Importing one of these modules gives `stand_in`, or fails if that is None. Those already loaded stay."""
+    absent = [name for name in names if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent, stand_in))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+def import_beam() -> None:
+    """Imports as much of Beam as a local run needs. The process cannot use another runner afterwards."""
+    logging.disable(logging.WARNING)  # Beam remarks on what is missing
+    try:
+        # A Beam that needs more is imported later, in the usual way.
+        with suppress(ImportError, AttributeError), _replaced(_OPTIONAL), _replaced(_UNUSED, ModuleType("unused")):
+            importlib.import_module("apache_beam")
+    finally:
+        gc.freeze()  # or each process would spend 0.1 s searching these modules for garbage
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def outside_notebooks() -> Iterator[None]:
+    """Keeps Beam from importing IPython, only to ask it whether a pipeline is being built in a notebook."""
+    with _replaced(["IPython"]):
+        yield
+
+
+def with_cached_views(options: Any) -> Any:
+    """Returns the same options. Beam asks for hundreds of views of them, and would build a parser for each."""
+    return options.view_as(_caching_options())
+
+
+@functools.cache
+def _caching_options() -> type:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    class CachingOptions(PipelineOptions):
+        view_as = functools.lru_cache(64)(PipelineOptions.view_as)
+
+    return CachingOptions
