@@ -1,6 +1,6 @@
 """Shardsmith's PTransforms. Each is a thin wrapper round plain functions from `shardsmith`."""
 
-from transforms.convert import ConvertDataset
+from transforms.convert import ConvertDataset, WriteDataset
 from transforms.encoding import EncodeExamples
 from transforms.listing import ListSamples, TakeInventory
 from transforms.planning import PlanShards
@@ -14,5 +14,6 @@ __all__ = [
     "ListSamples",
     "PlanShards",
     "TakeInventory",
+    "WriteDataset",
     "WriteShards",
 ]

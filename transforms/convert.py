@@ -1,16 +1,29 @@
-"""The whole engine as one transform."""
+"""The whole engine as one transform: for a job's own input, or for what a user's pipeline gives."""
 
 import functools
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 
 from shardsmith.core.recipe import Recipe
+from shardsmith.core.samples import Sample
 from shardsmith.engine.forecasting import forecast
+from shardsmith.engine.history import History
+from shardsmith.engine.listing import make_listing
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.flags import split_name
 from shardsmith.jobs.job import Job, recipe_of
-from transforms.listing import TakeInventory
+from shardsmith.jobs.rows import recipe_for_rows
+from shardsmith.sources.table import rows
+from transforms import listing
+from transforms.listing import Inventory, TakeInventory
 from transforms.planning import PlanShards
 from transforms.publishing import CommitDataset
 from transforms.writing import WriteShards
+
+_BATCH = 1000
 
 
 class ConvertDataset(beam.PTransform):
@@ -23,15 +36,68 @@ class ConvertDataset(beam.PTransform):
         self._run_id = run_id
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        return _write(self._recipe, begin | TakeInventory(self._recipe, self._run_id), self._run_id)
+
+
+class WriteDataset(beam.PTransform):
+    """Writes rows or samples as a dataset, with all the guarantees, and gives one Summary.
+
+        rows | WriteDataset("records", num_shards=8, max_side=512)
+        pipeline | ListSamples(job) | beam.Filter(mine) | WriteDataset(job)
+
+    Rows are dicts with a label table's columns, and the keywords are the flags of `classification`.
+    """
+
+    def __init__(self, output: str | os.PathLike[str] | Job | Recipe, **flags: Any) -> None:
+        self._takes_samples = isinstance(output, Job | Recipe)
+        if not isinstance(output, Job | Recipe):
+            self._recipe = recipe_for_rows(os.fspath(output), **flags)
+        elif flags:
+            raise UsageError(f"WriteDataset takes a job's flags from the job. Give {min(flags)!r} to that.")
+        else:
+            self._recipe = recipe_of(output)
+        self._recipe.check_output()
+        super().__init__()
+
+    def default_label(self) -> str:
+        """Lets two stand in one pipeline. A slash would nest the step in a runner's display."""
+        return f"WriteDataset({ascii(self._recipe.output)[1:-1].strip('/').replace('/', '.')})"
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
         recipe = self._recipe
-        inventory = begin | TakeInventory(recipe, self._run_id)
-        if recipe.options.plan:
-            return inventory.catalog | "Estimate" >> beam.Map(
-                functools.partial(forecast, recipe), beam.pvalue.AsIter(inventory.runs)
-            )
-        return (
-            inventory
-            | PlanShards(recipe)
-            | WriteShards(recipe, inventory.catalog, self._run_id)
-            | CommitDataset(recipe, inventory)
-        )
+        history = listing.start(elements.pipeline, recipe)
+        whole = elements | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+        if self._takes_samples:
+            batches = whole | "Batch" >> beam.BatchElements(_BATCH, _BATCH)
+            listings = batches | "List" >> beam.Map(_list_samples, recipe, beam.pvalue.AsSingleton(history))
+            return _write(recipe, listing.settle(recipe, history, listings, listing.inventories_behind(elements)))
+        cells = beam.pvalue.AsIter(whole | "ToCells" >> beam.Map(rows.as_cells))
+        pieces = history | "FindPieces" >> beam.FlatMap(_find_pieces, recipe, cells)
+        return _write(recipe, listing.settle(recipe, history, listing.list_pieces(recipe, history, pieces, "")))
+
+
+def _find_pieces(_: History, recipe: Any, cells: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
+    return listing.numbered(rows.pieces_of_rows(recipe.source, cells))
+
+
+def _list_samples(samples: Iterable[Any], recipe: Recipe, history: History) -> Any:
+    return make_listing(recipe, map(_as_listed, samples), history)
+
+
+def _as_listed(sample: Any) -> Sample:
+    """Classes are numbered again, as the user's steps may have changed which there are."""
+    if not isinstance(sample, Sample):
+        raise ShardsmithError(f"WriteDataset(job) takes what ListSamples gives, but got {sample!r:.80}.")
+    try:
+        split_name(split := sample.split or "train")
+    except ValueError as error:
+        raise ShardsmithError(f"The split of {sample.location}: {error}.") from None
+    return sample._replace(split=split, labels=() if sample.classes else sample.labels)
+
+
+def _write(recipe: Recipe, inventory: Inventory, run_id: str = "") -> beam.PCollection:
+    if recipe.options.plan:
+        estimate = beam.Map(functools.partial(forecast, recipe), beam.pvalue.AsIter(inventory.runs))
+        return inventory.catalog | "Estimate" >> estimate
+    plans = inventory | PlanShards(recipe)
+    return plans | WriteShards(recipe, inventory.catalog, run_id) | CommitDataset(recipe, inventory)

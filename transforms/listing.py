@@ -3,7 +3,7 @@
 import functools
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -15,7 +15,7 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
 from shardsmith.engine import journal, listing, packing
 from shardsmith.engine.cataloguing import make_catalog
-from shardsmith.engine.history import History, read_history
+from shardsmith.engine.history import History, parts_to_extend, read_history
 from shardsmith.engine.listing import Listing
 from shardsmith.engine.reconciling import reconcile
 from shardsmith.engine.tasks import TaskContext
@@ -31,19 +31,35 @@ class Inventory(NamedTuple):
     catalog: beam.PCollection  # of one Catalog
 
 
-def _read_history(_: bytes, recipe: Recipe) -> History:
+def _read_history(_: bytes, recipe: Recipe, with_members: bool) -> History:
     if recipe.output and recipe.publishes:
         journal.finish_pending(recipe.output, recipe.options.syncs)
-    return read_history(recipe)
+    return read_history(recipe) if with_members else History(parts_to_extend(recipe))
 
 
-def _find_pieces(_: History, recipe: Recipe) -> Iterator[tuple[int, bytes]]:
+def start(pipeline: beam.Pipeline, recipe: Recipe, with_members: bool = True) -> beam.PCollection:
+    """Gives the one History. Without members, every sample is listed as a new one."""
+    return pipeline | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, recipe, with_members)
+
+
+def numbered(pieces: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
-    return enumerate(map(pickle.dumps, recipe.source.pieces()))
+    return enumerate(map(pickle.dumps, pieces))
 
 
 def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Listing:
     return listing.make_listing(recipe, recipe.list_piece(pickle.loads(piece)), history)
+
+
+def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:
+    """From `numbered` pieces to their Listings."""
+    run = RunTasks(functools.partial(_list_piece, recipe), run_id, waits=storage.threads_for(recipe.input) > 1)
+    return (
+        pieces
+        | "Spread" >> beam.GroupByKey()
+        | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
+        | "ListPieces" >> beam.ParDo(run, beam.pvalue.AsSingleton(history))
+    )
 
 
 class _Gather(beam.DoFn):
@@ -77,22 +93,39 @@ class _Gather(beam.DoFn):
 
 
 def _make_catalog(
-    history: History, recipe: Recipe, censuses: Iterable[Census], unsettled: Iterable[tuple[bytes, bytes]]
+    history: History,
+    recipe: Recipe,
+    censuses: Iterable[Census],
+    unsettled: Iterable[tuple[bytes, bytes]],
+    *upstream: Any,  # Catalogs; Beam misreads a closer hint
 ) -> Iterator[Any]:
     late, reconciled = reconcile(recipe, history, unsettled)
-    yield make_catalog(recipe, listing.merge([*censuses, late.census]), history.parts, reconciled)
+    census = listing.merge([*censuses, late.census])
+    if upstream:
+        census = listing.with_upstream(census, listing.merge(catalog.census for catalog in upstream))
+    yield make_catalog(recipe, census, history.parts, reconciled)
     for bucket, run in late.runs.items():
         yield beam.pvalue.TaggedOutput("runs", (bucket, packing.compress(run)))
 
 
-def settle(recipe: Recipe, history: beam.PCollection, listings: beam.PCollection) -> Inventory:
-    """Adds the steps from the Listings to the Inventory."""
+def settle(
+    recipe: Recipe, history: beam.PCollection, listings: beam.PCollection, upstream: Sequence[Inventory] = ()
+) -> Inventory:
+    """From Listings to an Inventory, which takes over the books of those that the samples came from."""
     listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", "unsettled", main="runs")
-    whole = (beam.pvalue.AsIter(listed.census), beam.pvalue.AsIter(listed.unsettled))
-    settled = history | "MakeCatalog" >> beam.FlatMap(_make_catalog, recipe, *whole).with_outputs(
-        "runs", main="catalog"
-    )
-    return Inventory((listed.runs, settled.runs) | "AllRuns" >> beam.Flatten(), listed.rejections, settled.catalog)
+    whole = [beam.pvalue.AsIter(listed.census), beam.pvalue.AsIter(listed.unsettled)]
+    whole += [beam.pvalue.AsSingleton(inventory.catalog) for inventory in upstream]
+    make = beam.FlatMap(_make_catalog, recipe, *whole).with_outputs("runs", main="catalog")
+    settled = history | "MakeCatalog" >> make
+    rejections = listed.rejections
+    if upstream:
+        rejections = (rejections, *(inventory.rejections for inventory in upstream)) | "AllRejections" >> beam.Flatten()
+    return Inventory((listed.runs, settled.runs) | "AllRuns" >> beam.Flatten(), rejections, settled.catalog)
+
+
+def _list_input(recipe: Recipe, history: beam.PCollection, run_id: str = "") -> Inventory:
+    find = beam.FlatMap(lambda _: numbered(recipe.source.pieces())).with_output_types(tuple[int, bytes])
+    return settle(recipe, history, list_pieces(recipe, history, history | "FindPieces" >> find, run_id))
 
 
 class TakeInventory(beam.PTransform):
@@ -104,19 +137,7 @@ class TakeInventory(beam.PTransform):
         self._run_id = run_id
 
     def expand(self, begin: beam.pvalue.PBegin) -> Any:  # Beam warns of any hint but a PCollection
-        recipe = self._recipe
-        history = begin | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, recipe)
-        list_pieces = RunTasks(
-            functools.partial(_list_piece, recipe), self._run_id, waits=storage.threads_for(recipe.input) > 1
-        )
-        listings = (
-            history
-            | "FindPieces" >> beam.FlatMap(_find_pieces, recipe).with_output_types(tuple[int, bytes])
-            | "Spread" >> beam.GroupByKey()
-            | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
-            | "ListPieces" >> beam.ParDo(list_pieces, beam.pvalue.AsSingleton(history))
-        )
-        return settle(recipe, history, listings)
+        return _list_input(self._recipe, start(begin.pipeline, self._recipe), self._run_id)
 
 
 def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:
@@ -131,9 +152,25 @@ class ListSamples(beam.PTransform):
         self._recipe = recipe_of(job)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        inventory = begin | TakeInventory(self._recipe)
-        return (
+        inventory = _list_input(self._recipe, start(begin.pipeline, self._recipe, with_members=False))
+        samples = (
             inventory.runs
-            | "Spread" >> beam.Reshuffle()
+            | "SpreadRuns" >> beam.Reshuffle()
             | "Unpack" >> beam.FlatMap(_unpack, beam.pvalue.AsSingleton(inventory.catalog))
         )
+        samples.shardsmith_inventory = inventory
+        return samples
+
+
+def inventories_behind(samples: beam.PCollection) -> list[Inventory]:
+    """Finds each ListSamples that these samples come from, through whatever steps lie between."""
+    found, seen, waiting = [], set(), [samples]
+    while waiting:
+        if (collection := waiting.pop()) in seen:
+            continue
+        seen.add(collection)
+        if inventory := getattr(collection, "shardsmith_inventory", None):
+            found.append(inventory)
+        elif collection.producer:
+            waiting += collection.producer.inputs
+    return found

@@ -156,8 +156,7 @@ def check_class_ids(recipe: Recipe, classes: dict[str, int], taken: dict[str, in
 
 def _warn_of_shards(recipe: Recipe, catalog: Catalog) -> None:
     for split, entry in catalog.splits.items():
-        if split in catalog.earlier:
-            held = catalog.census.held[split]
+        if held := catalog.census.held[split]:
             logger.info("%s: %d samples are accounted for already, and %d are new.", entry.part, held, entry.samples)
         records, shards, _ = recipe.sharding.forecast(split, catalog)
         if shards and shards > records:

@@ -1,8 +1,9 @@
 """Listing one piece of the input into packed samples and a count of what was seen."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith.core.catalog import Bucket, Census, Place
@@ -20,6 +21,25 @@ def merge(censuses: Iterable[Census]) -> Census:
     for census in censuses:
         total.absorb(census)
     return total
+
+
+def with_upstream(census: Census, upstream: Census) -> Census:
+    """Adds the books of the listing that a user's own steps started from. What they filtered out is skipped."""
+    listed, arrived = _samples_by_split(upstream), _samples_by_split(census)
+    left_out = replace(upstream, buckets=Counter(), estimated_bytes=Counter(), class_sizes=Counter(), held=Counter())
+    total = merge([census, left_out])
+    missing = listed.total() - arrived.total()  # a sample that they gave another split is not missing
+    for split, count in sorted((listed - arrived).items()):
+        total.skipped[split] += max(0, min(count, missing))
+        missing -= count
+    return total
+
+
+def _samples_by_split(census: Census) -> Counter[str]:
+    samples = Counter(census.held)
+    for (split, _), count in census.buckets.items():
+        samples[split] += count
+    return samples
 
 
 class Listing(NamedTuple):
@@ -86,7 +106,7 @@ def make_listing(recipe: Recipe, listed: Iterable[Listed], history: History) -> 
     for item in listed:
         if not isinstance(item, Sample):
             lister.add_other(item)
-        elif not history.parts:
+        elif not history.shards:
             lister.add_new(item)
         elif (number := history.find(item, mark := stamp(item))) is None or not history.is_unchanged(
             number, item, mark

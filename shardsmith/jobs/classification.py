@@ -71,19 +71,8 @@ class Classification(Job):
             raise UsageError("--model stores no image, so --encoding and --quality have no effect.")
 
     def recipe(self) -> Recipe:
-        listed = KeepClasses(self.classes, self.label_offset, self.text_encoding) if self.classes else None
-        table = LabelTable(
-            path=self.input,
-            columns=Choices(self.path_column, self.label_column, self.split_column, self.group_column),
-            separator=self.label_separator,
-            root=self.image_root,
-            text_encoding=self.text_encoding,
-            fractions=self.splits,
-            wants=listed.wants if listed else None,
-            dataset="" if self.overwrite else self.output,
-            job=self.name,
-            appends=self.append,
-        )
+        listed = _class_list(self)
+        table = label_table(self)
         is_table = self.input_format == TableFile.name if self.input_format else table.is_named_like_one
         table_flag = next((name for name in _TABLE_FLAGS if getattr(self, name)), None)
         images = self.image_options(
@@ -108,3 +97,23 @@ class Classification(Job):
             if self.model
             else mapped(LabelledExamples(images), self.map),
         )
+
+
+def _class_list(job: Classification) -> KeepClasses | None:
+    return KeepClasses(job.classes, job.label_offset, job.text_encoding) if job.classes else None
+
+
+def label_table(job: Classification) -> LabelTable:
+    listed = _class_list(job)
+    return LabelTable(
+        path=job.input,
+        columns=Choices(job.path_column, job.label_column, job.split_column, job.group_column),
+        separator=job.label_separator,
+        root=job.image_root,
+        text_encoding=job.text_encoding,
+        fractions=job.splits,
+        wants=listed.wants if listed else None,
+        dataset="" if job.overwrite else job.output,
+        job=job.name,
+        appends=job.append,
+    )

@@ -1,0 +1,42 @@
+"""Dicts, as a pipeline or a database gives them, in the place of a label table's rows."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.tables import Row
+from shardsmith.sources.table.label_columns import find_columns
+from shardsmith.sources.table.label_tables import Batch, LabelTable
+
+Cells = Mapping[str, str]  # by column
+
+
+def as_cells(row: Any) -> Cells:
+    """Takes a dict or a named tuple, and writes its values as a table would hold them."""
+    values = row._asdict() if hasattr(row, "_asdict") else row
+    if not isinstance(values, Mapping):
+        raise ShardsmithError(f"A row must be a dict with keys such as `path` and `label`, but one is {row!r:.80}.")
+    return {str(name).strip(): _cell(value) for name, value in values.items()}
+
+
+def _cell(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+    if isinstance(value, list | tuple | set):
+        return json.dumps(sorted(map(_cell, value)), ensure_ascii=False)
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    is_missing = value is None or str(value) == "<NA>" or (isinstance(value, float) and value != value)
+    return "" if is_missing else str(value).strip()
+
+
+def pieces_of_rows(table: LabelTable, rows: Iterable[Cells]) -> Iterator[Batch]:
+    """Rows come in no order, so they are sorted, and a message's line number counts in that order."""
+    rows = list(rows)
+    names = tuple(sorted({name for row in rows for name in row}))
+    lines = sorted(filter(any, (tuple(row.get(name, "") for name in names) for row in rows)))
+    if not lines:
+        raise ShardsmithError(f"No row reached the dataset {table.dataset}".rstrip() + ", so nothing was written.")
+    numbered = [Row(number, cells) for number, cells in enumerate([names, *lines])]
+    return table.pieces_of(find_columns(table.path, numbered, table.columns, finds_splits=not table.fractions))
