@@ -1,5 +1,6 @@
 """The `shardsmith` command. Nothing heavy is imported until a command needs it."""
 
+import atexit
 import difflib
 import gc
 import importlib
@@ -13,8 +14,8 @@ from typing import NoReturn
 
 import shardsmith
 from beam_pipelines import launch
-from beam_pipelines.command import arguments, console
-from beam_pipelines.runners import quick_start
+from beam_pipelines.command import arguments
+from beam_pipelines.runners import console, quick_start
 from shardsmith.errors import ShardsmithError, UsageError, UserCodeError
 from shardsmith.jobs.job import Job
 
@@ -62,6 +63,8 @@ def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) 
         if signals:  # Beam may have wrapped the interrupt in an error of its own
             logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
         status = 128 + signals[0] if signals else _report(error)
+    if any(word.startswith("--runner") for word in words):
+        atexit._run_exitfuncs()  # Beam stops the job server that it started, such as Prism, from there
     # A normal exit would wait for Beam's threads, and spend 0.3 s unloading modules.
     with suppress(OSError):
         sys.stdout.flush()

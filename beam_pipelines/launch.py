@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from beam_pipelines.runners import beam_flags, failures, quick_start
+from beam_pipelines.runners import beam_flags, failures, notebooks, quick_start
 from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
@@ -18,6 +18,7 @@ from shardsmith.jobs.job import Job, recipe_of
 logger = logging.getLogger(__name__)
 
 
+@notebooks.showing_the_log()
 def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
     """Runs any job and logs its summary. Returns None if a remote runner gave none, as after --no_wait.
 
@@ -79,7 +80,7 @@ def _run_here(job: Job, options: Any) -> Summary:
     with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
         runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
-        with quick_start.outside_notebooks():
+        with notebooks.hidden_from_beam():
             _ = pipeline | ConvertDataset(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
         runner.run_pipeline(pipeline, options).wait_until_finish()
         return run.outcome

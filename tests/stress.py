@@ -24,7 +24,7 @@ import psutil
 
 import shardsmith
 from beam_pipelines import cli
-from beam_pipelines.command import console
+from beam_pipelines.runners import console
 from tests import every_job, gcs_proxy, support
 
 _SAMPLES = 24

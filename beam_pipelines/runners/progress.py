@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+from beam_pipelines.runners import notebooks
 from shardsmith.common.text import counted
 
 logger = logging.getLogger("shardsmith")
@@ -13,7 +14,7 @@ _LINE_SECONDS = 10.0
 
 
 class Progress:
-    """A bar on a terminal, and a plain line every ten seconds elsewhere."""
+    """A bar on a terminal or in a notebook, and a plain line every ten seconds elsewhere."""
 
     def __init__(self) -> None:
         self._bar: Any = None
@@ -24,7 +25,7 @@ class Progress:
         self.close()
         self._total, self._done = total, 0
         self._started = self._reported = time.monotonic()
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() or notebooks.is_interactive():
             from tqdm import tqdm
 
             self._bar = tqdm(total=total, unit=" samples", dynamic_ncols=True, leave=False, smoothing=0.05)

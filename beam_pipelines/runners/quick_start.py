@@ -1,4 +1,4 @@
-"""Sparing a local run what Beam does at start-up for the sake of other runners, connectors and notebooks."""
+"""Sparing a local run what Beam does at start-up for the sake of other runners and connectors."""
 
 import functools
 import gc
@@ -41,13 +41,6 @@ def import_beam() -> None:
     finally:
         gc.freeze()  # or each process would spend 0.1 s searching these modules for garbage
         logging.disable(logging.NOTSET)
-
-
-@contextmanager
-def outside_notebooks() -> Iterator[None]:
-    """Keeps Beam from importing IPython, only to ask it whether a pipeline is being built in a notebook."""
-    with _replaced(["IPython"]):
-        yield
 
 
 def with_cached_views(options: Any) -> Any:

@@ -28,7 +28,7 @@ from apache_beam.runners.runner import PipelineState, create_runner
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
-from beam_pipelines.runners import dataflow, failures, shipping
+from beam_pipelines.runners import dataflow, failures, notebooks, shipping
 from shardsmith import storage
 from shardsmith.dataset import manifest
 from shardsmith.engine.summary import Summary
@@ -61,10 +61,11 @@ def run_elsewhere(job: Job, options: Any) -> Summary | None:
         pipeline = _create_pipeline(runner, options)
         if on_dataflow and not options.view_as(TestOptions).dry_run:
             dataflow.check_staging(options)
-        summaries = pipeline | ConvertDataset(job)
         summary_path = _summary_path(job, options, scratch, is_local)
-        if waits:
-            _ = summaries | "SendSummary" >> beam.Map(_send_summary, summary_path)
+        with notebooks.hidden_from_beam():
+            summaries = pipeline | ConvertDataset(job)
+            if waits:
+                _ = summaries | "SendSummary" >> beam.Map(_send_summary, summary_path)
         try:
             result = pipeline.run()
         except _REFUSALS as error:
@@ -91,7 +92,7 @@ def _create_runner(name: str) -> Any:
     except (ValueError, ImportError, AttributeError):
         raise UsageError(
             f"There is no --runner {name!r}. Choose DirectRunner, DataflowRunner, FlinkRunner, SparkRunner, "
-            "PortableRunner or FnApiRunner, or give a runner class's full name."
+            "PortableRunner, PrismRunner or FnApiRunner, or give a runner class's full name."
         ) from None
 
 

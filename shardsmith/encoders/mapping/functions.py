@@ -8,6 +8,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import decode_source
 from types import ModuleType
@@ -26,13 +27,14 @@ class UserFunction:
     digest: str  # of its code
     path: str = ""
     code: bytes = field(default=b"", repr=False)  # the file at `path`, or else the pickled function
+    modules: bytes = field(default=b"", repr=False)  # the user's own that the file imports, pickled
 
     def __str__(self) -> str:
         return self.name
 
     def __call__(self, argument: Any, about: str) -> Any:
         """`about` names the argument if the function fails."""
-        function = _load(self.name, self.path, self.code)
+        function = _load(self.name, self.path, self.code, self.modules)
         try:
             result = function(argument)
             return list(result) if isinstance(result, Iterator) else result
@@ -57,7 +59,19 @@ def parse(value: Any) -> UserFunction:
     except StorageError as error:
         raise ValueError(str(error).rstrip(".")) from None
     function = _load(name, path, code)
-    return UserFunction(name, digest(ast.dump(ast.parse(code)), code_digest(function)), path, code)
+    tree = ast.parse(code)
+    imported = {module: sys.modules[module] for module in _imports(tree) if module in sys.modules and is_users(module)}
+    modules = b""
+    with suppress(ValueError):  # workers on this machine can still import them
+        modules = _pickled(imported)
+    return UserFunction(name, digest(ast.dump(tree), code_digest(function)), path, code, modules)
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+            yield from (*names, *(name.partition(".")[0] for name in names))
 
 
 def _pickled(function: Any) -> bytes:
@@ -82,9 +96,11 @@ def _pickled(function: Any) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def _load(name: str, path: str, code: bytes) -> Callable[[Any], Any]:
+def _load(name: str, path: str, code: bytes, modules: bytes = b"") -> Callable[[Any], Any]:
     if not path:
         return pickle.loads(code)
+    if modules and not os.path.exists(path):
+        sys.modules.update(pickle.loads(modules) | sys.modules)
     module = ModuleType(f"_map_{digest(path, code)}")
     module.__file__ = path
     sys.modules[module.__name__] = module

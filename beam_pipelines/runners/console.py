@@ -6,6 +6,8 @@ import os
 from shardsmith.common.text import one_line, printable
 from shardsmith.errors import UserCodeError
 
+PACKAGES = ("shardsmith", "beam_pipelines", "transforms")
+
 _PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
 
@@ -19,11 +21,15 @@ class _Formatter(logging.Formatter):
         return "\n".join(lines)
 
 
-def log_to_stderr() -> None:
+def stderr_handler() -> logging.Handler:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("shardsmith", "beam_pipelines", "transforms"):
+    return handler
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[stderr_handler()], force=True)
+    for package in PACKAGES:
         logging.getLogger(package).setLevel(logging.INFO)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")

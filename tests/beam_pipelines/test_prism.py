@@ -1,0 +1,50 @@
+"""Every job on Prism, Beam's portable runner, which shares no code with the local engine or our process pool."""
+
+import os
+
+import psutil
+import pytest
+
+import shardsmith
+from tests import every_job, support
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def on_prism(tmp_path):
+    """Gives the flags. The link makes this test's servers the only ones with that path."""
+    if not os.environ.get("SHARDSMITH_PRISM"):
+        pytest.skip("SHARDSMITH_PRISM is not set; `make test-all` builds Prism if Go is installed")
+    (link := tmp_path / "prism").symlink_to(os.environ["SHARDSMITH_PRISM"])
+    yield ["--runner=PrismRunner", f"--prism_location={link}"]
+    left = [each for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [""])[0] == str(link)]
+    for server in left:
+        server.kill()
+    assert not left, "the command left its Prism server running"
+
+
+def check_same(out, local):
+    assert support.shard_bytes(out) == support.shard_bytes(local) != {}
+    assert shardsmith.read_manifest(out) == shardsmith.read_manifest(local)
+    assert shardsmith.verify(out).ok
+
+
+@pytest.mark.parametrize("job", every_job.JOBS)
+def test_every_job_writes_the_local_bytes(job, on_prism, tmp_path, out):
+    words = every_job.make_input(job, tmp_path / "in", 16)
+    support.cli(*words(tmp_path / "in", tmp_path / "local"))
+    assert "listed = " in support.cli(*words(tmp_path / "in", out), *on_prism).stderr
+    check_same(out, tmp_path / "local")
+
+
+def test_an_append_with_a_function_and_a_moved_image(on_prism, images, tmp_path, out):
+    steps = support.put(tmp_path / "steps.py", b"def mine(sample): return sample | {'mean': sample['image'].mean()}")
+    for _ in range(2):
+        words = ["classification", "--input", images, "--map", f"{steps}:mine", "--append", "--output"]
+        support.cli(*words, tmp_path / "local")
+        support.cli(*words, out, *on_prism)
+        check_same(out, tmp_path / "local")
+        next((images / "ant").iterdir()).rename(images / "bee/moved.jpg")
+        support.put(images / "cat/new.jpg", support.encoded(support.picture(99)))
+    assert [shard.records for shard in shardsmith.read_manifest(out).parts["train"].shards] == [24, 1]
