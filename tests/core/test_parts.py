@@ -1,0 +1,169 @@
+"""Each protocol's contract, against all its members."""
+
+import dataclasses
+import importlib
+import io
+import pickle
+from collections import defaultdict
+from typing import NamedTuple
+
+import cloudpickle
+import pytest
+
+from beam_pipelines import launch
+from beam_pipelines.classification import Classification
+from beam_pipelines.command import arguments
+from shardsmith import storage
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.parts import Work
+from shardsmith.core.recipe import Recipe
+from shardsmith.core.samples import Fact, Ignored, NewShard, Record, Rejection, Sample, Skipped
+from shardsmith.dataset import strays
+from shardsmith.engine import cataloguing, listing, planning
+from shardsmith.engine.history import History
+from shardsmith.errors import NotFoundError, StorageError
+from shardsmith.formats.tfrecord import COMPRESSIONS, DamagedRecord, TFRecord
+from shardsmith.jobs.job import Job, recipe_of
+from shardsmith.readers import numpy_records
+from tests import every_job, support
+
+
+class Case(NamedTuple):
+    job: Job
+    recipe: Recipe
+    catalog: Catalog
+    runs: dict
+
+    def plans(self):
+        shares = defaultdict(list)
+        for bucket, runs in self.runs.items():
+            for share in planning.plan_bucket(self.recipe, bucket, runs, self.catalog):
+                shares[share.split, share.position].append(share)
+        return [(split, planning.merge(each).unpack(self.catalog)) for (split, _), each in sorted(shares.items())]
+
+
+@pytest.fixture(scope="module", params=every_job.JOBS)
+def case(request, tmp_path_factory):
+    """A job's recipe as a worker gets it, with its input listed."""
+    home = tmp_path_factory.mktemp(request.param)
+    _, *words = every_job.make_input(request.param, home / "in", 8)(home / "in", home / "out")
+    job, _ = arguments.parse(importlib.import_module(f"beam_pipelines.{request.param}").JOB, words)
+    recipe = pickle.loads(cloudpickle.dumps(recipe_of(job)))
+    listings = [listing.make_listing(recipe, recipe.list_piece(piece), History()) for piece in recipe.source.pieces()]
+    runs = defaultdict(list)
+    for bucket, run in (item for each in listings for item in each.runs.items()):
+        runs[bucket].append(run)
+    return Case(job, recipe, cataloguing.make_catalog(recipe, listing.merge(each.census for each in listings)), runs)
+
+
+def listed_by(source):
+    return [item for piece in source.pieces() for item in source.list_piece(pickle.loads(pickle.dumps(piece)))]
+
+
+def inputs_in(items):
+    return sum(item[0] if isinstance(item, Ignored | Skipped) else not isinstance(item, Fact) for item in items)
+
+
+def test_a_source_lists_the_same_each_time_with_unique_relative_keys(case):
+    listed = listed_by(case.recipe.source)
+    assert listed == listed_by(case.recipe.source)
+    names = [(item.split, item.key) for item in listed if isinstance(item, Sample)]
+    assert len(set(names)) == len(names) == 8 + (case.recipe.job == "classification")
+    assert not any(case.recipe.input in key for _, key in names)
+
+
+def test_a_step_loses_no_input_and_leaves_no_sample_without_a_split(case):
+    listed = listed_by(case.recipe.source)
+    for step in case.recipe.steps:
+        before, listed = inputs_in(listed), list(step.apply(listed))
+        assert inputs_in(listed) == before
+    assert all(item.split for item in listed if isinstance(item, Sample))
+
+
+def test_a_sharding_plans_from_the_samples_alone_whatever_their_order(case):
+    plans = case.plans()
+    assert plans == case._replace(runs={bucket: runs[::-1] for bucket, runs in reversed(case.runs.items())}).plans()
+    assert len({(split, plan.name) for split, plan in plans}) == len(plans)
+    planned = [(split, sample.key) for split, plan in plans for sample in plan.samples]
+    unused = sum(plan.extra for _, plan in plans if plan.name == "unused")
+    assert len(set(planned)) + unused == len(planned) + unused == sum(case.catalog.census.buckets.values())
+
+
+def test_an_encoder_accounts_for_each_sample_in_records_that_its_schema_reads(case):
+    encoder, sharding, records = case.recipe.encoder, case.recipe.sharding, 0
+    for split, plan in case.plans():
+        events = list(sharding.divide(plan, encoder.encode(plan, Work(catalog=case.catalog))))
+        again = sharding.divide(plan, encoder.encode(plan, Work(threads=3, catalog=case.catalog)))
+        assert [event[0] for event in events] == [event[0] for event in again]
+        accounted = sum(getattr(event, "inputs", isinstance(event, Rejection)) for event in events)
+        assert accounted == (len(plan.samples) or plan.extra)
+        schema = encoder.describe(split, case.catalog).schema
+        for event in events:
+            if isinstance(event, Record):
+                records += 1
+                assert numpy_records.decode(event.payload, schema).keys() == schema.fields.keys()
+            elif isinstance(event, NewShard) and not sharding.cut:
+                assert strays.would_be_read(event.name, sharding.naming.shard_patterns(split))
+    assert records
+
+
+def test_a_subclass_that_overrides_every_method_with_its_own_gives_the_same_shards(case, tmp_path):
+    job_type = type(case.job)
+    names = [name for name, method in vars(Job).items() if callable(method) and name[0] != "_" and name != "recipe"]
+    methods = {name: lambda self, *given, name=name: getattr(job_type, name)(self, *given) for name in names}
+    del methods["encode_all"]  # it has no catalog to give, and `produce` stands for it
+    flags = {field.name: getattr(case.job, field.name) for field in dataclasses.fields(job_type)}
+    for name, each in (("ours", job_type), ("theirs", type("Theirs", (job_type,), methods))):
+        launch.run_job(each(**flags | {"output": tmp_path / name}), ["--direct_num_workers=1"])
+    assert support.shard_bytes(tmp_path / "theirs") == support.shard_bytes(tmp_path / "ours") != {}
+
+
+def test_building_a_recipe_touches_no_storage(monkeypatch):
+    monkeypatch.setattr(storage, "store_of", None)
+    assert recipe_of(Classification(input="/in", output="/out", classes="/classes.txt")).job == "classification"
+
+
+@pytest.mark.parametrize("format", map(TFRecord, COMPRESSIONS), ids=COMPRESSIONS)
+def test_a_format_gives_back_its_payloads_and_never_a_wrong_one(format):
+    def written(format):
+        with format.writer(file := io.BytesIO()) as write:
+            for payload in payloads:
+                write(payload)
+        return file.getvalue()
+
+    payloads = [b"", b"first", bytes(range(256)) * 9]
+    data = written(format)
+    assert data == written(format)
+    assert list(format.read(io.BytesIO(data))) == payloads
+    (plain := io.BytesIO(written(format.seekable()))).seek(format.frame_bytes)
+    assert list(format.seekable().read(plain)) == payloads[1:]
+    read = []
+    with pytest.raises(DamagedRecord):
+        read.extend(format.read(io.BytesIO(data[:-40] + b"\xff" * 9 + data[-31:])))
+    assert read == payloads[: len(read)]
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "bucket"])
+def test_a_store_keeps_its_contract(place, request):
+    if place == "bucket":
+        request.getfixturevalue("proxy")  # which enforces the preconditions that the emulator ignores
+    root = str(request.getfixturevalue(place))
+    first, second = f"{root}/a/[first]*", f"{root}/b/second"
+    assert (storage.stat(first), storage.list_folder(f"{root}/a")) == (None, ([], []))
+    with pytest.raises(NotFoundError):
+        storage.read_bytes(first)
+    with pytest.raises(KeyError), storage.create(first) as file:
+        file.write(b"half")
+        raise KeyError
+    assert [storage.create_if_absent(first, data, synced=True) for data in (b"0123", b"other")] == [True, False]
+
+    (listed,) = storage.walk(root)
+    assert (listed, storage.read(listed._replace(offset=1, size=2))) == (storage.stat(first), b"12")
+    storage.write_bytes(first, b"replaced")
+    with pytest.raises(StorageError, match="changed or deleted"):
+        storage.read(listed)
+    storage.delete(first, listed.version - 1)
+    for _ in range(2):
+        storage.move(first, second)
+    storage.sync([first, second])
+    assert [(file.path, storage.read(file)) for file in storage.walk(root)] == [(second, b"replaced")]
