@@ -96,7 +96,7 @@ def test_an_encoder_accounts_for_each_sample_in_records_that_its_schema_reads(ca
         again = sharding.divide(plan, encoder.encode(plan, Work(threads=3, catalog=case.catalog)))
         assert [event[0] for event in events] == [event[0] for event in again]
         accounted = sum(getattr(event, "inputs", isinstance(event, Rejection)) for event in events)
-        assert accounted == (len(plan.samples) or plan.extra)
+        assert accounted == (len(plan.samples) or plan.extra or 0)
         schema = encoder.describe(split, case.catalog).schema
         for event in events:
             if isinstance(event, Record):
