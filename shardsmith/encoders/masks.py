@@ -12,6 +12,7 @@ from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import Field, Schema
 from shardsmith.errors import Unusable, blaming
 from shardsmith.formats import wire
+from shardsmith.images.mask_reading import WHITE
 from shardsmith.images.options import ImageOptions
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ class DeepLabExamples(SampleEncoder):
             "mask": Field(_MASK, "uint8", (*sides, 1), "image"),
             "filename": Field("image/filename", "string"),
         }
-        return Description(Schema(fields, supervised=("image", "mask")))
+        earlier = catalog.earlier[split].info if split in catalog.earlier else {}
+        white = catalog.facts.get(WHITE) or earlier.get(WHITE)
+        return Description(Schema(fields, supervised=("image", "mask")), {WHITE: white} if white else {})
 
     def estimate_bytes(self, sample: Sample) -> int:
         resizes = self.options.size or self.options.max_side

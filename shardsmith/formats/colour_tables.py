@@ -54,6 +54,8 @@ def _read(path: str, encoding: str | None) -> dict[int, int]:
     rows = _read_rows(path, encoding)
     if all(len(row.cells) == 1 or _SPACED.fullmatch(row.cells[0]) for row in rows):
         rows = [row._replace(cells=tuple(" ".join(row.cells).split())) for row in rows]
+    elif all(len(row.cells) == 2 and _SPACED.fullmatch(row.cells[1]) for row in rows):
+        rows = [row._replace(cells=(row.cells[0], *row.cells[1].split())) for row in rows]
     columns = _named_columns(rows[0].cells, [row.cells for row in rows[1:]]) if rows else None
     if columns:
         rows = rows[1:]

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 from shardsmith.common.hashing import spell
 
+# What became of white in the masks: a Fact, and a key of a part's info. Masks of just 0 and 1 suit either value.
+WHITE = "mask_white"
+IS_CLASS, IS_KEPT = "class 1", "as stored"
+
 
 class MaskReading(NamedTuple):
     """It is decided once for all masks, since one alone does not show whether its 255 is a class."""

@@ -15,6 +15,7 @@ from shardsmith.images.options import BACKGROUNDS, DEFAULT_MAX_PIXELS, ImageOpti
 from shardsmith.jobs import pixel_flags
 from shardsmith.jobs.pixel_checks import VisiblePixels
 from shardsmith.selection import numbering
+from shardsmith.selection.class_checks import SayWhatWasFound
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import Shuffled
 from shardsmith.storage.trees import Input
@@ -143,7 +144,7 @@ def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
         "annotations": str(getattr(job, "annotations", None) or ""),
         "guesses_split": getattr(job, "split", "") is None,
     }
-    parts["checks"] = [*parts.get("checks", ()), VisiblePixels(job.input)]
+    parts["checks"] = [SayWhatWasFound(), *parts.get("checks", ()), VisiblePixels(job.input)]
     return Recipe(
         job=job.name, input=job.input, output=job.output, limits=limits_of(job), options=options, **usual | parts
     )

@@ -44,7 +44,7 @@ class Detection(Job):
     input_format: str | None = layout_flags.input_format(*LAYOUTS)
     box_format: str | None = flag(
         None,
-        "how boxes are written: xywh, xyxy, yxyx or cxcywh, with a last n for fractions (default: recognised)",
+        "how boxes are written: xywh, xyxy, yxyx or cxcywh, then n for fractions, or _percent (default: recognised)",
         flags.one_of(*BOX_FORMATS),
         metavar="FORMAT",
         setting=False,
@@ -74,6 +74,8 @@ class Detection(Job):
         super().__post_init__()
         if self.encoding == "png":
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
+        if self.box_format and BOX_FORMATS[self.box_format].in_percent:
+            refuse(self, ["masks"], "needs outlines in pixels or fractions, and cannot be used with boxes in percent")
 
     def recipe(self) -> Recipe:
         listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None

@@ -12,10 +12,11 @@ from shardsmith.core.parts import Source
 from shardsmith.core.recipe import Check, Recipe
 from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.masks import DeepLabExamples, IdsExamples
-from shardsmith.errors import UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.formats import colour_tables
 from shardsmith.formats.tfrecord import COMPRESSIONS
+from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, WHITE
 from shardsmith.jobs import layout_flags, shared_flags
 from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, shuffled
 from shardsmith.jobs.job import Job
@@ -35,6 +36,7 @@ _DEEPLAB_NAMING = Naming(spellings={"validation": "val"})
 _IDS_NAMING = replace(
     _DEEPLAB_NAMING, shard="{part}-{index}.tfrecord", patterns=["*{part}*.tfrecord*", "*.tfrecord*{part}*"]
 )
+_MEANINGS = {IS_CLASS: "as class 1", IS_KEPT: "as an id, which trainers ignore"}
 _IDS_NO_APPEND = "iDS's files are numbered and cut from the whole input"
 
 
@@ -127,7 +129,8 @@ class Segmentation(Job):
             encoder=mapped(DeepLabExamples(images), self.map),
         )
         if self.layout == "deeplab":
-            return replace(recipe, checks=[*recipe.checks, TrainerReads("DeepLab", self.compression)])
+            alike = [] if self.mask_values else [_MasksReadAlike()]
+            return replace(recipe, checks=[*recipe.checks, *alike, TrainerReads("DeepLab", self.compression)])
 
         encoder = mapped(
             IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images), self.map
@@ -147,6 +150,21 @@ class Segmentation(Job):
             why_no_append=_IDS_NO_APPEND,
         )
         return replace(recipe, source=self._source(keeps_order=True), sharding=in_order)
+
+
+class _MasksReadAlike(Check):
+    """Stops an append whose masks, judged alone, give 255 another meaning than it has in the dataset."""
+
+    def before(self, catalog: Catalog) -> None:
+        now = catalog.facts.get(WHITE)
+        for part in catalog.earlier.values():
+            # A part that says nothing of how it was read dates from when masks were always taken as stored.
+            before = part.info.get(WHITE, None if "understood" in part.info else IS_KEPT)
+            if now and before and now != before:
+                raise ShardsmithError(
+                    f"The masks in {part.name} were read with 255 {_MEANINGS[before]}, but these would be read with it "
+                    f"{_MEANINGS[now]}. Give --mask_values ids to keep their values, or binary to make them 0 and 1."
+                )
 
 
 class _IdsPrefixes(Check):

@@ -18,6 +18,7 @@ from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_time_order import InTimeOrder
+from shardsmith.sources.sequences.frame_labels import check_column_order
 from shardsmith.sources.sequences.timeline import Recordings
 
 logger = logging.getLogger(__name__)
@@ -84,6 +85,7 @@ class _UsableSplits(Check):
     wanted: Sequence[str]
 
     def before(self, catalog: Catalog) -> None:
+        check_column_order(catalog.facts)
         for split in catalog.splits:
             label_width(catalog.facts, split)
 

@@ -1,10 +1,11 @@
-"""Saying which classes were found, and warning of those that look like a misreading."""
+"""Saying which splits and classes were found, and warning of classes that look like a misreading."""
 
 import logging
 
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog
+from shardsmith.core.class_ids import LOOKALIKES_TOLD, lookalikes
 from shardsmith.core.recipe import Check
 
 logger = logging.getLogger(__name__)
@@ -12,14 +13,23 @@ logger = logging.getLogger(__name__)
 _ENOUGH_TO_JUDGE = 20  # classes
 
 
+class SayWhatWasFound(Check):
+    """Logs the splits, and the classes in the order of their ids. It warns of two classes that look alike."""
+
+    def before(self, catalog: Catalog) -> None:
+        splits = catalog.census.splits
+        names = sorted(catalog.census.classes, key=lambda name: (catalog.classes.get(name, 0), name))
+        classes = f", and {counted(len(names), 'class', 'classes')}: {some_of([repr(name[:40]) for name in names])}"
+        logger.info("Found the split%s %s%s.", "s" * (len(splits) > 1), some_of(splits, 8), classes * bool(names))
+        if LOOKALIKES_TOLD.name not in catalog.facts and (pair := lookalikes(names)):
+            logger.warning("%a and %a look alike, but are two classes. If they are one, spell them alike.", *pair)
+
+
 class ReviewClasses(Check):
     """It never stops a run, since datasets with one image a class, or with other classes in each split, are real."""
 
     def before(self, catalog: Catalog) -> None:
-        sizes = catalog.census.class_sizes
-        if not (names := sorted(catalog.census.classes, key=catalog.classes.__getitem__)):
-            return
-        logger.info("Found %s: %s.", counted(len(names), "class", "classes"), some_of([repr(n[:40]) for n in names]))
+        names, sizes = catalog.census.classes, catalog.census.class_sizes
         if len(names) >= _ENOUGH_TO_JUDGE and len(names) > 0.9 * sizes.total():
             message = "There are %s for %s. Check that they are classes, and not names or captions."
             logger.warning(message, counted(len(names), "class", "classes"), counted(sizes.total(), "label"))

@@ -35,8 +35,9 @@ class FromOffset:
         if (first := min(taken.values(), default=self.first)) != self.first:
             raise UsageError(f"The other parts of {self.dataset} number their classes from --label_offset {first}.")
         ids = number_classes(census.classes, taken, first)
-        odd = [name for name, label in ids.items() if name.lstrip("0") != str(label).lstrip("0")]
-        if odd and all(map(str.isdecimal, ids)):
+        numbers = {name: name.removesuffix(".0") for name in ids}  # pandas writes 1 as 1.0
+        odd = [name for name, label in ids.items() if numbers[name].lstrip("0") != str(label).lstrip("0")]
+        if odd and all(map(str.isdecimal, numbers.values())):
             message = "Classes are names, even if numbers: %r has the id %d. To choose the ids, give --classes."
             logger.warning(message, odd[0], ids[odd[0]])
         return ids

@@ -47,8 +47,7 @@ class DetectionRecords(Source):
         if storage.stat(storage.join(path, manifest.MANIFEST)):
             split, entries = _shards_of_split(path, self.split)
         else:
-            pattern = path if storage.is_folder(path) or storage.stat(path) else path + "*"
-            found = sorted(trees.open_tree(pattern, output).walk())
+            found = sorted(trees.open_tree(path if _names_files(self.input) else f"{path}*", output).walk())
             entries = [entry for entry in found if _may_hold_records(entry[0]) or entry[1].path == path]
             if not entries:
                 raise ShardsmithError(f"{path} holds no TFRecord files. Make them with `shardsmith detection`.")
@@ -71,6 +70,12 @@ class DetectionRecords(Source):
 
     def list_piece(self, piece: RecordFile | Listed) -> Iterable[Listed]:
         return list_records(piece, self.max_pixels, self.max_bytes) if isinstance(piece, RecordFile) else [piece]
+
+
+def _names_files(input: Input) -> bool:
+    """Says whether the path means something as it stands. If not, it is taken for the start of the files' names."""
+    path = input.path
+    return bool(storage.is_folder(path) or storage.stat(path) or (glob.has_magic(path) and trees.match_glob(*input)))
 
 
 def _may_hold_records(key: str) -> bool:

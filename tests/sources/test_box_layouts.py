@@ -302,3 +302,10 @@ def test_the_lists_of_classes_give_the_splits_where_there_are_no_others(tmp_path
     listed = listing(write(tmp_path, files | {f"ImageSets/Main/{name}.txt": lists[name].encode() for name in lists}))
     assert [sample.split for sample in sorted(of_kind(Sample, listed))] == expected.split()
     assert books(listed) == (3, 0, 0, 0)
+
+
+def test_ssd_takes_a_glob_for_the_start_of_names_only_if_it_matches_nothing(record_files):
+    (record_files / "pets_train.record.old").write_bytes((record_files / "pets_train.record").read_bytes())
+    whole, start = (listing(record_files / glob, Ssd, **BATCHES) for glob in ("*_train.record", "*_train"))
+    assert {sample.key.partition(":")[0] for sample in of_kind(Sample, whole)} == {"pets_train.record"}
+    assert books(start)[0] == 2 * books(whole)[0]

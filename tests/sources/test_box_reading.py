@@ -399,3 +399,20 @@ def test_lists_of_classes(tmp_path, text, expected, encoding, told):
 def test_a_stray_line_in_cvats_list_is_named(tmp_path):
     with pytest.raises(ShardsmithError, match=r"Line 2 of .* is not as in CVAT's"):
         label_map.read_any(str(support.put(tmp_path / "labelmap.txt", b"cat:1,2,3::\ndog\n")))
+
+
+IN_PERCENT = [[10.5, 20, 30, 40], [50, 55.25, 45, 40], [0, 0, 20, 10]]
+
+
+def test_boxes_that_may_be_in_percent_need_the_flag(coco):
+    job = coco([{"bbox": box} for box in IN_PERCENT], size=(4 * HEIGHT, 4 * WIDTH))
+    with pytest.raises(UsageError, match=r"--box_format xywh_percent if .* or --box_format xywh for"):
+        listing(**job)
+    assert_allclose(corners(**job, box_format="xywh_percent")[1], [100, 55.25, 190, 95.25], atol=0.51)
+    assert_allclose(corners(**job, box_format="xywh")[2], [0, 0, 5, 2.5], atol=0.51)
+
+
+@pytest.mark.parametrize("boxes", [[[5.5, 5, 30, 20]] * 30, [[10, 10, 80, 80]] * 30, [*IN_PERCENT, [90, 9, 30, 9]]])
+def test_objects_that_keep_to_a_corner_are_in_pixels(coco, boxes):
+    job = coco([{"bbox": box} for box in boxes], size=(4 * HEIGHT, 4 * WIDTH))
+    assert len(corners(**job)) == len(boxes)

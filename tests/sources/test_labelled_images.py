@@ -140,7 +140,7 @@ def test_the_run_says_what_it_understood(tmp_path, caplog):
     assert found.census.understood == [
         "The folders are classes (test has none), inside pets/; Testing/ is test, Training/ is train."
     ]
-    assert caplog.messages == ["Found 2 classes: 'cat', 'dog'."]
+    assert caplog.messages == ["Found the splits train, test, and 2 classes: 'cat', 'dog'."]
 
 
 @pytest.mark.parametrize(
@@ -395,3 +395,44 @@ def test_labels_beside_the_images_reach_the_records_from_gcs(tmp_path, bucket, o
         (images["b.jpg"], b"dog"),
     }
     assert summary.counts.listed == 5
+
+
+@pytest.mark.parametrize(
+    ("images", "expected"),
+    [
+        ("1_train/cat/a 1_train/dog/b 2_test/cat/c", SPLIT_PETS),
+        ("train/cat/a train/dog/b tests/cat/c", SPLIT_PETS),
+        ("training/cat/a training/dog/b evaluation/cat/c", PETS | {"c": "evaluation cat"}),
+        ("01_bus/a 02_train/b 03_test/c", {"a": "train 01_bus", "b": "train 02_train", "c": "train 03_test"}),
+    ],
+)
+def test_numbered_and_rarer_names_of_splits(read, images, expected):
+    assert read(images).labels == expected
+
+
+def test_photos_and_mask_are_classes_among_many(read):
+    assert len(read("cap/a hat/b mask/c photos/d wig/e").ids) == 5
+
+
+def test_metadata_that_joins_class_folders_needs_the_flag(tmp_path):
+    table = {"metadata.csv": "file_name,category\ncat/a.jpg,pet\ndog/b.jpg,pet\n"}
+    with pytest.raises(ShardsmithError, match="--input_format metadata to take its names"):
+        listing(make(tmp_path / "classes", "cat/a dog/b", table))
+    table = {"metadata.csv": "file_name,category\npart1/a.jpg,pet\npart2/b.jpg,pet\n"}
+    assert listing(make(tmp_path / "batches", "part1/a part2/b", table)).ids == {"pet": 0}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "warnings"),
+    [("cat", "Cat", 1), ("cat", "cat:", 1), ("caf\xe9", "cafe\u0301", 1), ("a", "A", 0), ("C", "C++", 0)],
+)
+def test_classes_that_look_alike_get_one_warning(tmp_path, caplog, first, second, warnings):
+    listing(make(tmp_path / "folders", f"train/{first}/a train/dog/b test/{second}/c test/dog/d"))
+    assert caplog.text.count("look alike") == warnings
+    listing(make(tmp_path / "table", "a b", {"labels.csv": f"path,label\na.jpg,{first}\nb.jpg,{second}\n"}))
+    assert caplog.text.count("look alike") == 2 * warnings
+
+
+def test_labels_that_pandas_made_floats_are_warned_of_like_other_numbers(tmp_path, caplog):
+    listing(make(tmp_path, "a b", {"labels.csv": "id_code,label\na,2.0\nb,10.0\n"}))
+    assert "'10.0' has the id 0" in caplog.text

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardsmith import ShardsmithError, UsageError
+from beam_pipelines import segmentation
+from shardsmith import ShardsmithError, UsageError, read_manifest
 from shardsmith.core.parts import ShardPlan, Work
 from shardsmith.core.samples import Rejection
-from shardsmith.formats import wire
+from shardsmith.formats import colour_tables, wire
 from shardsmith.jobs.segmentation import Segmentation
 from tests.listings import books
 from tests.support import encoded, picture, put
@@ -193,3 +194,22 @@ def test_masks_in_colours_take_the_table_that_came_with_them(read, tmp_path):
 def test_masks_that_teach_nothing_are_warned_of(read, caplog, masks, warning):
     read(*masks)
     assert warning in caplog.text and bool(warning) == ("WARNING" in caplog.text)
+
+
+def test_a_colour_table_may_have_its_names_before_spaced_colours(tmp_path):
+    path = put(tmp_path / "colours.txt", b"Void\t0 0 0\nTraffic light\t0 128 0\n")
+    assert colour_tables.read_colour_table(str(path)) == colour_tables.pack([(0, 0), (0x008000, 1)])
+
+
+def test_an_append_may_not_give_white_another_meaning(tmp_path, out):
+    def convert(name, mask, **flags):
+        put(tmp_path / name / f"images/{name}.jpg", encoded(picture(ord(name[0]), HEIGHT, WIDTH)))
+        put(tmp_path / name / f"masks/{name}.png", encoded(mask, "PNG"))
+        return segmentation.run(tmp_path / name, out, **flags)
+
+    convert("first", stripes(0, 2, 255))
+    convert("plain", stripes(0, 1), append=True)
+    with pytest.raises(ShardsmithError, match=r"read with 255 as an id.*--mask_values ids"):
+        convert("ignored", stripes(0, 255), append=True)
+    convert("ignored", stripes(0, 255), append=True, mask_values="ids")
+    assert read_manifest(out).parts["train"].records == 3

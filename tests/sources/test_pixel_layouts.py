@@ -14,7 +14,7 @@ from shardsmith.jobs.sequences import Sequences
 from shardsmith.sources.sequences.frame_labels import read_labels
 from shardsmith.sources.sequences.frame_numbers import number_frames
 from tests import mini_imagenet as mini
-from tests.listings import books
+from tests.listings import books, listing
 from tests.support import encoded, put
 
 PNG = encoded(np.eye(4, dtype=np.uint8), "PNG")
@@ -250,3 +250,22 @@ def test_recordings_that_only_sound_like_splits_are_train(tmp_path, names):
 )
 def test_decimals_in_names_are_times_unless_they_count(stems, numbers):
     assert list(number_frames("take", sorted(stems.split())).items()) == list(zip(stems.split(), numbers, strict=True))
+
+
+def test_recordings_must_have_their_columns_in_one_order(tmp_path):
+    def label(name, text):
+        put(tmp_path / name / "1.jpg", b"")
+        put(tmp_path / name / "keys.csv", text.encode())
+
+    label("a", "frame,left,right\n1.jpg,1,0\n")
+    label("b", "Left,Right,file\n1,0,1.jpg\n")
+    assert listing(tmp_path, Sequences).ids == {"1,0": 0}
+    label("c", "frame,right,left\n1.jpg,0,1\n")
+    with pytest.raises(ShardsmithError, match=r"has the columns left, right, but .*c/keys.csv has right, left"):
+        listing(tmp_path, Sequences)
+
+
+def test_cvats_only_list_is_train(tmp_path):
+    for name in ("JPEGImages/a.jpg", "SegmentationClass/a.png", "ImageSets/Segmentation/default.txt"):
+        put(tmp_path / name, b"a")
+    assert listing(tmp_path, Segmentation).splits == {"train": 1}

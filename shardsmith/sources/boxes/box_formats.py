@@ -25,14 +25,16 @@ class BoxFormat(NamedTuple):
     order: str
     in_fractions: bool = False
     angle: str = ""  # the unit of a fifth number, by which the box is turned about its centre
+    in_percent: bool = False  # the fractions are written as hundredths
 
     @property
     def name(self) -> str:
-        return self.order + "n" * self.in_fractions + (self.angle and f"_{self.angle}")
+        unit = "_percent" if self.in_percent else "n" * self.in_fractions
+        return self.order + unit + (self.angle and f"_{self.angle}")
 
     @property
     def words(self) -> str:
-        unit = "fractions of the image" if self.in_fractions else "pixels"
+        unit = f"{'percent' if self.in_percent else 'fractions'} of the image" if self.in_fractions else "pixels"
         return f"{ORDERS[self.order].words} in {unit}{self.angle and f', and an angle in {self.angle}'}"
 
     def sides(self, values: Sequence[float], degrees: float = 0.0) -> Sides:
@@ -41,7 +43,7 @@ class BoxFormat(NamedTuple):
         if len(values) == 5:
             *values, angle = values
             radians += angle * _RADIANS_IN[self.angle]
-        sides = ORDERS[self.order].sides(*values)
+        sides = ORDERS[self.order].sides(*([value / 100 for value in values] if self.in_percent else values))
         if radians and self.in_fractions:
             raise bad_annotation("its box is rotated, which needs pixels and not fractions of the image")
         return _round_turned(sides, radians) if radians else sides
@@ -51,6 +53,7 @@ BOX_FORMATS = {
     box_format.name: box_format
     for box_format in (
         *(BoxFormat(order, in_fractions) for in_fractions in (False, True) for order in ORDERS),
+        *(BoxFormat(order, in_fractions=True, in_percent=True) for order in ORDERS),
         *(BoxFormat(order, angle=unit) for order in ("xywh", "cxcywh") for unit in _RADIANS_IN),
     )
 }

@@ -131,7 +131,7 @@ def _add_annotation(
         else:
             top, left, bottom, right = _bounds(document, image, item)
         area = item.get("area")
-        area = None if area in (None, "") else number(area, "its area")
+        area = None if area in (None, "") or box_format.in_percent else number(area, "its area")  # of unknown unit
         if len(values) == 4 and (place < _FIRST_WITNESSES or not place % _WITNESS_STEP):
             document.witnesses.append((image, Witness(values, area, _polygon_bounds(item))))
         if area is None:

@@ -103,6 +103,7 @@ def choose(witnesses: Sequence[Witness], usual: str, told: Told, where: str, is_
         box_format = BOX_FORMATS[told.box_format]
     else:
         box_format = _choose_order(witnesses, BoxFormat(usual, in_fractions), where, is_named or not in_fractions)
+        _check_unit(witnesses, box_format, where)
     if not told.drawn_on:
         _check_view(witnesses, box_format.order)
     return Reading(box_format, told.drawn_on, bool(told.box_format))
@@ -118,6 +119,22 @@ def _on_a_square(witness: Witness, side: int = 1000) -> Witness:
         outline = outline[0] / height, outline[1] / width, outline[2] / height, outline[3] / width
     outline = outline and (outline[0] * side, outline[1] * side, outline[2] * side, outline[3] * side)
     return Witness([value * side for value in witness.values], area and area * side**2, outline, (side, side))
+
+
+def _check_unit(witnesses: Sequence[Witness], box_format: BoxFormat, where: str) -> None:
+    """Raises if the boxes fill the first 100 pixels of far larger images and never leave them, as percent would."""
+    order = box_format.order
+    large = [witness for witness in witnesses if witness.size and min(witness.size) >= 200]
+    if box_format.in_fractions or len({witness.image for witness in large}) < 3:
+        return
+    sides = [witness.sides(order) for witness in witnesses]
+    fill = min(max(box[2] for box in sides), max(box[3] for box in sides)) > 70
+    are_whole = all(value == int(value) for witness in large for value in witness.values)
+    if fill and (len(set(sides)) >= 20 or not are_whole) and all(is_within(box, (100, 100)) for box in sides):
+        raise UsageError(
+            f"The {len(sides)} boxes checked in {where} all lie within the first 100 pixels of larger images. Give "
+            f"--box_format {order}_percent if they are in percent of the image, or --box_format {order} for pixels."
+        )
 
 
 # The order of the numbers

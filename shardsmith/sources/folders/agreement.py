@@ -17,15 +17,18 @@ def class_folder(area: Area, key: str, prefix: str) -> str:
 def folders_agree(pairs: Collection[Pair], labeller: str, formats: tuple[str, str]) -> bool:
     """Says whether the labels only repeat the folders, by name or by number, so that the folders can be read.
 
-    If they give the same classes other names, it raises and offers `formats`: the labels' and the folders'.
+    If they rename or join the folders' classes, it raises and offers `formats`: the labels' and the folders'.
     """
     pairs = set(pairs)
     if all(len(labels) == 1 and folder.casefold() == labels[0].casefold() for folder, labels in pairs):
         return True
     folders, labellings = map(set, zip(*pairs, strict=True))
-    if not len(pairs) == len(folders) == len(labellings) > 1 or any(len(labels) != 1 for labels in labellings):
+    if not len(pairs) == len(folders) > 1 or any(len(labels) != 1 for labels in labellings):
         return False
-    if all(labels[0].isdecimal() for labels in labellings):
+    if len(labellings) < len(folders):
+        if all(any(map(str.isdigit, folder)) for folder in folders):  # batches, such as part1/ and part2/
+            return False
+    elif all(labels[0].isdecimal() for labels in labellings):
         return True
     folder, (label,) = min(pair for pair in pairs if pair[0].casefold() != pair[1][0].casefold())
     raise ShardsmithError(

@@ -12,6 +12,7 @@ IsClass = Callable[[str], bool]
 """Says whether a name is known to be a class, so that its folder is never passed over."""
 
 _MOST_STRAYS = 3  # images beside a wrapper's folders, such as a cover picture
+_MOST_SIDES = 4  # folders of images, masks, overlays and so on; among more, `photos` and `mask` are just classes
 
 
 class Area(NamedTuple):
@@ -88,7 +89,7 @@ def arrange(root: Explored, is_class: IsClass | None = None, surely_splits: bool
 
 def split_folders(folder: Explored) -> dict[str, str]:
     """Gives the split of each subfolder that is named as one and holds images."""
-    splits = {name: split for name, split in splits_among(folder.folders).items() if folder.folders[name].holds_images}
+    splits = {name: split for name, split in folder.named_splits.items() if folder.folders[name].holds_images}
     if splits:
         further = {name: names.further_split(name) for name in folder.folders if name not in splits}
         splits |= {name: split for name, split in further.items() if split and folder.folders[name].holds_images}
@@ -148,9 +149,10 @@ def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> D
 
 def _doubt_classes(areas: Sequence[Area]) -> Doubt | None:
     for area in areas:
-        folders = area.inner.folders.values()
-        images = (folder for folder in folders if names.says_only_images(folder.name) and folder.holds_images)
-        masks = (folder for folder in folders if names.says_annotations(folder.name) and folder.holds_images)
+        if len(folders := area.inner.image_folders(_MOST_SIDES + 1)) > _MOST_SIDES:
+            continue
+        images = (folder for folder in folders if names.says_only_images(folder.name))
+        masks = (folder for folder in folders if names.says_annotations(folder.name))
         for first, second in itertools.product(images, masks):
             return Doubt(
                 f"holds {first.name}/ and {second.name}/, which look like images and their masks. Convert them with "

@@ -1,13 +1,16 @@
 """Looking into an input's folders, as far as is needed to tell its layout and no further."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from shardsmith.common.names import splits_among
 from shardsmith.storage import trees
 from shardsmith.storage.trees import Entry, Input, Tree, is_hidden, is_image
 
 _MOST_WRAPPERS = 16
+_NUMBERED = re.compile(r"[0-9]+[-_. ]+(.+)")
 
 
 class Explored:
@@ -38,6 +41,14 @@ class Explored:
         if "_listing" not in vars(self):
             return self.tree.walk()
         return itertools.chain(self.files, *(_lazily_walk(folder) for folder in self.folders.values()))
+
+    @cached_property
+    def named_splits(self) -> dict[str, str]:
+        """Gives the split of each subfolder that is named as one, or as `1_train` is beside `2_test`."""
+        unnumbered = {found[1]: name for name in self.folders if (found := _NUMBERED.fullmatch(name))}
+        numbered = {unnumbered[name]: split for name, split in splits_among(unnumbered).items()}
+        is_whole = len(set(numbered.values())) == len(unnumbered) > 1  # else they are numbered classes
+        return splits_among(self.folders) | (numbered if is_whole else {})
 
     @cached_property
     def holds_images(self) -> bool:

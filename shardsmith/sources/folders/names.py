@@ -11,6 +11,8 @@ _ANNOTATIONS = re.compile(r"masks?|labels?|annotations?|gt|groundtruth|segmentat
 
 # These are splits only beside other splits.
 _FURTHER_SPLITS = {
+    "test": re.compile(r"tests"),
+    "evaluation": re.compile(r"evaluation"),
     "predict": re.compile(r"[a-z]*(pred|predict|predictions?)|inference"),
     "unlabelled": re.compile(r"unlabell?ed(images|data)?"),
 }

@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 
 from shardsmith import images
 from shardsmith.common.threads import batched
-from shardsmith.core.samples import Listed, Rejection, Sample, Skipped, understood
+from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.images.mask_reading import MaskExtra
+from shardsmith.images.mask_reading import WHITE, MaskExtra
 from shardsmith.sources import leftovers, pairing, places
 from shardsmith.sources.layouts import Fit, Layout
 from shardsmith.sources.masks.options import MaskOptions
@@ -84,6 +84,7 @@ class MaskLayout(Layout):
         tables = [file.location for _, file in found.top.files if file.name in _COLOUR_TABLES]
         verdict = survey.decide([item for item in listed if isinstance(item, Sample)], options, tables)
         yield [understood(f"Layout {self.name}: {places.describe(found.places)}."), understood(verdict.sentence)]
+        yield [Fact(WHITE, verdict.white)]
         completed = (
             item._replace(extra=MaskExtra(item.extra * options.keeps_order, verdict.reading))
             if isinstance(item, Sample)

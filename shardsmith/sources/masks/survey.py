@@ -17,7 +17,7 @@ from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import colour_tables
 from shardsmith.images import mask_ids, masks, prepare
 from shardsmith.images.mask_ids import IGNORE, Drawing, is_flat
-from shardsmith.images.mask_reading import MaskReading
+from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, MaskReading
 from shardsmith.sources.masks import two_tones
 from shardsmith.sources.masks.options import MaskOptions
 from shardsmith.sources.masks.two_tones import Histogram
@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     reading: MaskReading
     sentence: str
     table: str | None  # the colour table's path
+    white: str | None  # a value of the Fact WHITE, if the masks tell
 
 
 class _Glance(NamedTuple):
@@ -70,8 +71,9 @@ def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str
         meaning = 'which trainers take for "ignore"' if ids[0] else "the background"
         message = "The masks looked at hold nothing but %d, %s. Check --mask_folder and --colour_table."
         logger.warning(message, ids[0], meaning)
+    white = IS_CLASS if reading.foreground or reading.threshold else IS_KEPT if max(ids, default=0) > 1 else None
     seen = f" Those looked at gave {some_of([*map(str, ids)], 24)}." if ids else ""
-    return Verdict(reading, f"Masks' ids are {_source_of_ids(glances, reading, table)}.{seen}", table)
+    return Verdict(reading, f"Masks' ids are {_source_of_ids(glances, reading, table)}.{seen}", table, white)
 
 
 def _look(samples: Sequence[Sample], options: MaskOptions) -> list[_Glance]:

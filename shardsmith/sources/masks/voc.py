@@ -78,6 +78,8 @@ class VocTree(MaskLayout):
             raise ShardsmithError(f"{where} has no {missing[0]}.txt. Its lists: {some_of([*found], 12) or 'none'}.")
         if self.options.lists:
             splits = {name: split_name(name) for name in self.options.lists}
+        elif list(found) == ["default"]:  # CVAT's, for a task that is in no subset
+            splits = {"default": "train"}
         else:
             splits = {name: split for name in found if (split := split_named(name))}
             if {"train", "validation"} & set(splits.values()):

@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shardsmith.common.names import some_of
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import tables
 from shardsmith.formats.tables import Row
 from shardsmith.storage.trees import is_image
 
 Label = tuple[int, ...]
+COLUMNS = "columns of "  # then a recording: the Fact of its labels' file and their names
 
 # pandas writes 1 as 1.0 and NumPy as 1.000000e+00. But 1.000 and 1,000 may be a thousand, and are refused.
 _NUMBER = re.compile(r"[-+]?[0-9]{1,19}(?![.,][0-9]{3}$)(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
@@ -48,21 +50,29 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def _frame_first(rows: list[Row]) -> list[Row]:
-    """Moves the column of files' names to the front, if the rows start with a label."""
-    named = [column for column, cell in enumerate(rows[0].cells) if is_image(cell.rpartition("/")[2])] if rows else []
-    if len(named) != 1 or _integer(rows[0].cells[0]) is None:
+    """Moves the column of files' names to the front, if the rows below the header start with a label."""
+    first = rows[1].cells if len(rows) > 1 else ()
+    named = [column for column, cell in enumerate(first) if is_image(cell.rpartition("/")[2])]
+    if len(named) != 1 or _integer(first[0]) is None:
         return rows
     (at,) = named
     return [Row(line, (*cells[at : at + 1], *cells[:at], *cells[at + 1 :])) for line, cells in rows]
 
 
 def read_labels(path: str, encoding: str | None = None) -> list[LabelRow]:
+    return read_named_labels(path, encoding)[1]
+
+
+def read_named_labels(path: str, encoding: str | None = None) -> tuple[tuple[str, ...], list[LabelRow]]:
+    """Gives what the header calls the labels, if there is one, and the rows."""
     rows = _without_empty_columns(tables.read_rows(path, encoding=encoding))
+    names: tuple[str, ...] = ()
     if rows and _is_header(header := rows[0]):
-        rows = [row for row in rows if row.cells != header.cells]  # files that were joined repeat it
+        rows = [header, *(row for row in rows if row.cells != header.cells)]  # files that were joined repeat it
         if not header.cells[0] and _FRAME_COLUMN.match(header.cells[1]):  # after pandas's row numbers
             rows = [Row(row.line, row.cells[1:]) for row in rows]
-        rows = _frame_first(rows)
+        header, *rows = _frame_first(rows)
+        names = tuple(name.casefold() for name in header.cells[1:])
     if not rows:
         raise ShardsmithError(f"{path} has no labels in it. Write a row for each frame, or remove the file.")
     labels = []
@@ -81,7 +91,19 @@ def read_labels(path: str, encoding: str | None = None) -> list[LabelRow]:
                 f"{len(rows[0].cells) - 1}. Give every frame the same number."
             )
         labels.append(LabelRow(line, frame, tuple(value for value in values if value is not None)))
-    return labels
+    return names, labels
+
+
+def check_column_order(facts: Mapping[str, Any]) -> None:
+    """Raises if two recordings have the same columns in another order, since labels go by their place."""
+    seen: dict[tuple[str, ...], tuple[str, Sequence[str]]] = {}
+    for path, names in sorted(fact for name, fact in facts.items() if name.startswith(COLUMNS)):
+        other, usual = seen.setdefault(tuple(sorted(names)), (path, names))
+        if names != usual:
+            raise ShardsmithError(
+                f"{other} has the columns {some_of(usual, 12)}, but {path} has {some_of(names, 12)}. Put them in one "
+                "order."
+            )
 
 
 def stem(name: str) -> str:

@@ -1,5 +1,6 @@
 """One recording as samples: its frames in time order, labelled, thinned and divided among splits."""
 
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -51,8 +52,9 @@ class Recordings(Source):
     def list_piece(self, piece: Recording | list[Listed]) -> Iterable[Listed]:
         if not isinstance(piece, Recording):
             return piece
-        rows = frame_labels.read_labels(piece.labels, self.text_encoding) if piece.labels else []
-        return list_recording(piece, rows, self.every, self.fractions if self.by_tail else None, self.max_pixels)
+        names, rows = frame_labels.read_named_labels(piece.labels, self.text_encoding) if piece.labels else ((), [])
+        frames = list_recording(piece, rows, self.every, self.fractions if self.by_tail else None, self.max_pixels)
+        return itertools.chain([Fact(frame_labels.COLUMNS + piece.name, (piece.labels, names))] * bool(names), frames)
 
 
 class _Frame(NamedTuple):

@@ -24,7 +24,7 @@ _NAMES = {
     "split": ("split", "set subset partition mluse"),
     "group": ("group", "groupid"),
 }
-_ID_NAMES = ("imageid", "id")
+_ID_NAMES = ("imageid", "id", "imgid", "fileid", "idcode")
 _PLURALS = ("labels", "classes", "categories", "tags")
 _ROWS_TO_SEARCH = 30
 ROBOFLOW_TABLE = "_classes.csv"  # a path, then a column for each class

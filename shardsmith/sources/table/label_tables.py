@@ -2,13 +2,13 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardsmith import flags, storage
 from shardsmith.common.threads import batched
+from shardsmith.core.class_ids import LOOKALIKES_TOLD, lookalikes
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.core.splitting import choose_split
@@ -98,7 +98,7 @@ class LabelTable(Source):
         names = table_paths.name_files(root, relative, self.dataset, earlier)
 
         several = _has_several_labels(table, entries)
-        _warn_of_lookalikes(table, entries)
+        settled += _warn_of_lookalikes(table, entries)
         entries = _with_splits(table, entries, names, self.fractions, settled)
         labelled = {entry.split for entry in entries if entry.labels}
         wanted = {}
@@ -192,17 +192,14 @@ def _has_several_labels(table: str, entries: Sequence[Entry]) -> bool:
     return bool(several)
 
 
-def _warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> None:
+def _warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> list[Listed]:
     """Labels stay as written, so a slip in typing one makes a class of its own."""
     lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
-    seen: dict[str, str] = {}
-    for label in sorted(lines, key=lines.__getitem__):
-        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-        other = seen.setdefault(re.sub(r"(?<=\d)\.0+$", "", plain), label)
-        if other != label:
-            message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
-            logger.warning(message, table, other, lines[other], label, lines[label])
-            return
+    if not (pair := lookalikes(sorted(lines, key=lines.__getitem__))):
+        return []
+    message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
+    logger.warning(message, table, pair[0], lines[pair[0]], pair[1], lines[pair[1]])
+    return [LOOKALIKES_TOLD]
 
 
 def _with_splits(
