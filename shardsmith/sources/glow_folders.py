@@ -11,8 +11,9 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.sources import leftovers, places
 from shardsmith.sources.class_folders import find_branches
 from shardsmith.sources.folders.branches import Branch, settled
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.leftovers import Leftovers
-from shardsmith.sources.places import Directory, Place
+from shardsmith.sources.places import Place
 from shardsmith.storage.trees import Input, in_batches
 
 _DOWNLOAD = re.compile(r"([a-z]+)_([0-9]{1,9})x\2", re.IGNORECASE)
@@ -25,7 +26,7 @@ class GlowFolders(Source):
     resize: bool
 
     def pieces(self) -> Iterator[Branch | Leftovers]:
-        root, res = Directory(self.input.open(), self.input.path), self.res
+        root, res = Explored(self.input.open(), self.input.path), self.res
         downloads = {
             name: (split, int(found[2]))
             for name in root.folders

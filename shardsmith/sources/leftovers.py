@@ -10,7 +10,7 @@ from shardsmith.common.names import some_of
 from shardsmith.core.samples import Ignored, Listed, Skipped, understood
 from shardsmith.dataset import manifest
 from shardsmith.errors import StorageError
-from shardsmith.sources.places import Directory
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.storage.trees import Entry, Input, Tree, is_image
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def _walk(tree: Tree) -> Iterator[Entry]:
         logger.warning("Some files outside the layout are not counted: %s", error)
 
 
-def outside(input: Input, root: Directory, used: Iterable[Directory], read: Collection[str] = ()) -> Leftovers:
+def outside(input: Input, root: Explored, used: Iterable[Explored], read: Collection[str] = ()) -> Leftovers:
     """Gathers all of the input that is not in the `used` folders."""
     keys = {folder.key for folder in used}
     files: list[Entry] = []

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shardsmith.common.names import natural_key
 from shardsmith.core.samples import Ignored, Rejection
 from shardsmith.errors import ShardsmithError
-from shardsmith.sources.places import Directory
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry, is_image
 
@@ -54,9 +54,9 @@ class Match(NamedTuple):
         return Rejection(rivals[0][1].location, "ambiguous", f"these all have one name: {found}", split)
 
 
-def list_images(folder: Directory | None, split: str, extensions: frozenset[str]) -> tuple[list[Entry], list[Ignored]]:
+def list_images(folder: Explored | None, split: str, extensions: frozenset[str]) -> tuple[list[Entry], list[Ignored]]:
     """Gives a folder's images, named relative to it, and accounts for its other files."""
-    entries = sorted(folder.walk()) if folder else []
+    entries = sorted(folder.walk_inside()) if folder else []
     others = [Ignored(1, split, file.location) for name, file in entries if not is_image(name, extensions)]
     return [entry for entry in entries if is_image(entry[0], extensions)], others
 

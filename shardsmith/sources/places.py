@@ -1,100 +1,58 @@
 """Folders whose files belong together, such as images and masks, and how they divide into splits."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardsmith import storage
-from shardsmith.common.names import SPLIT_ALIASES, split_order, splits_among
+from shardsmith.common.names import SPLIT_ALIASES, split_order
 from shardsmith.core.samples import Ignored, Rejection
 from shardsmith.errors import ShardsmithError
-from shardsmith.storage.trees import Entry, Tree, is_hidden, is_image
-
-
-@dataclass(frozen=True)
-class Directory:
-    """A folder of the input that knows where it lies, and is listed once."""
-
-    tree: Tree
-    input: str
-    key: str = ""  # its path in the input
-
-    @functools.cached_property
-    def _children(self) -> tuple[list[Entry], dict[str, Tree]]:
-        return self.tree.children()
-
-    @property
-    def files(self) -> list[Entry]:
-        return self._children[0]
-
-    @functools.cached_property
-    def folders(self) -> dict[str, "Directory"]:
-        below = self._children[1].items()
-        return {name: Directory(tree, self.input, f"{self.key}/{name}".removeprefix("/")) for name, tree in below}
-
-    @property
-    def visible(self) -> dict[str, "Directory"]:
-        return {name: folder for name, folder in self.folders.items() if not is_hidden(name)}
-
-    @property
-    def path(self) -> str:
-        return storage.join(self.input, self.key)
-
-    def below(self, path: str) -> "Directory | None":
-        name, _, rest = path.strip("/").partition("/")
-        folder = self.folders.get(name)
-        return folder.below(rest) if folder and rest else folder
-
-    def walk(self) -> Iterator[Entry]:
-        """Yields every file below, named relative to this folder."""
-        start = len(self.key) + bool(self.key)
-        return ((key[start:], file) for key, file in self.tree.walk())
-
-    def split_folders(self, is_wanted: Callable[["Directory"], object] = bool) -> dict[str, "Directory"]:
-        """Gives the folders in this one that are named as splits, by split."""
-        named = splits_among(self.visible)
-        return self.one_for_each({name: split for name, split in named.items() if is_wanted(self.folders[name])})
-
-    def one_for_each(self, splits: Mapping[str, str]) -> dict[str, "Directory"]:
-        """Turns the splits of some folders in this one, by name, into those folders by split."""
-        names: dict[str, str] = {}
-        for name, split in splits.items():
-            if names.setdefault(split, name) != name:
-                raise ShardsmithError(
-                    f"{self.path} has two folders for one split ({names[split]}, {name}). Merge or move them."
-                )
-        return {split: self.folders[names[split]] for split in sorted(names, key=split_order)}
+from shardsmith.sources.folders.explored import Explored
+from shardsmith.storage.trees import is_image
 
 
 class Place(NamedTuple):
     """The folders whose files are paired with each other."""
 
     split: str  # "" if the folders do not say
-    sides: Mapping[str, Directory | None]  # by what messages call them; None for one that is missing
+    sides: Mapping[str, Explored | None]  # by what messages call them; None for one that is missing
 
 
-def divide_sides(sides: Mapping[str, Directory]) -> list[Place]:
+def by_split(parent: Explored, is_wanted: Callable[[Explored], object] = bool) -> dict[str, Explored]:
+    """Gives the folders in `parent` that are named as splits."""
+    named = parent.named_splits.items()
+    return one_for_each(parent, {name: split for name, split in named if is_wanted(parent.folders[name])})
+
+
+def one_for_each(parent: Explored, splits: Mapping[str, str]) -> dict[str, Explored]:
+    """Turns the splits of some folders in `parent`, by name, into those folders by split."""
+    names: dict[str, str] = {}
+    for name, split in splits.items():
+        if names.setdefault(split, name) != name:
+            raise ShardsmithError(
+                f"{parent.path} has two folders for one split ({names[split]}, {name}). Merge or move them."
+            )
+    return {split: parent.folders[names[split]] for split in sorted(names, key=split_order)}
+
+
+def divide_sides(sides: Mapping[str, Explored]) -> list[Place]:
     """Finds the splits in `<side>/<split>/`. Other folders, and `train/` between `bus/` and `truck/`, are none."""
     first = next(iter(sides.values()))
-    named = splits_among(first.visible)
+    named = first.named_splits
     splits = set(named.values())
     # A lone training_set/ is train either way, and its name is part of the samples' keys.
     is_plain = splits != {"train"} or all(name.lower() in SPLIT_ALIASES for name in named)
     if len(splits) < 2 and not (named and is_plain and len(named) == len(first.visible)):
         return [Place("", sides)]
-    divided = {name: side.split_folders() for name, side in sides.items()}
-    return [
-        Place(split, {name: found.get(split) for name, found in divided.items()}) for split in first.split_folders()
-    ]
+    divided = {name: by_split(side) for name, side in sides.items()}
+    return [Place(split, {name: found.get(split) for name, found in divided.items()}) for split in by_split(first)]
 
 
-def folders_of(places: Iterable[Place]) -> list[Directory]:
+def folders_of(places: Iterable[Place]) -> list[Explored]:
     return [folder for place in places for folder in place.sides.values() if folder]
 
 
 def strays(
-    sides: Iterable[Directory], places: Sequence[Place], extensions: frozenset[str]
+    sides: Iterable[Explored], places: Sequence[Place], extensions: frozenset[str]
 ) -> Iterator[Rejection | Ignored]:
     """Accounts for the files that `divide_sides` left outside the splits."""
     used = {folder.key for folder in folders_of(places)}

@@ -13,7 +13,8 @@ from shardsmith.core.parts import Limits, Source, Work
 from shardsmith.core.samples import PLANE_SIZE, Fact, Listed, Rejection, Sample, understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.sources import leftovers, pairing, places
-from shardsmith.sources.places import Directory, Place
+from shardsmith.sources.folders.explored import Explored
+from shardsmith.sources.places import Place
 from shardsmith.storage.trees import Input
 
 EXTENSIONS = images.EXTENSIONS | {"exr"}
@@ -35,7 +36,7 @@ class PlaneFolders(Source):
     limits: Limits
 
     def pieces(self) -> Iterator[Iterable[Listed]]:
-        root = Directory(self.input.open(), self.input.path)
+        root = Explored(self.input.open(), self.input.path)
         found, used = _find_places(root, self.keys)
         if self.one_split_only and len(found) > 1:
             raise UsageError(f"--single_file holds one split, and {root.path} has several. Choose one with --split.")
@@ -59,13 +60,13 @@ class PlaneFolders(Source):
         yield from (sample._replace(extra=size) for sample in samples)
 
 
-def _find_places(root: Directory, keys: Sequence[str]) -> tuple[list[Place], list[Directory]]:
+def _find_places(root: Explored, keys: Sequence[str]) -> tuple[list[Place], list[Explored]]:
     """Finds `<key>/`, `<key>/<split>/` or `<split>/<key>/`. It also gives all the folders that are named as keys."""
 
-    def has_keys(folder: Directory) -> bool:
+    def has_keys(folder: Explored) -> bool:
         return any(key in folder.folders for key in keys)
 
-    if has_keys(root) or not (splits := root.split_folders(has_keys) or root.split_folders()):
+    if has_keys(root) or not (splits := places.by_split(root, has_keys) or places.by_split(root)):
         sides = _key_folders(root, keys)
         found = places.divide_sides(sides)
         is_all_train = [place.split for place in found] == ["train"]
@@ -74,7 +75,7 @@ def _find_places(root: Directory, keys: Sequence[str]) -> tuple[list[Place], lis
     return found, places.folders_of(found)
 
 
-def _key_folders(parent: Directory, keys: Sequence[str]) -> dict[str, Directory]:
+def _key_folders(parent: Explored, keys: Sequence[str]) -> dict[str, Explored]:
     if missing := [key for key in keys if key not in parent.folders]:
         found = f"It has {some_of(list(parent.folders), 12)}" if parent.folders else "It has no folders"
         raise ShardsmithError(f"{parent.path} has no folder {', '.join(missing)}. {found}: check --input and --keys.")

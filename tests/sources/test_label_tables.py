@@ -8,9 +8,10 @@ import shardsmith
 from beam_pipelines import classification
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError, storage
-from shardsmith.core.samples import UNDERSTOOD, Fact, Rejection, Sample
+from shardsmith.core.samples import Rejection, Sample
 from shardsmith.errors import UsageError
 from tests import support
+from tests.listings import books
 
 ROWS = [(f"{name}/{name}{number}.jpg", name) for name in ("ant", "bee", "cat") for number in range(8)]
 
@@ -19,15 +20,11 @@ def lines(form, rows=ROWS):
     return "".join(form.format(path=path, label=label) + "\n" for path, label in rows)
 
 
-def is_remark(item):
-    return isinstance(item, Fact) and item.name.startswith(UNDERSTOOD)
-
-
 def listed(table, text=None, **flags):
     if text is not None:
         support.put(table, text.encode() if isinstance(text, str) else text)
     job = Classification(input=str(table), **flags)
-    return [item for source in job.find_sources() for item in job.list_source(source) if not is_remark(item)]
+    return [item for source in job.find_sources() for item in job.list_source(source)]
 
 
 @pytest.fixture
@@ -173,9 +170,8 @@ def test_grades_and_whole_numbers_are_classes(values, tmp_path):
 
 
 def test_a_table_says_which_column_is_which(tmp_path):
-    job = Classification(input=str(support.put(tmp_path / "t.csv", b"file,age,class,set\na.jpg,3,cat,test")))
-    [remark] = [item for piece in job.find_sources() for item in job.list_source(piece) if is_remark(item)]
-    assert "t.csv gives paths in column 'file'; labels in column 'class'; splits in column 'set'." in remark.name
+    said = books(Classification(input=support.put(tmp_path / "t.csv", b"file,age,class,set\na.jpg,3,cat,test"))).said
+    assert "t.csv gives paths in column 'file'; labels in column 'class'; splits in column 'set'." in said
 
 
 def test_table_flags_need_a_table(images):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from shardsmith import storage
 from shardsmith.common.names import splits_among
 from shardsmith.storage import trees
 from shardsmith.storage.trees import Entry, Input, Tree, is_hidden, is_image
@@ -16,15 +17,21 @@ _NUMBERED = re.compile(r"[0-9]+[-_. ]+(.+)")
 class Explored:
     """A Tree that remembers what it was asked, so that every layout may ask again. Workers get the plain `tree`."""
 
-    def __init__(self, tree: Tree, name: str = "", depth: int = 0) -> None:
+    def __init__(self, tree: Tree, input: str = "", key: str = "") -> None:
         self.tree = tree
-        self.name = name
-        self._depth = depth
+        self.input = input  # its path, for messages
+        self.key = key  # the folder's path in the input
+        self.name = key.rpartition("/")[2]
+
+    @property
+    def path(self) -> str:
+        return storage.join(self.input, self.key)
 
     @cached_property
     def _listing(self) -> tuple[list[Entry], dict[str, "Explored"]]:
         files, folders = self.tree.children()
-        return files, {name: Explored(tree, name, self._depth + 1) for name, tree in folders.items()}
+        start = f"{self.key}/" if self.key else ""
+        return files, {name: Explored(tree, self.input, start + name) for name, tree in folders.items()}
 
     @property
     def files(self) -> list[Entry]:
@@ -34,6 +41,15 @@ class Explored:
     def folders(self) -> dict[str, "Explored"]:
         return self._listing[1]
 
+    @property
+    def visible(self) -> dict[str, "Explored"]:
+        return {name: folder for name, folder in self.folders.items() if not is_hidden(name)}
+
+    def below(self, path: str) -> "Explored | None":
+        name, _, rest = path.strip("/").partition("/")
+        folder = self.folders.get(name)
+        return folder.below(rest) if folder and rest else folder
+
     def children(self) -> tuple[list[Entry], dict[str, Tree]]:
         return self.files, dict(self.folders)
 
@@ -41,6 +57,11 @@ class Explored:
         if "_listing" not in vars(self):
             return self.tree.walk()
         return itertools.chain(self.files, *(_lazily_walk(folder) for folder in self.folders.values()))
+
+    def walk_inside(self) -> Iterator[Entry]:
+        """Yields every file below, named relative to this folder and not to the input."""
+        start = len(self.key) + bool(self.key)
+        return ((key[start:], file) for key, file in self.tree.walk())
 
     @cached_property
     def named_splits(self) -> dict[str, str]:
@@ -67,7 +88,7 @@ class Explored:
     def sole_folder(self) -> "Explored | None":
         """Gives the subfolder that holds images, if there is just one."""
         found = self.image_folders(2)
-        return found[0] if len(found) == 1 and self._depth < _MOST_WRAPPERS else None
+        return found[0] if len(found) == 1 and self.key.count("/") < _MOST_WRAPPERS else None
 
     def descent(self) -> Iterator["Explored"]:
         """Yields this folder, its sole folder, that one's sole folder, and so on."""
@@ -89,4 +110,4 @@ class ExploredInput(Input):
 
     def open(self) -> Explored:
         tree = trees.find_files(self.path, self.output)
-        return Explored(tree if len(trees.only_archives(tree)) > 1 else trees.opened(tree, self.path))
+        return Explored(tree if len(trees.only_archives(tree)) > 1 else trees.opened(tree, self.path), self.path)

@@ -9,7 +9,7 @@ from shardsmith import storage
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.parts import Source
 from shardsmith.core.recipe import Check
-from shardsmith.core.samples import Listed
+from shardsmith.core.samples import Listed, understood
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError
@@ -20,6 +20,7 @@ from shardsmith.storage.trees import Input
 logger = logging.getLogger(__name__)
 
 _INDEXES = f"{manifest.META}/archives"
+_BOXES = "The boxes are the corners xmin, ymin, xmax and ymax: in pixels, or in fractions if a CSV has four columns."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,8 @@ class ImageNetDownload(Source):
         found = classes.find_classes(
             layouts.search_input(path, output, indexes, self.split), path, self.validation_labels, self.text_encoding
         )
-        return classes.describe(list(found), texts, annotations)
+        said = [understood(_BOXES)] if self.boxes else []
+        return classes.describe([*found, *said], texts, annotations)
 
     def list_piece(self, piece: classes.Piece) -> Iterable[Listed]:
         return classes.list_piece(piece, self._is_read, self.text_encoding)

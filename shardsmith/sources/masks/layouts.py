@@ -9,9 +9,10 @@ from shardsmith.common.names import split_named
 from shardsmith.core.samples import Listed, understood
 from shardsmith.errors import ShardsmithError
 from shardsmith.sources import pairing, places
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.masks.pairs import Found, MaskLayout
 from shardsmith.sources.masks.voc import VocTree
-from shardsmith.sources.places import Directory, Place
+from shardsmith.sources.places import Place
 from shardsmith.storage.trees import is_image
 
 _IMAGE_WORD = re.compile("images?|imgs?|img_dir", re.IGNORECASE)
@@ -20,11 +21,11 @@ _MASK_ENDING = re.compile(rf"[-_.](?:{_MASK_WORD.pattern})\Z", re.IGNORECASE)
 _FILES_TO_JUDGE = 2000
 
 
-def _first_stems(folder: Directory) -> list[str]:
-    return [pairing.stem(name) for name, _ in itertools.islice(folder.walk(), _FILES_TO_JUDGE) if is_image(name)]
+def _first_stems(folder: Explored) -> list[str]:
+    return [pairing.stem(name) for name, _ in itertools.islice(folder.walk_inside(), _FILES_TO_JUDGE) if is_image(name)]
 
 
-def _with_images(parent: Directory, word: re.Pattern[str] | None = None) -> list[str]:
+def _with_images(parent: Explored, word: re.Pattern[str] | None = None) -> list[str]:
     """Gives the folders that hold images, and are called `word` if that is given. YOLO's labels/ holds none."""
     return [
         name for name, folder in parent.visible.items() if (not word or word.fullmatch(name)) and _first_stems(folder)
@@ -37,15 +38,15 @@ class Cityscapes(MaskLayout):
     name = "cityscapes"
     needs = "leftImg8bit/ with gtFine/"
 
-    def find(self, folder: Directory) -> Found | None:
+    def find(self, folder: Explored) -> Found | None:
         mask_side = self.options.mask_folder or "gtFine"
         images, masks = (self._side(folder, name) for name in ("leftImg8bit", mask_side))
         if not images or not masks:
             return None
-        drawn = masks.split_folders()
+        drawn = places.by_split(masks)
         found = [
             Place(split, {"leftImg8bit": pictures, mask_side: drawn.get(split)})
-            for split, pictures in images.split_folders().items()
+            for split, pictures in places.by_split(images).items()
             if split != "test" or split_named(self.options.split or "") == "test"
         ]
         stems = [_first_stems(side) for place in found if (side := place.sides[mask_side])]
@@ -60,7 +61,7 @@ class Cityscapes(MaskLayout):
             yield understood("Any test split is skipped, since Cityscapes withholds its classes.")
 
     @staticmethod
-    def _side(folder: Directory, name: str) -> Directory | None:
+    def _side(folder: Explored, name: str) -> Explored | None:
         unpacked = (inner.below(name) for outer, inner in folder.visible.items() if outer.startswith(name))
         return next(filter(None, unpacked), folder.below(name))
 
@@ -71,14 +72,14 @@ class TwoFolders(MaskLayout):
     name = "folders"
     needs = "images/ with masks/ (see --mask_folder)"
 
-    def find(self, folder: Directory) -> Found | None:
+    def find(self, folder: Explored) -> Found | None:
         if sides := self._sides(folder):
             whole = {name: side for name, side in sides.items() if side}
             return Found(folder, places.divide_sides(whole), [*whole.values()]) if len(whole) == 2 else None
-        found = [Place(split, self._sides(below)) for split, below in folder.split_folders(self._sides).items()]
+        found = [Place(split, self._sides(below)) for split, below in places.by_split(folder, self._sides).items()]
         return Found(folder, found) if any(all(place.sides.values()) for place in found) else None
 
-    def _sides(self, parent: Directory) -> dict[str, Directory | None]:
+    def _sides(self, parent: Explored) -> dict[str, Explored | None]:
         names = ["images"] if "images" in parent.folders else _with_images(parent, _IMAGE_WORD)
         if len(names) != 1:
             return {}
@@ -86,7 +87,7 @@ class TwoFolders(MaskLayout):
         return {names[0]: parent.folders[names[0]], masks: parent.below(masks)}
 
     @staticmethod
-    def _mask_folder(parent: Directory, images: str) -> str:
+    def _mask_folder(parent: Explored, images: str) -> str:
         """Takes another name than masks/ only if it has no rival: DRIVE's mask/ holds only the field of view."""
         if "masks" in parent.folders or not _with_images(parent, _MASK_WORD):
             return "masks"
@@ -105,9 +106,9 @@ class CamVid(MaskLayout):
     name = "camvid"
     needs = "train/ with train_labels/"
 
-    def find(self, folder: Directory) -> Found | None:
-        drawn = folder.one_for_each(self._splits(folder, _MASK_WORD, needs_word=True))
-        pictures = folder.one_for_each(self._splits(folder, _IMAGE_WORD, needs_word=False)) if drawn else {}
+    def find(self, folder: Explored) -> Found | None:
+        drawn = places.one_for_each(folder, self._splits(folder, _MASK_WORD, needs_word=True))
+        pictures = places.one_for_each(folder, self._splits(folder, _IMAGE_WORD, needs_word=False)) if drawn else {}
         found = []
         for split, images in pictures.items():
             masks = drawn.get(split)
@@ -115,7 +116,7 @@ class CamVid(MaskLayout):
         return Found(folder, found) if pictures.keys() & drawn.keys() and not self.options.mask_folder else None
 
     @staticmethod
-    def _splits(folder: Directory, word: re.Pattern[str], needs_word: bool) -> dict[str, str]:
+    def _splits(folder: Explored, word: re.Pattern[str], needs_word: bool) -> dict[str, str]:
         rests = {
             name: word.sub("", name).strip("-_ ") for name in folder.visible if word.search(name) or not needs_word
         }
@@ -128,7 +129,7 @@ class SideBySide(MaskLayout):
     name = "side_by_side"
     needs = "cat_mask.png beside cat.jpg (see --mask_suffix)"
 
-    def find(self, folder: Directory) -> Found | None:
+    def find(self, folder: Explored) -> Found | None:
         divided = places.divide_sides({"all": folder})
         stems = [stem for split in places.folders_of(divided) for stem in _first_stems(split)]
         endings = Counter(found[0] for stem in stems if (found := _MASK_ENDING.search(stem)))
@@ -141,7 +142,7 @@ class SideBySide(MaskLayout):
     @staticmethod
     def _place(place: Place, suffix: str) -> Place:
         (folder,) = places.folders_of([place])
-        has_masks = any(pairing.stem(name).endswith(suffix) for name, _ in folder.walk())
+        has_masks = any(pairing.stem(name).endswith(suffix) for name, _ in folder.walk_inside())
         return Place(place.split, {"images": folder, "masks": folder if has_masks else None})
 
 

@@ -10,10 +10,11 @@ from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped, un
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.images.mask_reading import WHITE, MaskExtra
 from shardsmith.sources import leftovers, pairing, places
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.layouts import Fit, Layout
 from shardsmith.sources.masks.options import MaskOptions
 from shardsmith.sources.pairing import Match
-from shardsmith.sources.places import Directory, Place
+from shardsmith.sources.places import Place
 from shardsmith.storage.trees import Tree
 
 _DEEPEST_WRAPPER = 4
@@ -21,9 +22,9 @@ _COLOUR_TABLES = ("class_dict.csv", "label_colors.txt", "labelmap.txt")  # as Ca
 
 
 class Found(NamedTuple):
-    top: Directory  # the folder that has the layout
+    top: Explored  # the folder that has the layout
     places: Sequence[Place]  # each with its images, then its masks
-    divided: Sequence[Directory] = ()  # folders that the places lie in, and that should hold nothing else
+    divided: Sequence[Explored] = ()  # folders that the places lie in, and that should hold nothing else
     suffix: str = ""  # how the masks' stems end, if there are other images among them
     read: Sequence[str] = ()  # the locations of the lists that are read
 
@@ -35,7 +36,7 @@ class MaskLayout(Layout):
     options: MaskOptions
     needs: ClassVar[str]  # what an input lacks that does not fit
 
-    def find(self, folder: Directory) -> Found | None:
+    def find(self, folder: Explored) -> Found | None:
         """Finds the images and masks, if this very folder has the layout."""
         raise NotImplementedError
 
@@ -66,7 +67,7 @@ class MaskLayout(Layout):
         return matches, [*others, understood(f"The masks' names end in {suffix}.")] if suffix else others
 
     def fit(self, root: Tree) -> Fit:
-        top = Directory(root, self.options.input.path)
+        top = Explored(root, self.options.input.path)
         if found := self._search(top):
             return Fit(True, f"it has {self.needs}", self._pieces(top, found))
         return Fit(False, f"it has no {self.needs}")
@@ -76,7 +77,7 @@ class MaskLayout(Layout):
             raise ShardsmithError(f"{self.options.input.path} has no {self.needs}. Check --input and --input_format.")
         return pieces
 
-    def _pieces(self, top: Directory, found: Found) -> Iterator[Iterable[Listed]]:
+    def _pieces(self, top: Explored, found: Found) -> Iterator[Iterable[Listed]]:
         from shardsmith.sources.masks import survey
 
         options = self.options
@@ -95,7 +96,7 @@ class MaskLayout(Layout):
         used = [*found.divided, *places.folders_of(found.places)]
         yield leftovers.outside(options.input, top, used, [*found.read, *filter(None, [verdict.table])])
 
-    def _search(self, folder: Directory) -> Found | None:
+    def _search(self, folder: Explored) -> Found | None:
         """Looks through any folders that only wrap another."""
         for _ in range(_DEEPEST_WRAPPER):
             if (found := self.find(folder)) or len(folder.visible) != 1:

@@ -9,9 +9,10 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.flags import split_name
 from shardsmith.formats import tables
 from shardsmith.sources import pairing
+from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.masks.pairs import Found, MaskLayout, outcome
 from shardsmith.sources.pairing import Match
-from shardsmith.sources.places import Directory, Place
+from shardsmith.sources.places import Place
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import is_hidden
 
@@ -22,7 +23,7 @@ class VocTree(MaskLayout):
     name = "voc"
     needs = f"{_IMAGES}/"
 
-    def find(self, folder: Directory) -> Found | None:
+    def find(self, folder: Explored) -> Found | None:
         if _IMAGES not in folder.folders:
             if "images" in folder.folders:
                 return None
@@ -69,7 +70,7 @@ class VocTree(MaskLayout):
             unlisted -= set(ids)
         yield Skipped(len(unlisted))
 
-    def _lists(self, top: Directory) -> dict[str, FileRef]:
+    def _lists(self, top: Explored) -> dict[str, FileRef]:
         """Gives each split's list. `trainval` repeats the others, so it is read only if it is asked for or is alone."""
         folder, where = top.below(_LISTS), f"{top.path}/{_LISTS}"
         files = [file for _, file in folder.files] if folder else []
