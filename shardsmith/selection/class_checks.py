@@ -11,6 +11,7 @@ from shardsmith.core.recipe import Check
 logger = logging.getLogger(__name__)
 
 _ENOUGH_TO_JUDGE = 20  # classes
+_NO_VALUE = frozenset(("NA", "N/A", "n/a", "#N/A", "nan", "NaN", "null", "NULL", "<NA>"))  # as programs write it
 
 
 class SayWhatWasFound(Check):
@@ -33,6 +34,10 @@ class ReviewClasses(Check):
         if len(names) >= _ENOUGH_TO_JUDGE and len(names) > 0.9 * sizes.total():
             message = "There are %s for %s. Check that they are classes, and not names or captions."
             logger.warning(message, counted(len(names), "class", "classes"), counted(sizes.total(), "label"))
+        if blanks := sorted(names & _NO_VALUE):
+            logger.warning(
+                "%r is taken for a class. If it stands for no label, leave it out with --classes.", blanks[0]
+            )
         learnt = {name for split, name in sizes if split == "train"}
         shares = {split for split, name in sizes if name in learnt}
         if learnt and (apart := sorted({split for split, _ in sizes} - shares)):

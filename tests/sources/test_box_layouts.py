@@ -297,11 +297,12 @@ def test_ssd_refuses_boxes_that_were_divided_twice_but_not_tiny_ones(tmp_path, o
     ],
     ids=["VoTT", "a class called train", "no validation", "subsets beside a list", "a lone subset"],
 )
-def test_the_lists_of_classes_give_the_splits_where_there_are_no_others(tmp_path, lists, expected):
+def test_the_lists_of_classes_give_the_splits_where_there_are_no_others(tmp_path, caplog, lists, expected):
     files = contents(*(f"JPEGImages/{name}.jpg" for name in "abc"), *(f"Annotations/{name}.xml" for name in "abc"))
     listed = listing(write(tmp_path, files | {f"ImageSets/Main/{name}.txt": lists[name].encode() for name in lists}))
     assert [sample.split for sample in sorted(of_kind(Sample, listed))] == expected.split()
     assert books(listed) == (3, 0, 0, 0)
+    assert ("is empty" in caplog.text) == ("" in lists.values())
 
 
 def test_ssd_takes_a_glob_for_the_start_of_names_only_if_it_matches_nothing(record_files):

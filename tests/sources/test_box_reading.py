@@ -416,3 +416,9 @@ def test_boxes_that_may_be_in_percent_need_the_flag(coco):
 def test_objects_that_keep_to_a_corner_are_in_pixels(coco, boxes):
     job = coco([{"bbox": box} for box in boxes], size=(4 * HEIGHT, 4 * WIDTH))
     assert len(corners(**job)) == len(boxes)
+
+
+def test_corners_in_percent_are_noticed_too(coco):
+    job = coco([{"bbox": [x, y, x + w, y + h]} for x, y, w, h in IN_PERCENT], size=(4 * HEIGHT, 4 * WIDTH))
+    with pytest.raises(UsageError, match="--box_format xyxy_percent if"):
+        listing(**job)

@@ -436,3 +436,8 @@ def test_classes_that_look_alike_get_one_warning(tmp_path, caplog, first, second
 def test_labels_that_pandas_made_floats_are_warned_of_like_other_numbers(tmp_path, caplog):
     listing(make(tmp_path, "a b", {"labels.csv": "id_code,label\na,2.0\nb,10.0\n"}))
     assert "'10.0' has the id 0" in caplog.text
+
+
+def test_a_missing_value_that_became_a_class_is_warned_of(tmp_path, caplog):
+    listing(make(tmp_path, "a b", {"labels.csv": "path,label\na.jpg,cat\nb.jpg,NA\n"}))
+    assert "'NA' is taken for a class" in caplog.text

@@ -213,3 +213,9 @@ def test_an_append_may_not_give_white_another_meaning(tmp_path, out):
         convert("ignored", stripes(0, 255), append=True)
     convert("ignored", stripes(0, 255), append=True, mask_values="ids")
     assert read_manifest(out).parts["train"].records == 3
+
+
+@pytest.mark.parametrize("name", ["Class_Dict.csv", "labels_class_dict.csv"])
+def test_a_colour_table_beside_the_folders_is_found_under_its_other_names(tmp_path, read, name):
+    put(tmp_path / "in" / name, b"name,r,g,b\nsky,0,128,0\nroad,128,0,0\n")
+    assert read(stripes(RED, GREEN)) == [[1, 0]]

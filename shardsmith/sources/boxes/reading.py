@@ -123,18 +123,20 @@ def _on_a_square(witness: Witness, side: int = 1000) -> Witness:
 
 def _check_unit(witnesses: Sequence[Witness], box_format: BoxFormat, where: str) -> None:
     """Raises if the boxes fill the first 100 pixels of far larger images and never leave them, as percent would."""
-    order = box_format.order
     large = [witness for witness in witnesses if witness.size and min(witness.size) >= 200]
     if box_format.in_fractions or len({witness.image for witness in large}) < 3:
         return
-    sides = [witness.sides(order) for witness in witnesses]
-    fill = min(max(box[2] for box in sides), max(box[3] for box in sides)) > 70
     are_whole = all(value == int(value) for witness in large for value in witness.values)
-    if fill and (len(set(sides)) >= 20 or not are_whole) and all(is_within(box, (100, 100)) for box in sides):
-        raise UsageError(
-            f"The {len(sides)} boxes checked in {where} all lie within the first 100 pixels of larger images. Give "
-            f"--box_format {order}_percent if they are in percent of the image, or --box_format {order} for pixels."
-        )
+    if are_whole and len({tuple(witness.values) for witness in large}) < 20:
+        return
+    for order in dict.fromkeys([box_format.order, "xyxy", "cxcywh"]):
+        _, _, bottom, right = map(max, zip(*(witness.sides(order) for witness in witnesses), strict=True))
+        if min(bottom, right) > 70 and all(_fits(witness._replace(size=(100, 100)), order) for witness in witnesses):
+            raise UsageError(
+                f"No number exceeds 100 in the {len(witnesses)} boxes checked in {where}, though the images are far "
+                f"larger. Give --box_format {order}_percent if they are in percent of the image, or --box_format "
+                f"{box_format.name} for pixels."
+            )
 
 
 # The order of the numbers

@@ -49,7 +49,9 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     membership = Membership(splits, "the lists in ImageSets/Main")
     for start, chosen in followed.items():
         for own, files in chosen.items():
-            for name, (file, line) in _members(files, start, names, encoding).items():
+            if not (members := _members(files, start, names, encoding)):
+                logger.warning("%s is empty, so it gives %s no images.", files[0].location, own)
+            for name, (file, line) in members.items():
                 if name in splits:
                     splits[name].append(own)
                 else:

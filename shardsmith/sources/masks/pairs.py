@@ -1,5 +1,6 @@
 """Listing images with their masks, wherever a layout has found them."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -18,7 +19,8 @@ from shardsmith.sources.places import Place
 from shardsmith.storage.trees import Tree
 
 _DEEPEST_WRAPPER = 4
-_COLOUR_TABLES = ("class_dict.csv", "label_colors.txt", "labelmap.txt")  # as CamVid, DeepGlobe and CVAT have them
+# As CamVid, DeepGlobe and CVAT have them.
+_COLOUR_TABLE = re.compile(r"(labels?_)?class_dict\.csv|label_colou?rs\.txt|labelmap\.txt", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -82,7 +84,7 @@ class MaskLayout(Layout):
 
         options = self.options
         listed = [*self.list_pairs(found), *places.strays(found.divided, found.places, images.EXTENSIONS)]
-        tables = [file.location for _, file in found.top.files if file.name in _COLOUR_TABLES]
+        tables = [file.location for _, file in found.top.files if _COLOUR_TABLE.fullmatch(file.name)]
         verdict = survey.decide([item for item in listed if isinstance(item, Sample)], options, tables)
         yield [understood(f"Layout {self.name}: {places.describe(found.places)}."), understood(verdict.sentence)]
         yield [Fact(WHITE, verdict.white)]

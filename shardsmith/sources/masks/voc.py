@@ -1,5 +1,6 @@
 """A PASCAL VOC tree, whose splits are lists of names."""
 
+import logging
 from collections.abc import Iterator, Mapping
 
 from shardsmith import storage
@@ -15,6 +16,8 @@ from shardsmith.sources.pairing import Match
 from shardsmith.sources.places import Place
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import is_hidden
+
+logger = logging.getLogger(__name__)
 
 _IMAGES, _MASKS, _LISTS = "JPEGImages", "SegmentationClass", "ImageSets/Segmentation"
 
@@ -56,6 +59,8 @@ class VocTree(MaskLayout):
             if is_optional and not any(name in by_id and _has_mask(by_id[name]) for name in ids):
                 yield understood(f"Skipping {file.name}, because none of its images has a mask.")
                 continue
+            if not lines:
+                logger.warning("%s is empty, so it gives %s no images.", file.location, split)
             yield understood(f"The {split} images are those in {file.name}.")
             first_lines: dict[str, int] = {}
             for position, (name, line) in enumerate(zip(ids, lines, strict=True)):
