@@ -41,3 +41,17 @@ def test_a_new_job_is_one_short_module(tmp_path, out):
     assert loaded == {b"a cat": (24, 32, 3), b"a dog": (24, 32, 3)}
     assert [line["reason"] for line in support.read_log(out, "rejected")] == ["no_caption"] * 2
     assert script.read_text() in (support.ROOT / "docs" / "extending.md").read_text()
+
+
+def test_a_new_source_meets_an_existing_encoder_and_its_steps(tmp_path, out):
+    for number, name in enumerate(["great_dane_1.jpg", "pug_1.jpg", "pug_2.jpg", "pug_2.mat"]):
+        support.put(tmp_path / "in" / name, support.encoded(support.picture(number)))
+    script = support.ROOT / "examples" / "named_files.py"
+
+    flags = ["--input", tmp_path / "in", "--output", out, "--max_side=32", "--split=test"]
+    subprocess.run([sys.executable, script, *flags], check=True)
+
+    loaded = sorted((each["class_name"], each["image"].shape) for each in shardsmith.open(out, "test"))
+    assert loaded == [(name, (24, 32, 3)) for name in (b"great_dane", b"pug", b"pug")]
+    assert shardsmith.read_manifest(out).parts["test"].counts.ignored == 1
+    assert script.read_text() in (support.ROOT / "docs" / "extending.md").read_text()

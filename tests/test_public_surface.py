@@ -9,6 +9,8 @@ from pathlib import Path
 
 from beam_pipelines import cli
 from shardsmith import flags
+from shardsmith.core.recipe import Recipe
+from shardsmith.job import Job
 
 _COMPAT = ("tfrecord", "tfrecordutil", "stateful_load_cnnvecs")
 _FOR_NEW_JOBS = {
@@ -56,12 +58,14 @@ def surface():
         yield from members(package, importlib.import_module(package).__all__)
     for module, names in _FOR_NEW_JOBS.items():
         yield from members(module, names.split())
+    yield from (f"shardsmith.job.Job.{name}" for name in vars(Job) if not name.startswith("_"))
+    yield from (f"a recipe's {name}" for name in ("source", "steps", "encoder") if name in Recipe.__annotations__)
     for name in _COMPAT:
         module = importlib.import_module(f"beam_pipelines.compat.{name}")
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         yield from members(module.__name__, [key for key in own if not key.startswith("_")])
     yield from (f"shardsmith {tool}" for tool in cli.TOOLS)
-    common = flags.flags_of(importlib.import_module("shardsmith.job").Job)
+    common = flags.flags_of(Job)
     for job in cli.JOBS:
         job_type = importlib.import_module(f"beam_pipelines.{job}").JOB
         yield f"beam_pipelines.{job}.{job_type.__name__}"

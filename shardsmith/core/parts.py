@@ -105,6 +105,7 @@ class Work(NamedTuple):
     limits: Limits = Limits()
     threads: int = 1  # how many cores it may use
     catalog: Catalog | None = None  # None outside the engine, as in EncodeExamples
+    classes: Mapping[str, int] = {}  # the ids to use if there is no catalog
 
 
 class Description(NamedTuple):

@@ -12,7 +12,7 @@ import msgspec
 import xxhash
 
 from shardsmith import storage
-from shardsmith.common.names import META, SPLIT_ALIASES
+from shardsmith.common.names import META, SPLIT_ALIASES, same_split
 from shardsmith.dataset.schema import Field, Schema, fields_from_json
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
 from shardsmith.formats.tfrecord import TFRecord
@@ -237,11 +237,11 @@ class Manifest:
         return of_tasks | set(self.side_files)
 
     def part(self, name: str) -> Part:
-        """The part of that name, or the only part of that split."""
+        """Gives the part of that name, or the only part of that split, in any spelling."""
         if name in self.parts:
             return self.parts[name]
-        split = SPLIT_ALIASES.get(name.lower(), name)
-        matches = [part for part in self.parts.values() if part.split == split]
+        matches = [part for part in self.parts.values() if part.split == SPLIT_ALIASES.get(name.lower(), name)]
+        matches = matches or [part for part in self.parts.values() if same_split(part.split, name)]
         if len(matches) != 1:
             problem = f"has several parts of split {name!r}" if matches else f"has no split {name!r}"
             raise UsageError(f"The dataset {problem}. Choose one of: {', '.join(self.parts)}.")

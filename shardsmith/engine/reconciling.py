@@ -21,8 +21,8 @@ def reconcile(recipe: Recipe, history: History, unsettled: Iterable[tuple[bytes,
     claimed, runs = bytearray(len(history.stamps)), []
     for claims, doubts in unsettled:
         runs.append(doubts)
-        for number in array("I", claims):
-            claimed[number] = True
+        for claim in array("I", claims):
+            claimed[claim] = True
     # The classes have no ids yet. Any will do for `by_content`, as it compares only the images.
     samples = sorted(packing.unpack(runs, defaultdict(int)), key=lambda sample: (sample.split, sample.key))
 

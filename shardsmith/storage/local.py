@@ -201,7 +201,7 @@ def _sync(path: str) -> None:
         try:
             os.fsync(descriptor)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot flush a folder
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EROFS):  # some mounts cannot flush a folder
                 raise
         finally:
             os.close(descriptor)

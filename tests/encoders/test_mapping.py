@@ -176,3 +176,12 @@ def test_a_mask_follows_its_image(tmp_path, out, layout):
     for whole, corner in (samples[:2], samples[2:]):
         assert corner["image"].shape == (8, 12, 3)
         np.testing.assert_array_equal(corner["mask"], whole["mask"][:8, :12] + 1)
+
+
+def test_an_append_recognises_a_renamed_image_that_the_function_relabels(few, out):
+    def all_ants(sample):
+        return sample | {"class_name": "ant"}
+
+    convert(few, out, all_ants)
+    (few / "bee/bee0.jpg").rename(few / "bee/renamed.jpg")
+    assert convert(few, out, all_ants, append=True).counts == Counts(written=6)

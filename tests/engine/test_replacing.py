@@ -175,3 +175,8 @@ def test_a_split_that_is_only_passed_over_is_not_said_to_have_gone(tmp_path, out
     shutil.rmtree(tmp_path / "in/test")
     convert(tmp_path / "in", out)
     assert "test is no longer in the input" in caplog.text
+
+
+def test_a_reader_takes_any_spelling_of_a_split(images, out):
+    convert(images, out, split="test")
+    assert [len(shardsmith.open(out, name)) for name in ("test", "Testing")] == [24, 24]

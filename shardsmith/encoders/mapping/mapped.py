@@ -28,7 +28,7 @@ class Mapped(SampleEncoder):
 
         if not plan.samples:
             return
-        catalog = work.catalog or Catalog({}, {}, Census())
+        catalog = work.catalog or Catalog({}, dict(work.classes), Census())
         schema = self.inner.describe(plan.samples[0].split, catalog).schema
         unshrunk = replace(self.inner, options=replace(self.inner.options, encoding="raw", size=None, max_side=None))
 
