@@ -35,11 +35,11 @@ def shrink(pixels: np.ndarray, size: tuple[int, int], extent: tuple[float, float
 
 
 def _average_rows(pixels: np.ndarray, count: int, span: float) -> np.ndarray:
+    import cv2
+
     rows, weights = _taps(count, span)
-    sums = np.einsum("tr,trv->rv", weights, pixels.reshape(len(pixels), -1)[rows].astype(np.uint16))
-    sums += 1 << _WEIGHT_BITS - 1
-    sums >>= _WEIGHT_BITS
-    return sums.astype(np.uint8).reshape(count, *pixels.shape[1:])
+    sums = np.einsum("tr,trv->rv", weights, pixels.reshape(len(pixels), -1).take(rows, 0).astype(np.uint16))
+    return cv2.convertScaleAbs(sums, alpha=2**-_WEIGHT_BITS).reshape(count, *pixels.shape[1:])
 
 
 @functools.lru_cache(1024)

@@ -244,6 +244,8 @@ def create_if_absent(path: str, data: bytes, synced: bool) -> bool:
 
 
 def move(source: str, target: str) -> None:
+    with suppress(OSError):  # the folder is there for all but the first of many
+        return os.replace(source, target)
     with _explained("write", target):
         os.makedirs(os.path.dirname(target), exist_ok=True)
         try:
