@@ -82,7 +82,8 @@ def map_records(
     if any(shard.bytes // shard.records >= _LARGE_RECORD for _, shard in by_name.values()):
         results: Iterator[tuple[int, R] | None] = (apply(record) for name in wanted for record in read(name))
     else:
-        shards = ordered_map(lambda name: list(read(name)), wanted, storage.threads_for(draft.output, 8))
+        readers = storage.threads_for(draft.output, 8)
+        shards = ordered_map(lambda name: list(read(name)) if readers > 1 else read(name), wanted, readers)
         results = ordered_map(apply, itertools.chain.from_iterable(shards), min(4, usable_cores()))
     return dict(filter(None, results))
 

@@ -9,6 +9,7 @@ from shardsmith.core.recipe import rejection_budget
 from shardsmith.core.splitting import choose_split
 from shardsmith.engine import listing, planning
 from shardsmith.engine.cataloguing import make_catalog
+from shardsmith.engine.history import History
 from shardsmith.sources.class_folders import Branch, ClassFolders
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Input, KnownFiles
@@ -18,7 +19,7 @@ def plan(batches, **flags):
     """Each shard's worker and keys, as the transforms would work them out from these listings."""
     recipe = replace(Classification(input="/in", **flags).recipe(), source=ClassFolders(Input("/in")))
     trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
-    listings = [listing.list_piece(recipe, Branch(tree, "", None)) for tree in trees]
+    listings = [listing.make_listing(recipe, recipe.list_piece(Branch(tree, "", None)), History()) for tree in trees]
     catalog = make_catalog(recipe, listing.merge(listed.census for listed in listings))
     shares = defaultdict(list)
     for bucket in {bucket for listed in listings for bucket in listed.runs}:
