@@ -25,6 +25,7 @@ def measure(sources, images, output, count, repeats, *flags):
     """Returns the measurements, and the shards before and after the append."""
     harness.link_classes(sources, images, count, classes=min(100, count // 50 + 1))
     command = harness.shardsmith("classification", "--input", images, "--output", output, "--num_shards", 16, *flags)
+    listing = harness.shardsmith("classification", "--input", images, "--plan")  # with no dataset to compare with
     late = images / "class_0000" / "late"
     runs = {name: [] for name in (FIRST, LISTING, NOTHING, APPEND)}
 
@@ -39,7 +40,7 @@ def measure(sources, images, output, count, repeats, *flags):
         late.mkdir()
         for number in range(max(1, count // 100)):
             os.link(sources[number % len(sources)], late / f"{number:07d}.jpg")
-        runs[LISTING].append(harness.measure([*command, "--plan"]))
+        runs[LISTING].append(harness.measure(listing))
         runs[APPEND].append(harness.measure([*command, "--append"]))
     return {name: harness.median(measured) for name, measured in runs.items()}, before, shards()
 

@@ -26,7 +26,7 @@ def main(words: Sequence[str]) -> int:
     for problem in result.problems[:_PROBLEMS_SHOWN]:
         logger.error("%s", problem)
     logger.error(
-        "%s is damaged (problems: %d). Run its conversion again with --overwrite to restore its files.",
+        "%s is damaged (problems: %d). Move any stray file away, and convert again to restore the others.",
         options.dataset,
         len(result.problems),
     )
