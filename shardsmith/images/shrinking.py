@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from shardsmith.images import geometry
+from shardsmith.images import geometry, jpeg_kernel
 
 HIGHEST_QUALITY = 95  # above it, a JPEG is exact enough for the rounding to show
 _WEIGHT_BITS = 8
@@ -38,6 +38,11 @@ def _average_rows(pixels: np.ndarray, count: int, span: float) -> np.ndarray:
     import cv2
 
     rows, weights = _taps(count, span)
+    if kernel := jpeg_kernel.KERNEL:
+        averages = kernel.average_rows(
+            np.ascontiguousarray(pixels), len(pixels), rows.tobytes(), weights.tobytes(), count
+        )
+        return np.ndarray((count, *pixels.shape[1:]), np.uint8, averages)
     sums = np.einsum("tr,trv->rv", weights, pixels.reshape(len(pixels), -1).take(rows, 0).astype(np.uint16))
     return cv2.convertScaleAbs(sums, alpha=2**-_WEIGHT_BITS).reshape(count, *pixels.shape[1:])
 
@@ -47,7 +52,7 @@ def _taps(count: int, span: float) -> tuple[np.ndarray, np.ndarray]:
     """Gives the old rows under each new one, and how much of it they cover. Both have the shape (taps, count)."""
     ratio = span / count
     taps, centres = math.ceil(ratio) + 1, (np.arange(count) + 0.5) * ratio
-    edges = np.floor(centres + (1 - taps) / 2).astype(int) + np.arange(taps + 1)[:, None]
+    edges = np.floor(centres + (1 - taps) / 2).astype(np.int64) + np.arange(taps + 1)[:, None]
     covered = np.clip((edges - centres) / (ratio * _SPREAD) + 0.5, 0, 1)
     covered[0], covered[-1] = 0, 1
     weights = np.diff(np.rint(covered * (1 << _WEIGHT_BITS)), axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardsmith.images import geometry, jpeg, likeness, shrinking
+from shardsmith.images import geometry, jpeg, jpeg_kernel, likeness, shrinking
 from tests.images.test_images import prepared
 from tests.support import encoded, picture
 
@@ -64,3 +64,18 @@ def test_real_photos_lose_under_a_decibel_and_do_not_grow(real_data):
         sizes.append((len(image.data), len(slow)))
     quick, usual = np.sum(sizes, axis=0)
     assert 0.97 * usual < quick <= usual
+
+
+@pytest.mark.skipif(not jpeg_kernel.KERNEL, reason="the C extension is not built")
+def test_the_kernel_shrinks_exactly_as_numpy_does(monkeypatch):
+    chance = np.random.default_rng(0)
+    for _ in range(200):
+        height, width = chance.integers(8, 700, 2).tolist()
+        pixels = chance.integers(0, 256, (height, width, chance.choice([1, 3])), np.uint8)[::-1]
+        size = tuple(max(2, round(side / chance.uniform(1, 4))) for side in (height, width))
+        quick = shrinking.shrink(pixels, size, (height, width))
+        with monkeypatch.context() as patch:
+            patch.setattr(jpeg_kernel, "KERNEL", None)
+            np.testing.assert_array_equal(quick, shrinking.shrink(pixels, size, (height, width)))
+    with pytest.raises(ValueError, match="do not fit"):
+        jpeg_kernel.KERNEL.average_rows(bytes(8), 2, np.int64(2).tobytes(), np.uint16(256).tobytes(), 1)

@@ -123,4 +123,8 @@ static inline uint64_t peek(const uint8_t *stream, size_t position) {
 
 bool check_scan(const Jpeg *jpeg, uint8_t *luma);
 
+/* Makes `count` rows of `width` values. Each is the mean of `taps` rows of `pixels`, by weights that sum to 256. */
+void average_rows(const uint8_t *pixels, size_t width, const int64_t *rows, const uint16_t *weights, size_t taps,
+                  size_t count, uint8_t *out);
+
 #endif

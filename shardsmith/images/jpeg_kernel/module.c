@@ -1,4 +1,4 @@
-/* The kernel as a Python function. It keeps to the stable ABI, so one binary serves every later Python. */
+/* The kernel as Python functions. It keeps to the stable ABI, so one binary serves every later Python. */
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -26,8 +26,34 @@ static PyObject *check(PyObject *module, PyObject *file) {
     Py_RETURN_NONE;
 }
 
+/* `rows` and `weights` are int64 and uint16 arrays of the shape (taps, count). Every size is checked here. */
+static PyObject *average(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_buffer pixels;
+    const int64_t *rows;
+    const uint16_t *weights;
+    Py_ssize_t height, rows_size, weights_size, count;
+    if (!PyArg_ParseTuple(arguments, "y*ny#y#n", &pixels, &height, &rows, &rows_size, &weights, &weights_size, &count))
+        return NULL;
+    Py_ssize_t cells = weights_size / 2;
+    bool fits = count > 0 && count <= height && cells % count == 0 && rows_size == cells * 8;
+    for (Py_ssize_t cell = 0; fits && cell < cells; cell++) fits = rows[cell] >= 0 && rows[cell] < height;
+
+    PyObject *out = fits ? PyByteArray_FromStringAndSize(NULL, pixels.len / height * count) : NULL;
+    if (!fits) PyErr_SetString(PyExc_ValueError, "the taps do not fit the pixels");
+    if (out) {
+        uint8_t *averages = (uint8_t *)PyByteArray_AsString(out);
+        Py_BEGIN_ALLOW_THREADS
+        average_rows(pixels.buf, pixels.len / height, rows, weights, cells / count, count, averages);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&pixels);
+    return out;
+}
+
 static PyMethodDef functions[] = {
     {"check", check, METH_O, "Returns the rows, columns and luma of a sound JPEG at 1/8 scale, or None if not sure."},
+    {"average_rows", average, METH_VARARGS, "Returns `count` rows, each a weighted mean of some of the pixels' rows."},
     {NULL, NULL, 0, NULL},
 };
 
