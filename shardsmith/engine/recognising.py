@@ -44,8 +44,8 @@ class Recogniser:
         sizes = {member.size for number, member in self._members.items() if not self._claimed[number]}
         likely = {(sample.split, sample.key): at for at, sample in self._left() if _size(sample) in sizes}
         plan = ShardPlan("", [self._samples[at] for at in likely.values()])
-        owners = (*self._history.parts.values(), *self._samples)
-        classes = {name: 0 for owner in owners for name in owner.classes}
+        classes = {name: 0 for sample in self._samples for name in sample.classes}
+        classes |= {name: 0 for part in self._history.parts.values() for name in part.classes}
         work = Work(self._recipe.limits, usable_cores(), classes=classes)
         outcomes = self._recipe.encoder.encode(plan, work) if likely else ()
         records = (encoding.without_pixels(outcome) for outcome in outcomes if isinstance(outcome, Record))

@@ -280,5 +280,6 @@ def parse_tensor(payload: bytes) -> "np.ndarray":
         return np.array([bytes(value) for value in _delimited_fields(data, 8)], object).reshape(shape)
     for name, code in _TENSOR_TYPES.items():
         if code == dtype:
-            return np.frombuffer(b"".join(_delimited_fields(data, 4)), name).reshape(shape)
+            contents = _delimited_fields(data, 4)
+            return np.frombuffer(contents[0] if len(contents) == 1 else b"".join(contents), name).reshape(shape)
     raise ValueError("this is no tensor of a known type")

@@ -18,6 +18,7 @@ from beam_pipelines.classification import Classification, run
 from beam_pipelines.command import arguments
 from beam_pipelines.runners.progress import Progress
 from shardsmith import UsageError
+from shardsmith.images import jpeg_kernel
 from tests import support
 
 
@@ -65,7 +66,8 @@ def test_exit_statuses_and_streams(images, out, tmp_path):
     assert "\\x1b[2Jbad.jpg (empty" in done.stderr
 
     failed = support.cli("classification", "--input", tmp_path / "none", "--output", out, status=1)
-    assert failed.stderr == f"error: The input {tmp_path}/none does not exist. Check --input.\n"
+    said = failed.stderr.removeprefix(f"{jpeg_kernel.slower_path_notice()}\n")
+    assert said == f"error: The input {tmp_path}/none does not exist. Check --input.\n"
     assert "--output is required" in support.cli("classification", "--input", images, status=2).stderr
     assert "Did you mean classification?" in support.cli("clasification", status=2).stderr
 
