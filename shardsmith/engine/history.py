@@ -88,8 +88,8 @@ class History:
     def find(self, sample: Sample, its_stamp: str) -> int | None:
         """Gives the member that is this very file, or this file before its whole input was moved."""
         found = self._numbers_of(sample.location, sample.key) or self._numbers_of(sample.split, sample.key, its_stamp)
-        if len(found) > 1:  # an input may list one file in two splits
-            found.sort(key=lambda number: self.shard_of(number).place[0] != sample.split)
+        if len(found) > 1:  # a file may be listed in two splits, and a path may have held two images
+            found.sort(key=lambda number: not self.is_unchanged(number, sample, its_stamp))
         return found[0] if found else None
 
     def is_unchanged(self, number: int, sample: Sample, its_stamp: str) -> bool:

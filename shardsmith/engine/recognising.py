@@ -1,5 +1,6 @@
 """Finding the members of a dataset again among samples that have other names or places now."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -20,13 +21,14 @@ class Recogniser:
         self._claimed = claimed  # by number; each pairing is added
         self.found: dict[int, int] = {}  # by a sample's position, its member's number
         for position, sample in enumerate(samples):
-            if (number := history.find(sample, stamp(sample))) is not None:
-                self._pair(position, number)
+            if (number := history.find(sample, stamp(sample))) is not None and claimed[number]:
+                self.found[position] = number  # its file is listed a second time, in another split
         self._members = dict(self._read_candidates())
 
-    def by_path(self) -> None:
-        """The same file has another key, as when the input is now the folder above."""
-        self._match(lambda _, member: member.path, ((at, sample.location) for at, sample in self._left()))
+    def by_path(self, same_size: bool) -> None:
+        """The key may differ, as when the input is now the folder above. It decides only if a file has several."""
+        for same_key in (True, False):
+            self._match_parts((True, same_size, same_key))
 
     def by_size_and_time(self) -> None:
         """Moving a file keeps both. Files out of one archive may share them, so the name counts too."""
@@ -67,9 +69,12 @@ class Recogniser:
     def _left(self) -> Iterable[tuple[int, Sample]]:
         return ((at, sample) for at, sample in enumerate(self._samples) if at not in self.found)
 
-    def _pair(self, position: int, number: int) -> None:
-        self.found[position] = number
-        self._claimed[number] = True
+    def _match_parts(self, wanted: tuple[bool, bool, bool]) -> None:
+        def mark(*path_size_and_key: Hashable) -> Hashable:
+            return tuple(itertools.compress(path_size_and_key, wanted))
+
+        marks = ((at, mark(sample.location, _size(sample), sample.key)) for at, sample in self._left())
+        self._match(lambda _, member: mark(member.path, member.size, member.key), marks)
 
     def _match(self, mark_of: Callable[[int, Member], Hashable], marks: Iterable[tuple[int | None, Hashable]]) -> None:
         waiting = defaultdict(list)
@@ -78,7 +83,8 @@ class Recogniser:
                 waiting[mark].append(number)
         for position, mark in marks if waiting else ():
             if position is not None and position not in self.found and waiting.get(mark):
-                self._pair(position, waiting[mark].pop())
+                self.found[position] = number = waiting[mark].pop()
+                self._claimed[number] = True
 
     def _read_candidates(self) -> Iterable[tuple[int, Member]]:
         traits = {trait for _, sample in self._left() for trait in (sample.key, sample.location, _size(sample))}

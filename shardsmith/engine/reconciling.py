@@ -27,9 +27,10 @@ def reconcile(recipe: Recipe, history: History, unsettled: Iterable[tuple[bytes,
     samples = sorted(packing.unpack(runs, defaultdict(int)), key=lambda sample: (sample.split, sample.key))
 
     recogniser = Recogniser(recipe, history, claimed, samples)
-    recogniser.by_path()
+    recogniser.by_path(same_size=True)
     recogniser.by_size_and_time()
     recogniser.by_content()
+    recogniser.by_path(same_size=False)  # only now, as renumbering gives one image's path to another
     moved = {input for input, share in _found_shares(history, claimed).items() if share > 0.5} & history.gone_inputs
     own_inputs = {recipe.input, *moved}
     recogniser.by_key(own_inputs)

@@ -114,3 +114,14 @@ def test_an_append_stops_where_it_cannot_tell_what_a_shard_holds(images, out, fo
     assert shards(out) == before
     assert convert(images, out).counts == Counts(written=25, rejected=1)
     assert stored(out) == whole and shardsmith.verify(out).ok
+
+
+def test_renumbered_files_are_known_by_their_content_and_not_their_paths(images, out, tmp_path):
+    convert(images, out)
+    for number in reversed(range(8)):
+        (images / f"ant/ant{number}.jpg").rename(images / f"ant/ant{number + 1}.jpg")
+    support.put(images / "ant/ant0.jpg", support.encoded(support.picture(99, 96, 96)))
+    convert(images, tmp_path / "fresh")
+    for run in (append, append, convert):
+        assert run(images, out).counts == Counts(written=25)
+        assert stored(out) == stored(tmp_path / "fresh")
