@@ -51,6 +51,7 @@ test-all: test test-slow
 
 stress: install
 	$(BIN)/python -m tests.stress
+	SHARDSMITH_LIFETIMES=40 $(BIN)/python -m pytest tests/engine/test_lifetime.py
 	$(BIN)/python -m tests.fuzz
 	$(BIN)/python -m tests.fuzz_jpeg
 

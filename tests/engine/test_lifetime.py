@@ -168,7 +168,7 @@ class Lifetime(RuleBasedStateMachine):
 
 TestLifetime = Lifetime.TestCase
 TestLifetime.settings = settings(
-    max_examples=int(os.environ.get("SHARDSMITH_LIFETIMES", 8)),
+    max_examples=int(os.environ.get("SHARDSMITH_LIFETIMES", 5)),
     stateful_step_count=20,
     derandomize=True,
     deadline=None,
