@@ -24,7 +24,7 @@ import psutil
 
 import shardsmith
 from beam_pipelines import cli
-from beam_pipelines.runners import console
+from beam_pipelines.runners import progress
 from tests import every_job, gcs_proxy, support
 
 _SAMPLES = 24
@@ -69,8 +69,8 @@ def once_listed(action):
     """Arranges for `action` to happen between the listing and the first read."""
 
     def prepare():
-        start = console.Progress.start
-        console.Progress.start = lambda self, total: (action(), start(self, total))
+        start = progress.Progress.start
+        progress.Progress.start = lambda self, total: (action(), start(self, total))
 
     return prepare
 
