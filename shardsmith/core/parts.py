@@ -14,6 +14,7 @@ from shardsmith.core.naming import Naming
 from shardsmith.core.samples import Listed, NewShard, Outcome, Sample
 from shardsmith.dataset.schema import Schema
 from shardsmith.storage import Writer
+from shardsmith.storage.stretches import Scratch
 
 _RECORD_OVERHEAD = 350
 
@@ -106,6 +107,7 @@ class Work(NamedTuple):
     threads: int = 1  # how many cores it may use
     catalog: Catalog | None = None  # None outside the engine, as in EncodeExamples
     classes: Mapping[str, int] = {}  # the ids to use if there is no catalog
+    scratch: Scratch | None = None  # where the items of stretches have been unpacked
 
 
 class Description(NamedTuple):
