@@ -2,12 +2,13 @@
 
 import os
 import random
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from shardsmith import flags, storage
 from shardsmith.dataset.manifest import read_manifest
 from shardsmith.errors import UsageError
-from shardsmith.readers.shares import find_shards, share
+from shardsmith.readers.shares import choose, find_shards, share
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -19,7 +20,7 @@ _SHUFFLE_FILES = 8
 
 def load(
     dataset: str | os.PathLike[str],
-    split: str = "train",
+    split: str | Sequence[str] = "train",
     *,
     worker_index: int = 0,
     num_workers: int = 1,
@@ -30,11 +31,11 @@ def load(
     as_supervised: bool = False,
     decode: bool = True,
 ) -> "tf.data.Dataset":
-    """Reads one split, as dicts of tensors, with known cardinality.
+    """Reads a split, as dicts of tensors, with known cardinality.
 
     Args:
       dataset: the folder that a job wrote, local or gs://.
-      split: a split, or the name of a part when a split has several.
+      split: a split, or the name of a part when a split has several. A list of them is read as one.
       worker_index: which of the `num_workers` disjoint shares to read. Together they cover the split.
       num_workers: if the split was written with as many `--workers`, each reads its own folder.
       equal_lengths: cut every share to the shortest one, as synchronous training needs.
@@ -45,7 +46,7 @@ def load(
       decode: if False, JPEGs and PNGs stay encoded, for use with `tf.io.decode_and_crop_jpeg` and the like.
     """
     folder = storage.normalize(dataset)
-    part = read_manifest(folder).part(split)
+    part = choose(read_manifest(folder), split)
     stretches = share(part, worker_index, num_workers, equal_lengths)
     find_shards(folder, [stretch.shard for stretch in stretches])
     pair = part.schema.supervised

@@ -17,22 +17,22 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
 from shardsmith.formats import tfrecord
-from shardsmith.readers.shares import find_shards
+from shardsmith.readers.shares import choose, find_shards
 
 _REMOTE_THREADS = 16
 _RESTORE = "Delete it and run the conversion again to restore it."
 
 
-def open(dataset: str | os.PathLike[str], split: str = "train", *, decode: bool = True) -> "Samples":
-    """Opens one split for reading in any order, without TensorFlow.
+def open(dataset: str | os.PathLike[str], split: str | Sequence[str] = "train", *, decode: bool = True) -> "Samples":
+    """Opens a split for reading in any order, without TensorFlow.
 
     Args:
       dataset: the folder that a job wrote, local or gs://. Its shards must be uncompressed.
-      split: a split, or the name of a part when a split has several.
+      split: a split, or the name of a part when a split has several. A list of them is read as one.
       decode: if False, JPEGs and PNGs stay encoded, for a decoder of your own.
     """
     folder = storage.normalize(dataset)
-    part = manifest.read_manifest(folder).part(split)
+    part = choose(manifest.read_manifest(folder), split)
     if part.compression != "none":
         raise UsageError(
             f"{part.name} of {folder} is compressed with {part.compression}, so its records can only be read in "
@@ -100,7 +100,6 @@ class Payloads:
 
     def __init__(self, folder: str, part: Part) -> None:
         self._folder = folder
-        self._part_name = part.name
         self._shards = [shard for shard in part.shards if shard.records]
         self._starts = list(itertools.accumulate((shard.records for shard in self._shards), initial=0))
         self._offsets: dict[str, array[int]] = {}  # filled on first use; threads that race store equal values
@@ -132,8 +131,7 @@ class Payloads:
         return storage.join(self._folder, shard.name)
 
     def _check_unchanged(self, shard: Shard) -> None:
-        part = manifest.read_manifest(self._folder).parts.get(self._part_name)
-        if part is None or shard not in part.shards:
+        if not any(shard in part.shards for part in manifest.read_manifest(self._folder).parts.values()):
             raise ShardsmithError(f"{self._folder} was converted again after it was opened. Open it again.")
 
     def _offsets_of(self, shard: Shard) -> "array[int]":

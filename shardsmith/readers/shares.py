@@ -1,11 +1,12 @@
 """Which records of which shards a reader takes, and whether those shards are there."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.dataset.manifest import Part, Shard
+from shardsmith.dataset.manifest import Manifest, Part, Shard
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.storage import FileRef
 
@@ -16,6 +17,41 @@ class Stretch(NamedTuple):
     shard: Shard
     skip: int
     take: int
+
+
+def choose(manifest: Manifest, split: str | Sequence[str]) -> Part:
+    """Gives a split's part, or several splits' parts as one, with their shards in the order given."""
+    parts = [manifest.part(name) for name in ([split] if isinstance(split, str) else split)]
+    names = [part.name for part in parts]
+    if not parts or len(set(names)) < len(names):
+        raise UsageError(f"split is {split!r}. Name one or more of these, each once: {', '.join(manifest.parts)}.")
+    first, classes = parts[0], {name: label for part in parts for name, label in part.classes.items()}
+    for part in parts:
+        if difference := _difference(first, part, classes):
+            raise UsageError(f"{' and '.join(names)} differ in their {difference}. Read each by itself.")
+    workers = {part.settings.get("workers") for part in parts}
+    return replace(
+        first,
+        name="+".join(names),
+        settings=first.settings | {"workers": workers.pop() if len(workers) == 1 else None},
+        classes=dict(sorted(classes.items(), key=lambda item: item[1])),
+        tasks=tuple(task for part in parts for task in part.tasks),
+    )
+
+
+def _difference(first: Part, part: Part, classes: Mapping[str, int]) -> str | None:
+    """Names what keeps a part from being read as more of the first. `classes` are those of all the parts."""
+    fields = [
+        name
+        for name in sorted({*first.schema.fields, *part.schema.fields})
+        if first.schema.fields.get(name) != part.schema.fields.get(name)
+    ]
+    if first.schema != part.schema:
+        return f"fields ({', '.join(fields) or 'the target'})"
+    shares_ids = part.classes != first.classes and len(set(classes.values())) < len(classes)
+    if shares_ids or not part.classes.items() <= classes.items():
+        return "class ids"
+    return "compression" if first.compression != part.compression else None
 
 
 def share(part: Part, worker_index: int, num_workers: int, equal_lengths: bool) -> list[Stretch]:
