@@ -9,7 +9,9 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import natural_key
+from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog, Leftovers
+from shardsmith.core.exclusions import exclusions_in
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
 from shardsmith.dataset.manifest import ANNOTATIONS, CHANGE_TALLIES, CHANGED, Counts, Note, Part, Task
@@ -36,18 +38,37 @@ def assemble(
     by_split = defaultdict(list)
     for rejection in sorted(rejections):
         by_split[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
+    excluded, held = _exclusions(recipe, catalog, ordered)
     for split, entry in catalog.splits.items():
         own, unwritten = _without_fruitless_append(catalog, split, [each for each in ordered if each.split == split])
         rejected = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
-        skipped = entry.left_out.skipped + sum(line["kind"] == "skipped" for line in unwritten)
+        skipped = entry.left_out.skipped - held[split] + sum(line["kind"] == "skipped" for line in unwritten)
         part = _make_part(recipe, catalog, split, own)
-        listing, notes = _listing_task(recipe, catalog, part, own, Leftovers(rejected, skipped, entry.left_out.ignored))
+        left_out = Leftovers(rejected, skipped, entry.left_out.ignored)
+        listing, notes = _listing_task(recipe, catalog, part, own, left_out, excluded[split])
         known_notes[listing.fingerprint] = notes
         known_notes |= {each.task.fingerprint: each.kept.amended[1] for each in own if each.kept and each.kept.amended}
         parts.append(replace(part, tasks=(listing, *part.tasks)))
         kept += own
     _warn_of_changes(recipe, parts)
     return Assembly(parts, kept, known_notes)
+
+
+def _exclusions(
+    recipe: Recipe, catalog: Catalog, results: Sequence[TaskResult]
+) -> tuple[dict[str, list[Note]], Counter[str]]:
+    """Gives, by split, the notes of what was excluded, and how many more have a record that stays all the same."""
+    staying = {line["path"] for result in results if result.kept for line in result.kept.changes}
+    notes, held = defaultdict(list), Counter[str]()
+    for path, split, list_name, _ in exclusions_in(catalog.census):
+        if path in staying:
+            held[catalog.owner(split)] += 1
+        else:
+            notes[catalog.owner(split)].append(note("excluded", path, "listed", list_name))
+    if held:
+        message = "%s has the records of %s already, and they stay. To take them out, run without --append."
+        logger.warning(message, recipe.output, counted(held.total(), "excluded file"))
+    return notes, held
 
 
 def _without_fruitless_append(
@@ -84,7 +105,7 @@ def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[T
 
 
 def _listing_task(
-    recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers
+    recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers, more: list[Note]
 ) -> tuple[Task, list[Note]]:
     """Makes a part's first task, which accounts for the files that no shard does, and its notes."""
     again = {line["path"] for line in own.rejected}
@@ -93,7 +114,7 @@ def _listing_task(
         for input, old in catalog.reconciled.leftovers.get(part.split, {}).items()
     } | {recipe.input: own}
     changes = [line for result in results if result.kept for line in result.kept.changes]
-    notes = leftovers.as_notes(by_input, part.input) + changes
+    notes = leftovers.as_notes(by_input, part.input) + changes + more
     counts = sum((Counts(0, len(rejected), *others) for rejected, *others in by_input.values()), Counts())
     tallies = dict(sorted(Counter(CHANGE_TALLIES[line["reason"]] for line in changes).items()))
     return Task(digest("listing", part.name, notes), counts, (), tallies, recipe.code).with_notes(notes), notes

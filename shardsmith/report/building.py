@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from shardsmith import storage
 from shardsmith.common.text import counted
-from shardsmith.dataset import manifest
+from shardsmith.dataset import logs, manifest
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import DUPLICATES, REPORT
@@ -45,7 +45,7 @@ def warm_up() -> None:
 
 
 def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
-    """`notes` are the lines of the rejected, repaired and changed logs, by those names."""
+    """`notes` are the lines of the logs, by their kind."""
     report = Report()
     try:
         from shardsmith.report import contents, duplicates, page
@@ -79,10 +79,9 @@ def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
     folder = storage.normalize(dataset)
     while True:
         found = manifest.read_manifest(folder)
-        logs = {"rejected": manifest.REJECTED, "repaired": manifest.REPAIRED, "changed": manifest.CHANGED}
         notes = {
             kind: list(manifest.read_json_lines(storage.join(folder, name)))
-            for kind, name in logs.items()
+            for kind, name in logs.LOGS.items()
             if name in found.side_files
         }
         report = make_report(Draft(folder, found, {}), notes)

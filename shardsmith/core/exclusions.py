@@ -1,0 +1,28 @@
+"""What `--exclude` left out, on its way from the listing to the dataset's log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from shardsmith.common.hashing import digest
+from shardsmith.core.catalog import Census
+from shardsmith.core.samples import Fact
+
+_PREFIX = "excluded: "
+
+
+class Exclusion(NamedTuple):
+    """One sample or rejection that a list names."""
+
+    path: str
+    split: str
+    list_name: str
+    matches: tuple[tuple[str, str], ...]  # each entry that names it, and the file or folder that it was taken for
+
+
+def as_fact(exclusions: Sequence[Exclusion]) -> Fact:
+    """Names the Fact by its content, so that those of different pieces all reach the Census."""
+    return Fact(_PREFIX + digest([tuple(each) for each in exclusions]), tuple(exclusions))
+
+
+def exclusions_in(census: Census) -> list[Exclusion]:
+    return sorted(each for name, found in census.facts.items() if name.startswith(_PREFIX) for each in found)

@@ -1,0 +1,12 @@
+"""The logs in `_meta/` that say what became of single inputs."""
+
+from shardsmith.common.names import META
+from shardsmith.dataset.manifest import CHANGED, REJECTED, REPAIRED
+
+EXCLUDED = f"{META}/excluded.jsonl"
+FLAGGED = f"{META}/flagged.jsonl"
+
+LOGS = {"rejected": REJECTED, "repaired": REPAIRED, "changed": CHANGED, "excluded": EXCLUDED}
+"""Those that are gathered from the tasks' notes, by the notes' kind."""
+
+ALWAYS_WRITTEN = (REJECTED, REPAIRED)  # the others are there only if they have a line
