@@ -14,6 +14,7 @@ from shardsmith.engine.tasks import TaskResult
 from shardsmith.formats.tfrecord import TFRecord
 from shardsmith.jobs.job import Job, recipe_of
 from transforms.local import RunTasks
+from transforms.unpacking import UnpackStretches
 
 NAMESPACE = "shardsmith"
 
@@ -47,9 +48,10 @@ class WriteShards(beam.io.WriteToTFRecord):
     def expand(self, plans: beam.PCollection) -> beam.PCollection:
         recipe = self._recipe
         catalog = beam.pvalue.AsSingleton(self._catalog)
+        scratch = plans | UnpackStretches(recipe, self._catalog, self._run_id)
         run_plan = functools.partial(tasks.run_plan, recipe)
         results = plans | "Encode" >> beam.ParDo(
-            RunTasks(run_plan, self._run_id, operator.attrgetter("samples")), catalog
+            RunTasks(run_plan, self._run_id, operator.attrgetter("samples")), catalog, beam.pvalue.AsDict(scratch)
         )
         if recipe.sharding.cut and recipe.options.writes:
             run_join = functools.partial(joining.run_join, recipe)

@@ -10,12 +10,16 @@ from typing import Any, TypeVar
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.core.parts import Encoder, ShardPlan, Work
-from shardsmith.core.samples import Outcome, Record, Rejection, Sample
+from shardsmith.core.samples import Fact, Outcome, Record, Rejection, Sample
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
+from shardsmith.storage import FileRef, stretches
 
 R = TypeVar("R")
 _Fetched = tuple[Sample, Sequence[bytes] | Rejection]
+
+HAS_STRETCHES = Fact("has_stretches", True)
+"""Some samples' files are items of a Stretch, which the engine is to unpack before it encodes them."""
 
 _SLOW_READ_SECONDS = 0.0005
 _SLOW_READS_IN_A_ROW = 8
@@ -98,17 +102,26 @@ def map_samples(
 ) -> Iterator[R | Rejection]:
     """`function` of each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
     max_file_bytes, threads = work.limits.max_file_bytes, work.threads
+    reader = stretches.Reader(work.scratch or {})
+
+    def check_size(file: FileRef, size: int) -> None:
+        if size == storage.UNREADABLE:
+            raise Unusable("not_a_file", "a dangling link or a special file", file.location)
+        if size > max_file_bytes:
+            raise Unusable("oversized", f"{size} bytes is over --max_file_bytes {max_file_bytes}", file.location)
+
+    def read(file: FileRef) -> bytes:
+        data = reader.read(file)
+        check_size(file, len(data))  # only now is the size of a stretch's item known
+        return data
 
     def fetch(sample: Sample) -> _Fetched:
-        for file in sample.files:
-            if file.size == storage.UNREADABLE:
-                return sample, Rejection(file.location, "not_a_file", "a dangling link or a special file")
-            if file.size > max_file_bytes:
-                detail = f"{file.size} bytes is over --max_file_bytes {max_file_bytes}"
-                return sample, Rejection(file.location, "oversized", detail)
         try:
-            return sample, [storage.read(file) for file in sample.files]
-        except Unusable as fault:  # a damaged member of an archive
+            for file in sample.files:
+                if not file.stretch:
+                    check_size(file, file.size)
+            return sample, [read(file) for file in sample.files]
+        except Unusable as fault:
             return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
 
     def apply(fetched: _Fetched) -> R | Rejection:
@@ -121,19 +134,25 @@ def map_samples(
             return Rejection(fault.path or sample.location, fault.reason, fault.detail)
 
     def size_of(fetched: _Fetched) -> int:
-        return _input_bytes(fetched[0])
+        return 0 if isinstance(fetched[1], Rejection) else sum(map(len, fetched[1]))
 
-    return ordered_map(apply, _in_bursts(_prefetch(fetch, iter(samples)), size_of), threads, size_of, keep_busy=True)
+    fetched = _prefetch(fetch, iter(samples), reader)
+    return ordered_map(apply, _in_bursts(fetched, size_of), threads, size_of, keep_busy=True)
 
 
 def _input_bytes(sample: Sample) -> int:
     return sum(file.size for file in sample.files)
 
 
-def _prefetch(fetch: Callable[[Sample], _Fetched], samples: Iterator[Sample]) -> Iterator[_Fetched]:
+def _prefetch(
+    fetch: Callable[[Sample], _Fetched], samples: Iterator[Sample], reader: stretches.Reader
+) -> Iterator[_Fetched]:
     """Reads in line while files come from the page cache, where threads only cost, and ahead once they do not."""
     slow_reads = 0
     for sample in samples:
+        if sample.files and reader.streams(sample.files[0]):  # threads would ask for them out of order
+            yield fetch(sample)
+            continue
         if slow_reads == _SLOW_READS_IN_A_ROW or (sample.files and storage.threads_for(sample.files[0].path) > 1):
             yield from ordered_map(fetch, itertools.chain([sample], samples), IO_THREADS, _input_bytes)
             return

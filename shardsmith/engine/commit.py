@@ -14,7 +14,7 @@ from shardsmith.dataset import integrity, manifest, tfds_metadata
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import REPORT, Manifest, Note, Part, Task
-from shardsmith.engine import appending, gates, publishing, replacing, survey
+from shardsmith.engine import appending, gates, publishing, replacing, survey, unpacking
 from shardsmith.engine import cataloguing as catalogs
 from shardsmith.engine.assembly import assemble
 from shardsmith.engine.replacing import Differences
@@ -38,6 +38,7 @@ class _Published(NamedTuple):
 
 def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
     """Safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
+    unpacking.clear(recipe, catalog)
     parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
     if not recipe.options.writes:
         known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}

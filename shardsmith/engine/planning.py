@@ -42,6 +42,7 @@ def fingerprint(plan: ShardPlan, split_digest: str) -> str:
         files = [
             (file.path, file.size, file.version, file.offset, file.member, file.zip_entry) for file in sample.files
         ]
+        files += [file.stretch.arguments for file in sample.files if file.stretch]
         hasher.update(spell((sample.key, *files, sample.classes, sample.extra, sample.group, sample.labels)).encode())
     return hasher.hexdigest()[:32]
 

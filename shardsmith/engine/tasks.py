@@ -13,6 +13,7 @@ from shardsmith.dataset.manifest import Note, Staged, Task
 from shardsmith.engine import appending, history
 from shardsmith.engine.planning import PackedPlan, Position, can_keep, fingerprint
 from shardsmith.engine.staging import TaskWriter
+from shardsmith.storage.stretches import Scratch
 
 
 def _unwatched(samples: int) -> None:
@@ -56,22 +57,25 @@ def is_committed_already(recipe: Recipe, entry: SplitEntry, task: Task) -> bool:
     return all(integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest) for shard in old.shards)
 
 
-def run_plan(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
+def run_plan(
+    recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog, scratch: Scratch
+) -> TaskResult:
+    work = Work(recipe.limits, context.threads, catalog, scratch=scratch)
     if (earlier := catalog.earlier.get(packed.split)) is None:
-        return _carry_out(recipe, packed, context, catalog)
+        return _carry_out(recipe, packed, context, catalog, work)
     old, index = earlier.shard_tasks, packed.position[1]
     if (review := catalog.reconciled.reviews.get((packed.split, index))) is not None:
         kept = appending.keep(recipe, catalog.splits[packed.split], old[index], review)
         context.advance(packed.samples)
         return TaskResult(packed.split, packed.position, old[index], None, reused=True, kept=kept)
-    result = _carry_out(recipe, packed, context, catalog)
+    result = _carry_out(recipe, packed, context, catalog, work)
     if index >= len(old) and result.staged and not result.task.counts.written:
         notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
         return replace(result, notes=tuple(manifest.read_json_lines(storage.join(recipe.output, notes))))
     return result
 
 
-def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
+def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog, work: Work) -> TaskResult:
     entry, plan = catalog.splits[packed.split], packed.unpack(catalog)
     key = fingerprint(plan, entry.digest)
     is_piece = recipe.sharding.cut is not None
@@ -80,17 +84,16 @@ def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog
         return TaskResult(packed.split, packed.position, *earlier, reused=True, is_piece=is_piece)
 
     with TaskWriter(recipe, entry.part, key, is_piece) as writer:
-        _encode(recipe, plan, writer, context, catalog)
+        _encode(recipe, plan, writer, context, work)
         staged = writer.finish()
     notes = () if recipe.options.writes else tuple(writer.notes)
     same = is_committed_already(recipe, entry, staged.task)
     return TaskResult(packed.split, packed.position, staged.task, staged, same, is_piece, notes, keeps_shards=same)
 
 
-def _encode(recipe: Recipe, plan: ShardPlan, writer: TaskWriter, context: TaskContext, catalog: Catalog) -> None:
+def _encode(recipe: Recipe, plan: ShardPlan, writer: TaskWriter, context: TaskContext, work: Work) -> None:
     samples, is_stamped = len(plan.samples), not recipe.sharding.why_no_append
     done, last_key = 0, None
-    work = Work(recipe.limits, context.threads, catalog)
     for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
         if isinstance(event, NewShard):
             writer.start_shard(event)

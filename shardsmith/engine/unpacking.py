@@ -1,0 +1,86 @@
+"""Unpacking, once, the items of stretches that the shards to be written need.
+
+The scratch files lie in staging under names unique to the attempt. No later run trusts one, so a kill does no harm.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.threads import run_all
+from shardsmith.core.catalog import Catalog, SplitEntry
+from shardsmith.core.encoding import HAS_STRETCHES
+from shardsmith.core.recipe import Recipe
+from shardsmith.dataset.manifest import staging_folder
+from shardsmith.engine import attempts
+from shardsmith.engine.planning import PackedPlan, fingerprint
+from shardsmith.storage import FileRef, stretches
+from shardsmith.storage.stretches import Stretch, Unpacked
+
+_STEM = "unpacked"
+
+
+class Need(NamedTuple):
+    stretch: Stretch
+    numbers: "array[int]"  # of the items that are wanted
+
+
+def needs_of(recipe: Recipe, packed: PackedPlan, catalog: Catalog) -> list[Need]:
+    """Gives the items that a plan will read, which are none if its earlier work is likely to be kept."""
+    if not _unpacks(recipe, catalog) or (packed.split, packed.position[1]) in catalog.reconciled.reviews:
+        return []
+    entry, plan = catalog.splits[packed.split], packed.unpack(catalog)
+    if _is_done(recipe, entry, fingerprint(plan, entry.digest), packed.keep_committed):
+        return []
+    items = (file for sample in plan.samples for file in sample.files if file.stretch)
+    return _by_stretch((item.stretch, [item.offset or 0]) for item in items)
+
+
+def _is_done(recipe: Recipe, entry: SplitEntry, key: str, keep_committed: bool) -> bool:
+    """Reads no shard. If one proves damaged later, its task reads the stretches by itself."""
+    task = entry.committed.get(key) if keep_committed else None
+    is_committed = task and task.code == recipe.code and entry.touched.isdisjoint(shard.name for shard in task.shards)
+    return bool(is_committed) or key in entry.staged
+
+
+def _by_stretch(needs: Iterable[tuple[Stretch, Iterable[int]]]) -> list[Need]:
+    numbers: dict[Stretch, array[int]] = defaultdict(lambda: array("I"))
+    for stretch, some in needs:
+        numbers[stretch].extend(some)
+    return list(map(Need._make, numbers.items()))
+
+
+def begin(recipe: Recipe, catalog: Catalog, needs: Iterable[list[Need]]) -> Iterator[Need]:
+    """Frees the space that killed runs took, and gives one Need for each stretch."""
+    clear(recipe, catalog, only_abandoned=True)
+    yield from _by_stretch(need for of_one_plan in needs for need in of_one_plan)
+
+
+def unpack(recipe: Recipe, need: Need, catalog: Catalog) -> tuple[Stretch, tuple[FileRef, Unpacked]]:
+    """Writes one scratch file, and gives its entry of the Scratch."""
+    path = storage.join(_folder(recipe, catalog), attempts.unique_name(_STEM))
+    with storage.create(path) as target:
+        unpacked = stretches.unpack(need.stretch, sorted(set(need.numbers)), target)
+    return need.stretch, (storage.stat(path) or FileRef(path, 0, 0), unpacked)
+
+
+def clear(recipe: Recipe, catalog: Catalog, only_abandoned: bool = False) -> None:
+    """Deletes the scratch files, which a run that then fails a gate must not leave behind either."""
+    if not _unpacks(recipe, catalog):
+        return
+    folder = _folder(recipe, catalog)
+    files = [file for file in storage.list_folder(folder)[0] if file.name.startswith(_STEM)]
+    paths = [file.path for file in files if not only_abandoned or attempts.is_abandoned(file.name)]
+    run_all(storage.delete, paths, storage.threads_for(folder))
+    for emptied in (folder, storage.parent(folder)) if paths else ():
+        storage.remove_empty_folder(emptied)
+
+
+def _unpacks(recipe: Recipe, catalog: Catalog) -> bool:
+    return recipe.publishes and HAS_STRETCHES.name in catalog.facts
+
+
+def _folder(recipe: Recipe, catalog: Catalog) -> str:
+    return storage.join(recipe.output, staging_folder(next(iter(catalog.splits.values())).part))

@@ -1,0 +1,48 @@
+"""Unpacking inputs that can only be read in sequence, so that shuffled shards can read them in any order."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Recipe
+from shardsmith.engine import unpacking
+from shardsmith.engine.planning import PackedPlan
+from shardsmith.engine.tasks import TaskContext
+from transforms.local import RunTasks
+
+
+def _needs_of(plan: PackedPlan, recipe: Recipe, catalog: Catalog) -> Iterator[Any]:
+    if needs := unpacking.needs_of(recipe, plan, catalog):
+        yield needs
+
+
+def _begin(catalog: Catalog, recipe: Recipe, needs: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+    return enumerate(unpacking.begin(recipe, catalog, needs))
+
+
+def _unpack(recipe: Recipe, need: unpacking.Need, _: TaskContext, catalog: Catalog) -> Any:
+    return unpacking.unpack(recipe, need, catalog)
+
+
+class UnpackStretches(beam.PTransform):
+    """From plans to the entries of their Scratch, which say where bytes lie and hold none. Most inputs give none."""
+
+    def __init__(self, recipe: Recipe, catalog: beam.PCollection, run_id: str = "") -> None:
+        super().__init__()
+        self._recipe = recipe
+        self._catalog = catalog
+        self._run_id = run_id
+
+    def expand(self, plans: beam.PCollection) -> beam.PCollection:
+        recipe, catalog = self._recipe, beam.pvalue.AsSingleton(self._catalog)
+        needs = plans | "FindNeeds" >> beam.FlatMap(_needs_of, recipe, catalog)
+        return (
+            self._catalog
+            | "MergeNeeds" >> beam.FlatMap(_begin, recipe, beam.pvalue.AsIter(needs))
+            | "Spread" >> beam.GroupByKey()
+            | "Ungroup" >> beam.FlatMapTuple(lambda _, needs: needs)
+            | "Unpack" >> beam.ParDo(RunTasks(functools.partial(_unpack, recipe), self._run_id), catalog)
+        )
