@@ -63,9 +63,8 @@ def _is_row(text: str) -> bool:
 
 def _bare(text: str) -> str:
     """Takes away a label or a remark after the path, and the quotes that shells and file managers add."""
-    if (found := _IMAGE_THEN_REMARK.search(text)) and (
-        text[found.end() :].lstrip()[0] == "#" or not _IMAGE.search(text)
-    ):
+    found = _IMAGE_THEN_REMARK.search(text)
+    if found and (text[found.end() :].lstrip().startswith("#") or not _IMAGE.search(text)):
         text = text[: found.end()]
     return text[1:-1] if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'" else text
 
