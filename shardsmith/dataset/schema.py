@@ -1,5 +1,6 @@
 """How a job's records are read back. The manifest stores this, so readers need nothing from the user."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ class Field:
     - "raw": the array's row-major bytes
     - "tensor": a serialised tensor
     - "image_tensor": a serialised string scalar that holds a JPEG or PNG
+    - "optional": one value or none, which is read as `MISSING` has it; a float64 is stored as its bytes
+    - "absence": whether the key has no value
 
     A dimension is a number, None if it varies, or the key of an int64 feature that holds it.
     """
@@ -34,6 +37,7 @@ class Field:
         return self.key.split(",") if self.encoding == "columns" else [self.key]
 
 
+MISSING = {"int64": -(1 << 63), "float32": math.nan, "float64": math.nan, "string": b""}  # by type
 BOXES = Field(",".join(BOX_KEYS), "float32", (None, 4), "columns")
 
 

@@ -110,7 +110,7 @@ def _stored_fields(part: Part) -> Iterator[tuple[str, Field]]:
         yield from ((size, Field(size, "int64")) for size in field.shape if isinstance(size, str))
         if field.encoding == "columns":
             yield from ((key, Field(key, field.dtype, (None,))) for key in field.keys)
-        else:
+        elif field.encoding != "absence":
             yield field.key, field
 
 
@@ -131,13 +131,15 @@ def _feature(field: Field, sometimes_absent: bool, classes: int | None) -> _Node
     if field.encoding == "image":
         image = _node("image_feature.Image", "image", {"shape": _shape(field.shape[-3:]), "dtype": field.dtype})
         return _sequence(image) if len(field.shape) == 4 or sometimes_absent else image
+    if field.encoding == "optional":
+        return _feature(replace(field, encoding="raw" if field.dtype == "float64" else "list"), True, None)
     if field.encoding == "raw":
         # The library would look for varying sizes under keys of its own, so such an array comes flat.
         shape = (None,) if None in field.shape else field.shape
         tensor = _tensor(field.dtype, shape, encoding="bytes")
         return _sequence(tensor) if sometimes_absent else tensor
     if field.encoding != "list":
-        raise _Indescribable(f"that library cannot decode {field.key}")
+        raise _Indescribable(f"that library cannot decode {field.key}", expected=field.encoding == "tensor")
 
     if field.shape and None not in field.shape and not sometimes_absent:
         return _tensor(field.dtype, field.shape)

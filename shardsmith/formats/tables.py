@@ -8,10 +8,12 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.cells import Text
 from shardsmith.formats.text_files import decode
 
 logger = logging.getLogger(__name__)
@@ -43,15 +45,16 @@ def read_lines(path: str, data: bytes | None = None, encoding: str | None = None
     return [Line(number, line) for number, line in enumerate(lines, 1) if line]
 
 
-def read_rows(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Row]:
+def read_rows(path: str, data: bytes | None = None, encoding: str | None = None, typed: bool = False) -> list[Row]:
     """A table's rows as stripped text, its header included, without blank rows and any title above it.
 
     Spaces never divide cells. Short rows are filled up with empty cells, and a row that is too long keeps
-    its own. JSON Lines gives its keys as the header, and a list as its JSON text.
+    its own. JSON Lines gives its keys as the header, and a list as its JSON text. If `typed`, JSON's strings
+    are Text, so that they can be told from its numbers.
     """
     text = _read_text(path, data, encoding)
     if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
-        return _json_rows(path, text)
+        return _json_rows(path, text, typed)
     delimiter: str | None
     if declared := re.match(r'\s*"?sep=([^\n"])"?[^\w\n]*$', text, re.IGNORECASE | re.MULTILINE):  # Excel's convention
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
@@ -197,26 +200,27 @@ def _squared(rows: list[Row]) -> list[Row]:
     ]
 
 
-def _json_rows(path: str, text: str) -> list[Row]:
-    objects = list(_json_objects(path, text))
+def _json_rows(path: str, text: str, typed: bool) -> list[Row]:
+    objects = list(_json_objects(path, text, Decimal if typed else str))
+    as_cell = _typed_json_cell if typed else _json_cell
     keys = list(dict.fromkeys(key for _, found in objects for key in found))
     if len(keys) * len(objects) > 100 * len(text):
         raise ShardsmithError(f"The objects in {path} do not share their keys. Write one object a row.")
-    rows = [Row(line, tuple([_json_cell(found.get(key)) for key in keys])) for line, found in objects]
+    rows = [Row(line, tuple([as_cell(found.get(key)) for key in keys])) for line, found in objects]
     rows = [row for row in rows if any(row.cells)]
     return [Row(rows[0].line, tuple(key.strip() for key in keys)), *rows] if rows else []
 
 
-def _json_objects(path: str, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dict[str, Any]]]:
     """One after another, or in an array. Numbers stay as they are written."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=lambda _: None)
     line, counted, end = 1, 0, 0
     while (start := _BETWEEN_OBJECTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start
         try:
             found, end = decoder.raw_decode(text, start)
-        except (json.JSONDecodeError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is nested too deeply")
+        except (json.JSONDecodeError, RecursionError, ArithmeticError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply, or a number is too large")
             raise ShardsmithError(f"Line {line} of {path} is not valid JSON ({cause}). Mend it.") from None
         if not isinstance(found, dict):
             raise ShardsmithError(f"Line {line} of {path} is not a JSON object. Write one object a line.")
@@ -227,3 +231,15 @@ def _json_cell(value: Any) -> str:
     if isinstance(value, str):
         return value.strip()
     return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _typed_json_cell(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return Text(json.dumps(value, ensure_ascii=False, default=_json_number))
+    if isinstance(value, str):
+        return Text(value.strip())
+    return str(value) if isinstance(value, Decimal) else _json_cell(value)
+
+
+def _json_number(number: Decimal) -> int | float:
+    return int(number) if number.as_tuple().exponent == 0 and number.adjusted() < 100 else float(number)

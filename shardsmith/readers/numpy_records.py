@@ -1,11 +1,12 @@
 """Decoding records with NumPy alone, into the values that `tf_records` gives."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shardsmith.dataset.schema import Field, Schema
+from shardsmith.dataset.schema import MISSING, Field, Schema
 from shardsmith.errors import Unusable
 from shardsmith.formats import wire
 from shardsmith.images import jpeg, png
@@ -57,6 +58,12 @@ def decode_image(encoded: bytes, channels: int | None = None) -> np.ndarray:
 def _decode(field: Field, stored: _Stored, images: bool) -> Any:
     static = tuple(size if isinstance(size, int) else None for size in field.shape)
     dtype = np.dtype(object if field.dtype == "string" else field.dtype)
+    if field.encoding == "absence":
+        return np.bool_(not len(stored.get(field.key, ())))
+    if field.encoding == "optional":
+        if not len(stored.get(field.key, ())):
+            return np.array(MISSING[field.dtype], dtype)[()]
+        return _decode(replace(field, encoding="raw" if field.dtype == "float64" else "list"), stored, images)
     if field.encoding == "list":
         array = _list(stored, field.key, dtype).reshape(_sizes(field, stored) if len(static) != 1 else -1)
     elif field.encoding == "columns":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from shardsmith import storage
-from shardsmith.dataset.schema import Field, Schema
+from shardsmith.dataset.schema import MISSING, Field, Schema
 from shardsmith.formats import tfrecord
 from shardsmith.readers.shares import Stretch
 
@@ -52,12 +52,17 @@ def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, 
     else:
         sizes = {size for field in schema.fields.values() for size in field.shape if isinstance(size, str)}
         features = {key: tf.io.FixedLenFeature((), tf.int64) for key in sizes}
-        features |= {key: _feature(field) for field in schema.fields.values() for key in field.keys}
+        fields = [field for field in schema.fields.values() if field.encoding != "absence"]
+        features |= {key: _feature(field) for field in fields for key in field.keys}
         stored = tf.io.parse_single_example(payload, features)
     return {name: _decode(field, stored, decode) for name, field in schema.fields.items()}
 
 
 def _feature(field: Field) -> object:
+    if field.encoding == "optional":
+        return tf.io.FixedLenSequenceFeature(
+            (), "string" if field.dtype == "float64" else field.dtype, allow_missing=True
+        )
     if field.encoding in ("list", "columns"):
         dtype = tf.as_dtype(field.dtype)
         dtype = dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
@@ -75,6 +80,12 @@ def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.T
     if field.encoding == "columns":
         return tf.ensure_shape(tf.cast(tf.stack([stored[key] for key in field.keys], axis=1), dtype), static)
     value = stored[field.key]
+    if field.encoding == "absence":
+        return tf.size(value) == 0
+    if field.encoding == "optional":
+        if dtype == tf.float64:
+            value = tf.io.decode_raw(tf.strings.reduce_join(value), dtype)
+        return tf.ensure_shape(tf.concat([value, tf.constant([MISSING[field.dtype]], dtype)], 0)[0], ())
     dynamic = [
         tf.cast(stored[size], tf.int32) if isinstance(size, str) else -1 if size is None else size
         for size in field.shape

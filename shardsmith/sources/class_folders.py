@@ -9,6 +9,7 @@ from shardsmith.common.names import some_of
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Listed, understood
 from shardsmith.errors import ShardsmithError
+from shardsmith.sources.captions import Captions
 from shardsmith.sources.folders import branches
 from shardsmith.sources.folders.arrangement import Area, Arrangement, IsClass, arrange, split_folders
 from shardsmith.sources.folders.branches import Branch
@@ -27,6 +28,7 @@ class FolderLayout(Layout):
     path: str
     outright: bool = False  # the user named the layout, which settles any doubt
     is_class: IsClass | None = None
+    captions: Captions | None = None
 
     def arrange(self, root: Tree) -> Arrangement:
         return arrange(explored(root), self.is_class)
@@ -40,7 +42,11 @@ class FolderLayout(Layout):
             logger.warning("Skipping the images in %s, outside the splits.", skipped)
 
     def list_piece(self, piece: Any) -> Iterable[Listed]:
-        return piece.listed()
+        if self.captions is None:
+            return piece.listed()
+        entries = list(piece.tree.walk())
+        listed = piece._replace(tree=trees.KnownFiles(entries)).listed()
+        return self.captions.add_to(listed, (file for _, file in entries))
 
 
 class InSplits(FolderLayout):

@@ -2,22 +2,25 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from shardsmith.common.names import some_of, split_in_name
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched
-from shardsmith.core.samples import Listed, Sample, Skipped, understood
+from shardsmith.core.columns import targets_in
+from shardsmith.core.samples import Listed, Rejection, Sample, Skipped, understood
 from shardsmith.errors import ShardsmithError, StorageError, UsageError
+from shardsmith.sources.captions import caption_files
 from shardsmith.sources.class_folders import FolderLayout, folder_format
 from shardsmith.sources.folders import agreement, branches, label_files
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.branches import Branch
-from shardsmith.sources.folders.image_index import ImageIndex
+from shardsmith.sources.folders.image_index import Image, ImageIndex
 from shardsmith.sources.folders.label_files import Kind, Table
 from shardsmith.sources.layouts import Fit
+from shardsmith.sources.table import further_columns
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Tree
@@ -27,44 +30,81 @@ logger = logging.getLogger(__name__)
 _LISTED_AT_ONCE = 10_000
 
 
+class _Reading(NamedTuple):
+    found: Arrangement
+    files: ImageIndex
+    tables: Sequence[Table]
+    areas: Collection[Area]  # those that the tables list
+    labelled: Collection[Area]  # and label. In the others they give only further columns
+
+    def sample(self, image: Image, split: str, labels: tuple[str, ...] = (), extra: Any = None) -> Sample | Rejection:
+        if not labels and image.area not in self.labelled and self.found.gives_classes(image.area):
+            labels = (agreement.class_folder(image.area, image.key, self.found.prefix),)
+            if not labels[0]:
+                return Rejection(image.file.location, "no_class", "it is outside the class folders", split)
+        return Sample(image.key.removeprefix(self.found.prefix), split, (image.file,), labels, extra)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TablesBeside(FolderLayout):
-    """Reads the labels from tables. A split that they do not label is read by its folders."""
+    """Reads the labels and further columns from tables. A split that they do not label is read by its folders."""
 
     name: ClassVar[str] = "metadata"
     options: LabelTable
 
     def fit(self, root: Tree) -> Fit:
         found = self.arrange(root)
-        is_open = self.outright or not all(map(found.gives_classes, found.areas))
+        wanted = self.options.wanted
+        is_open = self.outright or wanted or not all(map(found.gives_classes, found.areas))
         files = [(file, kind) for file, kind in label_files.find_tables(found) if is_open or kind.beats_folders]
+        files = [(file, kind) for file, kind in files if wanted or not kind.is_for_columns]
         if not files:
             return Fit(False, "no table beside its images is named as their labels")
         index = ImageIndex(found.areas)
-        tables = [table for file, kind in files if (table := self._read(file, kind, index, found))]
-        if not (areas := self._labelled_areas(found, tables)):
+        read = [table for file, kind in files if (table := self._read(file, kind, index, found))]
+        self._check_columns(read)
+        tables = list(filter(self._is_of_use, read))
+        labelled = self._labelled_areas(found, tables)
+        described = {image.area for table in tables if table.columns.further for image in table.images if image}
+        if not (areas := labelled | described):
+            for table in () if wanted else read:
+                further_columns.mention_unused(table.file.location, table.columns)
             return Fit(False, f"{files[0][0].name} gives its images no labels")
         tables = [table for table in tables if any(image and image.area in areas for image in table.images)]
-        return Fit(True, f"{tables[0].file.name} labels its images", self._pieces(found, index, tables, areas))
+        reading = _Reading(found, index, tables, areas, labelled)
+        return Fit(True, f"{tables[0].file.name} labels its images", self._pieces(reading))
 
     def pieces(self, root: Tree) -> Iterator[Branch]:
         if not (fit := self.fit(root)).fits:
             raise ShardsmithError(f"{self.path} is not laid out as {self.name}: {fit.why}. Give the table as --input.")
         yield from fit.pieces or ()
 
+    def list_piece(self, piece: Any) -> Iterable[Listed]:
+        return piece.listed()
+
     def _read(self, file: FileRef, kind: Kind, index: ImageIndex, found: Arrangement) -> Table | None:
-        """Gives None for a table that is of no use, or that cannot be read where folders give the classes."""
+        """Gives None for a table about something else, or one that cannot be read where folders give the classes."""
+        home, wanted = label_files.home_of(file, found.areas), self.options.wanted
+        is_spare = not self.outright and any(map(found.gives_classes, [home] if home else found.areas))
         try:
-            table = label_files.read_table(file, kind, index, self.options)
+            return label_files.read_table(file, kind, index, self.options, needs_labels=not is_spare)
         except ShardsmithError as error:
-            home = label_files.home_of(file, found.areas)
-            is_spare = any(map(found.gives_classes, [home] if home else found.areas))
-            if is_spare and not (self.outright or isinstance(error, StorageError)):
+            if is_spare and not (wanted or isinstance(error, StorageError)):
                 return None
             error.args = (f"{error} To do without the table, give --input_format {folder_format(found)}.",)
             raise
-        is_wanted = self.options.columns.label or split_in_name(file.name) == "test"
-        return table if table and (is_wanted or any(table.columns.label_values())) else None
+
+    def _is_of_use(self, table: Table) -> bool:
+        is_wanted = self.options.columns.label or table.columns.further or split_in_name(table.file.name) == "test"
+        return bool(is_wanted or any(table.columns.label_values()))
+
+    def _check_columns(self, tables: Sequence[Table]) -> None:
+        """One table may lack a column, as a test set's lacks the target."""
+        if tables and (wanted := self.options.wanted):
+            found = [name for table in tables for name in table.columns.further]
+            found += further_columns.captions_to_find(wanted, found)
+            widest = max(tables, key=lambda table: table.columns.width)
+            wanted.check_found(found, widest.file.location, widest.columns.names)
 
     def _labelled_areas(self, found: Arrangement, tables: Sequence[Table]) -> set[Area]:
         by_folders = set() if self.outright else set(filter(found.gives_classes, found.areas))
@@ -81,30 +121,41 @@ class TablesBeside(FolderLayout):
                 areas |= {area for _, _, area in pairs}
         return areas
 
-    def _pieces(
-        self, found: Arrangement, index: ImageIndex, tables: Sequence[Table], areas: Collection[Area]
-    ) -> Iterator[Branch]:
+    def _pieces(self, reading: _Reading) -> Iterator[Branch]:
+        found, index, tables, areas, labelled = reading
         if found.strangers:
             self.settle_doubt(found)
+        wanted = self.options.wanted
+        texts = []
+        if wanted and further_columns.captions_to_find(
+            wanted, [name for each in tables for name in each.columns.further]
+        ):
+            texts = list(caption_files(index.images, (file for _, (_, file) in index.others)).values())
         read = frozenset(table.file.location for table in tables)
         by_folders = [area for area in found.areas if area not in areas]
         others = (branches.by_class(area, found.prefix) for area in by_folders)
         for branch in itertools.chain(branches.outside_areas(found), *others):
             yield branch._replace(read=read)
+        read |= {file.location for file in texts}
 
-        labels = f"The labels are in {some_of(sorted({table.file.name for table in tables}))}"
-        if classed := [area.split for area in by_folders if area.has_classes]:
-            labels += f" (the folders are classes in {some_of(classed)})"
+        names = some_of(sorted({table.file.name for table in tables}))
+        labels = f"The {'labels' if labelled else 'columns'} are in {names}"
+        classed = [area.split for area in by_folders if area.has_classes]
+        classed += [
+            area.split for area in found.areas if area in areas and area not in labelled and found.gives_classes(area)
+        ]
+        if classed:
+            labels += f" (the folders are classes{f' in {some_of(classed)}' * found.has_splits})"
         listed = itertools.chain(
             [understood(found.describe(labels))],
+            (targets_in(area.split, False, area.top.path) for area in by_folders if wanted and wanted.targets),
             (branches.ignored(entry, area.split, read) for area, entry in index.others if area in areas),
-            self._list_images(found, index, tables, areas),
+            self._list_images(reading, texts),
         )
         yield from (branches.settled(*batch) for batch in batched(listed, _LISTED_AT_ONCE))
 
-    def _list_images(
-        self, found: Arrangement, index: ImageIndex, tables: Sequence[Table], areas: Collection[Area]
-    ) -> Iterator[Listed]:
+    def _list_images(self, reading: _Reading, texts: Sequence[FileRef]) -> Iterator[Listed]:
+        _, index, tables, areas, labelled = reading
         names_give_splits = len({split_in_name(table.file.name) for table in tables} - {None}) > 1
         owners: dict[str, FileRef] = {}
         for table in tables:
@@ -114,36 +165,39 @@ class TablesBeside(FolderLayout):
                         f"Both {other.location} and {table.file.location} name {location}. Give one of them as --input."
                     )
             split = split_in_name(table.file.name) if names_give_splits else None
-            yield from self._list_table(table, split, index, areas, found.prefix)
+            yield from self._list_table(reading, table, split, texts)
 
         unnamed = [image for at, image in index.images.items() if image.area in areas and at not in owners]
+        if self.options.wanted and not self.options.wanted.targets:  # all that these lack may be missing
+            yield from (reading.sample(image, image.area.split) for image in unnamed if image.area not in labelled)
+            unnamed = [image for image in unnamed if image.area in labelled]
         if unnamed:
             message = "Skipping %s that no table names, such as %s."
             logger.warning(message, counted(len(unnamed), "image"), unnamed[0].file.location)
         yield from (Skipped(1, image.area.split) for image in unnamed)
 
     def _list_table(
-        self, table: Table, split: str | None, index: ImageIndex, areas: Collection[Area], prefix: str
+        self, reading: _Reading, table: Table, split: str | None, texts: Sequence[FileRef]
     ) -> Iterator[Listed]:
-        location, columns = table.file.location, table.columns
+        location, columns, images = table.file.location, table.columns, reading.files.images
         if self.options.fractions and columns.group is not None:
             raise UsageError(f"To keep the groups of {location} together under --splits, give that table as --input.")
+        if not any(image and image.area in reading.labelled for image in table.images):
+            columns = columns._replace(labels=())  # they only repeat the folders
         at = columns.path
         rows = [
             row._replace(cells=(*row.cells[:at], image.file.location, *row.cells[at + 1 :])) if image else row
             for row, image in zip(columns.rows, table.images, strict=True)
-            if not image or image.area in areas
+            if not image or image.area in reading.areas
         ]
-        usual = next(image for image in table.images if image and image.area in areas)
+        usual = next(image for image in table.images if image and image.area in reading.areas)
         reader = replace(
             self.options, path=location, root=label_files.folder_of(table.file), fractions=None, dataset=""
         )
         wanted, settled = reader.entries_of(
-            columns._replace(rows=rows), lambda path: split or index.images.get(path, usual).area.split
+            columns._replace(rows=rows), lambda path: split or images.get(path, usual).area.split, texts
         )
         yield from settled
         for path, entry in wanted.items():
-            if image := index.images.get(path):
-                yield Sample(image.key.removeprefix(prefix), entry.split, (image.file,), entry.labels)
-            else:
-                yield reader.missing(entry)
+            image = images.get(path)
+            yield reading.sample(image, entry.split, entry.labels, entry.extra) if image else reader.missing(entry)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from shardsmith.core.columns import Values
 from shardsmith.core.samples import Record
 from shardsmith.dataset.schema import Schema
 from shardsmith.encoders.mapping import features, objects
@@ -38,6 +39,8 @@ class Editor:
             self._shown["class_names"] = list(sample.classes)
         elif sample.classes:
             self._shown["class_name"] = sample.classes[0]
+        self._columns = sample.extra if isinstance(sample.extra, Values) else Values()
+        self._shown |= self._columns
         wanted = {name: field for name, field in self._fields.items() if name in ("boxes", "mask", "masks")}
         unsized = {name: replace(field, shape=(None, None, 1)) for name, field in wanted.items() if name == "mask"}
         for name, array in numpy_records.decode(full.payload, Schema(wanted | unsized)).items():
@@ -68,6 +71,10 @@ class Editor:
                 values[self._fields["masks"].key] = [_png(self._fitted(mask, pixels, size)) for mask in masks]
         if changed & {"class_name", "class_names"}:
             record = self._put_classes(values, names, record)
+        if changed & self._columns.keys():  # WithColumns stores them
+            record = record._replace(
+                sample=record.sample._replace(extra=Values({name: edit[name] for name in self._columns}))
+            )
         further = {name: value for name, value in edit.items() if name not in self._shown}
         fields = features.put_features(values, further, {*self._fields, *values})
         return record._replace(payload=features.serialize(values), fields=fields)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.explored import Explored
-from shardsmith.storage.trees import Entry, KnownFiles, Tree, in_batches, is_hidden, is_image
+from shardsmith.storage.trees import Entry, KnownFiles, Tree, is_hidden, is_image
+
+_FILES_AT_ONCE = 2000
 
 
 class Branch(NamedTuple):
@@ -45,6 +47,22 @@ def ignored(entry: Entry, split: str, read: Container[str] = ()) -> Ignored:
 def settled(*listed: Listed) -> Branch:
     """Makes a piece of what is listed already."""
     return Branch(KnownFiles(()), "", None, settled=listed)
+
+
+def in_batches(entries: Sequence[Entry]) -> Iterator[KnownFiles]:
+    """Divides one folder's files, in the order of their names, without parting an image from its caption."""
+
+    def stem(entry: Entry) -> str:
+        return entry[0].rpartition("/")[2].partition(".")[0]
+
+    batch: list[Entry] = []
+    for _, alike in itertools.groupby(sorted(entries, key=stem), stem):
+        batch += alike
+        if len(batch) >= _FILES_AT_ONCE:
+            yield KnownFiles(batch)
+            batch = []
+    if batch:
+        yield KnownFiles(batch)
 
 
 def contents(folder: Explored, but: Sequence[Explored] = ()) -> Iterator[Tree]:

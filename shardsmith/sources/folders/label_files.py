@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from shardsmith.common.names import split_in_name
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables
 from shardsmith.formats.tables import Row
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.image_index import Image, ImageIndex
@@ -16,7 +15,6 @@ from shardsmith.sources.table.label_columns import (
     Choices,
     Columns,
     NoLabelColumn,
-    find_columns,
     names_image,
 )
 from shardsmith.sources.table.label_tables import LabelTable
@@ -27,6 +25,7 @@ class Kind(NamedTuple):
     names: str  # a pattern, in lower case
     beats_folders: bool = False  # it is read even where the folders could be classes
     columns: Choices | None = None
+    is_for_columns: bool = False  # it is read only for `--columns` or `--target`
 
 
 _SPLIT = "(train|training|val|valid|validation|test|testing|dev)"
@@ -35,6 +34,7 @@ _KINDS = (
     Kind(re.escape(ROBOFLOW_TABLE), beats_folders=True),
     Kind(r"val_annotations\.txt", columns=Choices(path="1", label="2", split="none")),  # Tiny ImageNet
     Kind(rf"({_SPLIT}[-_ ]?(labels?|set|data)?|labels?([-_ ]?{_SPLIT})?)\.(csv|tsv|jsonl)"),  # Kaggle
+    Kind(r"captions\.(csv|tsv|txt|jsonl)", is_for_columns=True),  # Flickr8k
 )
 _ANY_KIND = re.compile("|".join(kind.names for kind in _KINDS))
 _NEVER_LABELS = re.compile(r"text|captions?|prompt|description|objects|(.*_)?file_?name|image|id|width|height|split|")
@@ -66,17 +66,19 @@ def find_tables(found: Arrangement) -> list[tuple[FileRef, Kind]]:
     return [(file, kind) for file in files for kind in _KINDS if re.fullmatch(kind.names, file.name.lower())]
 
 
-def read_table(file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable) -> Table | None:
+def read_table(
+    file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable, needs_labels: bool = True
+) -> Table | None:
     """Gives None for a table that is about something else than these images, such as a list of classes."""
     folder, split = folder_of(file), _split_of(file, index.areas)
-    rows = tables.read_rows(file.location, archives.read_whole(file), options.text_encoding)
+    rows = options.read_rows(file.location, archives.read_whole(file))
     tried = [cell for row in rows[:: len(rows) // _CELLS_TO_TRY + 1] for cell in row.cells[:_CELLS_TO_TRY]]
     paths = (cell for row in rows for cell in row.cells if names_image(cell))
     if not any(index.candidates(cell, folder, split) for cell in itertools.chain(tried, paths)):
         if kind.beats_folders and index.images and (len(rows) < 2 or any(map(names_image, tried))):
             raise ShardsmithError(f"{file.location} names none of the images beside it. Mend its paths.")
         return None
-    columns = _find_columns(file, rows, kind.columns or options.columns, finds_splits=not options.fractions)
+    columns = _find_columns(file, rows, kind.columns or options.columns, options, needs_labels)
     images = []
     for line, cells in columns.rows:
         found = index.candidates(cells[columns.path], folder, split) if columns.path < len(cells) else []
@@ -102,13 +104,18 @@ def _split_of(file: FileRef, areas: Sequence[Area]) -> str | None:
     return next((area.split for area in areas if area.split == named), None)
 
 
-def _find_columns(file: FileRef, rows: Sequence[Row], choices: Choices, finds_splits: bool) -> Columns:
+def _find_columns(
+    file: FileRef, rows: Sequence[Row], choices: Choices, options: LabelTable, needs_labels: bool
+) -> Columns:
     """A test set's table may well lack the labels, and so may one of captions or boxes."""
     try:
-        return find_columns(file.location, rows, choices, finds_splits)
+        return options.columns_of(file.location, rows, choices)
     except NoLabelColumn:
-        columns = find_columns(file.location, rows, choices._replace(label="none"), finds_splits)
-        names = columns.header.cells if columns.header else ()
-        if split_in_name(file.name) == "test" or all(_NEVER_LABELS.fullmatch(name.lower()) for name in names):
+        columns = options.columns_of(file.location, rows, choices._replace(label="none"))
+        stored = set(columns.further.values())
+        may_be_labels = (
+            not _NEVER_LABELS.fullmatch(name.lower()) for at, name in enumerate(columns.names) if at not in stored
+        )
+        if split_in_name(file.name) == "test" or not (needs_labels and any(may_be_labels)):
             return columns
         raise

@@ -39,8 +39,9 @@ def refuse_measurements(table: str, columns: Columns) -> None:
     if many and None not in numbers and 3 * len(fractions) > len(numbers):
         raise ShardsmithError(
             f"Column {columns.name(columns.labels[0])} of {table} holds {len(numbers):,} different numbers, such as "
-            f"{fractions[0]:g}, which look like measurements and would each become a class. Give --label_column "
-            "another column or none, or list them in --classes if they are classes."
+            f"{fractions[0]:g}, which look like measurements and would each become a class. Give --target "
+            f"{columns.name(columns.labels[0])} to predict them, or --label_column another column or none, or list "
+            "them in --classes if they are classes."
         )
 
 
@@ -99,7 +100,7 @@ def _as_list(cell: str) -> list[str] | None:
                 items = parse(re.sub(r"(?<=[^\[,\s]')\s+(?='[^,\]])", ", ", cell))  # NumPy leaves out the commas
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        if not isinstance(items, list) or not all(isinstance(item, str | None) for item in items):
             raise ValueError(f"{cell[:60]!r} is not a list of names. Mend it, or give --label_separator none.")
-        return items
+        return list(filter(None, items))
     return None

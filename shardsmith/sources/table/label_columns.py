@@ -2,11 +2,12 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.names import some_of, split_named
+from shardsmith.core.columns import Wanted, plain_name
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats.tables import Row
 from shardsmith.images import EXTENSIONS
@@ -50,11 +51,20 @@ class Columns(NamedTuple):
     labels: Sequence[int]
     split: int | None
     group: int | None
+    further: Mapping[str, int] = {}  # those that are stored as they are, by name
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.header.cells if self.header else ()
+
+    @property
+    def width(self) -> int:
+        return len(self.names) or max(len(row.cells) for row in self.rows)
 
     @property
     def holds_lists(self) -> bool:
         """Whether the label column's name says that a cell may hold several."""
-        return bool(self.header and any(_plain(self.header.cells[column]) in _PLURALS for column in self.labels))
+        return bool(self.header and any(plain_name(self.header.cells[column]) in _PLURALS for column in self.labels))
 
     def label_values(self) -> set[str]:
         return _values(self.rows, self.labels)
@@ -101,21 +111,29 @@ def _with_paths(row: Row, columns: Sequence[int]) -> list[int]:
     return [column for column in columns if column < len(row.cells) and _is_path(row.cells[column])]
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).casefold()
+def locate(names: Iterable[str], header: Row | None, width: int) -> dict[str, int]:
+    """Gives the column of each name or number that `--columns` or `--target` gave, if the table has it."""
+    cells, names = header.cells if header else (), list(names)
+    numbered = {name: int(name) - 1 for name in names if name.isdecimal() and len(name) < 6 and 0 < int(name) <= width}
+    return numbered | {name: cells.index(cell) for name, cell in Wanted(dict.fromkeys(names)).pick(cells).items()}
 
 
-def find_columns(table: str, rows: Sequence[Row], choices: Choices, finds_splits: bool = True) -> Columns:
+def find_columns(
+    table: str, rows: Sequence[Row], choices: Choices, finds_splits: bool = True, wanted: Wanted | None = None
+) -> Columns:
     """With `finds_splits`, a column that holds nothing but splits' names gives the splits, whatever it is called."""
     rows = _divided_at_spaces(rows)
-    header, start = _find_header(rows, choices)
+    wanted = wanted or Wanted({})
+    header, start = _find_header(rows, choices, wanted)
     if start > bool(header):
         logger.info("Taking what stands above line %d of %s for a title.", (header or rows[start]).line, table)
     # Tables that were joined end to end repeat their header.
     rows = [row for row in rows[start:] if not header or row.cells != header.cells]
     if not rows:
         raise ShardsmithError(f"{table} lists no image. Write one path a row.")
-    return _by_header(table, header, rows, choices, finds_splits) if header else _by_content(table, rows, choices)
+    if header:
+        return _by_header(table, header, rows, choices, finds_splits, wanted)
+    return _by_content(table, rows, choices, wanted)
 
 
 def _divided_at_spaces(rows: Sequence[Row]) -> Sequence[Row]:
@@ -133,14 +151,16 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
-def _find_header(rows: Sequence[Row], choices: Choices) -> tuple[Row | None, int]:
+def _find_header(rows: Sequence[Row], choices: Choices, wanted: Wanted) -> tuple[Row | None, int]:
     """The header, if there is one, and the index of the first row of data."""
     top = rows[:_ROWS_TO_SEARCH]
     first = next((index for index, row in enumerate(top) if any(map(_is_path, row.cells))), len(top))
     known = {name for tiers in _NAMES.values() for tier in tiers for name in tier.split()} | {*_ID_NAMES}
-    known |= {_plain(choice) for choice in choices if choice and not choice.isdecimal()}
+    known |= {plain_name(choice) for choice in (*choices, *wanted.named) if choice and not choice.isdecimal()}
     least = min(2, _filled(top[first])) if first < len(top) else 1  # a title may well be "Labels"
-    scores = [sum(_plain(cell) in known for cell in row.cells) if _filled(row) >= least else 0 for row in top[:first]]
+    scores = [
+        sum(plain_name(cell) in known for cell in row.cells) if _filled(row) >= least else 0 for row in top[:first]
+    ]
     if any(scores):
         index = scores.index(max(scores))
         return rows[index], index + 1
@@ -153,7 +173,7 @@ def _find_header(rows: Sequence[Row], choices: Choices) -> tuple[Row | None, int
 
 def _chosen(table: str, role: str, choice: str, header: Row | None, width: int) -> list[int]:
     names = header.cells if header else ()
-    for fold in (str, _plain):
+    for fold in (str, plain_name):
         if matches := [column for column, name in enumerate(names) if fold(name) == fold(choice) != ""]:
             return _only(table, role, header, matches)
     if choice.lower() == "none" and role != "path":
@@ -181,11 +201,14 @@ def _only(table: str, role: str, header: Row | None, matches: list[int]) -> list
     return matches
 
 
-def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices, finds_splits: bool) -> Columns:
-    names = [_plain(cell) for cell in header.cells]
+def _by_header(
+    table: str, header: Row, rows: Sequence[Row], choices: Choices, finds_splits: bool, wanted: Wanted
+) -> Columns:
+    names = [plain_name(cell) for cell in header.cells]
     found = {
         role: _chosen(table, role, choice, header, len(names)) for role, choice in choices._asdict().items() if choice
     }
+    found["target"] = list(locate(wanted.targets, header, len(names)).values())
 
     def free() -> list[int]:
         taken = {column for columns in found.values() for column in columns}
@@ -201,6 +224,7 @@ def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices, f
                 found[role] = free()
                 continue
             tiers = [[column for column in tier if _is_filled(rows, column)] for tier in tiers]
+            tiers = tiers[:1] if wanted.targets else tiers  # beside a price, a `category` is just a column
         found[role] = _only(table, role, header, next(filter(None, tiers), []))
 
     where = f"Line {header.line} of {table} has no column that is known to hold"
@@ -209,10 +233,13 @@ def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices, f
     if finds_splits and not found["split"] and not choices.split:
         found["split"] = _only(table, "split", header, [column for column in free() if _holds_splits(rows, column)])
     spare = [column for column in free() if names[column] not in ("", *_ID_NAMES) and _is_filled(rows, column)]
-    if spare and not found["label"] and not choices.label:
-        if not _is_one_hot(rows, spare):
+    stored = set(locate(wanted.named, header, len(names)).values())
+    spare = [column for column in spare if column not in stored]
+    if spare and not (found["label"] or choices.label or wanted.targets):
+        if _is_one_hot(rows, spare):
+            found["label"] = spare
+        elif not wanted.takes_all:
             raise _no_labels(where, header, spare, free())
-        found["label"] = spare
     return _columns(header, rows, found)
 
 
@@ -231,17 +258,19 @@ def _is_one_hot(rows: Sequence[Row], columns: Sequence[int]) -> bool:
 
 def _no_labels(where: str, header: Row, spare: Sequence[int], free: Sequence[int]) -> NoLabelColumn:
     usual = " ".join(_NAMES["label"]).split()
-    empty = [f" ({header.cells[column]!r} is empty)" for column in free if _plain(header.cells[column]) in usual]
+    empty = [f" ({header.cells[column]!r} is empty)" for column in free if plain_name(header.cells[column]) in usual]
     return NoLabelColumn(
         f"{where} the label{''.join(empty[:1])}, only {_listed([header.cells[column] for column in spare])}. Name it "
-        "with --label_column, with commas between if each class has a column, or give --label_column none."
+        "with --label_column, with commas between if each class has a column, or give --label_column none. For a "
+        "number or a text to predict, give --target NAME; --columns all stores them all as they are."
     )
 
 
-def _by_content(table: str, rows: Sequence[Row], choices: Choices) -> Columns:
+def _by_content(table: str, rows: Sequence[Row], choices: Choices, wanted: Wanted) -> Columns:
     """`[split,]path[,label...]`, or the same in another order if that is plain to see."""
     width = max(len(row.cells) for row in rows)
     found = {role: _chosen(table, role, choice, None, width) for role, choice in choices._asdict().items() if choice}
+    found["stored"] = list(locate(wanted.named, None, width).values())
 
     def free() -> list[int]:
         return [column for column in range(width) if not any(column in taken for taken in found.values())]

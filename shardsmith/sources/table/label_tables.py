@@ -1,23 +1,28 @@
 """A table of paths and labels as the input of `classification`. docs/tables.md gives the rules."""
 
 import logging
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardsmith import flags, storage
 from shardsmith.common.threads import batched
 from shardsmith.core.class_ids import LOOKALIKES_TOLD, lookalikes
+from shardsmith.core.columns import Wanted
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.core.splitting import choose_split
 from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tables
-from shardsmith.sources.table import table_paths
+from shardsmith.sources.captions import Captions, caption_files
+from shardsmith.sources.table import further_columns, table_paths
+from shardsmith.sources.table.further_columns import Cells
 from shardsmith.sources.table.label_cells import label_reader, refuse_measurements
 from shardsmith.sources.table.label_columns import Choices, Columns, find_columns, split_in_cell
+from shardsmith.storage import FileRef
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +41,8 @@ class Entry(NamedTuple):
     split: str
     group: str
     key: str = ""
+    rows: Sequence[Cells] = ()  # if further columns are wanted
+    extra: Any = None  # what comes of them
 
 
 class Batch(NamedTuple):
@@ -59,6 +66,11 @@ class LabelTable(Source):
     dataset: str = ""  # the output, if this run may add to it: the keys that it has must stay valid
     job: str = ""
     appends: bool = False
+    wanted: Wanted | None = None  # further columns
+
+    @property
+    def captions(self) -> Captions | None:
+        return Captions.of(self.wanted, self.text_encoding)
 
     @property
     def is_named_like_one(self) -> bool:
@@ -68,22 +80,35 @@ class LabelTable(Source):
         return self.is_named_like_one and storage.stat(self.path) is not None
 
     def pieces(self) -> Iterator[Batch]:
-        rows = tables.read_rows(self.path, encoding=self.text_encoding)
-        return self.pieces_of(find_columns(self.path, rows, self.columns, finds_splits=not self.fractions))
+        return self.pieces_of(self.columns_of(self.path, self.read_rows(self.path), self.columns))
+
+    def read_rows(self, path: str, data: bytes | None = None) -> list[tables.Row]:
+        return tables.read_rows(path, data, self.text_encoding, typed=self.wanted is not None)
+
+    def columns_of(self, path: str, rows: Sequence[tables.Row], choices: Choices) -> Columns:
+        columns = find_columns(path, rows, choices, not self.fractions, self.wanted)
+        return further_columns.with_further(path, columns, self.wanted)
 
     def pieces_of(self, columns: Columns) -> Iterator[Batch]:
         """Does as `pieces`, for rows that are in memory."""
+        if self.wanted:
+            found = [*columns.further, *further_columns.captions_to_find(self.wanted, columns.further)]
+            self.wanted.check_found(found, self.path, columns.names)
         wanted, settled = self.entries_of(columns)
         yield from (Batch((), batch) for batch in batched(settled, _LEFT_OUT_AT_ONCE))
         for folders in table_paths.divide(list(wanted)):
             yield Batch([(folder, [wanted[path] for path in paths]) for folder, paths in folders])
 
     def entries_of(
-        self, columns: Columns, split_of: Callable[[str], str] | None = None
+        self,
+        columns: Columns,
+        split_of: Callable[[str], str] | None = None,
+        texts: Sequence[FileRef] | None = None,
     ) -> tuple[dict[str, Entry], list[Listed]]:
         """Gives the images to look for, by path, and all that is settled without looking.
 
-        `split_of` gives the split of a path whose row has none.
+        `split_of` gives the split of a path whose row has none. `texts` are the files that may hold captions,
+        if they are listed already.
         """
         table = self.path
         if not (self.wants or self.separator):
@@ -111,14 +136,37 @@ class LabelTable(Source):
             else:
                 wanted[entry.path] = entry._replace(key=names[entry.path].key)
 
+        if self.wanted:
+            wanted = self._with_values(self.wanted, columns, wanted, texts, settled)
+        else:
+            further_columns.mention_unused(table, columns)
         return wanted, settled + [SEVERAL_LABELS] * several
+
+    def _with_values(
+        self,
+        wanted: Wanted,
+        columns: Columns,
+        entries: Mapping[str, Entry],
+        texts: Sequence[FileRef] | None,
+        settled: list[Listed],
+    ) -> dict[str, Entry]:
+        captions = {}
+        if (reader := self.captions) and further_columns.captions_to_find(wanted, columns.further):
+            files = caption_files(entries, table_paths.find_texts(entries) if texts is None else texts)
+            if not files and texts is None:
+                wanted.check_found(columns.further, self.path, columns.names)
+            captions = reader.read_all(files)
+        images = ((path, entry.split, entry.rows or [Cells(entry.line, {})]) for path, entry in entries.items())
+        extras, listed = further_columns.settle_values(self.path, wanted, images, captions)
+        settled += listed
+        return {path: entries[path]._replace(rows=(), extra=extra) for path, extra in extras.items()}
 
     def list_piece(self, piece: Batch) -> Iterator[Listed]:
         yield from piece.settled
         files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in piece.folders])
         for entry in (entry for _, entries in piece.folders for entry in entries):
             if file := files.get(entry.path):
-                yield Sample(entry.key, entry.split, (file,), entry.labels)
+                yield Sample(entry.key, entry.split, (file,), entry.labels, entry.extra)
             else:
                 yield self.missing(entry)
 
@@ -129,7 +177,7 @@ class LabelTable(Source):
 
 def _read_entries(table: str, columns: Columns, separator: str | None, settled: list[Listed]) -> Iterator[Entry]:
     """One for each row, with the path as it is written."""
-    width = len(columns.header.cells) if columns.header else max(len(row.cells) for row in columns.rows)
+    width, further = columns.width, columns.further.items()
     labels_of = label_reader(table, columns, separator)
 
     for line, cells in columns.rows:
@@ -150,7 +198,9 @@ def _read_entries(table: str, columns: Columns, separator: str | None, settled: 
             written = "" if columns.split is None else cells[columns.split]
             split = split_in_cell(written)
             group = "" if columns.group is None else cells[columns.group]
-            yield Entry(line, table_paths.tidy(path), labels, _own_split(written) if split is None else split, group)
+            split = _own_split(written) if split is None else split
+            rows = [Cells(line, {name: cells[at] for name, at in further})] if further else ()
+            yield Entry(line, table_paths.tidy(path), labels, split, group, "", rows)
         except ValueError as error:
             raise ShardsmithError(f"Line {line} of {table}: {error}") from None
 
@@ -166,7 +216,7 @@ def _merge(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], d
     """One entry for each file, with its full path, and by that path whether it was written as a relative one."""
     entries: dict[str, Entry] = {}
     relative: dict[str, bool] = {}
-    for line, written, labels, split, group, _ in rows:
+    for line, written, labels, split, group, _, cells, _ in rows:
         path = table_paths.resolve(root, written)
         relative[path] = relative.get(path) or path != written
         if first := entries.get(path):
@@ -178,7 +228,8 @@ def _merge(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], d
                     )
             line, labels = first.line, tuple(sorted({*first.labels, *labels}))
             split, group = first.split or split, first.group or group
-        entries[path] = Entry(line, path, labels, split, group)
+            cells = operator.iadd(first.rows, cells)  # in place, since one image may have very many
+        entries[path] = Entry(line, path, labels, split, group, "", cells)
     if len(entries) < len(rows):
         logger.info("%d rows of %s name an image again, and are merged.", len(rows) - len(entries), table)
     return list(entries.values()), relative

@@ -1,13 +1,11 @@
 """Dicts, as a pipeline or a database gives them, in the place of a label table's rows."""
 
-import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.cells import Text, as_cell
 from shardsmith.formats.tables import Row
-from shardsmith.sources.table.label_columns import find_columns
 from shardsmith.sources.table.label_tables import Batch, LabelTable
 
 Cells = Mapping[str, str]  # by column
@@ -22,13 +20,8 @@ def as_cells(row: Any) -> Cells:
 
 
 def _cell(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
-    if isinstance(value, list | tuple | set):
-        return json.dumps(sorted(map(_cell, value)), ensure_ascii=False)
-    if isinstance(value, bytes | os.PathLike):
-        return os.fsdecode(value)
-    is_missing = value is None or str(value) == "<NA>" or (isinstance(value, float) and value != value)
-    return "" if is_missing else str(value).strip()
+    cell = as_cell(sorted(value, key=str) if isinstance(value, set) else value)
+    return Text(cell.strip()) if isinstance(cell, Text) else cell
 
 
 def pieces_of_rows(table: LabelTable, rows: Iterable[Cells]) -> Iterator[Batch]:
@@ -39,4 +32,4 @@ def pieces_of_rows(table: LabelTable, rows: Iterable[Cells]) -> Iterator[Batch]:
     if not lines:
         raise ShardsmithError(f"No row reached the dataset {table.dataset}".rstrip() + ", so nothing was written.")
     numbered = [Row(number, cells) for number, cells in enumerate([names, *lines])]
-    return table.pieces_of(find_columns(table.path, numbered, table.columns, finds_splits=not table.fractions))
+    return table.pieces_of(table.columns_of(table.path, numbered, table.columns))

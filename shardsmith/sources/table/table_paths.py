@@ -186,6 +186,13 @@ def look_up(folders: Sequence[Folder]) -> dict[str, FileRef | None]:
     return files | dict(zip(rest, ordered_map(_find, rest, threads), strict=True))
 
 
+def find_texts(images: Iterable[str]) -> list[FileRef]:
+    """Looks for NAME.txt beside each image."""
+    paths = {f"{image.rpartition('.')[0] if names_image(image) else image}.txt": None for image in images}
+    found = (file for folders in divide(list(paths)) for file in look_up(folders).values())
+    return [file for file in found if file]
+
+
 def _search_listing(wanted: Folder) -> dict[str, FileRef | None]:
     """One request gives a thousand objects. Gives up on a folder that holds far more than is wanted of it."""
     folder, paths = wanted

@@ -1,0 +1,126 @@
+"""The further columns of samples: which are wanted, and what a listing says of their types.
+
+A sample's `extra` holds its cells as they are written, by column, or a list of such dicts if it has several rows.
+Their types are settled only once all is listed.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shardsmith.common.names import some_of
+from shardsmith.core.samples import Fact, Sample
+from shardsmith.errors import ShardsmithError
+
+CAPTION = "caption"  # the column that NAME.txt gives
+ALL = "all"
+TYPE_NAMES = {"int": "int64", "float": "float64", "float32": "float32", "text": "string"}
+TYPE_NAMES |= {"int64": "int64", "float64": "float64", "string": "string", "str": "string"}
+
+_TYPES, _TARGETS, _NO_TARGETS = "column types ", "targets in ", "no targets in "
+
+
+def name_and_type(item: str) -> tuple[str, str | None]:
+    """Divides `age:int`. Any other colon is part of the name."""
+    name, _, written = item.rpartition(":")
+    return (name, TYPE_NAMES[written]) if name and written in TYPE_NAMES else (item, None)
+
+
+def plain_name(name: str) -> str:
+    """Drops the case and the punctuation, which do not matter in a column's name."""
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to store, each under the name that the user gave it."""
+
+    named: Mapping[str, str | None]  # targets included, each with its declared type
+    targets: Sequence[str] = ()
+    takes_all: bool = False
+
+    @classmethod
+    def of(cls, columns: Sequence[str] | None, targets: Sequence[str] | None) -> "Wanted | None":
+        """Takes the items of the two flags, such as `all` and `age:int`."""
+        columns, targets = columns or (), targets or ()
+        named: dict[str, str | None] = {}
+        for name, dtype in map(name_and_type, [*(item for item in columns if item != ALL), *targets]):
+            named[name] = dtype or named.get(name)
+        names = tuple(dict.fromkeys(name_and_type(item)[0] for item in targets))
+        return cls(named, names, ALL in columns) if columns or targets else None
+
+    def names(self, column: str) -> bool:
+        return any(_is_like(name, column) for name in self.named)
+
+    def is_target(self, column: str) -> bool:
+        return any(_is_like(name, column) for name in self.targets)
+
+    def pick(self, available: Sequence[str], used: Collection[str] = ()) -> dict[str, str]:
+        """Gives the input's column for each wanted name that it has. `all` leaves out those that are `used`."""
+        picked = {}
+        for name in self.named:
+            matches = [name] if name in available else [column for column in available if _is_like(name, column)]
+            if len(matches) > 1:
+                raise ShardsmithError(f"{name!r} could mean the column {matches[0]!r} or {matches[1]!r}. Spell it so.")
+            if matches:
+                picked[name] = matches[0]
+        taken = {"", *used, *picked.values()}
+        return picked | {column: column for column in available if self.takes_all and column not in taken}
+
+    def check_found(self, found: Collection[str], input: str, available: Sequence[str]) -> None:
+        """Raises unless every column that was named is among those `found`."""
+        for name in self.named:
+            if name not in found:
+                others = some_of([repr(column[:40]) for column in available], 12)
+                has = f", only {others}" if others else ". It has no header, so give the column's number"
+                raise ShardsmithError(f"{input} has no column {name!r}{has}. Check {self.flag_of(name)}.")
+
+    def flag_of(self, name: str) -> str:
+        return "--target" if name in self.targets else "--columns"
+
+
+def _is_like(name: str, column: str) -> bool:
+    return name == column or plain_name(name) == plain_name(column) != ""
+
+
+class Values(dict[str, Any]):
+    """The `extra` that a wrapped encoder sees: one row, typed, by the names that readers give it."""
+
+
+def rows_of(sample: Sample) -> Sequence[Mapping[str, Any]]:
+    return sample.extra if isinstance(sample.extra, list) else [sample.extra or {}]
+
+
+class Evidence(NamedTuple):
+    """Some cells of a column fit just these types, and are written as the first."""
+
+    dtypes: tuple[str, ...]
+    example: str  # a clause: "line 3 of a.csv has '007'"
+
+    def as_fact(self, column: str) -> Fact:
+        return Fact(f"{_TYPES}{','.join(self.dtypes)} {column}", self.example)
+
+
+def evidence_in(facts: Mapping[str, Any]) -> dict[str, list[Evidence]]:
+    """Gives what all pieces of the listing found, by column. A column without a value is not among them."""
+    found = defaultdict(list)
+    for name in sorted(name for name in facts if name.startswith(_TYPES)):
+        dtypes, _, column = name.removeprefix(_TYPES).partition(" ")
+        found[column].append(Evidence(tuple(dtypes.split(",")), facts[name]))
+    return dict(found)
+
+
+def targets_in(split: str, are_there: bool, where: str = "") -> Fact:
+    """Makes the Fact that samples of a split have their targets, or are kept without, as a test set's may be."""
+    return Fact((_TARGETS if are_there else _NO_TARGETS) + split, where)
+
+
+def has_targets(split: str, facts: Mapping[str, Any]) -> bool:
+    if _NO_TARGETS + split in facts and _TARGETS + split in facts:
+        raise ShardsmithError(
+            f"In {split}, {facts[_TARGETS + split]} has a target and {facts[_NO_TARGETS + split]} has none. Give one "
+            "to all or to none, or name the column in --columns, where values may be missing."
+        )
+    return _NO_TARGETS + split not in facts

@@ -1,0 +1,1 @@
+"""Further columns as typed features."""

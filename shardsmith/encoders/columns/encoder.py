@@ -1,0 +1,141 @@
+"""The encoder that wraps another one, and adds each sample's columns to its records."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardsmith.common.names import some_of
+from shardsmith.core import encoding
+from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.columns import Wanted, has_targets, rows_of
+from shardsmith.core.parts import Description, Encoder, ShardPlan, Work
+from shardsmith.core.samples import Outcome, Record, Rejection, Sample
+from shardsmith.dataset import manifest
+from shardsmith.encoders.columns.features import ColumnFeatures
+from shardsmith.encoders.columns.settling import COLUMNS, settle_types, type_name
+from shardsmith.errors import ShardsmithError
+
+logger = logging.getLogger(__name__)
+
+_SETTLED = "settled columns"  # the fact of the ColumnFeatures
+_OURS = frozenset(("image", "filename", "key", "class_name", "class_names", "labels", "boxes", "mask", "masks"))
+
+
+@dataclass(frozen=True)
+class WithColumns(Encoder):
+    """A sample with several rows gives `inner`'s records once for each. `inner` sees the row as its `extra`."""
+
+    inner: Encoder
+    wanted: Wanted
+    dataset: str = ""  # the output, whose types new records must share
+    job: str = ""
+    appends: bool = False
+    overwrites: bool = False
+
+    @property
+    def uses_tensorflow(self) -> bool:  # type: ignore[override]
+        return self.inner.uses_tensorflow
+
+    def hidden_inputs(self, census: Census) -> Any:
+        """Settles the types, which depend on all samples, and leaves them as a fact for the workers."""
+        hidden = self.inner.hidden_inputs(census)
+        parts = [part for part in manifest.read_current(self.dataset).parts.values() if part.job == self.job]
+        growing = [] if self.overwrites else list(manifest.growing_parts(self.dataset, self.job, self.appends).values())
+        others = [part for part in parts if part.split not in census.splits]
+        types = settle_types(self.wanted, census.facts, growing, others, self.overwrites)
+
+        catalog = Catalog({}, {}, census)
+        ours = {name for split in census.splits for name in self.inner.describe(split, catalog).schema.fields}
+        if any(part.classes for part in (*growing, *others)):
+            ours.add("label")
+        census.facts[_SETTLED] = features = ColumnFeatures.name(types, self.wanted.targets, _OURS | ours)
+        _announce(features, [split for split in census.splits if not has_targets(split, census.facts)])
+        return hidden, features
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        schema, info = self.inner.describe(split, catalog)
+        features = self._features(split, catalog)
+        if self.wanted.targets:
+            schema = replace(schema, supervised=("image", features.target_field) if features.targets else None)
+        types = {source: dtype for source, _, dtype in features.columns}
+        said = {COLUMNS: types, "targets": [column.name for column in features.targets]}
+        return Description(replace(schema, fields={**schema.fields, **features.fields()}), {**info, **said})
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        rows = rows_of(sample)
+        cells = sum(len(name) + len(str(cell)) + 10 for row in rows for name, cell in row.items())
+        return len(rows) * self.inner.estimate_bytes(sample) + cells
+
+    def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
+        if not plan.samples:
+            return
+        features = self._features(plan.samples[0].split, work.catalog, plan.samples)
+        rows = [self._one_for_each_row(sample, features) for sample in plan.samples]
+        outcomes = self.inner.encode(replace(plan, samples=list(itertools.chain(*rows))), work)
+        is_new = itertools.chain.from_iterable([True] + [False] * (len(copies) - 1) for copies in rows)
+        for group in _by_sample(outcomes, is_new):
+            records = [outcome for outcome in group if isinstance(outcome, Record)]
+            done = [_with_features(record, features, work) for record in records]
+            yield from _as_one_input(done) or group[:1]
+
+    def _features(self, split: str, catalog: Catalog | None, samples: Sequence[Sample] = ()) -> ColumnFeatures:
+        if catalog is None:  # nothing has seen all the cells, so they stay text unless their type is declared
+            names = sorted({*self.wanted.named, *(name for each in samples for row in rows_of(each) for name in row)})
+            types = {name: self.wanted.named.get(name) or "string" for name in names}
+            return ColumnFeatures.name(types, (), _OURS)
+        features: ColumnFeatures = catalog.facts[_SETTLED]
+        return features if has_targets(split, catalog.facts) else features._replace(targets=())
+
+    def _one_for_each_row(self, sample: Sample, features: ColumnFeatures) -> list[Sample]:
+        try:
+            return [sample._replace(extra=features.values(row)) for row in rows_of(sample)]
+        except ValueError as error:
+            raise ShardsmithError(f"A column of {sample.location}: {error}.") from None
+
+
+def _by_sample(outcomes: Iterable[Any], is_new: Iterator[bool]) -> Iterator[list[Outcome]]:
+    """Gathers what became of each sample. `is_new` says of each row whether it is its sample's first."""
+    group: list[Outcome] = []
+    for outcome in outcomes:
+        is_further = isinstance(outcome, Record) and not outcome.inputs
+        if not is_further and next(is_new) and group:
+            yield group
+            group = []
+        group.append(outcome)
+    if group:
+        yield group
+
+
+def _with_features(record: Record, features: ColumnFeatures, work: Work) -> Record | Rejection:
+    location, values = record.sample.location, record.sample.extra
+    try:
+        if record.fields and (taken := record.fields.keys() & features.fields().keys()):
+            raise ValueError(f"the key {min(taken)!r} cannot be a further feature's name. Choose another")
+        values = features.checked(values)
+    except ValueError as error:
+        raise ShardsmithError(f"--map on {location}: {error}.") from None
+    try:
+        payload = record.payload + features.example(values)  # protobuf reads two messages in a row as one
+    except ValueError as error:
+        return Rejection(location, "no_target", str(error))
+    return encoding.within_limit(record._replace(payload=payload), work.limits.max_record_bytes)
+
+
+def _as_one_input(outcomes: Sequence[Record | Rejection]) -> Sequence[Outcome]:
+    records = [outcome for outcome in outcomes if isinstance(outcome, Record)]
+    if len(records) < len(outcomes):
+        return [next(outcome for outcome in outcomes if isinstance(outcome, Rejection))]
+    return [*records[:1], *(record._replace(inputs=0, repairs=()) for record in records[1:])]
+
+
+def _announce(features: ColumnFeatures, without_targets: Sequence[str]) -> None:
+    for noun, columns in (("target", features.targets), ("column", features.others)):
+        if listed := [f"{name[:40]!r} as {type_name(dtype)}" for _, name, dtype in columns]:
+            logger.info("Storing the %s%s %s.", noun, "s" * (len(listed) > 1), some_of(listed, 20))
+    for source, name, _ in features.columns:
+        if name != source:
+            logger.warning("The name %r is taken, so that column is stored as %r.", source, name)
+    if without_targets:
+        logger.info("There are no targets in %s.", some_of(without_targets))

@@ -1,0 +1,89 @@
+"""The columns of a table that `--columns` and `--target` store, and each image's values in them."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from shardsmith.common.names import some_of
+from shardsmith.common.text import counted
+from shardsmith.core.columns import CAPTION, Wanted
+from shardsmith.core.samples import Listed, Rejection
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats.cells import Text
+from shardsmith.sources.columns import Found, examine
+from shardsmith.sources.table.label_columns import Columns, locate
+
+logger = logging.getLogger(__name__)
+
+
+class Cells(NamedTuple):
+    """The wanted cells of one row."""
+
+    line: int
+    by_name: Mapping[str, str]
+
+
+def with_further(table: str, columns: Columns, wanted: Wanted | None) -> Columns:
+    """Finds those of the wanted columns that the table has. A group is worth storing, so `all` includes it."""
+    if wanted is None:
+        return columns
+    further = locate(wanted.named, columns.header, columns.width)
+    names = columns.names
+    if wanted.takes_all:
+        taken = {columns.path, columns.split, *columns.labels, *further.values()}
+        further |= {name: column for column, name in enumerate(names) if name and column not in taken}
+    if twice := next((names[at] for at in further.values() if names and names.count(names[at]) > 1), None):
+        raise ShardsmithError(f"{table} has two columns called {twice[:60]!r}. Rename one of them.")
+    return columns._replace(further=further)
+
+
+def captions_to_find(wanted: Wanted, found: Collection[str]) -> list[str]:
+    """Gives the name under which NAME.txt is wanted, if `caption` was named and is no column of the table."""
+    return [name for name in wanted.pick([CAPTION]) if name in wanted.named and name not in found]
+
+
+def mention_unused(table: str, columns: Columns) -> None:
+    used = {columns.path, columns.split, columns.group, *columns.labels}
+    if unused := [columns.name(at) for at, name in enumerate(columns.names) if name and at not in used]:
+        message = "%s also has the column%s %s, which --columns or --target would store."
+        logger.info(message, table.rpartition("/")[2], "s" * (len(unused) > 1), some_of(unused))
+
+
+def settle_values(
+    table: str,
+    wanted: Wanted,
+    images: Iterable[tuple[str, str, Sequence[Cells]]],
+    captions: Mapping[str, Mapping[str, str] | Unusable],
+) -> tuple[dict[str, Any], list[Listed]]:
+    """Takes each image's path, split and rows. Gives the `extra` of those that can be used, and all else to list."""
+    settled: list[Listed] = []
+    found: list[Found] = []
+    for path, split, rows in images:
+        if isinstance(caption := captions.get(path, {}), Unusable):
+            settled.append(Rejection(path, caption.reason, caption.detail, split))
+            continue
+        texts = {name: Text(text) for name, text in caption.items()}
+        found += [Found(path, split, f"line {line} of {table}", {**cells, **texts}) for line, cells in _distinct(rows)]
+    outcomes, facts = examine(wanted, found, is_whole=True)
+
+    extras: dict[str, list[dict[str, str]]] = {}
+    for row, outcome in zip(found, outcomes, strict=True):
+        if not isinstance(outcome, Rejection):
+            extras.setdefault(row.path, []).append(outcome)
+    accounted = set(extras)
+    for row, outcome in zip(found, outcomes, strict=True):
+        if isinstance(outcome, Rejection):  # of the image, or else just of this row
+            settled.append(outcome._replace(path=row.where) if row.path in accounted else outcome)
+            accounted.add(row.path)
+    if several := [path for path, rows in extras.items() if len(rows) > 1]:
+        message = "%s has rows with different values for %s, such as %s. Each row gives a record."
+        logger.warning(message, table, counted(len(several), "image"), several[0])
+    return {path: rows if len(rows) > 1 else rows[0] for path, rows in extras.items()}, [*settled, *facts]
+
+
+def _distinct(rows: Sequence[Cells]) -> Sequence[Cells]:
+    """Drops the rows that add nothing, as those of further labels may, and sorts the rest."""
+    if len(rows) == 1:
+        return rows
+    filled = {tuple(row.by_name.values()): row for row in reversed(rows) if any(row.by_name.values())}
+    return [filled[values] for values in sorted(filled)] or rows[:1]
