@@ -16,7 +16,7 @@ class Field:
     `encoding` says how the value under `key` is stored:
 
     - "list": the feature's own strings, int64s or floats
-    - "columns": one list of numbers for each column of a matrix; `key` is their keys, joined by commas
+    - "columns": one list of numbers for each place along the last axis; `key` is their keys, joined by commas
     - "image": a JPEG or PNG, or one per row if `shape` has four dimensions
     - "raw": the array's row-major bytes
     - "tensor": a serialised tensor

@@ -68,6 +68,7 @@ def _decode(field: Field, stored: _Stored, images: bool) -> Any:
         array = _list(stored, field.key, dtype).reshape(_sizes(field, stored) if len(static) != 1 else -1)
     elif field.encoding == "columns":
         array = np.stack([_list(stored, key, dtype) for key in field.keys], axis=1)
+        array = array.reshape(_sizes(field, stored)) if len(static) > 2 else array
     elif field.encoding == "raw":
         array = np.frombuffer(_only_string(stored, field.key), dtype).reshape(_sizes(field, stored)).copy()
     elif field.encoding == "tensor":

@@ -78,7 +78,8 @@ def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.T
     dtype = tf.as_dtype(field.dtype)
     static = [size if isinstance(size, int) else None for size in field.shape]
     if field.encoding == "columns":
-        return tf.ensure_shape(tf.cast(tf.stack([stored[key] for key in field.keys], axis=1), dtype), static)
+        rows = tf.cast(tf.stack([stored[key] for key in field.keys], axis=1), dtype)
+        return tf.ensure_shape(tf.reshape(rows, [-1, *static[1:]]) if len(static) > 2 else rows, static)
     value = stored[field.key]
     if field.encoding == "absence":
         return tf.size(value) == 0
