@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.core.columns import Wanted
 from shardsmith.core.recipe import Recipe
 from shardsmith.encoders.labelled import LabelledExamples, LabelledVectors
 from shardsmith.encoders.mapping.mapped import mapped
@@ -11,7 +12,7 @@ from shardsmith.encoders.vectors.embedding import Embedding
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ENCODINGS
-from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.jobs import column_flags, layout_flags, shared_flags
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
@@ -53,6 +54,8 @@ class Classification(Job):
     label_column: str | None = _column_flag("labels")
     split_column: str | None = _column_flag("splits")
     group_column: str | None = _column_flag("groups that must not straddle splits")
+    columns: tuple[str, ...] | None = column_flags.columns()
+    target: tuple[str, ...] | None = column_flags.target()
     label_separator: str | None = flag(
         None, "what divides the labels in a cell: any text, space or none", metavar="TEXT", setting=False
     )
@@ -82,6 +85,11 @@ class Classification(Job):
             size=self.size,
             apply_exif=self.exif == "apply",
         )
+        encoder = (
+            LabelledVectors(images, Embedding(self.model, self.size))
+            if self.model
+            else mapped(LabelledExamples(images), self.map)
+        )
         return make_recipe(
             self,
             source=labelled_images(
@@ -93,9 +101,7 @@ class Classification(Job):
             ],
             checks=[ReviewClasses()],
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
-            encoder=LabelledVectors(images, Embedding(self.model, self.size))
-            if self.model
-            else mapped(LabelledExamples(images), self.map),
+            encoder=column_flags.with_columns(encoder, table.wanted, self),
         )
 
 
@@ -116,4 +122,5 @@ def label_table(job: Classification) -> LabelTable:
         dataset="" if job.overwrite else job.output,
         job=job.name,
         appends=job.append,
+        wanted=Wanted.of(job.columns, job.target),
     )
