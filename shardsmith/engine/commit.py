@@ -10,7 +10,7 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
-from shardsmith.dataset import integrity, manifest, tfds_metadata
+from shardsmith.dataset import integrity, logs, manifest, tfds_metadata
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import REPORT, Manifest, Note, Part, Task
@@ -173,7 +173,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
             logger.warning(message, draft.locate(name))
         return lines or []
 
-    by_kind: dict[str, list[Note]] = {"rejected": [], "repaired": [], "changed": []}
+    by_kind: dict[str, list[Note]] = {kind: [] for kind in logs.LOGS}
     for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
         for line in notes:
             if line["kind"] in by_kind:
@@ -183,12 +183,11 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
 
 def _side_files(recipe: Recipe, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
     """By name. None removes a file that an earlier commit wrote."""
-    return {
-        manifest.REJECTED: manifest.json_lines(notes["rejected"]),
-        manifest.REPAIRED: manifest.json_lines(notes["repaired"]),
-        manifest.CHANGED: manifest.json_lines(notes["changed"]) or None,
-        **(recipe.side_files(draft) if recipe.side_files else {}),
+    files = {
+        name: manifest.json_lines(notes[kind]) if notes[kind] or name in logs.ALWAYS_WRITTEN else None
+        for kind, name in logs.LOGS.items()
     }
+    return files | dict(recipe.side_files(draft) if recipe.side_files else {})
 
 
 def _with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tuple[Draft, dict[str, bytes]]:
