@@ -1,7 +1,7 @@
 """What is known about a whole run once its input is listed."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,15 @@ from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
 
 Bucket = tuple[str, str]  # a split, and a group of its samples that the Sharding plans together
 Place = tuple[str, int]  # a split, and a shard's index
+
+WARNING = "warning: "  # then a sentence: the Fact of a warning for the end of the summary
+
+
+class Noted(NamedTuple):
+    """A line for one of `cleaning_logs.LOGS`. It travels with the listing's rejections."""
+
+    line: Note
+    split: str
 
 
 @dataclass
@@ -28,6 +37,7 @@ class Census:
     some_rejection: dict[str, Rejection] = field(default_factory=dict)  # by reason
     unread: Counter[str] = field(default_factory=Counter)  # the ignored files that hold data, by kind
     some_unread: dict[str, str] = field(default_factory=dict)  # a path of each kind
+    noted: Counter[str] = field(default_factory=Counter)  # the dropped copies by reason, and the conflicts
 
     @property
     def classes(self) -> set[str]:
@@ -78,6 +88,14 @@ class Leftovers(NamedTuple):
     rejected: Sequence[Note] = ()
     skipped: int = 0
     ignored: int = 0
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(0, sum(line["kind"] == "rejected" for line in self[0]), self.skipped, self.ignored)
+
+    def without(self, paths: Collection[str]) -> "Leftovers":
+        """Drops the notes of files that are accounted for anew."""
+        return Leftovers([line for line in self[0] if line.get("path") not in paths], *self[1:])
 
 
 class Reconciled(NamedTuple):

@@ -7,14 +7,19 @@ deterministic and thread-safe, and may be called twice for the same work. A meth
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.naming import Naming
-from shardsmith.core.samples import Listed, NewShard, Outcome, Sample
+from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Sample
 from shardsmith.dataset.schema import Schema
+from shardsmith.errors import UsageError
 from shardsmith.storage import Writer
 from shardsmith.storage.stretches import Scratch
+
+if TYPE_CHECKING:
+    from shardsmith.core.roster import Roster
 
 _RECORD_OVERHEAD = 350
 
@@ -42,6 +47,43 @@ class Step(Protocol):
     def check(self, census: Census) -> None:
         """Raises or warns if the whole listing shows that the step was a mistake."""
         return
+
+
+class Sight(IntEnum):
+    """How much a WholeStep must see. Each takes in the one before."""
+
+    NAMES = 0  # the listing alone
+    IMAGES = 1  # each sample's look, which samples are exact copies, and what the dataset holds
+    LIKENESS = 2  # which are near copies
+
+
+class WholeStep(Step):
+    """A step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
+
+    Those that see only names go first, so that no image is read in vain, and may only leave samples out. The others
+    follow in the recipe's order. By the end, every sample that is kept must have a split.
+    """
+
+    @property
+    def sees(self) -> Sight:
+        return Sight.IMAGES
+
+    @property
+    def compares_with(self) -> Sequence[str]:
+        """Gives the other datasets whose records the roster is to have."""
+        return ()
+
+    @property
+    def gives_splits(self) -> Sequence[str]:
+        """Gives the splits that it may put samples into."""
+        return ()
+
+    def apply(self, listed: Iterable[Listed]) -> Iterable[Listed]:
+        return listed
+
+    def decide(self, roster: "Roster") -> None:
+        """Leaves candidates out, or gives them splits. The result must not depend on the order of the rows."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -115,6 +157,14 @@ class Description(NamedTuple):
     info: Mapping[str, Any] = {}  # more JSON for the part's entry in the manifest
 
 
+class Examined(NamedTuple):
+    """A sample as the first pass sees it."""
+
+    record: Record  # its `image` is the whole one, and its `sample` has the classes
+    image_file: bytes  # the image as the input has it
+    targets: Any = None  # plain data that copies must agree on, besides their classes
+
+
 class Encoder(Protocol):
     """Turns samples into records. Most do so one by one, and build on `SampleEncoder`."""
 
@@ -122,6 +172,12 @@ class Encoder(Protocol):
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[NewShard | Outcome]:
         """Reads the plan's samples and accounts for each, in order. Bad content is a Rejection; faults are raised."""
+
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        """Shows a sample's image before there are class ids. It raises Unusable wherever `encode` would reject."""
+        if not hasattr(self, "encode_sample"):
+            raise UsageError("This job cannot compare its images, as it does not encode them one by one.")
+        return Examined(self.encode_sample(sample, contents), contents[0] if contents else b"")
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         """Says how the split's records are read back."""

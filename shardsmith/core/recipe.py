@@ -7,7 +7,7 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.core.catalog import Catalog, Census
-from shardsmith.core.parts import Encoder, Format, Limits, Sharding, Source, Step
+from shardsmith.core.parts import Encoder, Format, Limits, Sharding, Sight, Source, Step, WholeStep
 from shardsmith.core.samples import Listed
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
@@ -79,6 +79,10 @@ class Recipe:
     def code(self) -> str:
         """Names the code that encodes. What other code wrote is encoded again, and kept if the bytes agree."""
         return f"{ENCODER_REVISION} {self.users_code}".rstrip()
+
+    def whole_steps(self, *sights: Sight) -> list[WholeStep]:
+        """Gives the steps that decide on the whole listing: all, or those that see just so much."""
+        return [step for step in self.steps if isinstance(step, WholeStep) and step.sees in (sights or Sight)]
 
     def check_output(self) -> None:
         if self.publishes and not self.output:

@@ -21,7 +21,7 @@ _FINGERPRINT_VERSION = 1  # to change it would convert every dataset again
 _CODECS = ("simplejpeg", "pillow", "opencv-python-headless", "opencv-python", "OpenEXR", "tifffile", "isal")
 
 
-def _codec_versions() -> dict[str, str]:
+def codec_versions() -> dict[str, str]:
     versions = {}
     for name in _CODECS:
         with suppress(importlib.metadata.PackageNotFoundError):
@@ -99,7 +99,7 @@ def _split_entry(recipe: Recipe, census: Census, split: str, hidden_inputs: Any,
         estimated_bytes=census.estimated_bytes[split],
         bucket_starts={name: start for (name, _), start in zip(buckets, starts, strict=False)},
         left_out=_left_out(census, split, census.splits),
-        digest=digest(recipe.job, part, settings, hidden_inputs, _FINGERPRINT_VERSION, _codec_versions()),
+        digest=digest(recipe.job, part, settings, hidden_inputs, _FINGERPRINT_VERSION, codec_versions()),
         committed=committed,
         staged={} if recipe.options.plan else survey.staged_tasks(part, recipe.code, found),
         is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),

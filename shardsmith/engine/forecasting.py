@@ -9,7 +9,14 @@ from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts, Manifest, Part, Task
 from shardsmith.engine import planning, replacing, traces
 from shardsmith.engine.planning import PackedPlan
-from shardsmith.engine.summary import PartSummary, Summary, rejection_warnings, unread_lines
+from shardsmith.engine.summary import (
+    PartSummary,
+    Summary,
+    cleaning_remarks,
+    cleaning_warnings,
+    rejection_warnings,
+    unread_lines,
+)
 
 
 def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> Summary:
@@ -24,8 +31,12 @@ def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, byte
         tuple(parts),
         counts,
         len(catalog.classes),
-        remarks=(*remarks, *unread_lines(catalog.census)),
-        warnings=(*warnings, *rejection_warnings(counts + Counts(written=catalog.census.held.total()))),
+        remarks=(*cleaning_remarks(recipe, catalog.census), *remarks, *unread_lines(catalog.census)),
+        warnings=(
+            *cleaning_warnings(recipe, catalog.census),
+            *warnings,
+            *rejection_warnings(counts + Counts(written=catalog.census.held.total())),
+        ),
     )
 
 

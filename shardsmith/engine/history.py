@@ -123,9 +123,9 @@ def read_history(recipe: Recipe) -> History:
     held = [
         ((split, index), task, input)
         for split, part in parts.items()
-        for index, (task, input) in enumerate(zip(part.shard_tasks, _inputs_by_shard(part), strict=False))
+        for index, (task, input) in enumerate(zip(part.shard_tasks, inputs_by_shard(part), strict=False))
     ]
-    gone = frozenset(filter(_is_gone, {input for *_, input in held} - {recipe.input}))
+    gone = frozenset(filter(is_gone, {input for *_, input in held} - {recipe.input}))
     read = ordered_map(lambda shard: read_members(recipe.output, shard[1]), held, storage.threads_for(recipe.output))
     shards, stamps, is_written = [], array("Q"), bytearray()
     entries = []  # a token and a number in one, which sorts fast and is small
@@ -147,11 +147,11 @@ def read_history(recipe: Recipe) -> History:
     return History(parts, tuple(shards), gone, stamps, bytes(is_written), tokens, owners)
 
 
-def _inputs_by_shard(part: Part) -> list[str]:
+def inputs_by_shard(part: Part) -> list[str]:
     return [batch["input"] for batch in part.batches for _ in range(batch["shards"])]
 
 
-def _is_gone(input: str) -> bool:
+def is_gone(input: str) -> bool:
     path = fixed_start(input)
     return not (storage.stat(path) or storage.is_folder(path))
 

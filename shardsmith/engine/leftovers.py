@@ -4,39 +4,62 @@ A part's first task accounts for the files that no shard does. Its notes are abo
 they name another.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from shardsmith.core.catalog import Leftovers
-from shardsmith.dataset import integrity, manifest
+from shardsmith.core.catalog import Catalog, Leftovers, Noted
+from shardsmith.core.samples import Rejection
+from shardsmith.dataset import cleaning_logs, integrity, manifest
 from shardsmith.dataset.manifest import Note, Part
+from shardsmith.engine.staging import note
 from shardsmith.errors import ShardsmithError
+
+
+def notes_by_split(catalog: Catalog, said: Iterable[Rejection | Noted]) -> dict[str, list[Note]]:
+    """Gives what the listing said of single files, in a lasting order."""
+    rejections, noted = [], {}
+    for item in said:
+        if isinstance(item, Noted):
+            noted[json.dumps(item.line)] = item  # ListSamples and WriteDataset may both have found it
+        else:
+            rejections.append(item)
+    by_split = defaultdict(list)
+    for rejection in sorted(rejections):
+        by_split[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
+    for _, (line, split) in sorted(noted.items()):
+        by_split[catalog.owner(split)].append(line)
+    return by_split
 
 
 def as_notes(by_input: Mapping[str, Leftovers], parts_input: str) -> list[Note]:
     notes: list[Note] = []
-    for input, (rejected, skipped, ignored) in sorted(by_input.items()):
+    told: set[str] = set()
+    for input, (lines, skipped, ignored) in sorted(by_input.items()):
+        # The run of either of two inputs finds a conflict between their images.
+        lines = [line for line in lines if line["kind"] != "conflict" or json.dumps(line) not in told]
+        told.update(json.dumps(line) for line in lines if line["kind"] == "conflict")
         if input == parts_input:
-            notes += rejected
+            notes += lines
             continue
-        notes += [line | {"input": input} for line in rejected]
+        notes += [line | {"input": input} for line in lines]
         if skipped or ignored:
             notes.append({"kind": "counts", "input": input, "skipped": skipped, "ignored": ignored})
     return notes
 
 
 def _from_notes(part: Part, notes: list[Note]) -> dict[str, Leftovers]:
-    rejected, counts = defaultdict(list), {}
+    lines, counts = defaultdict(list), {}
     for line in notes:
         input = line.pop("input", part.input)
-        if line["kind"] == "rejected":
-            rejected[input].append(line)
+        if line["kind"] in ("rejected", *cleaning_logs.LOGS):
+            lines[input].append(line)
         elif line["kind"] == "counts":
             counts[input] = line["skipped"], line["ignored"]
     total = part.tasks[0].counts
     skipped, ignored = (sum(pair[column] for pair in counts.values()) for column in (0, 1))
     counts[part.input] = total.skipped - skipped, total.ignored - ignored
-    return {input: Leftovers(rejected[input], *counts.get(input, ())) for input in {*rejected, *counts}}
+    return {input: Leftovers(lines[input], *counts.get(input, ())) for input in {*lines, *counts}}
 
 
 def of_other_inputs(
@@ -55,9 +78,7 @@ def of_other_inputs(
             continue
         carried[split] = {
             # An input that added no record may be a mere copy of one that did, so its counts are not added again.
-            input: (old if input in contributors else Leftovers())._replace(
-                rejected=[line for line in old.rejected if line["path"] not in listed]
-            )
+            input: (old if input in contributors else Leftovers()).without(listed)
             for input, old in _from_notes(part, notes).items()
             if input not in covered
         }

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from shardsmith.core.catalog import Bucket, Census, Place
+from shardsmith.core.catalog import Bucket, Census, Noted, Place
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.core.unread import kind_of_data
@@ -28,6 +28,7 @@ def with_upstream(census: Census, upstream: Census) -> Census:
     listed, arrived = _samples_by_split(upstream), _samples_by_split(census)
     left_out = replace(upstream, buckets=Counter(), estimated_bytes=Counter(), class_sizes=Counter(), held=Counter())
     total = merge([census, left_out])
+    total.noted["conflict"] = census.noted["conflict"] or upstream.noted["conflict"]  # both found the same ones
     missing = listed.total() - arrived.total()  # a sample that they gave another split is not missing
     for split, count in sorted((listed - arrived).items()):
         total.skipped[split] += max(0, min(count, missing))
@@ -44,7 +45,7 @@ def _samples_by_split(census: Census) -> Counter[str]:
 
 class Listing(NamedTuple):
     runs: dict[Bucket, bytes]
-    rejections: list[Rejection]
+    rejections: list[Rejection | Noted]
     census: Census
     claims: bytes = b""  # an array of the numbers of the History's members that were listed, unchanged
     doubts: bytes = b""  # a run of the samples that are not plainly such members, and that nothing has counted yet
@@ -56,7 +57,7 @@ class Lister:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._census = Census()
-        self._rejections: list[Rejection] = []
+        self._rejections: list[Rejection | Noted] = []
         self._entries: dict[Bucket, list[bytes]] = defaultdict(list)
 
     def add_new(self, sample: Sample) -> None:
@@ -75,7 +76,7 @@ class Lister:
         self._census.held[split] += 1
         self._count_classes(sample, split)
 
-    def add_other(self, item: Fact | Rejection | Ignored | Skipped) -> None:
+    def add_other(self, item: Fact | Rejection | Ignored | Skipped | Noted) -> None:
         census = self._census
         if isinstance(item, Fact):
             census.facts[item.name] = item.value
@@ -83,6 +84,9 @@ class Lister:
             self._rejections.append(item)
             census.rejected[item.split] += 1
             census.some_rejection.setdefault(item.reason, item)
+        elif isinstance(item, Noted):
+            self._rejections.append(item)
+            census.noted[item.line.get("reason", item.line["kind"])] += 1
         elif isinstance(item, Ignored):
             census.ignored[item.split] += item.files
             if item.files and (kind := kind_of_data(item.path)):
@@ -101,7 +105,7 @@ class Lister:
             self._census.class_sizes[split, name] += 1
 
 
-def make_listing(recipe: Recipe, listed: Iterable[Listed], history: History) -> Listing:
+def make_listing(recipe: Recipe, listed: Iterable[Listed | Noted], history: History) -> Listing:
     lister, claims, doubts = Lister(recipe), array("I"), []
     for item in listed:
         if not isinstance(item, Sample):

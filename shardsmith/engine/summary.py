@@ -8,9 +8,10 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.text import counted, format_bytes, one_line
-from shardsmith.core.catalog import Catalog, Census
+from shardsmith.core.catalog import WARNING, Catalog, Census
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
+from shardsmith.dataset.cleaning_logs import CONFLICTS, DROPPED, EXACT_COPY, EXCLUDED_LIKE, NEAR_COPY
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.manifest import Counts, Part
 from shardsmith.engine.replacing import Differences
@@ -101,6 +102,28 @@ def unread_lines(census: Census) -> list[str]:
     ]
 
 
+def cleaning_remarks(recipe: Recipe, census: Census) -> list[str]:
+    words = {EXACT_COPY: "exact {}", NEAR_COPY: "near {}", EXCLUDED_LIKE: "{} from another dataset"}
+    counts = [
+        counted(count, word.format("copy"), word.format("copies"))
+        for reason, word in words.items()
+        if (count := census.noted[reason])
+    ]
+    return [f"dropped {', '.join(counts)}{_see(recipe, DROPPED)}"] * bool(counts)
+
+
+def cleaning_warnings(recipe: Recipe, census: Census) -> list[str]:
+    warnings = sorted(name.removeprefix(WARNING) for name in census.facts if name.startswith(WARNING))
+    if conflicts := census.noted["conflict"]:
+        pairs = counted(conflicts, "pair of copies has", "pairs of copies have")
+        warnings.append(f"{pairs} labels that disagree{_see(recipe, CONFLICTS)}.")
+    return warnings
+
+
+def _see(recipe: Recipe, name: str) -> str:
+    return f": see {storage.join(recipe.output, name)}" * recipe.publishes
+
+
 def rejection_warnings(counts: Counts) -> list[str]:
     tried = counts.written + counts.rejected
     most = f"Most of the input was rejected: {counts.rejected:,} of {counted(tried, 'file')}."
@@ -136,6 +159,6 @@ def summarize(
         reused_shards=sum(len(result.task.shards) for result in results if result.reused and not result.is_piece),
         first_rejections=tuple(rejected[:_REJECTIONS_SHOWN]),
         tallies=dict(+tallies),
-        remarks=(*differences.remarks, *unread_lines(catalog.census)),
-        warnings=(*differences.warnings, *rejection_warnings(counts)),
+        remarks=(*cleaning_remarks(recipe, catalog.census), *differences.remarks, *unread_lines(catalog.census)),
+        warnings=(*cleaning_warnings(recipe, catalog.census), *differences.warnings, *rejection_warnings(counts)),
     )

@@ -7,7 +7,19 @@ from typing import Any
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.naming import Naming
-from shardsmith.core.parts import Description, Encoder, Forecast, Group, Sharding, ShardPlan, Source, Step, Work
+from shardsmith.core.parts import (
+    Description,
+    Encoder,
+    Examined,
+    Forecast,
+    Group,
+    Sharding,
+    ShardPlan,
+    Source,
+    Step,
+    WholeStep,
+    Work,
+)
 from shardsmith.core.recipe import Check, Recipe
 from shardsmith.core.samples import Listed, NewShard, Outcome, Sample
 from shardsmith.dataset.manifest import Part
@@ -39,7 +51,8 @@ def through_methods(job: _Job, overridden: set[str]) -> Recipe:
     sharding = _JobSharding(job=job, planner=planner, cut=planner and planner.cut, **common)
     adapted: dict[str, Any] = {"encoder": parts, "checks": [parts], "sharding": sharding}
     if overridden & {"find_sources", "list_source"}:
-        adapted |= {"source": parts, "steps": [_CheckOnly(step) for step in recipe.steps]}
+        steps = [step if isinstance(step, WholeStep) else _CheckOnly(step) for step in recipe.steps]
+        adapted |= {"source": parts, "steps": steps}
     return replace(recipe, numbering=job.class_ids, side_files=job.side_files, **adapted)
 
 
@@ -58,6 +71,9 @@ class _JobParts(Source, Encoder, Check):
         if work.catalog is None:
             return self.job.encode_all(plan.samples, work.threads)
         return self.job.produce(plan, work.catalog, work.threads)
+
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        return self.job._encoder.examine(sample, contents)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         return Description(self.job.schema(split, catalog), self.job.part_info(split, catalog))

@@ -21,6 +21,8 @@ class AssignSplits(Step):
     name: str | None = None
     fractions: Mapping[str, float] | None = None
     source_divides: bool = False  # the source was given the fractions too, so its splits do not contradict them
+    by_group: bool = False  # a sample's group chooses its split, if it has one
+    defers: bool = False  # a WholeStep divides by the fractions
 
     def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
         for item in listed:
@@ -38,9 +40,12 @@ class AssignSplits(Step):
             raise UsageError(f"The input has no samples for --split {self.name}, only for {', '.join(others)}.")
 
     def _assign(self, sample: Sample) -> Sample:
-        if not sample.split:
-            split = choose_split(sample.key, self.fractions) if self.fractions else self.name or "train"
-            return Sample(sample.key, split, *sample[2:])
-        if self.fractions and not self.source_divides:
-            raise UsageError(f"The input has splits already: {sample.location} is in {sample.split}. Drop --splits.")
-        return sample
+        if sample.split and self.fractions and not self.source_divides:
+            advice = "Drop --folds, or give that split as --input" if "fold_0" in self.fractions else "Drop --splits"
+            raise UsageError(f"The input has splits already: {sample.location} is in {sample.split}. {advice}.")
+        if sample.split or self.defers:
+            return sample
+        if self.fractions and self.by_group:  # the group is spent, and a sharding must not take it for its own
+            return sample._replace(split=choose_split(sample.group or sample.key, self.fractions), group="")
+        split = choose_split(sample.key, self.fractions) if self.fractions else self.name or "train"
+        return Sample(sample.key, split, *sample[2:])

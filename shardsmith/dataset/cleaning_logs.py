@@ -1,0 +1,9 @@
+"""The logs of the copies that were dropped, and of those whose labels disagree. docs/cleaning.md gives their lines."""
+
+from shardsmith.common.names import META
+
+DROPPED = f"{META}/dropped.jsonl"
+CONFLICTS = f"{META}/conflicts.jsonl"
+LOGS = {"dropped": DROPPED, "conflict": CONFLICTS}  # by the kind of their notes
+
+EXACT_COPY, NEAR_COPY, EXCLUDED_LIKE = "exact_copy", "near_copy", "excluded_like"  # the reasons in DROPPED

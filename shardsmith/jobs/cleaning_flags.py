@@ -1,0 +1,108 @@
+"""The flags that clean a dataset as it is converted, and the steps that follow from them. See docs/cleaning.md."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardsmith import flags, storage
+from shardsmith.core.parts import Step
+from shardsmith.errors import UsageError
+from shardsmith.flags import flag
+from shardsmith.jobs.common_flags import not_both, refuse
+from shardsmith.jobs.job import Job
+from shardsmith.selection.excluding import Exclude
+from shardsmith.selection.groups import GroupByPattern
+from shardsmith.selection.splits import AssignSplits
+
+_MOST_FOLDS = 100
+
+
+def _pattern(value: Any) -> str:
+    try:
+        pattern = re.compile(value).pattern
+    except re.error as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
+    if not pattern:
+        raise ValueError("expected a regular expression")
+    return pattern
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleaningFlags(Job):
+    """A job with these flags also declares `split` and `splits`, and passes its steps through `with_cleaning`."""
+
+    dedupe: str | None = flag(None, "keep one of each set of copies", flags.one_of("exact", "near"))
+    split_by: str | None = flag(None, "keep copies and near copies in one split", flags.one_of("content"))
+    group_pattern: str | None = flag(
+        None, "finds a path's group, such as its patient, which stays in one split", _pattern, metavar="REGEX"
+    )
+    stratify: bool = flag(False, "meet the fractions in every class", flags.boolean)
+    folds: int | None = flag(
+        None, "divide the input into fold_0, fold_1 and so on", flags.integer(2, _MOST_FOLDS), metavar="K"
+    )
+    exclude: str | None = flag(
+        None, "leave out the files that this list, table or log names", flags.path, metavar="FILE", setting=False
+    )
+    exclude_like: str | None = flag(
+        None, "leave out copies of anything in this dataset", flags.path, metavar="DATASET", setting=False
+    )
+    limit: int | None = flag(None, "take only this many samples, for a trial", flags.positive, metavar="N")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for other in ("split", "splits"):
+            not_both(self, other, "folds")
+        not_both(self, "limit", "append")
+        if not self.fractions:
+            refuse(self, ["split_by", "group_pattern", "stratify"], "needs --splits or --folds")
+        if self.check == "header":
+            needing_pixels = ["split_by", "exclude_like", *["dedupe"] * (self.dedupe == "near")]
+            refuse(self, needing_pixels, "compares pixels, which --check header does not decode")
+        if self.exclude_like and self.output and storage.same_folder(self.exclude_like, self.output):
+            raise UsageError("--exclude_like names the output itself. To add only new images, use --append --dedupe.")
+
+    @property
+    def fractions(self) -> dict[str, float] | None:
+        """Gives `--splits`, or what `--folds` comes to."""
+        if self.folds:
+            return {f"fold_{number}": 1 / self.folds for number in range(self.folds)}
+        return getattr(self, "splits", None)
+
+    @property
+    def divides_last(self) -> bool:
+        """Says whether splits are chosen only once the images are known."""
+        return bool(self.fractions and (self.dedupe or self.split_by or self.stratify))
+
+    @property
+    def steps_divide(self) -> bool:
+        """Says whether a source that could choose splits by itself must leave that to the steps."""
+        return self.divides_last or bool(self.group_pattern)
+
+
+def with_cleaning(job: CleaningFlags, steps: Sequence[Step]) -> list[Step]:
+    """Puts the flags' steps round a job's own, of which AssignSplits is the first."""
+    assign, *others = steps
+    assert isinstance(assign, AssignSplits)
+    return [
+        *([GroupByPattern(job.group_pattern)] if job.group_pattern else []),
+        replace(assign, fractions=job.fractions, by_group=bool(job.group_pattern), defers=job.divides_last),
+        *([Exclude(job.exclude, job.input, job.output, job.text_encoding)] if job.exclude else []),
+        *others,
+        *_whole_steps(job),
+    ]
+
+
+def _whole_steps(job: CleaningFlags) -> Iterator[Step]:
+    if not (job.limit or job.exclude_like or job.dedupe or job.divides_last):
+        return
+    from shardsmith.selection import dedupe, dividing, exclude_like, limit  # they load NumPy
+
+    if job.limit:
+        yield limit.Limit(job.limit)
+    if job.exclude_like:
+        yield exclude_like.ExcludeLike(job.exclude_like)
+    if job.dedupe:
+        yield dedupe.Dedupe(near=job.dedupe == "near")
+    if job.divides_last and job.fractions:
+        yield dividing.Divide(job.fractions, bool(job.split_by), bool(job.dedupe), job.stratify)

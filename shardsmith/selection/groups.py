@@ -1,0 +1,44 @@
+"""`--group_pattern`: taking a sample's group, such as its patient or its video, from its path."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from shardsmith.core.catalog import Census
+from shardsmith.core.parts import Step
+from shardsmith.core.samples import Fact, Listed, Sample
+from shardsmith.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_MATCHED, _UNMATCHED = "a key with a group", "a key without a group"  # Facts
+
+
+@dataclass(frozen=True)
+class GroupByPattern(Step):
+    """The group is what the pattern's parentheses match in the key, or else its whole match."""
+
+    pattern: str
+
+    def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
+        pattern, examples = re.compile(self.pattern), {}
+        for item in listed:
+            if isinstance(item, Sample):
+                if item.group:
+                    raise UsageError("The table has groups. Drop --group_pattern, or give --group_column none.")
+                found = pattern.search(item.key)
+                group = "/".join(filter(None, found.groups() or [found[0]])) if found else ""
+                examples[_MATCHED if group else _UNMATCHED] = item.key, group
+                item = item._replace(group=group)
+            yield item
+        yield from (Fact(*example) for example in examples.items())
+
+    def check(self, census: Census) -> None:
+        matched, unmatched = census.facts.get(_MATCHED), census.facts.get(_UNMATCHED)
+        if matched:
+            logger.info("--group_pattern puts %s in the group %r.", *matched)
+        if unmatched and not matched:
+            raise UsageError(f"--group_pattern {self.pattern} matches no path below the input, such as {unmatched[0]}.")
+        if unmatched:
+            logger.warning("--group_pattern misses some paths, such as %s. Those are in no group.", unmatched[0])
