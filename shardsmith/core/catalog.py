@@ -93,6 +93,10 @@ class Leftovers(NamedTuple):
     def counts(self) -> Counts:
         return Counts(0, sum(line["kind"] == "rejected" for line in self[0]), self.skipped, self.ignored)
 
+    @property
+    def paths(self) -> set[str]:
+        return {line["path"] for line in self[0] if "path" in line}
+
     def without(self, paths: Collection[str]) -> "Leftovers":
         """Drops the notes of files that are accounted for anew."""
         return Leftovers([line for line in self[0] if line.get("path") not in paths], *self[1:])
