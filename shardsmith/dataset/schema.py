@@ -69,7 +69,8 @@ def _kind(field: Field | None) -> str:
 @dataclass(frozen=True)
 class Schema:
     fields: Mapping[str, Field]
-    container: str = "example"  # or "tensors": a serialised string vector, with positions as the keys
+    # Or "tensors", a serialised string vector with positions as the keys, or "bytes", which its one field gives whole.
+    container: str = "example"
     supervised: tuple[str, str] | None = None  # the input and the target
 
     @classmethod

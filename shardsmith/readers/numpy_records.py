@@ -21,6 +21,8 @@ def decode(payload: bytes, schema: Schema, *, images: bool = True) -> dict[str, 
     Arrays are writable and share no memory with `payload`. Without `images`, JPEGs and PNGs stay encoded.
     Raises ValueError if the record does not fit the schema.
     """
+    if schema.container == "bytes":
+        return dict.fromkeys(schema.fields, payload)
     stored: _Stored
     if schema.container == "tensors":
         strings = wire.parse_tensor(payload)
@@ -44,7 +46,7 @@ def decode_image(encoded: bytes, channels: int | None = None) -> np.ndarray:
         if encoded.startswith(jpeg.SIGNATURE):
             header = jpeg.read_header(encoded)
             grey = channels == 1 if channels else header.grey
-            pixels = jpeg.decode(encoded, header, grey, 1)[0]
+            pixels = jpeg.decode_leniently(encoded, header, grey, 1)[0][..., : 1 if grey else 3]
         elif encoded.startswith(png.SIGNATURE):
             header = png.read_header(encoded)
             pixels = png.decode(encoded, header._replace(grey=True) if channels == 1 else header)

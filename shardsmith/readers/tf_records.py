@@ -46,6 +46,8 @@ def read(
 
 
 def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, tf.Tensor]:
+    if schema.container == "bytes":
+        return dict.fromkeys(schema.fields, payload)
     if schema.container == "tensors":
         strings = tf.io.parse_tensor(payload, tf.string)
         stored = {field.key: strings[int(field.key)] for field in schema.fields.values()}
