@@ -79,6 +79,7 @@ def labelled_images(
     """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
     is_class = table.wants or (_HeldClasses(table.dataset, table.job) if table.appends else None)
     shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": is_class}
+    shared["captions"] = table.captions
     layouts: list[Layout] = [TableFile(table)]
     if not table.root:
         layouts.append(TablesBeside(**shared, options=table))
