@@ -83,7 +83,8 @@ def _decode(field: Field, stored: _Stored, images: bool) -> Any:
             return np.array(rows, object)
         shape = (len(rows), *_sizes(field, stored)[1:])
         array = np.array([decode_image(row, static[-1]) for row in rows], dtype)
-        array = array.reshape(shape) if rows else array.reshape([max(0, size) for size in shape])
+        if not rows or -1 not in shape:
+            array = array.reshape([max(0, size) for size in shape])
     else:
         encoded = _only_string(stored, field.key)
         if field.encoding == "image_tensor":

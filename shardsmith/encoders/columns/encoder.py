@@ -10,7 +10,7 @@ from shardsmith.common.names import some_of
 from shardsmith.core import encoding
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.columns import Wanted, has_targets, rows_of
-from shardsmith.core.parts import Description, Encoder, ShardPlan, Work
+from shardsmith.core.parts import Description, Encoder, Examined, ShardPlan, Work
 from shardsmith.core.samples import Outcome, Record, Rejection, Sample
 from shardsmith.dataset import manifest
 from shardsmith.encoders.columns.features import ColumnFeatures
@@ -79,6 +79,11 @@ class WithColumns(Encoder):
             records = [outcome for outcome in group if isinstance(outcome, Record)]
             done = [_with_features(record, features, work) for record in records]
             yield from _as_one_input(done) or group[:1]
+
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        targets = {tuple(str(row.get(name)) for name in self.wanted.targets) for row in rows_of(sample)}
+        has_any = any(row.get(name) is not None for row in rows_of(sample) for name in self.wanted.targets)
+        return self.inner.examine(sample, contents)._replace(targets=sorted(targets) if has_any else None)
 
     def _features(self, split: str, catalog: Catalog | None, samples: Sequence[Sample] = ()) -> ColumnFeatures:
         if catalog is None:  # nothing has seen all the cells, so they stay text unless their type is declared

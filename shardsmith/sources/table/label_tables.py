@@ -62,6 +62,7 @@ class LabelTable(Source):
     root: str | None = None  # what paths are relative to
     text_encoding: str | None = None
     fractions: Mapping[str, float] | None = None
+    defers: bool = False  # a step divides by the fractions instead, and is told each sample's group
     wants: Callable[[str], bool] | None = None  # a row with no such class is skipped, even if its file is missing
     dataset: str = ""  # the output, if this run may add to it: the keys that it has must stay valid
     job: str = ""
@@ -124,7 +125,7 @@ class LabelTable(Source):
 
         several = _has_several_labels(table, entries)
         settled += _warn_of_lookalikes(table, entries)
-        entries = _with_splits(table, entries, names, self.fractions, settled)
+        entries = _with_splits(table, entries, names, self.fractions, self.defers, settled)
         labelled = {entry.split for entry in entries if entry.labels}
         wanted = {}
         for entry in entries:
@@ -166,7 +167,7 @@ class LabelTable(Source):
         files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in piece.folders])
         for entry in (entry for _, entries in piece.folders for entry in entries):
             if file := files.get(entry.path):
-                yield Sample(entry.key, entry.split, (file,), entry.labels, entry.extra)
+                yield Sample(entry.key, entry.split, (file,), entry.labels, entry.extra, entry.group * self.defers)
             else:
                 yield self.missing(entry)
 
@@ -258,6 +259,7 @@ def _with_splits(
     entries: Sequence[Entry],
     names: Mapping[str, table_paths.Name],
     fractions: Mapping[str, float] | None,
+    defers: bool,
     settled: list[Listed],
 ) -> list[Entry]:
     """A row without a split follows its group, or else `--splits`."""
@@ -275,9 +277,9 @@ def _with_splits(
     for entry in entries:
         if split := entry.split or leaders.get(entry.group, entry).split:
             placed.append(entry if entry.split else entry._replace(split=split))
-        elif fractions:
+        elif fractions and not defers:
             placed.append(entry._replace(split=choose_split(entry.group or names[entry.path].lasting, fractions)))
-        elif not has_splits:
+        elif defers or not has_splits:
             placed.append(entry)
         else:
             detail = f"line {entry.line} of {table} gives it no split; --splits would choose one"
