@@ -9,13 +9,14 @@ from typing import Any
 
 DTYPES = ("int64", "float32", "float64", "string")  # a column takes the first that suits all its cells
 TEXT = ("string",)
+ANY = ("", *DTYPES)  # of a cell such as NA, which is written as no type
 
 Value = int | float | str | None
 
 _NO_NUMBER = frozenset(("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"))  # as programs write it
 _TRUTHS = {"true": 1, "false": 0}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}(\.0*)?")
-_FLOAT = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 _CODE = re.compile(r"[-+]?0[0-9]|\+[0-9]{7,}$|[0-9]{20,}$|-[0-9]{20,}$")  # 007, a telephone number, a long id
 _FLOAT32 = struct.Struct("<f")
 
@@ -48,7 +49,9 @@ def is_no_number(cell: str) -> bool:
 
 def dtypes_for(cell: str) -> tuple[str, ...]:
     """Gives the types that hold the cell without damage, with the one that it is written as first."""
-    if is_no_number(cell) or cell.lower() in _TRUTHS:
+    if is_no_number(cell):
+        return ANY
+    if cell.lower() in _TRUTHS:
         return DTYPES
     if not _FLOAT.fullmatch(cell) or _CODE.match(cell):
         return TEXT

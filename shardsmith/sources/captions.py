@@ -65,9 +65,9 @@ class Captions:
         if not 0 <= file.size <= _LONGEST:
             raise Unusable("bad_caption", f"{file.location} is not a file of at most {_LONGEST:,} bytes")
         data = storage.read(file)
-        is_plain = data.isascii() and b"\0" not in data
+        is_utf8 = b"\0" not in data and data.decode(errors="ignore").encode() == data  # far quicker than recognising
         try:
-            text = decode(file.location, data, self.text_encoding or ("ascii" if is_plain else None))
+            text = decode(file.location, data, self.text_encoding or ("utf-8" if is_utf8 else None))
         except ShardsmithError as error:
             raise Unusable("bad_caption", str(error)) from None
         if "\0" in text:

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_AMOUNT = re.compile(r"[-+\u2212$€£¥ ]*[0-9][0-9.,'\s]*[%$€£¥]?")
+_AMOUNT = re.compile(r"[-+\u2212($€£¥ ]{0,3}[0-9]+([.,'\s][0-9]{3})*([.,][0-9]+)?\s?[-)%$€£¥]?")
 
 
 class Found(NamedTuple):

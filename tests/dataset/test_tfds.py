@@ -177,3 +177,16 @@ def test_gcs_gets_the_same_files(images, out, bucket, tmp_path):
     copy = support.download(f"{bucket}/elsewhere", tmp_path / "copy")
     assert metadata(copy) == ["dataset_info.json", "features.json", "image.class.label.labels.txt"]
     assert all((copy / name).read_bytes() == (out / name).read_bytes() for name in metadata(copy))
+
+
+def test_columns_and_targets(images, out):
+    rows = ["path,age,weight,latitude,site,price", "ant/ant0.jpg,3,4.5,37.7749295,007,1.5", "bee/bee0.jpg,,,,,2"]
+    table = support.put(images / "table.csv", "\n".join(rows).encode())
+    classification.run(table, out, columns="all", target="price", beam_args=["--direct_num_workers=1"])
+    builder = tfds.builder_from_directory(out)
+    found = [[row["price"], row["age"], row["weight"], row["latitude"].tolist(), row["site"]] for row in read(builder)]
+    assert sorted(found) == [
+        [1.5, 3, 4.5, [37.7749295], b"007"],
+        [2, np.iinfo(np.int64).min, np.finfo(np.float32).min, [], b""],
+    ]
+    assert sorted(price for _, price in read(builder, as_supervised=True)) == [1.5, 2]

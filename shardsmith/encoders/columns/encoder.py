@@ -136,9 +136,10 @@ def _as_one_input(outcomes: Sequence[Record | Rejection]) -> Sequence[Outcome]:
 
 
 def _announce(features: ColumnFeatures, without_targets: Sequence[str]) -> None:
-    for noun, columns in (("target", features.targets), ("column", features.others)):
+    gaps = " Where one has no value, NAME_is_missing is true."
+    for noun, columns, more in (("target", features.targets, ""), ("column", features.others, gaps)):
         if listed := [f"{name[:40]!r} as {type_name(dtype)}" for _, name, dtype in columns]:
-            logger.info("Storing the %s%s %s.", noun, "s" * (len(listed) > 1), some_of(listed, 20))
+            logger.info("Storing the %s%s %s.%s", noun, "s" * (len(listed) > 1), some_of(listed, 20), more)
     for source, name, _ in features.columns:
         if name != source:
             logger.warning("The name %r is taken, so that column is stored as %r.", source, name)

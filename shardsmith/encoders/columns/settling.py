@@ -7,7 +7,7 @@ from typing import Any
 from shardsmith.core.columns import CAPTION, Evidence, Wanted, evidence_in
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats.cells import DTYPES
+from shardsmith.formats.cells import ANY, DTYPES
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def _types_of(part: Part) -> Mapping[str, str]:
 
 
 def _narrowest(evidence: Sequence[Evidence]) -> str:
-    least = max((DTYPES.index(found.dtypes[0]) for found in evidence), default=0)
+    least = max((DTYPES.index(found.dtypes[0]) for found in evidence if found.dtypes != ANY), default=-1)
     return next(dtype for dtype in DTYPES[least:] if all(dtype in found.dtypes for found in evidence))
 
 
