@@ -51,7 +51,7 @@ class CleaningFlags(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for other in ("split", "splits"):
+        for other in ("split", "splits") if self.folds else ():
             not_both(self, other, "folds")
         not_both(self, "limit", "append")
         if not self.fractions:
