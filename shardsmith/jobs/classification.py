@@ -13,8 +13,8 @@ from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import ENCODINGS
 from shardsmith.jobs import column_flags, layout_flags, shared_flags
+from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
-from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
 from shardsmith.selection.class_checks import ReviewClasses
 from shardsmith.selection.class_lists import KeepClasses
@@ -31,7 +31,7 @@ def _column_flag(holds: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classification(Job):
+class Classification(CleaningFlags):
     """Reads INPUT/<class>/**, INPUT/<split>/<class>/**, a table of paths, or images beside their labels."""
 
     name = "classification"
@@ -95,10 +95,9 @@ class Classification(Job):
             source=labelled_images(
                 input_of(self), table, self.input_format, table_flag, listed.class_called if listed else None
             ),
-            steps=[
-                AssignSplits(self.split, self.splits, source_divides=is_table),
-                *filter(None, [listed]),
-            ],
+            steps=with_cleaning(
+                self, [AssignSplits(self.split, self.splits, source_divides=is_table), *filter(None, [listed])]
+            ),
             checks=[ReviewClasses()],
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
             encoder=column_flags.with_columns(encoder, table.wanted, self),
@@ -117,7 +116,8 @@ def label_table(job: Classification) -> LabelTable:
         separator=job.label_separator,
         root=job.image_root,
         text_encoding=job.text_encoding,
-        fractions=job.splits,
+        fractions=job.fractions,
+        defers=job.steps_divide,
         wants=listed.wants if listed else None,
         dataset="" if job.overwrite else job.output,
         job=job.name,

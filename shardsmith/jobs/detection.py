@@ -15,8 +15,8 @@ from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.flags import flag
 from shardsmith.formats import label_map
 from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
-from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
@@ -33,7 +33,7 @@ LAYOUTS = (Coco, Voc)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detection(Job):
+class Detection(CleaningFlags):
     """Reads the images in INPUT with a COCO JSON file or a folder of VOC XML, or a whole VOC tree."""
 
     name = "detection"
@@ -97,7 +97,7 @@ class Detection(Job):
         return make_recipe(
             self,
             source=recognise(input_of(self), layouts, self.input_format),
-            steps=[AssignSplits(), *filter(None, [listed])],
+            steps=with_cleaning(self, [AssignSplits(), *filter(None, [listed])]),
             numbering=listed.number if listed else numbering.for_objects,
             encoder=mapped(BoxExamples(images, self.masks), self.map),
             checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects()],

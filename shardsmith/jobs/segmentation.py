@@ -18,8 +18,8 @@ from shardsmith.formats import colour_tables
 from shardsmith.formats.tfrecord import COMPRESSIONS
 from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, WHITE
 from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, shuffled
-from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
@@ -54,7 +54,7 @@ def _table_path(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Segmentation(Job):
+class Segmentation(CleaningFlags):
     """Reads a VOC tree, Cityscapes, CamVid, or INPUT/images/ and INPUT/masks/ paired by name."""
 
     name = "segmentation"
@@ -124,7 +124,7 @@ class Segmentation(Job):
         recipe = make_recipe(
             self,
             source=self._source(),
-            steps=[AssignSplits(self.split, self.splits)],
+            steps=with_cleaning(self, [AssignSplits(self.split, self.splits)]),
             sharding=sharding,
             encoder=mapped(DeepLabExamples(images), self.map),
         )
