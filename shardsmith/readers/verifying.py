@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map, usable_cores
-from shardsmith.dataset import integrity, manifest, strays
+from shardsmith.dataset import integrity, logs, manifest, strays
 from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.formats import tfrecord
@@ -78,8 +78,8 @@ def _check_lines(folder: str, task: Task) -> list[Problem]:
 def _check_side_files(folder: str, found: Manifest) -> Iterator[Problem]:
     for name in found.side_files:
         path = storage.join(folder, name)
-        # `shardsmith report` may have made the list of duplicates again. A run trusts it only if its digest holds.
-        digest = None if name == manifest.DUPLICATES else found.side_digests.get(name)
+        # `shardsmith report` may have made these lists again. A run trusts them only if their digests hold.
+        digest = None if name in (manifest.DUPLICATES, logs.FLAGGED) else found.side_digests.get(name)
         if not (integrity.has_digest(path, digest) if digest else storage.stat(path)):
             yield _fault(folder, name)
 

@@ -1,5 +1,5 @@
-"""What a dataset holds and what is wrong with it: `_meta/report.html` and `_meta/duplicates.jsonl`.
+"""What a dataset holds and what is wrong with it: `report.html`, `duplicates.jsonl` and `flagged.jsonl` in `_meta/`.
 
-Both are made from the manifest, the per-record facts in `_meta/sources/` and a bounded sample of the records.
+They are made from the manifest, the per-record facts in `_meta/sources/` and a bounded sample of the records.
 So they cover reused shards and other runs' parts, and can be rebuilt when the input is gone.
 """

@@ -10,10 +10,11 @@ from shardsmith.common.text import counted
 from shardsmith.dataset import logs, manifest
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.logs import FLAGGED
 from shardsmith.dataset.manifest import DUPLICATES, REPORT
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import NotFoundError, ShardsmithError
 
-FILES = (DUPLICATES, REPORT)
+FILES = (DUPLICATES, FLAGGED, REPORT)
 
 
 def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Iterator[str]:
@@ -24,6 +25,15 @@ def report_lines(dataset: str, copies: Copies | None, has_report: bool) -> Itera
         yield f"{counted(copies.conflicts, 'image has', 'images have')} duplicates with conflicting labels: {see}"
     if has_report:
         yield f"report: {storage.join(dataset, REPORT)}"
+
+
+def flagged_lines(dataset: str) -> list[str]:
+    """Gives the summary's line on poor images, from the log that a commit wrote."""
+    path = storage.join(dataset, FLAGGED)
+    with suppress(NotFoundError):
+        if count := storage.read_bytes(path).count(b"\n"):
+            return [f"{counted(count, 'image looks', 'images look')} poor: see {path}"]
+    return []
 
 
 @dataclass
@@ -48,7 +58,7 @@ def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
     """`notes` are the lines of the logs, by their kind."""
     report = Report()
     try:
-        from shardsmith.report import contents, duplicates, page
+        from shardsmith.report import contents, duplicates, flagging, page
 
         held = contents.read_contents(draft)
         found = duplicates.find_duplicates(held)
@@ -56,7 +66,9 @@ def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
         report.copies = found.copies
         if found.copies.leaks:
             report.first_leak = tuple(held.paths[row] for row in found.groups[0].rows[:2])
-        report.files[REPORT] = page.render(draft, held, found, notes)
+        flags = flagging.find_flags(held)
+        report.files[FLAGGED] = flagging.to_json_lines(flags, held)
+        report.files[REPORT] = page.render(draft, held, found, flags, notes)
     except Exception as fault:
         report.fault = fault
     return report
@@ -75,7 +87,7 @@ def stored_copies(dataset: str) -> Copies | None:
 
 
 def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
-    """Writes both files again, and nothing else."""
+    """Writes the report's files again, and nothing else."""
     folder = storage.normalize(dataset)
     while True:
         found = manifest.read_manifest(folder)

@@ -4,22 +4,20 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from shardsmith.common.text import counted
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates, Group
+from shardsmith.report.flagging import Flag
 from shardsmith.report.viewing import PartView
 
-Notes = Mapping[str, Sequence[Mapping[str, str]]]
-"""The lines of the rejected, repaired and changed logs, by those names."""
+Notes = Mapping[str, Sequence[Mapping[str, Any]]]
+"""The lines of the logs, by their kind."""
 
 _EXAMPLES = 3
 _FEW_RECORDS = 5
 _IMBALANCE = 10
-_TINY_SIDE = 16
 _SHELL_SIGNS = '<>"`|*?\\$;'
 _AWKWARD = re.compile(f"[{re.escape(_SHELL_SIGNS)}\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -32,10 +30,13 @@ class Finding(NamedTuple):
     section: str = ""  # of the page, for more
 
 
-def find_all(contents: Contents, duplicates: Duplicates, notes: Notes, views: Sequence[PartView]) -> list[Finding]:
+def find_all(
+    contents: Contents, duplicates: Duplicates, flags: Sequence[Flag], notes: Notes, views: Sequence[PartView]
+) -> list[Finding]:
     findings = [
         *_copies(contents, duplicates),
         *_logs(contents, notes),
+        *_cleaning(contents, flags, notes),
         *_classes(contents),
         *_names(contents),
         *_records(contents, views),
@@ -95,6 +96,33 @@ def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
             yield Finding(level, heading, advice, _some(examples, len(lines)), kind)
 
 
+def _cleaning(contents: Contents, flags: Sequence[Flag], notes: Notes) -> Iterator[Finding]:
+    def name(path: str) -> str:
+        return short_path(contents, path)
+
+    if conflicts := notes.get("conflict"):
+        title = f"{counted(len(conflicts), 'pair of copies disagrees', 'pairs of copies disagree')} in the input"
+        advice = "Their labels or annotations differ, so one of each is wrong. All are in conflicts.jsonl."
+        pairs = (" ≠ ".join(map(name, line["paths"][:2])) for line in conflicts)
+        yield Finding("warning", title, advice, _some(pairs, len(conflicts)), "dropped" * bool(notes.get("dropped")))
+    if flags:
+        kinds = Counter(flag.reason.replace("_", " ") for flag in flags)
+        advice = f"{', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}. They stay unless excluded."
+        examples = (f"{contents.short_path(flag.row)}: {flag.detail}" for flag in flags)
+        title = f"{counted(len(flags), 'image looks', 'images look')} poor"
+        yield Finding("warning", title, advice, _some(examples, len(flags)), "poor")
+    if dropped := notes.get("dropped"):
+        title = f"{counted(len(dropped), 'copy was', 'copies were')} dropped"
+        pairs = (f"{name(line['path'])} for {name(line['kept'])}" for line in dropped)
+        yield Finding("note", title, "Each gave way to an image that stays.", _some(pairs, len(dropped)), "dropped")
+    if excluded := notes.get("excluded"):
+        title = f"{counted(len(excluded), 'file was', 'files were')} excluded"
+        examples = (name(line["path"]) for line in excluded)
+        yield Finding(
+            "note", title, "The list given to --exclude names them.", _some(examples, len(excluded)), "excluded"
+        )
+
+
 def _classes(contents: Contents) -> Iterator[Finding]:
     by_split: dict[str, Counter[str]] = defaultdict(Counter)
     for part in contents.parts:
@@ -149,12 +177,6 @@ def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Finding]
     ):
         title = f"{counted(values, 'value is', 'values are')} NaN or infinite"
         yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
-    sides = contents.sizes.min(1)
-    tiny = np.flatnonzero((sides > 0) & (sides < _TINY_SIDE))
-    if len(tiny) and np.median(sides[sides > 0]) >= 4 * _TINY_SIDE:
-        title = f"{counted(len(tiny), 'image is', 'images are')} under {_TINY_SIDE} pixels on a side"
-        examples = _some(map(contents.short_path, tiny[:_EXAMPLES].tolist()), len(tiny))
-        yield Finding("warning", title, "Often icons or placeholders.", examples, "images")
     if empty := [shard.name for part in contents.parts for shard in part.shards if not shard.records]:
         advice = "A host that reads only empty shards gets no data."
         yield Finding("note", f"{counted(len(empty), 'shard is', 'shards are')} empty", advice, (), "shards")

@@ -47,6 +47,9 @@ def draw_record(part: Part, sample: Decoded) -> list[Picture]:
         labels = np.resize(sample.get("labels", sample.get("label", 0)), len(boxes)).tolist()
         names = [name.decode(errors="replace") for name in sample.get("class_names", ())]
         picture = pictures.with_boxes(picture, boxes, labels, names or [""] * len(boxes))
+    places, visibility = sample.get("keypoints"), sample.get("keypoint_visibility")
+    if isinstance(places, np.ndarray) and isinstance(visibility, np.ndarray) and places.shape == (*visibility.shape, 2):
+        picture = pictures.with_points(picture, places, visibility)
     return [picture]
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -10,17 +11,21 @@ import jinja2
 from shardsmith.common.text import counted, format_bytes
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts
-from shardsmith.report import charts, findings, viewing
+from shardsmith.report import charts, cleaning, findings, viewing
 from shardsmith.report.contents import Contents
 from shardsmith.report.duplicates import Duplicates
+from shardsmith.report.flagging import Flag
 
 _LONGEST_TEXT = 240
 _MOST_PARTS = 24
+_LISTED_LOGS = ("rejected", "repaired", "changed", "excluded")
 # Controls, marks that reorder the text around them, and bytes of a file name that are not UTF-8.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def render(draft: Draft, contents: Contents, duplicates: Duplicates, notes: findings.Notes) -> bytes:
+def render(
+    draft: Draft, contents: Contents, duplicates: Duplicates, flags: Sequence[Flag], notes: findings.Notes
+) -> bytes:
     views = viewing.view_parts(draft, contents)
     parts = contents.parts
     return (
@@ -33,17 +38,19 @@ def render(draft: Draft, contents: Contents, duplicates: Duplicates, notes: find
             counts=sum((part.counts for part in parts), Counts()),
             records=len(contents.paths),
             shards=[shard for part in parts for shard in part.shards],
-            findings=findings.find_all(contents, duplicates, notes, views),
+            findings=findings.find_all(contents, duplicates, flags, notes, views),
             groups=viewing.view_groups(draft, contents, duplicates.groups),
+            dropped=cleaning.view_dropped(draft, contents, notes.get("dropped", ())),
+            all_dropped=len(notes.get("dropped", ())),
+            poor=cleaning.view_flags(draft, contents, flags),
+            all_poor=len(flags),
             compared=contents.digests.any(),
             all_groups=len(duplicates.groups),
             balance=charts.class_balance(contents),
             sizes=charts.image_sizes(contents),
             formats=sorted(contents.formats.items(), key=lambda item: (-item[1], item[0])),
             views=views,
-            logs={
-                kind: charts.by_reason(notes[kind]) for kind in ("rejected", "repaired", "changed") if notes.get(kind)
-            },
+            logs={kind: charts.by_reason(notes[kind]) for kind in _LISTED_LOGS if notes.get(kind)},
             short_path=functools.partial(findings.short_path, contents),
         )
         .encode()

@@ -13,6 +13,7 @@ from shardsmith.images import geometry, jpeg
 _SIDE = 224
 _MOST_BYTES = 24_000  # of one thumbnail, which is what bounds the page's size
 _MOST_BOXES = 40
+_MOST_POINTS = 150
 _IGNORED = 255
 
 
@@ -25,12 +26,19 @@ class Box(NamedTuple):
     colour: str
 
 
+class Point(NamedTuple):
+    top: float  # in percent
+    left: float
+    is_hidden: bool
+
+
 class Picture(NamedTuple):
     uri: str
     height: int
     width: int
     caption: str = ""
     boxes: tuple[Box, ...] = ()
+    points: tuple[Point, ...] = ()
 
 
 def draw(pixels: np.ndarray, caption: str = "", mask: np.ndarray | None = None) -> Picture:
@@ -55,6 +63,13 @@ def with_boxes(picture: Picture, corners: np.ndarray, labels: Iterable[int], nam
         for (top, left, bottom, right), label, name in zip(percents, labels, names, strict=False)
     )
     return picture._replace(boxes=tuple(boxes))
+
+
+def with_points(picture: Picture, places: np.ndarray, visibility: np.ndarray) -> Picture:
+    """Takes keypoints as y and x in 0..1, and COCO's visibility: 0 is not labelled, 1 hidden and 2 visible."""
+    percents = (100 * np.nan_to_num(places[visibility > 0][:_MOST_POINTS]).clip(0, 1)).tolist()
+    hidden = (visibility[visibility > 0] == 1).tolist()
+    return picture._replace(points=tuple(Point(*place, each) for place, each in zip(percents, hidden, strict=False)))
 
 
 def tone_map(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Looking into the records themselves: the gallery, pixel statistics, and copies side by side."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,17 +12,18 @@ from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.readers import numpy_records
-from shardsmith.report import gallery, pictures, sampling
+from shardsmith.report import columns, gallery, pictures, sampling
 from shardsmith.report.contents import Contents, source_line
 from shardsmith.report.duplicates import Group
+from shardsmith.report.measuring import Moments, Statistics, moments_of, statistics_of
 from shardsmith.report.pictures import Picture
+from shardsmith.storage import FileRef
 
 _MOST_PARTS = 6
 _SAMPLE = 128  # records, shared among the parts by size
 _LEAST_SAMPLE = 32
 _SAMPLE_BYTES = {"none": 48 << 20, "gzip": 16 << 20, "zlib": 16 << 20}  # of each part, uncompressed
 _SAMPLE_PIXELS = 40_000_000  # unless that is too few to show
-_MEASURED_PIXELS = 16_000  # of each image
 _CARDS = 24
 _STRIPS = 6
 _STRIP_FRAMES = 6
@@ -37,28 +37,14 @@ class Card(NamedTuple):
     title: str
     path: str
     split: str = ""
-
-
-class Moments(NamedTuple):
-    """Of each channel of one image."""
-
-    weight: int
-    mean: np.ndarray
-    square: np.ndarray
-
-
-class Statistics(NamedTuple):
-    field: str
-    channels: str
-    records: int
-    mean: list[float]
-    deviation: list[float]
+    values: Sequence[str] = ()  # of its first columns
 
 
 class PartView(NamedTuple):
     part: Part
     cards: list[Card]
     statistics: list[Statistics]
+    columns: list[columns.Column]
     undecodable: list[str]
 
 
@@ -70,6 +56,7 @@ class GroupView(NamedTuple):
 class _Seen(NamedTuple):
     pictures: list[Picture]
     moments: dict[str, Moments]
+    values: dict[str, columns.Value]
 
 
 def view_parts(draft: Draft, contents: Contents) -> list[PartView]:
@@ -99,10 +86,13 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
     for run in runs:
         if drawn := [picture for row in run if row in good for picture in good[row].pictures]:
             card = _card(contents, run[0], drawn)
-            cards.append(card._replace(title="") if len(run) > 1 else card)
-    statistics = list(_statistics(part, [good[row].moments for row in rows if row in good]))
+            cards.append(
+                card._replace(title="") if len(run) > 1 else card._replace(values=columns.captions(good[run[0]].values))
+            )
+    statistics = list(statistics_of(part, [good[row].moments for row in rows if row in good]))
     undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
-    return PartView(part, sorted(cards, key=lambda card: card.title), statistics, undecodable)
+    described = columns.describe(part, [good[row].values for row in rows if row in good])
+    return PartView(part, sorted(cards, key=lambda card: card.title), statistics, described, undecodable)
 
 
 def _sample_size(draft: Draft, contents: Contents, part: Part, wanted: int | None) -> int:
@@ -127,7 +117,8 @@ def _frame_runs(contents: Contents, firsts: list[int]) -> list[list[int]]:
 def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | None:
     schema = part.schema
     if not draws and "image" in schema.fields:  # masks take longer to decode than their image
-        schema = replace(schema, fields={"image": schema.fields["image"]})
+        names = ("image", *columns.fields_of(part))
+        schema = replace(schema, fields={name: schema.fields[name] for name in names})
     try:
         sample = _decode(payload, schema)
     except ValueError:
@@ -138,7 +129,8 @@ def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | No
         drawn = [gallery.draw_vector(vector)]
     if drawn and part.job == "sequences" and "label" in sample:
         drawn = [drawn[0]._replace(caption=" ".join(map(str, np.ravel(sample["label"])[:16].tolist())))]
-    return _Seen(drawn, {name: _moments(values) for name, values in fields.items()} if measures else {})
+    moments = {name: moments_of(values) for name, values in fields.items()} if measures else {}
+    return _Seen(drawn, moments, columns.values_of(part, sample))
 
 
 def _decode(payload: bytes, schema: Schema) -> dict[str, Any]:
@@ -157,58 +149,47 @@ def _decode(payload: bytes, schema: Schema) -> dict[str, Any]:
     return sample
 
 
-def _moments(values: np.ndarray) -> Moments:
-    channels = values.shape[-1]
-    count = values.size // channels
-    step = math.isqrt(count // _MEASURED_PIXELS) | 1  # odd, so as not to keep step with JPEG's blocks
-    with np.errstate(invalid="ignore"):  # EXR files hold signalling NaNs
-        taken = np.moveaxis(values[..., ::step, ::step, :], -1, 0).astype(np.float64, order="C").reshape(channels, -1)
-    if values.dtype.kind == "f":
-        taken = taken[:, np.isfinite(taken).all(0)]
-    scale = max(1, taken.shape[1]) * (255 if values.dtype == np.uint8 else 1)
-    squares = np.einsum("ij,ij->i", taken, taken) * max(1, taken.shape[1]) / scale**2
-    return Moments(count if taken.size else 0, taken.sum(1) / scale, squares)
-
-
-def _statistics(part: Part, records: list[dict[str, Moments]]) -> Iterator[Statistics]:
-    for name in list(dict.fromkeys(name for record in records for name in record))[:12]:
-        moments = [record[name] for record in records if name in record and record[name].weight]
-        if moments:
-            weights = [each.weight for each in moments]
-            mean = np.average(np.broadcast_arrays(*(each.mean for each in moments)), 0, weights)
-            square = np.average(np.broadcast_arrays(*(each.square for each in moments)), 0, weights)
-            channels = "one" if len(mean) == 1 else "B, G, R" if part.job == "paired" else "R, G, B"
-            yield Statistics(name, channels, len(moments), mean.tolist(), np.sqrt((square - mean**2).clip(0)).tolist())
-
-
 def view_groups(draft: Draft, contents: Contents, groups: Sequence[Group]) -> list[GroupView]:
     leaks = [group for group in groups if group.leak][:_GROUPS]
     chosen = leaks + [group for group in groups if not group.leak][:_GROUPS]
+    cards = view_rows(draft, contents, [row for group in chosen for row in group.rows[:_GROUP_MEMBERS]])
+    return [GroupView(group, [cards[row] for row in group.rows[:_GROUP_MEMBERS]]) for group in chosen]
+
+
+def view_rows(draft: Draft, contents: Contents, rows: Collection[int]) -> dict[int, Card]:
+    """Gives each a card with one picture, if any can be had. One tile would not show what its image looks like."""
 
     def look(row: int, payload: bytes) -> list[Picture]:
         seen = _look(contents.part(row), payload, True, False)
         return seen.pictures[:1] if seen else []
 
-    rows = [row for group in chosen for row in group.rows[:_GROUP_MEMBERS]]
-    drawn = sampling.map_records(look, draft, contents, rows)
+    drawn = {row: _from_source(draft, contents, row) for row in rows if contents.part(row).settings.get("tile")}
+    drawn |= sampling.map_records(look, draft, contents, [row for row in rows if not drawn.get(row)])
     drawn |= {row: _from_source(draft, contents, row) for row in rows if row not in drawn}
-    return [
-        GroupView(group, [_card(contents, row, drawn[row]) for row in group.rows[:_GROUP_MEMBERS]]) for group in chosen
-    ]
+    return {row: _card(contents, row, drawn[row]) for row in rows}
 
 
 def _from_source(draft: Draft, contents: Contents, row: int) -> list[Picture]:
-    """For a record that lies deep in a compressed shard. Only the version that was converted will do."""
+    """Draws a record that lies deep in a compressed shard. Only the version that was converted will do."""
+    try:
+        line = source_line(draft, contents.place(row))
+        return draw_file(FileRef(line["path"], line["size"], line["version"]), contents.part(row))
+    except (ShardsmithError, KeyError):
+        return []
+
+
+def draw_file(file: FileRef, part: Part) -> list[Picture]:
+    """Draws an input like those of this part, which is an image file or a whole record, if it can still be read."""
     from shardsmith.images.options import ImageOptions
     from shardsmith.images.prepare import read_pixels
 
     try:
-        line = source_line(draft, contents.place(row))
-        if line["size"] > _LARGEST_SOURCE:
-            return []
-        data = storage.read(storage.FileRef(line["path"], line["size"], line["version"]))
+        data = storage.read(file) if file.size <= _LARGEST_SOURCE else b""
+        if part.job == "records":
+            seen = _look(part, data, True, False)
+            return seen.pictures[:1] if seen else []
         return [pictures.draw(read_pixels(data, ImageOptions(max_side=448)).array)]
-    except (ShardsmithError, Unusable, KeyError):
+    except (ShardsmithError, Unusable):
         return []
 
 
