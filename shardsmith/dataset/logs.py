@@ -1,12 +1,13 @@
 """The logs in `_meta/` that say what became of single inputs."""
 
 from shardsmith.common.names import META
+from shardsmith.dataset import cleaning_logs
 from shardsmith.dataset.manifest import CHANGED, REJECTED, REPAIRED
 
 EXCLUDED = f"{META}/excluded.jsonl"
 FLAGGED = f"{META}/flagged.jsonl"
 
-LOGS = {"rejected": REJECTED, "repaired": REPAIRED, "changed": CHANGED, "excluded": EXCLUDED}
+LOGS = {"rejected": REJECTED, "repaired": REPAIRED, "changed": CHANGED, "excluded": EXCLUDED, **cleaning_logs.LOGS}
 """Those that are gathered from the tasks' notes, by the notes' kind."""
 
 ALWAYS_WRITTEN = (REJECTED, REPAIRED)  # the others are there only if they have a line

@@ -10,7 +10,7 @@ from shardsmith import storage
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import natural_key
 from shardsmith.common.text import counted
-from shardsmith.core.catalog import Catalog, Leftovers
+from shardsmith.core.catalog import Catalog, Leftovers, Noted
 from shardsmith.core.exclusions import exclusions_in
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
@@ -30,21 +30,19 @@ class Assembly(NamedTuple):
 
 
 def assemble(
-    recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]
+    recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection | Noted]
 ) -> Assembly:
     unique = {result.task.fingerprint: result for result in results}  # a bundle may have run twice
     ordered = sorted(unique.values(), key=lambda result: (natural_key(result.position[0]), result.position))
     parts, kept, known_notes = [], [], {}
-    by_split = defaultdict(list)
-    for rejection in sorted(rejections):
-        by_split[catalog.owner(rejection.split)].append(note("rejected", *rejection[:3]))
+    by_split = leftovers.notes_by_split(catalog, rejections)
     excluded, held = _exclusions(recipe, catalog, ordered)
     for split, entry in catalog.splits.items():
         own, unwritten = _without_fruitless_append(catalog, split, [each for each in ordered if each.split == split])
-        rejected = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
+        lines = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
         skipped = entry.left_out.skipped - held[split] + sum(line["kind"] == "skipped" for line in unwritten)
         part = _make_part(recipe, catalog, split, own)
-        left_out = Leftovers(rejected, skipped, entry.left_out.ignored)
+        left_out = Leftovers(lines, skipped, entry.left_out.ignored)
         listing, notes = _listing_task(recipe, catalog, part, own, left_out, excluded[split])
         known_notes[listing.fingerprint] = notes
         known_notes |= {each.task.fingerprint: each.kept.amended[1] for each in own if each.kept and each.kept.amended}
@@ -108,14 +106,11 @@ def _listing_task(
     recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers, more: list[Note]
 ) -> tuple[Task, list[Note]]:
     """Makes a part's first task, which accounts for the files that no shard does, and its notes."""
-    again = {line["path"] for line in own.rejected}
-    by_input = {
-        input: old._replace(rejected=[line for line in old.rejected if line["path"] not in again])
-        for input, old in catalog.reconciled.leftovers.get(part.split, {}).items()
-    } | {recipe.input: own}
+    others, again = catalog.reconciled.leftovers.get(part.split, {}), own.paths
+    by_input = {input: old.without(again) for input, old in others.items()} | {recipe.input: own}
     changes = [line for result in results if result.kept for line in result.kept.changes]
     notes = leftovers.as_notes(by_input, part.input) + changes + more
-    counts = sum((Counts(0, len(rejected), *others) for rejected, *others in by_input.values()), Counts())
+    counts = sum((each.counts for each in by_input.values()), Counts())
     tallies = dict(sorted(Counter(CHANGE_TALLIES[line["reason"]] for line in changes).items()))
     return Task(digest("listing", part.name, notes), counts, (), tallies, recipe.code).with_notes(notes), notes
 
