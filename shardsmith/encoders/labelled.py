@@ -3,36 +3,33 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardsmith.core import encoding
 from shardsmith.core.catalog import Catalog, Census
-from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Description, ShardPlan, Work
 from shardsmith.core.samples import SEVERAL_LABELS, Outcome, Record, Sample
 from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders.imaging import ImageEncoder
 from shardsmith.encoders.vectors.embedding import VECTOR_RECORD_BYTES, Decoded, Embedding
 from shardsmith.formats import wire
-from shardsmith.images.options import ImageOptions
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import PreparedImage
 
 _BYTES_PER_PIXEL = {"keep": 0.5, "jpeg": 0.5, "png": 1.8, "raw": 3}
 
 
 @dataclass(frozen=True)
-class LabelledExamples(SampleEncoder):
-    options: ImageOptions
-
-    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        from shardsmith.images.prepare import prepare_image
-
-        image = prepare_image(contents[0], self.options)
+class LabelledExamples(ImageEncoder):
+    def encode_image(self, sample: Sample, contents: Sequence[bytes], image: "PreparedImage") -> Record:
         digest = hashlib.sha256(image.data).hexdigest()
         features = {
             "image/encoded": wire.bytes_feature(image.data),
             "image/format": wire.bytes_feature(image.format),
             "image/height": wire.int64_feature(image.height),
             "image/width": wire.int64_feature(image.width),
-            "image/channels": wire.int64_feature(3),
+            "image/channels": wire.int64_feature(image.bands),
             "image/key/sha256": wire.bytes_feature(digest),
             **_name_and_labels(sample),
         }

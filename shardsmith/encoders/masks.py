@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from shardsmith.core.catalog import Catalog
-from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders.imaging import ImageEncoder, TileEncoder
 from shardsmith.errors import Unusable, blaming
 from shardsmith.formats import wire
 from shardsmith.images.mask_reading import WHITE
@@ -19,26 +19,28 @@ if TYPE_CHECKING:
     import numpy as np
 
     from shardsmith.images.prepare import PreparedImage
+    from shardsmith.images.tiling import Window
 
 _MASK = "image/segmentation/class/encoded"
+_IGNORED = 255  # the id that trainers learn nothing from
 
 
 @dataclass(frozen=True)
-class DeepLabExamples(SampleEncoder):
+class DeepLabExamples(ImageEncoder):
     """A sample's files are its image and its mask, and its `extra` is a MaskExtra."""
 
-    options: ImageOptions
     bytes_per_pixel = 0.55
 
-    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        from shardsmith.images import masks
+    def encode_image(self, sample: Sample, contents: Sequence[bytes], image: "PreparedImage") -> Record:
+        return self._record(sample, image, self._read_ids(sample, contents[1], image))
 
-        image = self._prepare(contents[0])
-        with blaming(sample.files[1].location):
-            size = image.height, image.width
-            ids = masks.read_mask(contents[1], image.source, size, self.options, sample.extra.reading)
-            features = self._features(sample, image, ids[..., None])
-        return Record(wire.example(features), sample, image.repairs, image=image)
+    def for_tiles(self, sample: Sample, contents: Sequence[bytes], whole: "PreparedImage") -> TileEncoder:
+        ids = self._read_ids(sample, contents[1], whole)
+
+        def encode(window: "Window", tile: "PreparedImage") -> Record:
+            return self._record(sample, tile, window.cut(ids, _IGNORED))
+
+        return encode
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         sides = self.options.size or ("image/height", "image/width")
@@ -60,13 +62,21 @@ class DeepLabExamples(SampleEncoder):
         pixels = sample.files[0].size / (1.8 if sample.key.lower().endswith(".png") else 0.5)
         return int((size[0] * size[1] if size else min(pixels, (max_side or pixels) ** 2)) * self.bytes_per_pixel) + 350
 
-    def _prepare(self, data: bytes) -> "PreparedImage":
-        from shardsmith.images.prepare import prepare_image
+    def _read_ids(self, sample: Sample, data: bytes, image: "PreparedImage") -> "np.ndarray":
+        from shardsmith.images import masks
 
-        return prepare_image(data, self.options)
+        with blaming(sample.files[1].location):
+            ids = masks.read_mask(data, image.source, (image.height, image.width), self.options, sample.extra.reading)
+            self._check_ids(ids)
+        return ids[..., None]
 
-    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[str, wire.Feature]:
-        return _deeplab(sample, image, ids)
+    def _check_ids(self, ids: "np.ndarray") -> None:
+        if ids.dtype != "uint8" and not 0 <= ids.min() <= ids.max() <= 255:
+            detail = f"ids from {ids.min()} to {ids.max()} do not fit DeepLab's 8 bits; the ids layouts hold them"
+            raise Unusable("unsupported", detail)
+
+    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Record:
+        return Record(wire.example(_deeplab(sample, image, ids)), sample, image.repairs, image=image)
 
 
 class IdsExamples(DeepLabExamples):
@@ -88,12 +98,12 @@ class IdsExamples(DeepLabExamples):
     def estimate_bytes(self, sample: Sample) -> int:
         return self._estimate_by_pixels(sample)
 
-    def _prepare(self, data: bytes) -> "PreparedImage":
-        image = super()._prepare(data)
-        return image if image.format == "RAW" else _with_three_channels(image, self.options)
+    def _check_ids(self, ids: "np.ndarray") -> None:
+        """Any will do, since they are stored in 32 bits."""
 
-    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[str, wire.Feature]:
-        return _ids(image, ids)
+    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Record:
+        image = image if image.format == "RAW" else _with_three_channels(image, self.options)
+        return Record(wire.example(_ids(image, ids)), sample, image.repairs, image=image)
 
 
 def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":
@@ -116,16 +126,13 @@ def _deeplab(sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> dict[
 
     from shardsmith.images import png
 
-    if ids.dtype != np.uint8 and not 0 <= ids.min() <= ids.max() <= 255:
-        detail = f"ids from {ids.min()} to {ids.max()} do not fit DeepLab's 8 bits; the ids layouts hold them"
-        raise Unusable("unsupported", detail)
     return {
         "image/encoded": wire.bytes_feature(image.data),
         "image/filename": wire.bytes_feature(os.path.splitext(sample.key)[0]),
         "image/format": wire.bytes_feature(image.format.lower()),
         "image/height": wire.int64_feature(image.height),
         "image/width": wire.int64_feature(image.width),
-        "image/channels": wire.int64_feature(3),
+        "image/channels": wire.int64_feature(image.bands),
         _MASK: wire.bytes_feature(png.encode(np.ascontiguousarray(ids, np.uint8))),
         "image/segmentation/class/format": wire.bytes_feature("png"),
     }

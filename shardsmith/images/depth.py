@@ -5,7 +5,7 @@ import numpy as np
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
 from shardsmith.images.header import Repair
-from shardsmith.images.options import PixelRange
+from shardsmith.images.options import KEEPS_VALUES, PixelRange
 
 _Result = tuple[np.ndarray, tuple[Repair, ...], tuple[str, ...]]
 
@@ -30,7 +30,7 @@ def to_eight_bits(values: np.ndarray, wanted: PixelRange | None) -> _Result:
         raise Unusable(
             "unsupported",
             f"its {values.dtype.name} values run from {least:g} to {most:g}, outside 0 to {usual[1]}; say which are "
-            "black and white with --pixel_range LOW:HIGH",
+            f"black and white with --pixel_range LOW:HIGH. {KEEPS_VALUES} keeps the values",
         )
     if fits and wanted in (None, usual):
         if floating:

@@ -8,11 +8,15 @@ from isal import isal_zlib
 
 from shardsmith.errors import Unusable
 from shardsmith.images.header import Header, exif_orientation
+from shardsmith.images.options import Kind
 from shardsmith.images.raster import Raster
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PIXEL_CHUNKS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
 _LONGEST_SIDE = 1_000_000  # libpng's limit, and so TensorFlow's
+_BITS, _COLOUR_TYPE = 24, 25  # places in the file
+_PALETTE = 3
+_BANDS = {0: (0,), 2: (2, 1, 0), _PALETTE: (2, 1, 0), 4: (0, 3), 6: (2, 1, 0, 3)}  # by colour type, among OpenCV's
 _CHUNK_HEAD = struct.Struct(">I4s")
 
 
@@ -62,6 +66,28 @@ def read_raster(data: bytes, header: Header) -> Raster:
     stored = _decode(data, header, _PIXEL_CHUNKS | {b"tRNS"}, cv2.IMREAD_UNCHANGED)
     alpha = cv2.extractChannel(stored, 3) if stored.shape[2] == 4 else None
     return Raster(stored[..., :1].copy() if header.grey else cv2.cvtColor(stored, cv2.COLOR_BGR2RGB), alpha)
+
+
+def read_kind(data: bytes) -> Kind:
+    """Says what `read_bands` gives."""
+    return Kind("uint16" if data[_BITS] == 16 else "uint8", len(_bands(data)))
+
+
+def read_bands(data: bytes, header: Header) -> np.ndarray:
+    """Gives every band, alpha too, in its own depth. A palette gives its colours."""
+    import cv2
+
+    stored, bands = _decode(data, header, _PIXEL_CHUNKS | {b"tRNS"}, cv2.IMREAD_UNCHANGED), _bands(data)
+    if max(bands) >= stored.shape[2]:
+        raise Unusable("damaged", "the PNG's transparency does not decode")
+    return stored.take(bands, axis=2)
+
+
+def _bands(data: bytes) -> tuple[int, ...]:
+    if (colour_type := data[_COLOUR_TYPE]) not in _BANDS:
+        raise Unusable("damaged", "the PNG has no valid colour type")
+    has_clear_colours = colour_type == _PALETTE and any(kind == b"tRNS" for kind, _, _ in _chunks(data))
+    return _BANDS[colour_type] + (3,) * has_clear_colours
 
 
 def _decode(data: bytes, header: Header, kinds: frozenset[bytes], mode: int) -> np.ndarray:

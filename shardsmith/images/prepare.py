@@ -16,17 +16,18 @@ _SIDE_TO_HASH = 20  # pixels that the check must leave for the perceptual hash
 
 class PreparedImage(NamedTuple):
     data: bytes
-    format: str  # JPEG, PNG or RAW (uint8 RGB, row-major)
+    format: str  # JPEG, PNG, RAW (uint8 RGB, row-major) or TENSOR (serialised)
     height: int
     width: int
     source: Header
     repairs: tuple[Repair, ...]
     decoded: np.ndarray | None  # what the check or the conversion saw: maybe reduced and grey
     warning: str = ""  # what the decoder said of a JPEG that `lenient` kept as it is
+    bands: int = 3  # that a reader gets
 
 
 class Pixels(NamedTuple):
-    array: np.ndarray  # uint8 of shape (height, width, 1 or 3), turned and resized as asked
+    array: np.ndarray  # uint8 of shape (height, width, 1 or 3), turned and resized as asked; or a tensor's values
     source: Header
     repairs: tuple[Repair, ...]
 
@@ -70,10 +71,17 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
         if clean is not None:
             repairs = () if clean is data else (_STRAY_BYTES,)
             return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
-    encoding = options.encoding if options.encoding != "keep" else "jpeg" if header.lossy else "png"
-    quality = options.quality or options.conversion_quality
+    encoding, quality = _encoding_and_quality(header, options)
     quick = encoding == "jpeg" and quality <= shrinking.HIGHEST_QUALITY and size != _full_size(header, options)
     pixels = _convert(data, header, options, quick)
+    image = encode_pixels(pixels, options)
+    return image._replace(decoded=shrinking.preview(pixels.array)) if quick else image
+
+
+def encode_pixels(pixels: Pixels, options: ImageOptions) -> PreparedImage:
+    """With the encoding "keep", pixels from a lossy file become a JPEG, and others a PNG."""
+    encoding, quality = _encoding_and_quality(pixels.source, options)
+    size = pixels.array.shape[0], pixels.array.shape[1]
     if encoding == "raw":
         encoded = geometry.to_rgb(pixels.array).tobytes()
     elif encoding == "png":
@@ -82,8 +90,7 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
         raise Unusable("oversized", f"{size[1]}x{size[0]} pixels: a side is longer than JPEG allows")
     else:
         encoded = jpeg.encode(pixels.array, quality)
-    seen = shrinking.preview(pixels.array) if quick else pixels.array
-    return PreparedImage(encoded, encoding.upper(), *size, pixels.source, pixels.repairs, seen)
+    return PreparedImage(encoded, encoding.upper(), *size, pixels.source, pixels.repairs, pixels.array)
 
 
 def read_pixels(data: bytes, options: ImageOptions) -> Pixels:
@@ -104,6 +111,11 @@ def read_raster(data: bytes, header: Header, options: ImageOptions) -> Raster:
 
 
 _STRAY_BYTES = Repair("stray_bytes", "dropped bytes that belong to no part of the JPEG")
+
+
+def _encoding_and_quality(header: Header, options: ImageOptions) -> tuple[str, int]:
+    encoding = options.encoding if options.encoding != "keep" else "jpeg" if header.lossy else "png"
+    return encoding, options.quality or options.conversion_quality
 
 
 def _orientation(header: Header, options: ImageOptions) -> int:

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ import tifffile
 from shardsmith.common.text import counted
 from shardsmith.errors import Unusable
 from shardsmith.images import other
-from shardsmith.images.geometry import orient
 from shardsmith.images.header import Header, Repair
+from shardsmith.images.options import KEEPS_VALUES
 from shardsmith.images.raster import Raster
 
 _GREY, _RGB = 1, 2  # photometric interpretations
@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
             raise Unusable(
                 "unsupported",
                 f"a TIFF of {counted(self.bands, 'band')}, and a picture has one or three; say which with --bands, "
-                f"such as --bands {'3,2,1' if self.bands > 2 else 1}",
+                f"such as --bands {'3,2,1' if self.bands > 2 else 1}. {KEEPS_VALUES} keeps them all",
             )
         return bands
 
@@ -50,7 +50,7 @@ class _Layout(NamedTuple):
 
 
 @contextmanager
-def _first_page(data: bytes) -> Iterator[Any]:
+def first_page(data: bytes) -> Iterator[Any]:
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             yield file.pages.first
@@ -76,25 +76,34 @@ def _layout(page: Any) -> _Layout:
 
 def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
     """Also rejects, without decoding, what cannot be used."""
-    with _first_page(data) as page:
+    with first_page(data) as page:
         if not _is_plain(page) or page.imagedepth != 1:
             kind = getattr(page.photometric, "name", page.photometric)
             raise Unusable("unsupported", f"a TIFF that is not one grey or RGB picture, but {kind} of {page.dtype}")
-        pixels = max(page.imagelength * page.imagewidth, page.tilewidth * page.tilelength * page.tiledepth)
-        if pixels * max(page.samplesperpixel, _BANDS_ALLOWED_FOR) > _BANDS_ALLOWED_FOR * max_pixels:
-            size = f"{page.imagewidth}x{page.imagelength} pixels in {counted(page.samplesperpixel, 'band')}"
+        size = int(page.imagelength), int(page.imagewidth)
+        check_pages([page], (*size, page.samplesperpixel), max_pixels)
+        return size
+
+
+def check_pages(pages: Sequence[Any], shape: tuple[int, int, int], max_pixels: int) -> None:
+    """Rejects pages that are cut off, or that make an image of too great a height, width and number of bands."""
+    height, width, bands = shape
+    for page in pages:
+        pixels = max(height * width, page.tilewidth * page.tilelength * page.tiledepth)
+        if pixels * max(bands, _BANDS_ALLOWED_FOR) > _BANDS_ALLOWED_FOR * max_pixels:
+            size = f"{width}x{height} pixels in {counted(bands, 'band')}"
             raise Unusable("oversized", f"the TIFF's {size}, or its tiles, are over --max_pixels {max_pixels}")
-        if any(start + size > len(data) for start, size in zip(page.dataoffsets, page.databytecounts, strict=True)):
+        ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends, default=0) > page.parent.filehandle.size:
             raise Unusable("truncated", "the TIFF lacks some of its pixels")
-        return int(page.imagelength), int(page.imagewidth)
 
 
 def read_header(data: bytes, max_pixels: int) -> Header:
     if header := _pillows_header(data):
         return header
     size = read_size(data, max_pixels)
-    with _first_page(data) as page:
-        return Header("TIFF", *size, _orientation(page), False, page.samplesperpixel == 1, "format")
+    with first_page(data) as page:
+        return Header("TIFF", *size, orientation(page), False, page.samplesperpixel == 1, "format")
 
 
 def _pillows_header(data: bytes) -> Header | None:
@@ -104,9 +113,9 @@ def _pillows_header(data: bytes) -> Header | None:
 
 
 def read_raster(data: bytes, header: Header, asked: tuple[int, ...] | None, max_pixels: int) -> Raster:
-    """Gives the picture of any TIFF: from Pillow, which knows more compressions, wherever it loses nothing."""
+    """Gives the picture of any TIFF: from Pillow, which knows more colour spaces, wherever it loses nothing."""
     layout = None
-    with suppress(Unusable), _first_page(data) as page:
+    with suppress(Unusable), first_page(data) as page:
         layout = _layout(page) if _is_plain(page) else None
     if layout is None:
         return other.read_raster(data, header)
@@ -129,41 +138,16 @@ def read_raster(data: bytes, header: Header, asked: tuple[int, ...] | None, max_
 
 def read_stored(data: bytes, asked: tuple[int, ...] | None = None) -> Raster:
     """Gives the values of a grey or RGB TIFF, whatever their type. Call `read_size` first."""
-    with _first_page(data) as page:
+    with first_page(data) as page:
         layout = _layout(page)
         kept = layout.chosen(asked)
-        if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in tifffile.TIFF.UNPREDICTORS:
-            separate, _, height, width, interleaved = page.shaped
-            stored = page.asarray(maxworkers=1).reshape(separate, height, width, interleaved)
-            planes = [plane for block in stored for plane in np.moveaxis(block, 2, 0)]
-        else:
-            planes = _decode_with_opencv(data, page)
+        separate, _, height, width, interleaved = page.shaped
+        stored = page.asarray(maxworkers=1).reshape(separate, height, width, interleaved)
+        planes = [plane for block in stored for plane in np.moveaxis(block, 2, 0)]
         alpha = planes[layout.bands - 1] if layout.alpha and not asked else None
         return Raster(np.dstack([planes[band - 1] for band in kept]), alpha, layout.losses(kept))
 
 
-def _orientation(page: Any) -> int:
+def orientation(page: Any) -> int:
     turned = page.tags.valueof(_ORIENTATION, 1)
     return int(turned) if turned in range(1, 9) else 1
-
-
-def _decode_with_opencv(data: bytes, page: Any) -> list[np.ndarray]:
-    """LZW and the floating-point predictor, for which tifffile needs the large imagecodecs package."""
-    import cv2
-
-    # In the other layouts OpenCV misplaces, blends or rescales values.
-    samples = page.samplesperpixel
-    wide_alpha = samples == 4 and page.bitspersample > 8
-    colour = (samples == 3 or wide_alpha) and page.planarconfig == 1 and page.photometric == _RGB
-    pixels = None
-    if readable := (samples == 1 or colour) and page.bitspersample == 8 * page.dtype.itemsize:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None or pixels.dtype != page.dtype:
-        compression = getattr(page.compression, "name", page.compression)
-        if readable:
-            raise Unusable("damaged", f"the TIFF does not decode, or {compression} needs `pip install imagecodecs`")
-        what = f"{counted(samples, 'band')} of {page.dtype} with {compression} compression"
-        raise Unusable("unsupported", f"a TIFF of {what} needs `pip install imagecodecs`")
-    turned = _orientation(page)  # OpenCV turns a TIFF upright whatever it is asked
-    planes = list(np.moveaxis(orient(np.atleast_3d(pixels), {6: 8, 8: 6}.get(turned, turned)), 2, 0))
-    return planes[2::-1] + planes[3:]

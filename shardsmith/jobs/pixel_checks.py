@@ -10,6 +10,7 @@ from shardsmith.core.recipe import Check
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError
 from shardsmith.images import signs
+from shardsmith.images.options import KEEPS_VALUES
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,11 @@ _WHERE = 'They have "signs" in _meta/sources/.'
 
 # What is said of any image that has the sign.
 _REMARKS = {
-    signs.LOST_BANDS: (logging.WARNING, "Bands are left out of %s. --bands chooses the one or three to keep."),
+    signs.LOST_BANDS: (
+        logging.WARNING,
+        f"Bands are left out of %s. --bands chooses the one or three to keep. {KEEPS_VALUES} keeps them all.",
+    ),
+    signs.USED_BITS[16]: (logging.INFO, f"Readers get 8 of the 16 bits of %s. {KEEPS_VALUES} keeps them all."),
     signs.TRANSPARENT: (logging.INFO, "Transparency is ignored in %s. --background white would cover what it hides."),
     signs.HIGH_DYNAMIC_RANGE: (logging.WARNING, "HDR is not tone-mapped, which leaves %s pale. Export videos as SDR."),
 }
@@ -51,11 +56,11 @@ class VisiblePixels(Check):
                 f"In {self.input}, {sum(narrow.values()):,} of {counted(total, '16-bit image')} use at most {bits} "
                 f"bits, and would come out dark. Give --pixel_range 0:{2**bits - 1} if that is the sensor's range, "
                 "--pixel_range each to stretch every image by itself, or --pixel_range 0:65535 if they are meant to "
-                "be dark. Nothing was published."
+                f"be dark. {KEEPS_VALUES} keeps the values as they are. Nothing was published."
             )
         if dark := sum(count for bits, count in narrow.items() if bits <= _NEARLY_BLACK_BITS):
             logger.warning(
                 "%s of %s use at most %d bits, and came out nearly black. --pixel_range each would stretch every "
-                "image by itself. %s",
-                *(f"{dark:,}", counted(total, "16-bit image"), _NEARLY_BLACK_BITS, _WHERE),
+                "image by itself, and %s keeps the values. %s",
+                *(f"{dark:,}", counted(total, "16-bit image"), _NEARLY_BLACK_BITS, KEEPS_VALUES, _WHERE),
             )

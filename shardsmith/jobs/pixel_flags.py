@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from shardsmith import flags
-from shardsmith.images.options import STRETCH, PixelRange
+from shardsmith.errors import UsageError
+from shardsmith.images.options import KEEPS_VALUES, STRETCH, TENSOR, PixelRange
 
 
 def pixel_range(value: Any) -> PixelRange:
@@ -20,9 +21,14 @@ def pixel_range(value: Any) -> PixelRange:
 
 
 def bands(value: Any) -> tuple[int, ...]:
-    if len(numbers := _items(value)) not in (1, 3):
-        raise ValueError("expected one band or three, such as 4,3,2")
+    if not (numbers := _items(value)) or (":" in str(value) and len(numbers) != 3):  # 1:4 would look like a range
+        raise ValueError("expected the bands one by one, such as 4,3,2")
     return tuple(map(flags.positive, numbers))
+
+
+def check_bands(chosen: tuple[int, ...] | None, encoding: str | None) -> None:
+    if chosen and len(chosen) not in (1, 3) and encoding != TENSOR:
+        raise UsageError(f"--bands: expected one band or three, such as 4,3,2. {KEEPS_VALUES} takes any number.")
 
 
 def _items(value: Any) -> list[Any]:
