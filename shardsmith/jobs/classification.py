@@ -11,8 +11,8 @@ from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.vectors.embedding import Embedding
 from shardsmith.errors import UsageError
 from shardsmith.flags import flag
-from shardsmith.images.options import ENCODINGS
-from shardsmith.jobs import column_flags, layout_flags, shared_flags
+from shardsmith.images.options import ENCODINGS, TENSOR
+from shardsmith.jobs import column_flags, layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.selection import numbering
@@ -44,10 +44,12 @@ class Classification(CleaningFlags):
         None, "class names, one a line, in the order of their ids", flags.path, metavar="FILE", setting=False
     )
     label_offset: int = flag(0, "the first class's id", flags.integer(0), metavar="N")
-    encoding: str = flag("keep", "how images are stored", flags.one_of(*ENCODINGS))
+    encoding: str = flag("keep", "how images are stored", flags.one_of(*ENCODINGS, TENSOR))
     quality: int | None = shared_flags.quality()
     max_side: int | None = shared_flags.max_side()
     size: tuple[int, int] | None = shared_flags.size()
+    tile: tuple[int, int] | None = raster_flags.tile()
+    tile_overlap: int | None = raster_flags.tile_overlap()
     exif: str = shared_flags.exif()
     map: Any = shared_flags.map_function()
     path_column: str | None = _column_flag("paths")
@@ -65,6 +67,7 @@ class Classification(CleaningFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        raster_flags.check(self)
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
         not_both(self, "model", "map")
@@ -88,7 +91,7 @@ class Classification(CleaningFlags):
         encoder = (
             LabelledVectors(images, Embedding(self.model, self.size))
             if self.model
-            else mapped(LabelledExamples(images), self.map)
+            else raster_flags.encoder(self, mapped(LabelledExamples(images), self.map))
         )
         return make_recipe(
             self,
@@ -97,7 +100,8 @@ class Classification(CleaningFlags):
             ),
             steps=with_cleaning(
                 self, [AssignSplits(self.split, self.splits, source_divides=is_table), *filter(None, [listed])]
-            ),
+            )
+            + raster_flags.steps(self),
             checks=[ReviewClasses()],
             numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
             encoder=column_flags.with_columns(encoder, table.wanted, self),

@@ -78,6 +78,7 @@ class CommonFlags:
             except (TypeError, ValueError) as error:
                 raise UsageError(f"--{name} {value!r}: {error}.") from None
         not_both(self, "num_shards", "shard_size")
+        pixel_flags.check_bands(self.bands, getattr(self, "encoding", None))
         if self.max_record_bytes > LONGEST_PAYLOAD:
             raise UsageError(f"--max_record_bytes cannot be above {LONGEST_PAYLOAD}, which is protobuf's limit.")
         counts = self.num_shards.values() if isinstance(self.num_shards, dict) else [self.num_shards or 0]

@@ -17,9 +17,10 @@ from shardsmith.flags import flag
 from shardsmith.formats import colour_tables
 from shardsmith.formats.tfrecord import COMPRESSIONS
 from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, WHITE
-from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.images.options import TENSOR
+from shardsmith.jobs import layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
-from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, shuffled
+from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, refuse, shuffled
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
@@ -85,15 +86,21 @@ class Segmentation(CleaningFlags):
     )
     split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
+    encoding: str | None = flag(None, "how images are stored (default: kept)", flags.one_of("jpeg", "png", TENSOR))
     max_side: int | None = shared_flags.max_side()
     size: tuple[int, int] | None = shared_flags.size()
+    tile: tuple[int, int] | None = raster_flags.tile()
+    tile_overlap: int | None = raster_flags.tile_overlap()
     exif: str = shared_flags.exif()
     map: Any = shared_flags.map_function()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        raster_flags.check(self)
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
+        if self.layout != "deeplab":
+            refuse(self, ["encoding"], f"cannot be used with --layout {self.layout}, which has its own")
         if self.mask_values == "binary" and self.colour_table:
             raise UsageError("Give --mask_values binary or --colour_table, not both.")
         if self.mask_folder in ("images", "JPEGImages"):
@@ -119,22 +126,23 @@ class Segmentation(CleaningFlags):
         return recognise(options.input, [layout(options) for layout in LAYOUTS], self.input_format)
 
     def recipe(self) -> Recipe:
-        images = self.image_options(max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply")
+        images = self.image_options(
+            encoding=self.encoding or "keep", max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply"
+        )
         sharding = shuffled(self, naming=_DEEPLAB_NAMING)
         recipe = make_recipe(
             self,
             source=self._source(),
-            steps=with_cleaning(self, [AssignSplits(self.split, self.splits)]),
+            steps=with_cleaning(self, [AssignSplits(self.split, self.splits)]) + raster_flags.steps(self),
             sharding=sharding,
-            encoder=mapped(DeepLabExamples(images), self.map),
+            encoder=raster_flags.encoder(self, mapped(DeepLabExamples(images), self.map)),
         )
         if self.layout == "deeplab":
             alike = [] if self.mask_values else [_MasksReadAlike()]
             return replace(recipe, checks=[*recipe.checks, *alike, TrainerReads("DeepLab", self.compression)])
 
-        encoder = mapped(
-            IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images), self.map
-        )
+        examples = IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images)
+        encoder = raster_flags.encoder(self, mapped(examples, self.map))
         recipe = replace(
             recipe,
             encoder=encoder,
