@@ -1,6 +1,7 @@
 """Finding the members of a dataset again among samples that have other names or places now."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -36,10 +37,10 @@ class Recogniser:
 
         def mark(number: int, member: Member) -> Hashable:
             is_near = self._history.shard_of(number).input in inputs
-            return (member.path.rpartition("/")[2], member.size, member.version) if is_near else None
+            return (_own_name(member.path), member.size, member.version) if is_near else None
 
         files = ((at, sample.files[0]) for at, sample in self._left() if sample.files)
-        self._match(mark, ((at, (file.name, file.size, file.version)) for at, file in files))
+        self._match(mark, ((at, (_own_name(file.location), file.size, file.version)) for at, file in files))
 
     def by_content(self) -> None:
         """The dataset has the digests of images as they were stored, so a file of a likely size is converted."""
@@ -97,6 +98,12 @@ class Recogniser:
             for number, member in zip(shard.numbers, members, strict=False):
                 if not self._claimed[number] and not traits.isdisjoint((member.key, member.path, member.size)):
                     yield number, member
+
+
+def _own_name(path: str) -> str:
+    """Gives a file's name. Every file of records has a record 0, so a record's name includes its file's."""
+    steps = path.split("/")
+    return "/".join(steps[-2:]) if re.fullmatch(r"(record|row) [0-9]+", steps[-1]) else steps[-1]
 
 
 def _size(sample: Sample) -> int:
