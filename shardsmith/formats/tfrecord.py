@@ -19,6 +19,7 @@ LONGEST_PAYLOAD = (1 << 31) - 1  # protobuf's limit
 
 # Fixed headers: no time stamp, and the zlib one that format sniffers look for.
 _HEADERS = {"gzip": b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff", "zlib": b"\x78\x9c"}
+_WINDOW_BITS = {"gzip": 31, "zlib": 15, "deflate": -15}  # the last is a zip archive's
 _READ_BYTES = 1 << 20
 
 
@@ -55,7 +56,7 @@ class _Inflater(io.RawIOBase):
         import zlib
 
         self._stream = stream
-        self._new = lambda: zlib.decompressobj(31 if compression == "gzip" else 15)
+        self._new = lambda: zlib.decompressobj(_WINDOW_BITS[compression])
         self._inflate = self._new()
         self._error = zlib.error
         self._fault: DamagedRecord | None = None
@@ -94,6 +95,11 @@ class _Inflater(io.RawIOBase):
         return b"".join(pieces)
 
 
+def inflating(stream: BinaryIO, compression: str) -> BinaryIO:
+    """Gives what a compressed stream holds. Reading it raises DamagedRecord at a fault."""
+    return io.BufferedReader(_Inflater(stream, compression), 1 << 16)
+
+
 def masked_crc(data: bytes) -> bytes:
     import google_crc32c
 
@@ -101,9 +107,14 @@ def masked_crc(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+def is_head(start: bytes) -> bool:
+    """Says whether these bytes begin with a record's length and its checksum."""
+    return len(start) >= PAYLOAD_OFFSET and masked_crc(start[:8]) == start[8:PAYLOAD_OFFSET]
+
+
 def detect_compression(start: bytes) -> str:
     """From a file's first 12 bytes or more. A plain file can start like a compressed one, so it goes first."""
-    if len(start) >= PAYLOAD_OFFSET and masked_crc(start[:8]) == start[8:12]:
+    if is_head(start):
         return "none"
     if start[:2] == b"\x1f\x8b":
         return "gzip"
@@ -118,7 +129,7 @@ def starts_with_record(stream: BinaryIO, compression: str) -> bool:
         stream = io.BufferedReader(_Inflater(stream, compression), PAYLOAD_OFFSET)
     with suppress(DamagedRecord):
         head = stream.read(PAYLOAD_OFFSET)
-        return not head or masked_crc(head[:8]) == head[8:]
+        return not head or is_head(head)
     return False
 
 
@@ -136,7 +147,7 @@ def _read_exactly(stream: BinaryIO, size: int) -> bytes:
 def read_records(stream: BinaryIO, compression: str = "none") -> Iterator[bytes]:
     """Yields each payload. Raises DamagedRecord, with the record's index, at the first fault."""
     if compression != "none":
-        stream = io.BufferedReader(_Inflater(stream, compression), 1 << 16)
+        stream = inflating(stream, compression)
     index = 0
     try:
         while head := stream.read(PAYLOAD_OFFSET):

@@ -262,6 +262,12 @@ def parse_sequence_example(payload: bytes) -> tuple[dict[str, Values], dict[str,
     return context, sequences
 
 
+def with_features(payload: bytes, features: Mapping[str, Feature]) -> bytes:
+    """Gives the Example with these features in place of their namesakes. The others keep their bytes."""
+    entries = (entry for body in _delimited_fields(memoryview(payload), 1) for entry in _map_entries(body))
+    return example({**{key: Feature(len(value), (value,)) for key, value in entries}, **features})
+
+
 def parse_tensor(payload: bytes) -> "np.ndarray":
     """The reverse of `tensor` and `string_tensor`; strings come as an object array. Raises ValueError."""
     import numpy as np

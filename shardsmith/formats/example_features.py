@@ -1,0 +1,66 @@
+"""A quick look at the features of anyone's `tf.train.Example`."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Features = Mapping[str, tuple[str, Sequence[Any]]]
+"""By key, a type as `Field.dtype` spells it, and the values. A feature that states no type is left out."""
+
+JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+_TYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
+_FILE_NAME_KEYS = ("image/filename", "file_name", "filename", "image_name")
+_LONGEST_NAME = 300
+
+
+def features_of(payload: bytes) -> Features | None:
+    """Gives None for any other bytes, a SequenceExample included. Values are copied only when they are looked at."""
+    messages, unknown_fields = _protobuf()
+    try:
+        example = messages.Example.FromString(payload)
+    except messages.DecodeError:
+        return None
+    if len(unknown_fields(example)):
+        return None
+    features, stored = {}, example.features.feature
+    for key in stored:
+        if not isinstance(key, str):  # it is not UTF-8
+            return None
+        if kind := (feature := stored[key]).WhichOneof("kind"):
+            features[key] = _TYPES[kind], getattr(feature, kind).value
+    return features
+
+
+def values_of(features: Features, key: str | None, dtype: str) -> Sequence[Any]:
+    """Gives nothing if the feature is missing or of another type."""
+    found, values = features.get(key or "", ("", ()))
+    return values if found == dtype else ()
+
+
+def is_image(value: bytes) -> bool:
+    return value.startswith((JPEG, PNG))
+
+
+def file_name_key(keys: Mapping[str, Any]) -> str | None:
+    return next((key for key in _FILE_NAME_KEYS if key in keys), None)
+
+
+def name_in(features: Features, preferred_key: str = "") -> str:
+    """Gives the name of the record's image, or "" if it has none."""
+    names = values_of(features, preferred_key, "string") or values_of(features, file_name_key(features), "string")
+    return names[0][:_LONGEST_NAME].decode(errors="backslashreplace") if names else ""
+
+
+def named(detail: str, features: Features) -> str:
+    """Adds the name of the record's image to what is wrong with it."""
+    return f"{detail} (its name is {name})" if (name := name_in(features)) else detail
+
+
+@functools.cache
+def _protobuf() -> tuple[Any, Any]:
+    """Late, so that `--help` loads no protobuf, and once, because an import statement costs microseconds."""
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    from shardsmith.formats import messages
+
+    return messages, UnknownFieldSet

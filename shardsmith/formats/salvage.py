@@ -1,0 +1,154 @@
+"""Reading every sound record of a TFRecord stream that may be damaged, forwards only and in linear time."""
+
+import functools
+import io
+import struct
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from shardsmith.formats.tfrecord import FRAME_BYTES, PAYLOAD_OFFSET, DamagedRecord, is_head, masked_crc
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_LONGEST_READ = 16 << 20
+_FIRST_SEARCH, _LONGEST_SEARCH = 1 << 10, 1 << 20
+_MOST_REREADS = 4  # of the stream as a whole. Past that, a bad record's length is believed and it is not searched
+DAMAGED_STREAM = "damaged_stream"  # the reason for losing the rest of a compressed file
+MOST_ESTIMATED = 10_000  # records in one loss: the zeros that end an unfinished copy may be of any length
+
+
+class Sound(NamedTuple):
+    offset: int  # of the payload
+    payload: bytes
+
+
+class Loss(NamedTuple):
+    records: int  # an estimate, if the detail says so
+    reason: str
+    detail: str
+
+
+class _Stream:
+    """A stream into which bytes can be put back. A fault in its compression ends it."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._layers: list[BinaryIO] = [stream]
+        self.offset = 0
+        self.fault = ""
+
+    def read(self, size: int) -> bytes:
+        pieces = []
+        while size and self._layers:
+            try:
+                piece = self._layers[-1].read1(min(size, _LONGEST_READ))  # type: ignore[attr-defined]
+            except DamagedRecord as damage:
+                piece, self.fault = b"", str(damage)
+            if not piece:
+                self._layers.pop()
+            pieces.append(piece)
+            size -= len(piece)
+            self.offset += len(piece)
+        return b"".join(pieces)
+
+    def put_back(self, data: bytes) -> None:
+        self._layers.append(io.BytesIO(data))
+        self.offset -= len(data)
+
+    def peek(self, size: int) -> bytes:
+        self.put_back(data := self.read(size))
+        return data
+
+    def skip(self, size: int) -> None:
+        while size and (piece := self.read(min(size, _LONGEST_READ))):
+            size -= len(piece)
+
+
+def scan(source: BinaryIO, longest: int) -> Iterator[Sound | Loss]:
+    """Accounts for every byte, in order. A record of more than `longest` bytes is passed over, and never held."""
+    stream = _Stream(source)
+    records = record_bytes = reread = 0
+    while head := stream.read(PAYLOAD_OFFSET):
+        start, size, rest = stream.offset - len(head), _size_in(head), b""
+        if is_head(head):
+            if size > longest:
+                stream.skip(size + 4)
+                yield Loss(1, "oversized", f"{size} bytes is over --max_file_bytes {longest}")
+                continue
+            payload, checksum = stream.read(size), stream.read(4)
+            if masked_crc(payload) == checksum:
+                records, record_bytes = records + 1, record_bytes + size + FRAME_BYTES
+                yield Sound(start + PAYLOAD_OFFSET, payload)
+                continue
+            following, rest, reread = stream.peek(PAYLOAD_OFFSET), payload + checksum, reread + len(payload)
+            is_whole = len(checksum) == 4 and (not following or is_head(following))
+            if is_whole or reread > _MOST_REREADS * stream.offset:
+                yield Loss(1, "damaged_record", f"the checksum of its content is wrong, at byte {start:,}")
+                continue
+        stream.put_back(head[1:] + rest)  # bytes may be missing, so the next record may start inside this one
+        if following := _find_head(stream):
+            records, record_bytes = records + 1, record_bytes + _size_in(following) + FRAME_BYTES
+        if stream.fault and not following:
+            break
+        yield _loss(head, start, stream.offset, record_bytes / records if records else 0, is_last=not following)
+    if stream.fault:
+        yield Loss(1, DAMAGED_STREAM, f"{stream.fault}, so this record and any after it are lost")
+
+
+def _size_in(head: bytes) -> int:
+    return int.from_bytes(head[:8], "little")
+
+
+def _loss(head: bytes, start: int, end: int, usual_bytes: float, is_last: bool) -> Loss:
+    """Describes the bytes from a record that is not sound to the next record, or to the end."""
+    size, span = end - start - FRAME_BYTES, f"bytes {start:,} to {end:,}"
+    if is_last and (size < _size_in(head) if is_head(head) else len(head) < PAYLOAD_OFFSET):
+        return Loss(1, "truncated", f"the file ends inside this record, at byte {end:,}; any after it are lost")
+    if size >= 0 and (size == _size_in(head) or masked_crc(struct.pack("<Q", size)) == head[8:]):
+        return Loss(1, "damaged_record", f"its length or the checksum of that is wrong, at byte {start:,}")
+    if not usual_bytes:
+        return Loss(1, "damaged_record", f"{span} hold no record: it is no TFRecord file, or is damaged throughout")
+    count = min(max(1, round((end - start) / usual_bytes)), MOST_ESTIMATED)
+    return Loss(count, "damaged_record", f"{span} hold no sound record; by their length, about {count:,} were there")
+
+
+def _find_head(stream: _Stream) -> bytes:
+    """Moves to the next length that has its checksum, and gives both, or moves to the end and gives nothing."""
+    size = _FIRST_SEARCH
+    while len(data := stream.read(size)) >= PAYLOAD_OFFSET:
+        if (found := _first_head(data)) is not None:
+            stream.put_back(data[found:])
+            return data[found : found + PAYLOAD_OFFSET]
+        stream.put_back(data[1 - PAYLOAD_OFFSET :])
+        size = min(2 * size, _LONGEST_SEARCH)
+    return b""
+
+
+def _first_head(data: bytes) -> int | None:
+    """Tries every offset at once, since among zeros each one could be a length."""
+    import numpy as np
+
+    words = np.ndarray(len(data) - 3, "<u4", data, strides=1)
+    offsets = np.flatnonzero(words[4:-4] == 0)  # no length has an upper half
+    of_zero, low, high = _checksum_tables()
+    lengths = words[offsets]
+    checksums = of_zero ^ low[lengths & 0xFFFF] ^ high[lengths >> 16]
+    found = offsets[(checksums >> 15 | checksums << 17) + np.uint32(0xA282EAD8) == words[offsets + 8]]
+    return int(found[0]) if found.size else None
+
+
+@functools.cache
+def _checksum_tables() -> "tuple[np.uint32, np.ndarray, np.ndarray]":
+    """A CRC is linear: that of a length is that of 0, with a term for its lower 16 bits and one for the next 16."""
+    import google_crc32c
+    import numpy as np
+
+    of_zero = google_crc32c.value(bytes(8))
+    tables = []
+    for bits in (range(16), range(16, 32)):
+        table = np.zeros(1, np.uint32)
+        for bit in bits:
+            term = google_crc32c.value(struct.pack("<Q", 1 << bit)) ^ of_zero
+            table = np.concatenate([table, table ^ np.uint32(term)])
+        tables.append(table)
+    return np.uint32(of_zero), tables[0], tables[1]
