@@ -1,0 +1,1 @@
+"""Passing existing records on, checked and described."""

@@ -1,0 +1,118 @@
+"""An existing record as itself, once its images have been decoded."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.encoding import SampleEncoder
+from shardsmith.core.existing import OBJECT_MASKS_KEY, Checks
+from shardsmith.core.parts import Description, Examined
+from shardsmith.core.samples import Record, Sample
+from shardsmith.dataset.schema import Field, Schema
+from shardsmith.encoders.records import inference
+from shardsmith.errors import Unusable
+from shardsmith.formats import example_features, tfrecord, wire
+from shardsmith.formats.example_features import Features, values_of
+from shardsmith.images.header import Header
+from shardsmith.images.options import ImageOptions
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import PreparedImage
+
+_BOX_LABELS = "image/object/bbox/label"  # ImageNet's records repeat their label for each box
+
+
+@dataclass(frozen=True)
+class SameRecords(SampleEncoder):
+    """It takes the samples of ExistingRecords. A payload changes only if a class of one of our datasets has moved."""
+
+    options: ImageOptions
+
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        checks, record = Checks(*sample.extra), Record(contents[0], sample)
+        if checks.container != "example":
+            return self._with_any_images(record)
+        features = example_features.features_of(record.payload) or {}
+        try:
+            for key in checks.other_images:
+                images = (self._check(key, value) for value in values_of(features, key, "string") if value)
+                if len({(image.height, image.width) for image in images}) > 1 and key == OBJECT_MASKS_KEY:
+                    raise Unusable("size_mismatch", f"{key}: the masks differ in size")
+            if checks.image:
+                record = self._with_image(record, Field(*checks.image), features)
+        except Unusable as fault:
+            raise Unusable(fault.reason, example_features.named(fault.detail, features)) from None
+        return _renumbered(record, checks.label or "", features) if checks.renumbers and sample.labels else record
+
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        """Shows the image apart from its record, so that one with another label or name is still the same."""
+        record, checks = self.encode_sample(sample, contents), Checks(*sample.extra)
+        features = example_features.features_of(contents[0]) or {}
+        image = features[checks.image[0]][1][0] if checks.image else contents[0]
+        _, targets = features.get(checks.label or "", ("", ()))
+        return Examined(record, image, None if sample.classes else list(targets) or None)
+
+    def describe(self, split: str, catalog: Catalog) -> Description:
+        return Description(inference.schema_of(split, catalog))
+
+    def estimate_bytes(self, sample: Sample) -> int:
+        return sample.files[0].size + tfrecord.FRAME_BYTES
+
+    def _check(self, key: str, value: bytes) -> "PreparedImage":
+        from shardsmith.images.as_stored import check_image
+
+        try:
+            return check_image(value, self.options)
+        except Unusable as fault:
+            raise Unusable(fault.reason, f"{key}: {fault.detail}") from None
+
+    def _with_image(self, record: Record, field: Field, features: Features) -> Record:
+        if field.encoding == "image":
+            return _seen(record, self._check(field.key, features[field.key][1][0]))
+        value = _decoded(record.payload, field)
+        if isinstance(value, bytes):
+            return _seen(record, self._check(field.key, value))
+        from shardsmith.images.prepare import Pixels
+
+        is_picture = value.dtype == "uint8" and value.size and value.shape[2:] in ((1,), (3,))
+        pixels = Pixels(value, Header("RAW", *value.shape[:2]), ()) if is_picture else None
+        return record._replace(image=pixels, facts={"sha256": hashlib.sha256(value.tobytes()).hexdigest()})
+
+    def _with_any_images(self, record: Record) -> Record:
+        """Checks the frames of a SequenceExample, or a record that is a bare image."""
+        from shardsmith.readers import describing
+
+        only, count = None, 0
+        for key, values in describing.parse(record.payload).features.items():
+            for value in filter(example_features.is_image, values if isinstance(values, list) else ()):
+                only, count = self._check(key, value), count + 1
+        return _seen(record, only) if only and count == 1 else record
+
+
+def _seen(record: Record, image: "PreparedImage") -> Record:
+    if image.warning:
+        record = record._replace(facts={"decoder_warning": image.warning}, tallies={"decoder_warnings": 1})
+    return record._replace(image=image)
+
+
+def _decoded(payload: bytes, field: Field) -> Any:
+    """Gives bare pixels as a reader would, or the image file that a tensor wraps."""
+    from shardsmith.readers import numpy_records
+
+    try:
+        return numpy_records.decode(payload, Schema({"image": field}), images=False)["image"]
+    except ValueError as error:
+        raise Unusable("damaged", str(error)) from None
+
+
+def _renumbered(record: Record, key: str, features: Features) -> Record:
+    old, new = list(values_of(features, key, "int64")), list(record.sample.labels)
+    if old == new:
+        return record
+    moves, changed = dict(zip(old, new, strict=True)), {key: wire.int64_list(new)}
+    if of_boxes := values_of(features, _BOX_LABELS, "int64"):
+        changed[_BOX_LABELS] = wire.int64_list(moves.get(label, label) for label in of_boxes)
+    tallies = {**(record.tallies or {}), "renumbered_records": 1}
+    return record._replace(payload=wire.with_features(record.payload, changed), tallies=tallies)

@@ -1,0 +1,118 @@
+"""Any TFRecord files to a Shardsmith dataset of the same records."""
+
+import glob
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from shardsmith import flags
+from shardsmith.common.names import some_of
+from shardsmith.core import existing
+from shardsmith.core.catalog import Catalog
+from shardsmith.core.recipe import Check, Recipe
+from shardsmith.dataset import manifest
+from shardsmith.dataset.draft import Draft
+from shardsmith.encoders.records.encoder import SameRecords
+from shardsmith.flags import REQUIRED, flag
+from shardsmith.formats import label_map
+from shardsmith.jobs import shared_flags
+from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
+from shardsmith.selection.merging import KeepIds
+from shardsmith.selection.splits import AssignSplits
+from shardsmith.sources.records.roles import Keys
+from shardsmith.sources.records.source import ExistingRecords
+
+logger = logging.getLogger(__name__)
+
+_BY_NAME = "record [0-9]+/(.*)"  # in a key
+
+
+def _inputs(value: Any) -> str:
+    """Takes a list, or paths joined by commas. A comma divides only if what lies on each side of it is a path."""
+    paths = value if isinstance(value, list | tuple) else os.fspath(value).split(",")
+    if paths is not value and not (len(paths) > 1 and all(map(_could_be_input, paths))):
+        paths = [value]
+    return flags.path(paths[0] if paths else "") + "".join(f",{flags.path(path)}" for path in paths[1:])
+
+
+def _could_be_input(path: str) -> bool:
+    return path.startswith(("gs://", "/", "~/")) or os.path.exists(path) or any(glob.iglob(path))
+
+
+def _key_flag(holds: str) -> Any:
+    return flag(None, f"the feature that holds {holds} (default: recognised)", metavar="KEY|none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Records(CleaningFlags):
+    """Reshards, merges, shuffles and checks TFRecord files, whoever wrote them. Each record keeps its bytes."""
+
+    name = "records"
+
+    input: str = flag(REQUIRED, "a file, folder, archive or glob, or several joined by commas", _inputs, setting=False)
+    split: str | None = shared_flags.split()
+    splits: dict[str, float] | None = shared_flags.splits()
+    image_key: str | None = _key_flag("the image")
+    label_key: str | None = _key_flag("the label")
+    class_name_key: str | None = _key_flag("the names of the label's classes")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        not_both(self, "split", "splits")
+        refuse(self, ["pixel_range", "background", "bands"], "would change images, and `records` keeps their bytes")
+
+    def recipe(self) -> Recipe:
+        return make_recipe(
+            self,
+            source=ExistingRecords(
+                input=input_of(self),
+                keys=Keys(self.image_key, self.label_key, self.class_name_key),
+                split=self.split,
+                shares=tuple(self.fractions or ()),
+                max_bytes=self.max_file_bytes,
+                text_encoding=self.text_encoding,
+            ),
+            steps=with_cleaning(self, [AssignSplits(self.split, self.splits, source_divides=True)]),
+            numbering=KeepIds(self.output),
+            encoder=SameRecords(self.image_options()),
+            checks=[_ReviewFeatures(bool(self.fractions) and not self.group_pattern)],
+            side_files=self._label_map,
+        )
+
+    def _label_map(self, draft: Draft) -> dict[str, bytes]:
+        """The Object Detection API needs one, and merging may have changed the ids."""
+        parts = [part for part in draft.manifest.parts.values() if part.job == self.name]
+        keys = {field.key for part in parts for field in part.schema.fields.values()}
+        classes = {name: label for part in parts for name, label in part.classes.items()}
+        is_needed = classes and "image/object/class/label" in keys
+        return {manifest.LABEL_MAP: label_map.serialize(classes)} if is_needed else {}
+
+
+@dataclass(frozen=True)
+class _ReviewFeatures(Check):
+    """Warns of what readers will not give as one might expect. Every such record is kept."""
+
+    divides_freely: bool  # records are divided among splits, and not by groups
+
+    def before(self, catalog: Catalog) -> None:
+        roles: existing.Roles = catalog.facts[existing.ROLES]
+        mixed, is_deep = set(), False
+        divided = existing.surveys_of("", catalog.facts) if self.divides_freely else []
+        if any(existing.TILE_SOURCE_KEY in survey.traits for survey in divided):
+            logger.warning("Tiles of one image may land in different splits. Give --group_pattern %r.", _BY_NAME)
+        for split in catalog.splits:
+            traits = existing.traits_of(existing.surveys_of(split, catalog.facts))
+            mixed |= {key for key, trait in traits.items() if trait.dtype == existing.MIXED}
+            image, label = traits.get(roles.image.key if roles.image else ""), traits.get(roles.label or "")
+            is_deep |= bool(image and existing.DEEP in image.images)
+            if label and (label.fewest, label.most) == (0, 1) and roles.label not in existing.OBJECT_LABEL_KEYS:
+                example = catalog.facts.get(existing.UNLABELLED + split) or catalog.facts.get(existing.UNLABELLED)
+                message = "Some records of %s have no %s, such as %s. They are kept, with label_is_missing set."
+                logger.warning(message, split, roles.label, example)
+        if mixed:
+            message = "Readers leave out %s, whose type differs from record to record. The records keep it."
+            logger.warning(message, some_of(sorted(mixed)))
+        if is_deep:
+            logger.warning("Some images are 16-bit PNGs, of which readers give the upper 8 bits unless decode=False.")

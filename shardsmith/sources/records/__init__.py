@@ -1,0 +1,1 @@
+"""Existing TFRecord files as an input, whoever wrote them."""

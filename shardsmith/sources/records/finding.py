@@ -1,0 +1,158 @@
+"""Finding the TFRecord files of an input by their content, with what our manifests say of them."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.names import META, natural_key
+from shardsmith.common.threads import ordered_map
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Manifest
+from shardsmith.dataset.schema import Schema
+from shardsmith.errors import UsageError
+from shardsmith.sources.records.files import Stored, sniff
+from shardsmith.storage import FileRef, archives, trees
+from shardsmith.storage.trees import Entry, Input
+
+logger = logging.getLogger(__name__)
+
+_NAMED_LIKE_RECORDS = re.compile(
+    r"(\.(tfrecords?|tfrec|records?)(-[\d_of-]+)?|\d-of-\d+)(\.(gz|gzip|zlib|zz|z))?$", re.IGNORECASE
+)
+_NUMBERED = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
+
+
+class Ours(NamedTuple):
+    """What a manifest says of the part that a shard is in."""
+
+    dataset: str
+    split: str
+    schema: Schema
+    classes: Mapping[str, int]
+
+
+class RecordFile(NamedTuple):
+    key: str
+    stored: Stored
+    ours: Ours | None = None
+    records: int = 0  # as many as its manifest says
+    split: str = ""
+    names: Mapping[int, str] = {}  # of its classes, by id, if something beside it gives them
+
+    @property
+    def location(self) -> str:
+        return self.stored.file.location
+
+    @property
+    def folder(self) -> str:
+        return self.location.rpartition("/")[0]
+
+
+@dataclass
+class Found:
+    records: list[RecordFile] = field(default_factory=list)
+    others: dict[str, FileRef] = field(default_factory=dict)  # by location
+
+    def beside(self, file: RecordFile, name: str) -> FileRef | None:
+        """Gives a file in the same folder, also if the input is a glob that leaves it out."""
+        path = f"{file.folder}/{name}"
+        is_loose = not file.stored.file.member and storage.can_exist(path)
+        return self.others.get(path) or (storage.stat(path) if is_loose else None)
+
+
+def paths_in(input: str) -> list[str]:
+    """Divides several absolute paths that commas join."""
+    return re.split(r",(?=/|gs://)", input)
+
+
+def find(input: Input) -> Found:
+    entries = {file.location: (key, file) for key, file in _entries(input)}
+    found = Found()
+    for root, dataset in _datasets(entries).items():
+        _refuse_own_output(root, input.output)
+        found.records += _take_shards(root, dataset, entries)
+
+    candidates = [entry for entry in entries.values() if _may_hold_records(entry[0]) or len(entries) == 1]
+    sniffed = list(ordered_map(lambda entry: sniff(entry[1]), candidates, storage.threads_for(input.path)))
+    patterns = {_without_numbers(stored.file) for stored, is_sound in sniffed if is_sound}
+    for (key, file), (stored, is_sound) in zip(candidates, sniffed, strict=True):
+        # One that is damaged at its very start is known by its name, by its neighbours' or by being asked for.
+        is_meant = _NAMED_LIKE_RECORDS.search(key) or _without_numbers(file) in patterns
+        if is_sound or is_meant or file.location in paths_in(input.path):
+            found.records.append(RecordFile(key, stored))
+            del entries[file.location]
+    found.others = {location: file for location, (_, file) in entries.items()}
+    return found
+
+
+def _entries(input: Input) -> Iterator[Entry]:
+    """Of several inputs, each one's keys start with its name."""
+    paths, names = paths_in(input.path), Counter[str]()
+    for path in paths:
+        _refuse_own_output(path, input.output)
+        names[name := path.rpartition("/")[2]] += 1
+        prefix = f"{name}{f' ({names[name]})' * (names[name] > 1)}/" if len(paths) > 1 else ""
+        listed = trees.open_tree(path, input.output).walk()
+        yield from ((prefix + key, file) for key, file in sorted(listed, key=lambda entry: natural_key(entry[0])))
+
+
+def _refuse_own_output(folder: str, output: str) -> None:
+    if output and storage.same_folder(folder, output):
+        raise UsageError(f"The records would replace their own input in {output}. Choose another --output.")
+
+
+def _may_hold_records(key: str) -> bool:
+    return not (trees.is_hidden(key) or trees.is_image(key) or META in key.split("/"))
+
+
+def _without_numbers(file: FileRef) -> str:
+    return re.sub(r"\d+", "0", file.location)
+
+
+def _datasets(entries: Mapping[str, Entry]) -> dict[str, Manifest]:
+    """Gives the manifest of each folder of ours that these files lie in."""
+    roots = {}
+    for location, (key, file) in entries.items():
+        if _may_hold_records(key) or (location.endswith(f"/{manifest.MANIFEST}") and not trees.is_hidden(key)):
+            roots[re.sub(rf"(/worker_\d+|/{META})?/[^/]*$", "", location)] = bool(file.member)
+    datasets = {}
+    for root, is_packed in roots.items():
+        path = f"{root}/{manifest.MANIFEST}"
+        if is_packed and path in entries:
+            datasets[root] = manifest.parse(archives.read_whole(entries[path][1]), path)
+        elif not is_packed and (path in entries or storage.stat(path)):
+            datasets[root] = manifest.read_manifest(root or "/")
+    return datasets
+
+
+def _take_shards(root: str, dataset: Manifest, entries: dict[str, Entry]) -> list[RecordFile]:
+    """Takes all of a dataset's own files out of `entries`. If the input is the whole of it, no shard may be missing."""
+    whole = entries.get(f"{root}/{manifest.MANIFEST}")
+    listed = []
+    for part in dataset.parts.values():
+        ours = Ours(root, part.split, part.schema, part.classes)
+        for shard in part.shards:
+            entry = entries.get(path := f"{root}/{shard.name}")
+            if whole and not entry:
+                entry = whole[0].removesuffix(manifest.MANIFEST) + shard.name, FileRef(path, storage.UNREADABLE, 0)
+            if entry and shard.records:
+                listed.append(RecordFile(entry[0], Stored(entry[1]), ours, shard.records))
+    for name in (*dataset.files, manifest.MANIFEST):
+        entries.pop(f"{root}/{name}", None)
+    threads = storage.threads_for(root)
+    return list(ordered_map(lambda file: file._replace(stored=sniff(file.stored.file)[0]), listed, threads))
+
+
+def warn_of_missing_shards(files: list[RecordFile]) -> None:
+    """Looks for gaps among names such as train-00003-of-00008."""
+    numbers = defaultdict(set)
+    for file in files:
+        if not file.ours and (found := _NUMBERED.fullmatch(file.location)):
+            numbers[f"{found[1]}*-of-{found[4]}{found[5]}", int(found[4])].add(int(found[2]))
+    for (pattern, total), seen in numbers.items():
+        if len(seen) < total:
+            logger.warning("The input has only %d of the %d files %s.", len(seen), total, pattern)

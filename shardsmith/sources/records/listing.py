@@ -1,0 +1,154 @@
+"""Listing the records of one file: a sample for each that its readers could parse, and a survey of them."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from shardsmith import storage
+from shardsmith.common.hashing import digest
+from shardsmith.common.names import some_of
+from shardsmith.core import existing
+from shardsmith.core.encoding import HAS_STRETCHES
+from shardsmith.core.existing import OBJECT_LABEL_KEYS, TFDS_BOXES_KEY, Checks, Roles, Survey, Trait
+from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample
+from shardsmith.dataset.schema import BOX_KEYS
+from shardsmith.errors import Unusable
+from shardsmith.formats import example_features
+from shardsmith.formats.example_features import Features, values_of
+from shardsmith.formats.salvage import Loss
+from shardsmith.sources.records.finding import RecordFile
+from shardsmith.storage import FileRef
+
+_NO_LABEL = -1  # in TensorFlow Datasets
+_NO_KINDS = frozenset[str]()
+
+
+def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
+    """Numbers the records from 0, the lost ones included."""
+
+    def rejections(numbers: range, reason: str, detail: str) -> Iterator[Rejection]:
+        return (Rejection(f"{file.location}/record {number}", reason, detail, file.split) for number in numbers)
+
+    if file.stored.file.size == storage.UNREADABLE:
+        detail = "it is missing, a dangling link or a special file"
+        yield from rejections(range(file.records), "not_a_file", f"its shard cannot be read: {detail}")
+        yield from [Rejection(file.location, "not_a_file", detail, file.split)] * (not file.records)
+        return
+    lister, number, sound = _Lister(file, roles), 0, 0
+    for found in file.stored.scan(longest):
+        if isinstance(found, Loss):
+            yield from rejections(range(number, number := number + found.records), found.reason, found.detail)
+        else:
+            yield lister.take(found.payload, file.stored.reference(found, number, sound, longest))
+            number, sound = number + 1, sound + 1
+    yield from rejections(range(number, file.records), "truncated", f"its manifest gives the shard {file.records:,}")
+    if not (number or file.records):
+        yield Ignored(1, file.split, file.location)
+    if sound and file.stored.compressions:
+        yield HAS_STRETCHES
+    yield from lister.facts()
+
+
+class _Lister:
+    def __init__(self, file: RecordFile, roles: Roles) -> None:
+        self._file, self._roles = file, roles
+        image = roles.image
+        renumbers = bool(file.ours) and roles.has_classes and roles.label_type == "int64"
+        stored_as = dataclasses.astuple(image) if image else None
+        self._extra = tuple(Checks(roles.container, stored_as, roles.other_images, roles.label, renumbers))
+        self._image_keys = {*roles.other_images, *([image.key] if image and image.encoding == "image" else ())}
+        self._samples = 0
+        self._shapes: Counter[tuple[str, str, int, frozenset[str]]] = Counter()
+        self._fixed_classes: set[tuple[str, int]] = set()
+        self._unlabelled = ""
+
+    def take(self, payload: bytes, record: FileRef) -> Sample | Rejection:
+        features = example_features.features_of(payload) if self._roles.container == "example" else {}
+        if features is None:
+            return Rejection(record.location, "not_an_example", "it is no tf.train.Example", self._file.split)
+        try:
+            _check_image(features, self._roles)
+            _check_labels(features, self._roles)
+        except Unusable as fault:
+            detail = example_features.named(fault.detail, features)
+            return Rejection(record.location, fault.reason, detail, self._file.split)
+        self._samples += 1
+        for key, (dtype, values) in features.items():
+            kinds = frozenset(map(_kind, values)) if key in self._image_keys and dtype == "string" else _NO_KINDS
+            self._shapes[key, dtype, len(values), kinds] += 1
+        labels = values_of(features, self._roles.label, self._roles.label_type)
+        if not labels and not self._unlabelled:
+            self._unlabelled = record.location
+        # With the image's own name, from which `--group_pattern` can take a patient or a video.
+        name = example_features.name_in(features, existing.TILE_SOURCE_KEY)
+        key = f"{self._file.key}/{record.name}/{name}".removesuffix("/")
+        return Sample(key, self._file.split, (record,), self._classes(labels, features), self._extra)
+
+    def _classes(self, labels: Sequence[int] | Sequence[bytes], features: Features) -> tuple[str, ...]:
+        """Names them as our manifest does, or the record, or a list beside it. Failing all, the id is the name."""
+        roles, listed = self._roles, self._file.names
+        if not roles.has_classes:
+            return ()
+        if roles.label_type == "string":
+            return tuple(_text(name) for name in values_of(features, roles.label, "string") if name)
+        texts = () if self._file.ours else values_of(features, roles.class_names, "string")
+        names = []
+        for label, text in zip(labels, texts if len(texts) == len(labels) else [b""] * len(labels), strict=True):
+            assert isinstance(label, int)
+            if not text and label in listed:
+                names.append(listed[label])
+            elif text or not listed or label != _NO_LABEL or self._file.ours:
+                names.append(_text(text) or str(label))
+                self._fixed_classes.add((names[-1], label))
+        return tuple(names)
+
+    def facts(self) -> Iterator[Fact]:
+        if not self._samples:
+            return
+        file = self._file
+        seen = ((key, Trait(dtype, size, size, kinds), n) for (key, dtype, size, kinds), n in self._shapes.items())
+        survey = Survey(file.split, existing.join_traits(seen, self._samples), file.ours and file.ours.schema)
+        yield Fact(existing.SURVEY + digest(survey), survey)
+        yield from (fixed_class(name, label, file.location) for name, label in sorted(self._fixed_classes))
+        if self._unlabelled:
+            yield Fact(existing.UNLABELLED + file.split, self._unlabelled)
+
+
+def fixed_class(name: str, label: int, where: str) -> Fact:
+    return Fact(f"{existing.FIXED_CLASS}{label} {name!a}", (name, label, where))
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+def _kind(image: bytes) -> str:
+    """Goes by a PNG's bit depth and colour type."""
+    if not image.startswith(example_features.PNG) or len(image) < 26:
+        return existing.COLOUR if image else existing.NO_IMAGE
+    return existing.DEEP if image[24] == 16 else existing.GREY if image[25] in (0, 4) else existing.COLOUR
+
+
+def _check_image(features: Features, roles: Roles) -> None:
+    if not (image := roles.image):
+        return
+    if image.key not in features:
+        others = f", only {some_of(sorted(features))}" if features else ""
+        raise Unusable("no_image", f"it has no feature {image.key}{others}")
+    if (count := len(values_of(features, image.key, "string"))) != 1:
+        raise Unusable("no_image", f"{image.key} holds {count} strings, not one")
+    for size in image.shape:
+        if isinstance(size, str) and len(values_of(features, size, "int64")) != 1:
+            raise Unusable("bad_feature", f"{size} is not one integer")
+
+
+def _check_labels(features: Features, roles: Roles) -> None:
+    dtype, labels = features.get(roles.label or "", (roles.label_type, ()))
+    if dtype != roles.label_type:
+        raise Unusable("bad_label", f"{roles.label} is {dtype} here, but {roles.label_type} in other records")
+    sides = [len(features[key][1]) if key in features else 0 for key in BOX_KEYS]
+    if len(set(sides)) > 1:
+        raise Unusable("bad_boxes", "its boxes have {} ymin, {} xmin, {} ymax and {} xmax".format(*sides))
+    boxes = sides[0] or len(values_of(features, TFDS_BOXES_KEY, "float32")) / 4
+    if boxes % 1 or (boxes and roles.label in OBJECT_LABEL_KEYS and len(labels) != boxes):
+        raise Unusable("bad_boxes", f"it has {boxes:g} boxes and {len(labels)} labels")

@@ -1,0 +1,112 @@
+"""The Source of the `records` job."""
+
+import glob
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardsmith.common.names import same_split
+from shardsmith.common.text import counted
+from shardsmith.common.threads import batched
+from shardsmith.core import existing
+from shardsmith.core.existing import Roles
+from shardsmith.core.parts import Source
+from shardsmith.core.samples import Fact, Ignored, Listed, Skipped, understood
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats import text_files
+from shardsmith.sources.records import finding, listing, roles, splits
+from shardsmith.sources.records.finding import Found, RecordFile
+from shardsmith.storage import archives
+from shardsmith.storage.trees import Input
+
+_MOST_PIECES = 256  # each carries its files' class names, which may be many
+_TFDS_INFO = "dataset_info.json"
+_TFDS_FILES = (f"/{_TFDS_INFO}", "/features.json", ".labels.txt")
+
+
+class _Files(NamedTuple):
+    files: list[RecordFile]
+    roles: Roles
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExistingRecords(Source):
+    """Each record of any TFRecord files is a sample, and each one that is lost to damage a rejection."""
+
+    input: Input
+    keys: roles.Keys = roles.Keys()  # noqa: RUF009
+    split: str | None = None  # the one to write
+    shares: Collection[str] = ()  # the splits that a later step divides samples among
+    max_bytes: int = 10**9
+    text_encoding: str | None = None
+
+    def pieces(self) -> Iterator[_Files | list[Listed]]:
+        found = finding.find(self.input)
+        if not found.records:
+            raise ShardsmithError(f"{self.input.path} holds no TFRecord files, plain or compressed. Check --input.")
+        if not glob.has_magic(self.input.path) and (found.others or len(found.records) > 1):
+            finding.warn_of_missing_shards(found.records)
+        is_tfds = {folder: bool(found.beside(file, _TFDS_INFO)) for folder, file in _by_folder(found.records).items()}
+        files = [file._replace(split=splits.split_of(file, is_tfds[file.folder])) for file in found.records]
+        files, how_split = splits.settle(files, self.split, self.shares)
+        yield [Skipped(file.records or 1, file.split) for file in files if not self._wants(file)]
+        yield [Ignored(1, "", "" if path.endswith(_TFDS_FILES) else path) for path in found.others]
+
+        files = list(filter(self._wants, files))
+        decided = roles.decide(files, self.keys, self.max_bytes)
+        if decided.has_classes and decided.label_type == "int64" and self.keys.class_name != roles.NONE:
+            files = self._with_class_names(files, found, decided)
+        said = f"Reading {_in_words(files)}; {how_split}. {roles.in_words(decided)}"
+        yield [understood(said), Fact(existing.ROLES, decided), *_declared_classes(files)]
+        yield from (_Files(list(some), decided) for some in batched(files, -(-len(files) // _MOST_PIECES)))
+
+    def list_piece(self, piece: _Files | list[Listed]) -> Iterable[Listed]:
+        if not isinstance(piece, _Files):
+            return piece
+        return (item for file in piece.files for item in listing.list_file(file, piece.roles, self.max_bytes))
+
+    def _wants(self, file: RecordFile) -> bool:
+        return not (self.split and file.split) or same_split(file.split, self.split)
+
+    def _with_class_names(self, files: list[RecordFile], found: Found, decided: Roles) -> list[RecordFile]:
+        parts = {id(file.ours): file.ours for file in files if file.ours}
+        of_parts = {key: {label: name for name, label in ours.classes.items()} for key, ours in parts.items()}
+        foreign = _by_folder([file for file in files if not (file.ours or decided.class_names)])
+        of_folders = {folder: self._tfds_names(file, found, decided.label or "") for folder, file in foreign.items()}
+        return [
+            file._replace(names=of_parts[id(file.ours)] if file.ours else of_folders.get(file.folder, {}))
+            for file in files
+        ]
+
+    def _tfds_names(self, file: RecordFile, found: Found, key: str) -> dict[int, str]:
+        """The library joins the steps of a nested key by hyphens, and turns the slashes within one into dots."""
+        for joint in "-.":
+            if listed := found.beside(file, f"{key.replace('/', joint)}.labels.txt"):
+                text = text_files.decode(listed.location, archives.read_whole(listed), self.text_encoding)
+                lines = text.removeprefix("\ufeff").replace("\r", "\n").split("\n")
+                return dict(enumerate(filter(None, map(str.strip, lines))))
+        return {}
+
+
+def _by_folder(files: Iterable[RecordFile]) -> dict[str, RecordFile]:
+    return {file.folder: file for file in files}
+
+
+def _declared_classes(files: list[RecordFile]) -> Iterator[Fact]:
+    """Gives the classes that manifests and lists name, whether or not a record has them."""
+    ours: list[tuple[str, Mapping[str, int]]] = []
+    for file in {id(file.names): file for file in files if file.names}.values():
+        if file.ours:
+            ours.append((file.ours.dataset, file.ours.classes))
+        else:
+            yield from (listing.fixed_class(name, label, file.folder) for label, name in file.names.items())
+    yield Fact(existing.OUR_CLASSES, ours)
+
+
+def _in_words(files: list[RecordFile]) -> str:
+    """Gives no count of files, so that the manifest need not change with it."""
+    datasets = {file.ours.dataset for file in files if file.ours}
+    kinds = [counted(len(datasets), "Shardsmith dataset")] * bool(datasets)
+    kinds += ["TFRecord files"] * (not all(file.ours for file in files))
+    compressions = sorted({name for file in files for name in file.stored.compressions})
+    return " and ".join(kinds) + (f" ({', '.join(compressions)})" if compressions else "")
