@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.names import same_split, split_in_name, split_order
+from shardsmith.core.encoding import HAS_STRETCHES
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.core.unread import kind_of_data
@@ -15,7 +16,9 @@ from shardsmith.dataset import manifest
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.formats import label_map, tfrecord
 from shardsmith.formats.detection_examples import parse_record
+from shardsmith.formats.salvage import Sound
 from shardsmith.formats.ssd.classes import CLASS_MAP, COCO, ClassMap, class_map
+from shardsmith.sources.records.files import Stored, sniff
 from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry, Input
 
@@ -79,7 +82,7 @@ def _names_files(input: Input) -> bool:
 
 
 def _may_hold_records(key: str) -> bool:
-    is_other_data = kind_of_data(key) not in (None, "record file", "archive")  # a compressed file is refused later
+    is_other_data = kind_of_data(key) not in (None, "record file", "archive")  # as which a .gz counts
     return not (trees.is_hidden(key) or trees.is_image(key) or is_other_data or _NOT_RECORDS.search(key))
 
 
@@ -131,6 +134,8 @@ def _classes_of(entries: list[Entry], output: str) -> ClassMap | None:
                 raise ShardsmithError(f"{root} was written by `{part.job}`. Give the output of `shardsmith detection`.")
             if output and storage.same_folder(root, output):
                 raise UsageError(f"The batches would replace their own input in {output}. Choose another --output.")
+            if all(name == str(label) for name, label in part.classes.items()) and part.job == "records":
+                continue  # its input had no names to give
             if any(known.setdefault(name, label) != label for name, label in part.classes.items()):
                 return None
             origin = path
@@ -143,16 +148,16 @@ def _classes_of(entries: list[Entry], output: str) -> ClassMap | None:
 
 
 def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterator[Listed]:
-    """A sample, which is a byte range of the file, for each record that has a box."""
+    """Gives a sample for each record that has a box."""
     from shardsmith.images.prepare import read_header
 
-    file, classes = source.file, source.classes
+    (stored, _), classes = sniff(source.file), source.classes
+    if stored.compressions:
+        yield HAS_STRETCHES
     ids = classes.by_source_id
     assumed = {} if classes.origin else {label: name.encode() for name, label in COCO.items()}
-    offset, has_real_box = tfrecord.PAYLOAD_OFFSET, False
-    for index, payload in enumerate(_payloads(file)):
-        record = FileRef(file.path, len(payload), file.version, offset, f"record {index}")
-        offset += len(payload) + tfrecord.FRAME_BYTES
+    has_real_box = False
+    for index, (record, payload) in enumerate(_records(stored)):
         labelled = parse_record(payload, record, ids, classes.origin)
         if not len(labelled.boxes):
             yield Skipped(1, "train")
@@ -172,22 +177,17 @@ def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterato
         yield Sample(f"{source.key}:{index}", "train", (record,))
 
 
-def _payloads(file: FileRef) -> Iterator[bytes]:
+def _records(stored: Stored) -> Iterator[tuple[FileRef, bytes]]:
+    """Stops at any damage, since a record that is left out would deal all the others anew."""
+    file, offset = stored.file, tfrecord.PAYLOAD_OFFSET
     if file.size == storage.UNREADABLE:
         raise ShardsmithError(f"{file.path} is a dangling link or a special file. Remove it, or change --input.")
-    with storage.open_read(file.path) as stream:
-        compression = tfrecord.detect_compression(stream.read(tfrecord.PAYLOAD_OFFSET))
-        stream.seek(0)
-        if compression != "none" and tfrecord.starts_with_record(stream, compression):
-            raise ShardsmithError(
-                f"{file.path} is compressed with {compression}, so its records cannot be read one by one. "
-                "Decompress it, or write it with --compression none."
-            )
-        stream.seek(0)
-        try:
-            yield from tfrecord.read_records(stream)
-        except tfrecord.DamagedRecord as damage:
-            raise ShardsmithError(
-                f"{file.path} is damaged at record {damage.index}, or is no TFRecord file: {damage}. "
-                "Replace it, or give an --input that leaves it out."
-            ) from None
+    try:
+        for index, payload in enumerate(tfrecord.read_records(stored.open())):
+            yield stored.reference(Sound(offset, payload), index, index, tfrecord.LONGEST_PAYLOAD), payload
+            offset += len(payload) + tfrecord.FRAME_BYTES
+    except tfrecord.DamagedRecord as damage:
+        raise ShardsmithError(
+            f"{file.path} is damaged at record {damage.index}, or is no TFRecord file: {damage}. "
+            "Replace it, or save its sound records with `shardsmith records`."
+        ) from None

@@ -1,5 +1,6 @@
 """The `ssd` job, read back by TensorFlow as Habana's trainer reads it."""
 
+import gzip
 import json
 
 import numpy as np
@@ -122,6 +123,14 @@ def test_gcs(records, dataset, bucket):
     assert support.shard_bytes(f"{bucket}/out") == first_steps
 
 
+def test_compressed_input_gives_the_same_batches(records, dataset, tmp_path, out):
+    source = support.write_records(
+        tmp_path / "in" / records.name, tf.data.TFRecordDataset(str(records)).as_numpy_iterator(), "ZLIB"
+    )
+    ssd.run(source.parent, out, **SETTINGS)
+    assert support.shard_bytes(out) == support.shard_bytes(dataset)
+
+
 def test_plan_counts_batches(records, out):
     (part,) = ssd.run(records, out, **SETTINGS, plan=True).parts
     assert (part.records, part.shards, round(part.bytes / 1e6), out.exists()) == (6, 6, 15, False)
@@ -187,7 +196,7 @@ def test_a_bad_file_is_named(records, images, tmp_path, out):
     for source, message in {
         support.put(tmp_path / "cut", data[:-9]): "is damaged at record 8",
         support.put(tmp_path / "flipped", data[:99] + bytes([data[99] ^ 1]) + data[100:]): "is damaged at record 0",
-        support.write_records(tmp_path / "packed", [foreign_record(JPEG)], "GZIP"): "is compressed with gzip",
+        support.put(tmp_path / "packed", gzip.compress(data)[:-60]): "is damaged at record 8",
         images: "holds no TFRecord files",
         tmp_path / "classes": "was written by `classification`",
     }.items():
