@@ -30,6 +30,7 @@ JOBS = {
     "detection": "COCO or VOC boxes, for the Object Detection API",
     "ssd": "augmented SSD batches for each worker, from detection records",
     "sequences": "frames or videos in time order, as JPEGs or CNN vectors",
+    "records": "existing TFRecord files: resharded, merged, shuffled and checked",
 }
 """Each is a module of this package, with a `JOB`."""
 

@@ -1,5 +1,6 @@
 """A small generated input for each job, for the checks that all of them must pass."""
 
+import gzip
 import json
 
 import numpy as np
@@ -58,17 +59,20 @@ def _detection(folder, count, seed):
     return ["--annotations={input}/instances.json", "--num_shards=2"]
 
 
+def _framed(payloads):
+    lengths = [len(payload).to_bytes(8, "little") for payload in payloads]
+    return b"".join(piece + masked_crc(piece) for pair in zip(lengths, payloads, strict=True) for piece in pair)
+
+
 def _ssd(folder, count, seed):
     box = {"ymin": 0.1, "xmin": 0.2, "ymax": 0.6, "xmax": 0.9}
-    frames = []
+    payloads = []
     for number in range(count):
         features = {f"image/object/bbox/{side}": wire.float_list([value]) for side, value in box.items()}
         features["image/object/class/label"] = wire.int64_list([3])
         features["image/encoded"] = wire.bytes_feature(encoded(np.full((24, 32, 3), (seed + number) % 256, np.uint8)))
-        payload = wire.example(features)
-        length = len(payload).to_bytes(8, "little")
-        frames.append(length + masked_crc(length) + payload + masked_crc(payload))
-    put(folder / "train-0.tfrecord", b"".join(frames))
+        payloads.append(wire.example(features))
+    put(folder / "train-0.tfrecord", _framed(payloads))
     return ["--batch_size=1", f"--steps={max(1, count // 8)}", f"--workers={min(2, count // 4)}"]
 
 
@@ -81,8 +85,19 @@ def _sequences(folder, count, seed):
     return [f"--frames_per_shard={max(2, count // 4)}"]
 
 
-_MAKERS = (_classification, _imagenet, _glow, _paired, _segmentation, _detection, _ssd, _sequences)
+def _records(folder, count, seed):
+    payloads = [
+        wire.example({"image": wire.bytes_feature(encoded(picture(seed + n))), "label": wire.int64_feature(n % 2)})
+        for n in range(count)
+    ]
+    put(folder / "train-0.tfrecord", _framed(payloads[: count // 2]))
+    put(folder / "train-1.tfrecord.gz", gzip.compress(_framed(payloads[count // 2 :]), mtime=0))
+    return ["--num_shards=2"]
+
+
+_MAKERS = (_classification, _imagenet, _glow, _paired, _segmentation, _detection, _ssd, _sequences, _records)
 JOBS = {maker.__name__[1:]: maker for maker in _MAKERS}
+FIRST_RELEASE = [job for job in JOBS if job != "records"]
 
 
 def make_input(job, folder, count, seed=0):

@@ -15,7 +15,7 @@ from airflow.providers.standard.hooks.subprocess import SubprocessHook
 from airflow.sdk import DAG, Param, task
 from airflow.sdk.exceptions import AirflowFailException
 
-JOBS = ["classification", "imagenet", "glow", "paired", "segmentation", "detection", "ssd", "sequences"]
+JOBS = ["classification", "imagenet", "glow", "paired", "segmentation", "detection", "ssd", "sequences", "records"]
 
 
 def setting(name: str, default: Any = None) -> Any:

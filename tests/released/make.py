@@ -70,7 +70,7 @@ def _table(folder):
     return ["classification", "--input={input}/labels.csv"]
 
 
-CASES = {job: _usual(job) for job in every_job.JOBS} | {
+CASES = {job: _usual(job) for job in every_job.FIRST_RELEASE} | {
     "segmentation": _exact_masks,
     "ssd": _black_batches,
     "ids_jpeg": _usual("segmentation"),

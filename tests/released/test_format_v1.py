@@ -37,7 +37,7 @@ def describe(dataset):
     }
 
 
-@pytest.mark.parametrize("job", every_job.JOBS)
+@pytest.mark.parametrize("job", every_job.FIRST_RELEASE)
 def test_version_1_loads_verifies_and_reruns(job, tmp_path):
     with tarfile.open(ARCHIVES / f"{job}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
