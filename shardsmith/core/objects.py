@@ -23,7 +23,7 @@ LARGEST_FRACTION = 1.5  # of an image's side that a coordinate may be, as a box 
 _NUMBERS = struct.Struct("<5d3?")
 _LARGEST = 1e12  # so that any area fits in float32
 
-PackedInstance = tuple[int | str, bytes, Any]
+PackedInstance = tuple[Any, ...]  # the id, the numbers, `extra`, and any keypoints
 Sides = tuple[float, float, float, float]  # top, left, bottom and right
 Size = tuple[int, int]  # height and width
 
@@ -31,7 +31,7 @@ Size = tuple[int, int]  # height and width
 class Instance(NamedTuple):
     """An object. Its sides are as its image's Measure says, and are not yet checked against the image."""
 
-    id: int | str  # COCO's annotation id, or the object's place in its VOC file
+    id: int | str  # COCO's annotation id, or where the object is in its file
     top: float
     left: float
     bottom: float
@@ -41,6 +41,7 @@ class Instance(NamedTuple):
     difficult: bool = False
     truncated: bool = False
     extra: Any = None  # what `outlines.pack` made of COCO's segmentation, or VOC's pose
+    keypoints: Any = None  # what `keypoints.pack` made, if they are asked for
 
     @property
     def sides(self) -> Sides:
@@ -48,11 +49,12 @@ class Instance(NamedTuple):
 
     def pack(self) -> PackedInstance:
         """Numbers as bytes take less memory, and a fraction of the time to fingerprint."""
-        return self[0], _NUMBERS.pack(*self[1:-1]), self[-1]
+        packed = self[0], _NUMBERS.pack(*self[1:-2]), self[-2]
+        return packed if self[-1] is None else (*packed, self[-1])
 
     @classmethod
     def unpack(cls, packed: PackedInstance) -> "Instance":
-        return cls._make((packed[0], *_NUMBERS.unpack(packed[1]), packed[2]))
+        return cls(packed[0], *_NUMBERS.unpack(packed[1]), *packed[2:])
 
 
 class Measure(NamedTuple):
@@ -84,6 +86,18 @@ class Annotation(NamedTuple):
 def make_sample(key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str]) -> Sample:
     """`names` are the classes of the instances. Only plain tuples go in, which pickle fast and small."""
     return Sample(key, split, (file,), tuple(names), tuple(annotation))
+
+
+def orient_box(box: Sides, orientation: int) -> Sides:
+    """Gives where `geometry.orient` takes the pixels of a box that is in fractions of the image."""
+    top, left, bottom, right = box
+    if orientation >= 5:
+        top, left, bottom, right = left, top, right, bottom
+    if orientation in (2, 3, 6, 7):
+        left, right = 1 - right, 1 - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = 1 - bottom, 1 - top
+    return top, left, bottom, right
 
 
 def bad_annotation(detail: str) -> Unusable:

@@ -7,6 +7,7 @@ import numpy as np
 from pycocotools import mask as coco_masks
 
 from shardsmith.core.objects import LARGEST_FRACTION, Sides, Size, bad_annotation, number
+from shardsmith.images.options import DEFAULT_MAX_PIXELS
 
 # COCO's rasteriser first rounds each coordinate to fifths of a pixel, so nothing is lost by storing those.
 _STEPS = 5
@@ -146,3 +147,20 @@ def _read_counts(text: str) -> list[int]:
             runs.append(value + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
     return runs
+
+
+def check_patch(height: int, width: int, size: Size | None) -> None:
+    """Raises, before any memory is taken, unless a part of a mask of this size could lie in the image."""
+    if not size or not (0 < height <= size[0] + 2 and 0 < width <= size[1] + 2) or height * width > DEFAULT_MAX_PIXELS:
+        raise bad_annotation(f"its mask of {width}x{height} does not fit the size that is declared for the image")
+
+
+def from_patch(patch: np.ndarray, top: int, left: int, size: Size | None) -> dict[str, Any]:
+    """Gives COCO's run lengths for a mask of which only the part inside its box is stored."""
+    assert size
+    height, width = size
+    columns, rows = np.nonzero(patch.T)
+    columns, rows = columns + left, rows + top
+    places = (columns * height + rows)[(rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)]
+    edges = np.setxor1d(places, places + 1, assume_unique=True)
+    return {"size": [height, width], "counts": np.diff([0, *edges, height * width]).tolist()}

@@ -3,19 +3,21 @@
 import hashlib
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure
+from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure, orient_box
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOX_KEYS
+from shardsmith.encoders import keypoint_features
 from shardsmith.errors import Unusable
 from shardsmith.formats import wire
 from shardsmith.images import geometry, png
 from shardsmith.images.header import Header, Repair
 from shardsmith.images.options import ImageOptions
-from shardsmith.images.prepare import prepare_image
+from shardsmith.images.prepare import PreparedImage
 
 Box = tuple[float, float, float, float]  # ymin, xmin, ymax and xmax, in 0..1
 
@@ -59,18 +61,6 @@ def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
     return abs(small[0] * large[1] - small[1] * large[0]) <= max(large) < 1 << 31
 
 
-def orient_box(box: Box, orientation: int) -> Box:
-    """Where `geometry.orient` takes the pixels of a box."""
-    top, left, bottom, right = box
-    if orientation >= 5:
-        top, left, bottom, right = left, top, right, bottom
-    if orientation in (2, 3, 6, 7):
-        left, right = 1 - right, 1 - left
-    if orientation in (3, 4, 7, 8):
-        top, bottom = 1 - bottom, 1 - top
-    return top, left, bottom, right
-
-
 def fit_box(instance: Instance, canvas: Canvas) -> tuple[Box | None, str]:
     """The part inside the image, if there is one, and the reason to log, if there is one."""
     height, width = canvas.size
@@ -110,12 +100,23 @@ _LOGGED = {
     "box_clipped": ("clipped_boxes", "was clipped to the image"),
     "box_dropped": ("dropped_boxes", "has no area in the image and was dropped"),
     "no_mask": ("empty_masks", "has no segmentation, so its mask is empty"),
+    "keypoint_outside": ("objects_with_keypoints_outside", "has keypoints outside the image, which are unlabelled"),
 }
 
 
-def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool) -> Record:
+def _as_png(mask: np.ndarray) -> bytes:
+    return png.encode(np.ascontiguousarray(mask)[:, :, None])
+
+
+def encode(
+    sample: Sample,
+    image: PreparedImage,
+    options: ImageOptions,
+    with_masks: bool,
+    with_keypoints: bool = False,
+    store_mask: Callable[[np.ndarray], bytes] = _as_png,
+) -> Record:
     annotation = Annotation(*sample.extra)
-    image = prepare_image(data, options)
     measure = Measure.unpack(annotation.size)
     canvas = find_canvas(measure, image.source, options.apply_exif)
     repairs = [*image.repairs, *canvas.repairs]
@@ -129,7 +130,7 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
         tallies[tally] += 1
 
     stretched = dict.fromkeys(measure.stretched, canvas._replace(size=measure.size or canvas.size))
-    instances, boxes, names, labels = [], [], [], []
+    instances, boxes, names, labels, poses = [], [], [], [], []
     for packed, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
         written = _in_pixels(Instance.unpack(packed), canvas) if measure.in_fractions else Instance.unpack(packed)
         is_reversed = written.top > written.bottom or written.left > written.right
@@ -142,6 +143,13 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
                 log(written, "box_reversed")
             if with_masks and not instance.extra:
                 log(instance, "no_mask")
+            if with_keypoints:
+                pose, is_cut = keypoint_features.place(
+                    instance.keypoints, canvas.size, measure.in_fractions, canvas.turn
+                )
+                poses.append(pose)
+                if is_cut:
+                    log(instance, "keypoint_outside")
             instances.append(instance)
             boxes.append(box)
             names.append(name)
@@ -172,14 +180,16 @@ def encode(sample: Sample, data: bytes, options: ImageOptions, with_masks: bool)
         features["image/object/view"] = wire.bytes_list([instance.extra for instance in instances])
     if with_masks:
         size = image.height, image.width
-        masks = [_mask(each, stretched.get(each.id, canvas), size, measure, options.max_pixels) for each in instances]
-        features["image/object/mask"] = wire.bytes_list(masks)
+        masks = (_mask(each, stretched.get(each.id, canvas), size, measure, options.max_pixels) for each in instances)
+        features["image/object/mask"] = wire.bytes_list(list(map(store_mask, masks)))
+    if with_keypoints:
+        features |= keypoint_features.features(poses)
     if len(names) < len(sample.classes):
         sample = sample._replace(classes=tuple(names), labels=tuple(labels))
     return Record(wire.example(features), sample, tuple(repairs), {"sha256": digest}, tallies, image=image)
 
 
-def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Measure, max_pixels: int) -> bytes:
+def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Measure, max_pixels: int) -> np.ndarray:
     from shardsmith.core import outlines
 
     if canvas.size[0] * canvas.size[1] > max_pixels:
@@ -193,4 +203,4 @@ def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Me
     if mask.shape != size:  # the pixel under each new pixel's centre
         rows, columns = ((np.arange(new) * 2 + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
         mask = mask[rows][:, columns]
-    return png.encode(np.ascontiguousarray(mask)[:, :, None])
+    return mask

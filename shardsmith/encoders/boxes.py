@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardsmith.core import keypoints
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.objects import COCO, DIALECT
 from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOXES, Field, Schema
+from shardsmith.encoders import keypoint_features
 from shardsmith.images.options import ImageOptions
 
 
@@ -18,11 +20,14 @@ class BoxExamples(SampleEncoder):
 
     options: ImageOptions
     masks: bool = False
+    keypoints: bool = False
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         from shardsmith.encoders import box_records
+        from shardsmith.images.prepare import prepare_image
 
-        return box_records.encode(sample, contents[0], self.options, self.masks)
+        image = prepare_image(contents[0], self.options)
+        return box_records.encode(sample, image, self.options, self.masks, self.keypoints)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         size = ("image/height", "image/width")
@@ -41,9 +46,11 @@ class BoxExamples(SampleEncoder):
             fields |= {name: Field(f"image/object/{name}", "int64", (None,)) for name in ("difficult", "truncated")}
         if self.masks:
             fields["masks"] = Field("image/object/mask", "uint8", (None, *size, 1), "image")
+        if self.keypoints:
+            fields |= keypoint_features.fields(keypoints.count_in(catalog.facts))
         return Description(Schema(fields))
 
     def estimate_bytes(self, sample: Sample) -> int:
         image, max_side = super().estimate_bytes(sample), self.options.max_side
         image = min(image, max_side**2 // 2) if max_side else image
-        return image + len(sample.classes) * (2000 if self.masks else 35)
+        return image + len(sample.classes) * ((2000 if self.masks else 35) + 300 * self.keypoints)

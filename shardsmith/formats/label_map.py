@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables, text_files
+from shardsmith.formats import tables, text_files, yolo_config
 
 LARGEST_ID = (1 << 31) - 1
 _ITEM = re.compile(r"^item[\s:]*\{", re.MULTILINE)
@@ -44,7 +44,12 @@ def read(path: str, encoding: str | None = None) -> dict[str, int]:
 
 
 def read_any(path: str, encoding: str | None = None) -> dict[str, int]:
-    """Gives each class's id from a label map, or numbers from 1 the names in CVAT's labelmap.txt or a plain list."""
+    """Gives each class's id from a label map, or numbers from 1 the names in data.yaml, labelmap.txt or a list."""
+    if path.lower().endswith(yolo_config.YAML):
+        named = yolo_config.read(path, storage.read_bytes(path), encoding).names
+        if not named:
+            raise ShardsmithError(f"{path} names no class. Give it a list such as names: [cat, dog].")
+        return {name: number + 1 for number, name in named.items()}
     lines = tables.read_lines(path, encoding=encoding)
     if _ITEM.search("\n".join(text for _, text in lines)):
         return read(path, encoding)

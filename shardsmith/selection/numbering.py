@@ -46,6 +46,8 @@ class FromOffset:
 def for_objects(census: Census, taken: Mapping[str, int]) -> dict[str, int]:
     """Takes the ids that the input declares, or VOC's for VOC's own classes. Otherwise it counts from 1."""
     declared = census.facts.get(DECLARED_IDS)
+    if CLASSES_ARE_IDS.name in census.facts:  # YOLO's numbers, which start from the background's id
+        declared = {name: int(name) + 1 for name in census.classes}
     if declared is None:
         is_voc = census.classes <= VOC_CLASSES.keys() and taken.items() <= VOC_CLASSES.items()
         return VOC_CLASSES if is_voc and census.classes else number_classes(census.classes, taken, 1)

@@ -305,8 +305,8 @@ def test_wrong_inputs_say_what_to_give(tmp_path, out):
     path = write_coco(tmp_path / "in", [image_entry(1)], [annotation(1, 1)], categories=[])
     with pytest.raises(ShardsmithError, match="lists no categories"):
         convert(path, out)
-    with pytest.raises(UsageError, match=f"COCO JSON file such as {path}"):
-        detection.run(path.parent, out)
+    with pytest.raises(ShardsmithError, match="--annotations"):
+        detection.run(path.parent / "images", out)
     with pytest.raises(ShardsmithError, match=r"does not exist\. Check --annotations"):
         convert(path.with_name("typo.json"), out)
     with pytest.raises(UsageError, match="--masks needs COCO"):

@@ -21,6 +21,7 @@ from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import json_stream, wire
 from shardsmith.images import geometry
 from shardsmith.images.options import ImageOptions
+from shardsmith.images.prepare import prepare_image
 from shardsmith.storage import FileRef
 from tests import support
 from tests.detection_support import (
@@ -147,7 +148,9 @@ def encode_soundly(sample, with_masks):
     """Whether it gave a record, whose boxes must then be usable."""
     with suppress(Unusable):
         sample = sample._replace(labels=(1,) * len(sample.classes))
-        features = wire.parse_example(box_records.encode(sample, JPEG, ImageOptions(), with_masks).payload)
+        features = wire.parse_example(
+            box_records.encode(sample, prepare_image(JPEG, ImageOptions()), ImageOptions(), with_masks).payload
+        )
         top, left, bottom, right = (features[key] for key in BOX_KEYS)
         assert ((top >= 0) & (top < bottom) & (bottom <= 1) & (left >= 0) & (left < right) & (right <= 1)).all()
         assert len(top) == len(features["image/object/class/label"])

@@ -11,10 +11,10 @@ from shardsmith.core.samples import Ignored, Rejection, Sample, Skipped
 from shardsmith.dataset.manifest import read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats.detection_examples import parse_record
-from shardsmith.jobs.detection import Detection
 from shardsmith.jobs.ssd import Ssd
+from shardsmith.sources.boxes.voc import Voc
 from shardsmith.storage import FileRef
-from shardsmith.storage.trees import KnownFiles
+from shardsmith.storage.trees import Input, KnownFiles
 from tests import mini_imagenet, support
 from tests.detection_support import CATEGORIES, annotation, foreign_record, image_entry, listing, voc_object
 
@@ -125,7 +125,7 @@ def test_coco_takes_no_namesake_for_its_image(tmp_path, document, place, expecte
 @pytest.mark.parametrize("split", [None, "test"])
 def test_namesakes_take_no_longer_to_pair_than_others(tmp_path, split):
     path = str(support.put(tmp_path / "a.xml", xml()))
-    layout = Detection(input=tmp_path, split=split).recipe().source.layouts[1]
+    layout = Voc(input=Input(str(tmp_path)), split=split)
 
     def seconds(name):
         stems = [f"{'train' if clip else 'test'}/{clip}/{name(clip)}" for clip in range(3000)]

@@ -24,16 +24,24 @@ def put_objects(
     """Writes the returned boxes, and gives each one's position among the old ones."""
     boxes = _checked(returned, count)
     origins = _origins(old, boxes)
-    for key in [key for key in values if key.startswith("image/object/")]:
-        column = values[key]
-        is_text = isinstance(column, list)
-        values[key] = [b"" if at == _NEW else column[at] for at in origins] if is_text else select(column, origins)
+    select_objects(values, origins)
     values.update(zip(BOX_KEYS, boxes.T, strict=True))
     if _AREA in values:  # an outline fills as much of its box as it did
         before, after = select(_areas(old, old_size), origins), _areas(boxes, size)
         scaled = values[_AREA] * (after / np.where(before, before, 1))
         values[_AREA] = np.where(before, scaled, after).astype(np.float32)
     return origins
+
+
+def select_objects(values: dict[str, wire.Values], origins: Sequence[int]) -> None:
+    """Keeps these objects in every list that describes objects. A list of keypoints has several items for each."""
+    count = len(values[BOX_KEYS[0]])
+    for key in [key for key in values if key.startswith("image/object/")]:
+        column = values[key]
+        each = len(column) // count if count else 1
+        places = [_NEW if at == _NEW else at * each + item for at in origins for item in range(each)]
+        is_text = isinstance(column, list)
+        values[key] = [b"" if at == _NEW else column[at] for at in places] if is_text else select(column, places)
 
 
 def select(rows: Any, origins: Sequence[int]) -> np.ndarray:

@@ -1,13 +1,38 @@
 """What the layouts of annotated images have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from shardsmith import storage
+from shardsmith.core.objects import Annotation, make_sample
+from shardsmith.core.samples import Listed, Rejection
+from shardsmith.errors import Unusable, UsageError
 from shardsmith.sources.boxes.reading import Told
 from shardsmith.sources.layouts import Layout
-from shardsmith.storage import archives
+from shardsmith.storage import FileRef, archives
 from shardsmith.storage.trees import Input
+
+PIECE = 500  # images
+
+Labelled = tuple[Annotation, list[str]]  # with the class of each object
+Read = Callable[[Any, str], Labelled]
+"""From what is written about an image, and the image's key. It raises Unusable, and is pickled to the workers."""
+
+
+class Pending(NamedTuple):
+    """An image whose annotations a worker is yet to read."""
+
+    read: Read
+    written: Any  # the file that holds them, or the image's share of a larger file
+    key: str
+    image: FileRef
+    split: str
+    where: str = ""  # starts a rejection's detail, if `written` is a share
+
+
+Piece = list[Listed | Pending]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,11 +41,35 @@ class AnnotatedImages(Layout):
     annotations: str | None = None
     split: str | None = None
     with_masks: bool = False
+    with_keypoints: bool = False
     told: Told = Told()  # noqa: RUF009
     text_encoding: str | None = None
+    classes: str | None = None  # the file of `--classes`
     read_elsewhere: Sequence[str] = ()  # files that other parts read, which may lie in the input
 
-    def has_one_document(self) -> bool:
-        """Says whether `annotations` is one file that describes all the images."""
-        path = self.annotations
-        return bool(path and not path.lower().endswith(".xml") and not archives.is_archive(path) and storage.stat(path))
+    @property
+    def where(self) -> str:
+        return self.annotations or self.input.path
+
+    @cached_property
+    def one_file(self) -> FileRef | None:
+        """Gives the file that `annotations` names, unless that is a folder, an archive or a glob."""
+        return storage.stat(self.annotations) if self.annotations and not archives.is_archive(self.where) else None
+
+    def list_piece(self, piece: Piece) -> Iterator[Listed]:
+        return (_listed(item) if isinstance(item, Pending) else item for item in piece)
+
+    def refuse_shapes(self, holder: str, masks: bool = True) -> None:
+        """Raises if the flags ask for keypoints, or for `masks`, which the format does not have."""
+        if self.with_keypoints:
+            raise UsageError(f"--keypoints needs COCO, YOLO or CVAT annotations that have them: {holder} holds none.")
+        if masks and self.with_masks:
+            raise UsageError(f"--masks needs COCO, YOLO, CVAT or LabelMe annotations: {holder} holds none.")
+
+
+def _listed(item: Pending) -> Listed:
+    try:
+        return make_sample(item.key, item.split, item.image, *item.read(item.written, item.key))
+    except Unusable as fault:
+        blamed = item.image if item.where else item.written
+        return Rejection(blamed.location, fault.reason, item.where + fault.detail, item.split)

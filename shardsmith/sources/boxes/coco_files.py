@@ -1,27 +1,27 @@
-"""COCO's JSON, read as a stream."""
+"""One pass over COCO's JSON, as a stream. It sorts the annotations by image, and leaves the rest to the workers."""
 
+import marshal
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import msgspec
 
-from shardsmith import storage
-from shardsmith.core.objects import Instance, PackedInstance, Sides, Size, bad_annotation, number, numbers, switch
-from shardsmith.dataset import manifest
+from shardsmith.core.objects import bad_annotation, declared_size
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import json_stream
-from shardsmith.sources.boxes.box_formats import BoxFormat
+from shardsmith.sources.boxes.coco_objects import Id, Image, Written, parsed, witness_of
+from shardsmith.sources.boxes.download import open_file
 from shardsmith.sources.boxes.reading import Witness
+from shardsmith.storage import FileRef
 
-Id = int | str
-_BBOX_NAMES = ("a value of its bbox",) * 5
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
 _DIGIT = re.compile(rb"[0-9]")
 _FIRST_WITNESSES, _WITNESS_STEP = 500, 499  # the first annotations, and then one in so many
+_MOST_KEYPOINTS = 10_000
 
 
 class _Item(TypedDict, total=False):
@@ -37,55 +37,62 @@ class _Item(TypedDict, total=False):
     image_id: Any
     category_id: Any
     bbox: Any
+    bbox_mode: Any
     area: Any
     iscrowd: Any
     attributes: Any
+    keypoints: msgspec.Raw
     segmentation: msgspec.Raw
     segments_info: msgspec.Raw
 
 
-class Image(NamedTuple):
-    name: str
-    height: Any
-    width: Any
-    path: Any = None  # where some tools say that it was
-
-
 @dataclass
 class Document:
+    with_masks: bool
+    with_keypoints: bool
     images: dict[Id, Image] = field(default_factory=dict)
     categories: dict[Id, str] = field(default_factory=dict)
+    used: set[Id] = field(default_factory=set)  # the categories that have objects
+    keypoint_names: dict[Id, list[str]] = field(default_factory=dict)  # by category
+    keypoints: int = 0  # the most that any object has, if they are asked for
+    box_modes: set[str] = field(default_factory=set)
     is_label_studios: bool = False
-    witnesses: list[tuple[Id, Witness]] = field(default_factory=list)  # each with its image
     # The rest are by image.
-    instances: dict[Id, list[PackedInstance]] = field(default_factory=lambda: defaultdict(list))
-    labels: dict[Id, list[Id]] = field(default_factory=lambda: defaultdict(list))  # the categories of those
-    outlined: dict[Id, list[bool]] = field(default_factory=lambda: defaultdict(list))  # whether those have outlines
-    mask_sizes: dict[Id, Size] = field(default_factory=dict)  # of run lengths that stand in for a box
+    witnesses: list[tuple[Id, Witness]] = field(default_factory=list)
+    objects: dict[Id, list[bytes]] = field(default_factory=lambda: defaultdict(list))  # each a marshalled Written
     faults: dict[Id, str] = field(default_factory=dict)
 
+    def sized_witnesses(self) -> Iterator[tuple[Id, Witness]]:
+        for id, witness in self.witnesses:
+            if image := self.images.get(id):
+                with suppress(Unusable):
+                    yield id, witness._replace(size=declared_size(image.height, image.width))
 
-def read_document(path: str, box_format: BoxFormat, with_masks: bool, encoding: str | None = None) -> Document:
-    document, places = Document(), Counter[str]()
-    with storage.open_read(path) as stream:
+    def without_images(self) -> Iterator[str]:
+        """Words each image id that annotations have and the list of images lacks."""
+        for id in dict.fromkeys([*self.objects, *self.faults]):
+            if id not in self.images:
+                names = "".join(f", annotation {marshal.loads(each)[0]}" for each in self.objects.get(id, [])[:20])
+                yield f"its images have no entry with the id {id!r}{names}"
+
+
+def read_document(file: FileRef, with_masks: bool, with_keypoints: bool, encoding: str | None = None) -> Document:
+    document, places, path = Document(with_masks, with_keypoints), Counter[str](), file.location
+    adders = {"annotations": _add_annotation, "images": _add_image, "categories": _add_category}
+    with open_file(file) as stream:
         for key, item in json_stream.list_items(stream, path, _Item, ["info"], encoding):
             if key == "info" and isinstance(item, dict):
                 document.is_label_studios = item.get("contributor") == "Label Studio"
-            if key not in ("images", "annotations", "categories"):
+            if key not in adders:
                 continue
+            place = places[key]
             try:
                 if not isinstance(item, dict):
                     raise bad_annotation("it is not an object")
-                if key == "annotations":
-                    _add_annotation(document, item, places[key], box_format, with_masks)
-                elif key == "images":
-                    name = _text(item, "file_name" if "file_name" in item or "coco_url" not in item else "coco_url")
-                    _add(document.images, item, Image(name, item.get("height"), item.get("width"), item.get("path")))
-                else:
-                    _add(document.categories, item, _text(item, "name"))
+                adders[key](document, item, place)
             except Unusable as fault:
-                raise ShardsmithError(f"{path} is malformed at {key}[{places[key]}]: {fault.detail}.") from None
-            places[key] += 1
+                raise ShardsmithError(f"{path} is malformed at {key}[{place}]: {fault.detail}.") from None
+            places[key] = place + 1
     for key in ("images", "categories"):
         if not places[key] and (key == "images" or places["annotations"]):
             raise ShardsmithError(
@@ -117,95 +124,67 @@ def _add(table: dict[Id, Any], item: Mapping[str, Any], value: Any) -> None:
         raise bad_annotation(f"an earlier entry has the id {key!r} too")
 
 
-def _add_annotation(
-    document: Document, item: dict[str, Any], place: int, box_format: BoxFormat, with_masks: bool
-) -> None:
-    image = _id(item, "image_id")
-    name = item.get("id")
-    if not isinstance(name, int | str):
-        name = f"annotations[{place}]"
-    try:
-        values = _box_values(item, box_format)
-        if values:
-            top, left, bottom, right = box_format.sides(values, _rotation(item) if "attributes" in item else 0)
-        else:
-            top, left, bottom, right = _bounds(document, image, item)
-        area = item.get("area")
-        area = None if area in (None, "") or box_format.in_percent else number(area, "its area")  # of unknown unit
-        if len(values) == 4 and (place < _FIRST_WITNESSES or not place % _WITNESS_STEP):
-            document.witnesses.append((image, Witness(values, area, _polygon_bounds(item))))
-        if area is None:
-            area = (bottom - top) * (right - left)
-        is_crowd = item.get("iscrowd", 0) != 0 and switch(item["iscrowd"], "iscrowd")
-        label, outline = _id(item, "category_id"), None
-        if with_masks:
-            from shardsmith.core import outlines
+def _add_image(document: Document, item: dict[str, Any], _: int) -> None:
+    name = _text(item, "file_name" if "file_name" in item or "coco_url" not in item else "coco_url")
+    path = item.get("path")
+    _add(document.images, item, Image(name, item.get("height"), item.get("width"), path if type(path) is str else ""))
 
-            outline = outlines.pack(_segmentation(item))
-        document.instances[image].append(Instance(name, top, left, bottom, right, area, is_crowd, extra=outline).pack())
-        document.labels[image].append(label)
-        document.outlined[image].append(_has_outline(item))
+
+def _add_category(document: Document, item: dict[str, Any], _: int) -> None:
+    _add(document.categories, item, _text(item, "name"))
+    if document.with_keypoints:
+        document.keypoint_names[_id(item, "id")] = list(map(str, _keypoints(document, item, 1)))
+
+
+def _add_annotation(document: Document, item: dict[str, Any], place: int) -> None:
+    image, get = _id(item, "image_id"), item.get
+    name, box = get("id"), get("bbox")
+    if type(name) is not int and not isinstance(name, int | str):
+        name = f"annotations[{place}]"
+    if "bbox_mode" in item:
+        document.box_modes.add(str(item["bbox_mode"]))
+    try:
+        label = _id(item, "category_id")
+        written = name, label, box, get("area"), get("iscrowd", 0), _has_outline(get("segmentation"))
+        if place < _FIRST_WITNESSES or not place % _WITNESS_STEP:
+            with suppress(Unusable):
+                document.witnesses.append((image, witness_of(Written(*written, _plain(get("segmentation"))))))
+        is_whole = type(box) is list and len(box) == 4 and type(box[2]) is not str and box[2]
+        if not is_whole or "attributes" in item or document.with_masks or document.with_keypoints:
+            written += _further(document, item, bool(is_whole))  # type: ignore[assignment]
+        document.objects[image].append(marshal.dumps(written))
+        document.used.add(label)
     except Unusable as fault:
         document.faults.setdefault(image, f"annotation {name}: {fault.detail}")
 
 
-def _box_values(item: Mapping[str, Any], box_format: BoxFormat) -> list[float]:
-    """Gives the numbers of its bbox, or none if the box is to be taken from an outline."""
-    box = item.get("bbox")
-    if isinstance(box, list) and (len(box) == 4 or (len(box) == 5 and box_format.angle)):
-        values = numbers(box, _BBOX_NAMES)
-        return values if any(values) else []
-    if not box or (isinstance(box, list) and (len(box) == 8 or (len(box) == 5 and _has_outline(item)))):
-        return []
-    if isinstance(box, list) and len(box) == 5:
-        raise bad_annotation(
-            "its bbox has five values; if the last is an angle, give a --box_format such as cxcywh_degrees"
-        )
-    raise bad_annotation(f"its bbox is {box!r:.60}, not a list of four numbers")
+def _further(document: Document, item: dict[str, Any], has_box: bool) -> tuple[Any, ...]:
+    """Gives the rest of a Written. The segmentation goes along only if the box depends on it, as it is large."""
+    attributes, segmentation = item.get("attributes"), _plain(item.get("segmentation"))
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+    outline = None
+    if document.with_masks:
+        from shardsmith.core import outlines
+
+        outline = outlines.pack(parsed(segmentation))
+    points = _keypoints(document, item, 3) if document.with_keypoints else None
+    return None if has_box and not rotation else segmentation, rotation, "segments_info" in item, outline, points
 
 
-def _bounds(document: Document, image: Id, item: Mapping[str, Any]) -> Sides:
-    """Gives the box round a bbox of four corners, or round the segmentation."""
-    from shardsmith.core import outlines
-
-    if "segments_info" in item:
-        raise bad_annotation("it is panoptic; give a file of objects, such as instances_val2017.json")
-    outline = item["bbox"] if len(item.get("bbox") or ()) == 8 else _segmentation(item)
-    if mask := outlines.run_lengths(outline):
-        document.mask_sizes[image] = mask[:2]
-    return outlines.bounds(outline)
+def _keypoints(document: Document, item: dict[str, Any], each: int) -> list[Any]:
+    """Gives a category's names or an annotation's numbers, of which a keypoint has `each`."""
+    values = parsed(_plain(item.get("keypoints"))) or []
+    if not isinstance(values, list) or len(values) % each or len(values) > _MOST_KEYPOINTS * each:
+        raise bad_annotation(f"its keypoints are not a list of {'names' if each == 1 else 'x, y and visibility'}")
+    document.keypoints = max(document.keypoints, len(values) // each)
+    return values
 
 
-def _rotation(item: Mapping[str, Any]) -> float:
-    """Gives the degrees by which CVAT turns a rectangle. The bbox of any other shape is round it already."""
-    with suppress(Unusable):  # an attribute of the user's own may have this name
-        if isinstance(attributes := item["attributes"], dict) and attributes.get("rotation"):
-            from shardsmith.core import outlines
-
-            if len(set(outlines.points(_segmentation(item))[:, 0])) <= 2:
-                return number(attributes["rotation"], "its rotation")
-    return 0
-
-
-def _polygon_bounds(item: Mapping[str, Any]) -> Sides | None:
-    with suppress(Unusable):  # without --masks, a broken outline does no harm
-        if _has_outline(item) and isinstance(polygons := _segmentation(item), list):
-            from shardsmith.core import outlines
-
-            return bounds if any(bounds := outlines.bounds(polygons)) else None
-    return None
-
-
-def _has_outline(item: Mapping[str, Any]) -> bool:
-    value = item.get("segmentation")
-    if isinstance(value, msgspec.Raw):
-        return _DIGIT.search(memoryview(value)) is not None
+def _has_outline(value: Any) -> bool:
+    if type(value) is msgspec.Raw:
+        return _DIGIT.search(value) is not None  # type: ignore[call-overload]
     return value not in (None, "", [], [[]], {})
 
 
-def _segmentation(item: Mapping[str, Any]) -> Any:
-    value = item.get("segmentation")
-    try:
-        return manifest.parse_json(bytes(value)) if isinstance(value, msgspec.Raw) else value
-    except (ValueError, RecursionError):
-        raise bad_annotation("its segmentation is nested too deeply, or holds an overlong number") from None
+def _plain(value: Any) -> Any:
+    return bytes(value) if type(value) is msgspec.Raw else value

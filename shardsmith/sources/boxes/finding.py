@@ -6,7 +6,8 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from shardsmith.common.text import counted
 from shardsmith.core.samples import Ignored, Listed, Skipped
@@ -18,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 # Folders that tell annotations from images, and not one sample from another.
 _ROLE = re.compile(r"annotations?|annots|anns|labels?|xmls?|(jpeg)?images?|imgs?", re.IGNORECASE)
+
+Found = dict[Any, str | Unusable]  # the key of the image that each annotation means, or why it has none
 
 
 def clean_name(name: str) -> str:
@@ -41,7 +44,7 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _endings(name: str) -> list[str]:
+def endings_of(name: str) -> list[str]:
     """Gives `a/b/c`, `b/c` and `c`."""
     steps = name.split("/")
     return ["/".join(steps[start:]) for start in range(len(steps))]
@@ -55,7 +58,7 @@ class _Names:
         self._tails: dict[str, list[str]] = defaultdict(list)
         self._folders: set[str] = set()
         for name, key in named_keys:
-            whole, *tails = _endings(_folded(name))
+            whole, *tails = endings_of(_folded(name))
             self._whole[whole].append(key)
             self._folders.add(whole.rpartition("/")[0])
             for tail in tails:
@@ -69,7 +72,7 @@ class _Names:
         """Takes the same path, else those that end with it, else the longest with which it ends."""
         whole = _folded(name)
         keys = self._whole.get(whole) or self._tails.get(whole)
-        endings = _endings(whole)
+        endings = endings_of(whole)
         for longer, shorter in itertools.pairwise(endings):
             if keys or ("/" in longer and longer.rpartition("/")[0] in self._folders):
                 break  # its folder is here, so a namesake outside it is another image
@@ -120,7 +123,7 @@ class ImageIndex:
         """Gives the image that one of these paths singles out by the most folders, if any does."""
         found = []
         for path in map(clean_name, paths):
-            for ending in _endings(path)[:-1] or [path]:
+            for ending in endings_of(path)[:-1] or [path]:
                 if len(keys := self.candidates(ending)) == 1:
                     found.append((min(ending.count("/"), keys[0].count("/")), keys[0]))
         return max(found, key=lambda item: item[0])[1] if found else None
@@ -133,9 +136,47 @@ class ImageIndex:
             raise Unusable("ambiguous_image", f"{name!r} could be {keys[0]} or {keys[1]} in {self.path}")
         return keys[0]
 
-    def leftovers(self, used: Collection[str], others: Iterable[Entry], read: Collection[str]) -> Iterator[Listed]:
+    def find_all(self, described: Mapping[Any, Sequence[Any]], folder: str = "") -> Found:
+        """Finds each image of a document in `folder`, from its name and a longer path, which may be empty.
+
+        An exact name has the first claim on a file. Of other names that lead to one file, none can be trusted.
+        """
+        found: Found = {}
+        claims: dict[str, list[tuple[Any, str]]] = defaultdict(list)
+        for image, (written, path, *_) in described.items():
+            name = clean_name(written)
+            hints = [f"{folder}/{name}"] if folder else []
+            hints += [path] if path and clean_name(path).endswith(name) else []
+            try:
+                found[image] = key = self._find_by_hints(name, hints)
+                claims[key].append((image, name))
+            except Unusable as fault:
+                found[image] = fault.with_traceback(None)
+        for key, claimants in claims.items():
+            if len(claimants) > 1:
+                found |= self._settle(key, claimants)
+        return found
+
+    def _find_by_hints(self, name: str, hints: Sequence[str]) -> str:
+        if len(hints) == 1 and hints[0] in self.files:
+            return hints[0]
+        return (self.best_of([name, *hints]) if hints and self.candidates(name) else None) or self.find(name)
+
+    def _settle(self, key: str, claimants: Sequence[tuple[Any, str]]) -> Found:
+        """Gives the faults of those that claim one file."""
+        owner, name = next((claim for claim in claimants if claim[1] == key), claimants[0])
+        rival, location = next((other for _, other in claimants if other != name), None), self.files[key].location
+        if rival and name != key:
+            fault = Unusable("ambiguous_image", f"the file could be {name!r} or {rival!r}", location)
+            return {image: fault for image, _ in claimants}
+        fault = Unusable("duplicate_image", f"{owner} is this file too", location)
+        return {image: fault for image, _ in claimants if image != owner}
+
+    def leftovers(
+        self, used: Collection[str], others: Iterable[Entry], read: Collection[str], is_expected: bool = False
+    ) -> Iterator[Listed]:
         """Accounts for the images that are not `used`, and for `others`. Of those, the paths in `read` were read."""
-        if unused := self.files.keys() - used:
+        if (unused := self.files.keys() - used) and not is_expected:
             images = counted(len(unused), "image")
             logger.warning("Skipping %s that no annotation was matched to; the first is %s.", images, min(unused))
         yield Skipped(len(unused))

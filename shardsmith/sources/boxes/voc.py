@@ -1,38 +1,28 @@
 """PASCAL VOC's XML files, paired with the images."""
 
-import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 from shardsmith import storage
-from shardsmith.common.names import split_order
 from shardsmith.common.threads import batched, ordered_map
-from shardsmith.core.objects import DIALECT, VOC, make_sample
+from shardsmith.core.objects import DIALECT, VOC
 from shardsmith.core.samples import Fact, Listed, Rejection, Skipped, understood
-from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.sources.boxes import reading, voc_files, voc_splits
-from shardsmith.sources.boxes.annotated import AnnotatedImages
-from shardsmith.sources.boxes.finding import ImageIndex, clean_name, stem, without_roles
+from shardsmith.errors import Unusable, UsageError
+from shardsmith.sources.boxes import cvat, reading, voc_files, voc_splits
+from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
+from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
+from shardsmith.sources.boxes.finding import Found, ImageIndex, clean_name, stem, without_roles
 from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.boxes.sidecars import splits_in_words
 from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry, Tree
 
 _FILES_CHECKED = 200  # to see how the boxes are written
-Found = dict[str, str | Unusable]  # the key of each XML file's image, or why it has none
-
-
-class Pair(NamedTuple):
-    """An XML file that is yet to be read, and its image."""
-
-    xml: FileRef
-    key: str
-    image: FileRef
-    split: str
-    read_as: Reading
+_CONTENT = re.compile(r"<(\w+:)?annotation[\s/>]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,28 +30,23 @@ class Voc(AnnotatedImages):
     name = VOC
 
     def fit(self, root: Tree) -> Fit:
-        fits = not self.has_one_document()
-        return Fit(fits, f"--annotations names {'no' if fits else 'a'} JSON file")
+        download = download_of(root, self.input)
+        xml = with_extension(download.notes(self.annotations), ".xml")
+        stems = {stem(key).rpartition("/")[2] for key, _ in download.entries if trees.is_image(key)} if xml else ()
+        own = [entry for entry in xml if stem(entry[1].name) in stems]  # such a file is VOC's even if it is damaged
+        starts = (download.start_of(file) for _, file in spread(own or xml))
+        fits = any(not cvat.is_cvat(start) if own or self.one_file else _CONTENT.search(start) for start in starts)
+        return Fit(fits, f"it has {'' if fits else 'no '}VOC XML files")
 
-    def pieces(self, root: Tree) -> Iterator[list[Listed | Pair]]:
-        return batched(self._list(list(root.walk())), 500)
+    def pieces(self, root: Tree) -> Iterator[Piece]:
+        return batched(self._list(download_of(root, self.input)), PIECE)
 
-    def list_piece(self, piece: list[Listed | Pair]) -> Iterator[Listed]:
-        return (self._list_pair(item) if isinstance(item, Pair) else item for item in piece)
-
-    def _list_pair(self, pair: Pair) -> Listed:
-        try:
-            root = voc_files.read(pair.xml, self.text_encoding)
-            return make_sample(
-                pair.key, pair.split, pair.image, *voc_files.read_annotation(root, pair.key, pair.read_as)
-            )
-        except Unusable as fault:
-            return Rejection(pair.xml.location, fault.reason, fault.detail, pair.split)
-
-    def _list(self, entries: list[Entry]) -> Iterator[Listed | Pair]:
-        images, notes, lists = self._take_apart(entries)
-        xml = sorted(entry for entry in notes if entry[0].lower().endswith(".xml") and not trees.is_hidden(entry[0]))
-        self._check(xml, notes)
+    def _list(self, download: Download) -> Iterator[Listed | Pending]:
+        entries = list(download.entries)
+        images, notes, lists = self._take_apart(entries, download)
+        if not (xml := with_extension(notes, ".xml")):
+            raise UsageError(f"{self.where} holds no VOC XML files. Give --annotations a folder of them.")
+        self.refuse_shapes("VOC's XML")
         files = {stem(key): file for key, file in xml}
         membership = voc_splits.assign(files, lists, self.split, self.text_encoding)
         splits = membership.splits
@@ -70,10 +55,11 @@ class Voc(AnnotatedImages):
         read_as = self._choose_reading(pairs)
 
         yield Fact(DIALECT, VOC)
-        named = ", ".join(sorted({own or "train" for each in splits.values() for own in each}, key=split_order))
-        divided = f"which {membership.origin} put into {named}" if membership.origin else f"for the split {named}"
+        divided = splits_in_words(splits, membership.origin)
         yield understood(f"Reading VOC XML files, {divided}: classes are the objects' names, and {read_as.words}.")
         yield from membership.missing
+        annotate = partial(_annotate, read_as, self.text_encoding)
+        is_divided = any(split != "train" for own in splits.values() for split in own)  # if not, --splits may do it
         for key, file in xml:
             own, image = splits[name := stem(key)], found.get(name)
             if files[name] is not file:
@@ -83,15 +69,17 @@ class Voc(AnnotatedImages):
             elif isinstance(image, Unusable):
                 yield Rejection(file.location, image.reason, image.detail, own[0])
             else:
-                yield from (Pair(file, image, images.files[image], split, read_as) for split in own)
+                yield from (Pending(annotate, file, image, images.files[image], split * is_divided) for split in own)
         read = {file.location for _, file in xml} | {file.location for own in lists.values() for file in own.values()}
         others = [entry for entry in (*entries, *notes) if entry[1].location not in read]
         yield from images.leftovers(used, others, self.read_elsewhere)
 
-    def _take_apart(self, entries: list[Entry]) -> tuple[ImageIndex, list[Entry], dict[str, voc_splits.Lists]]:
+    def _take_apart(
+        self, entries: list[Entry], download: Download
+    ) -> tuple[ImageIndex, Sequence[Entry], dict[str, voc_splits.Lists]]:
         """Gives the images, the files among which the XML is, and the lists by what their files' names start with."""
         path, lists = self.input.path, voc_splits.find_lists(entries)
-        notes = self._walk(self.annotations) if self.annotations else _below(entries, "Annotations/")
+        notes = download.notes(self.annotations) if self.annotations else _below(entries, "Annotations/")
         if notes and (images := _below(entries, "JPEGImages/")) and storage.is_folder(path):
             return ImageIndex(images, storage.join(path, "JPEGImages")), notes, {"": lists.get("", {})}
         if self.annotations:
@@ -102,26 +90,6 @@ class Voc(AnnotatedImages):
             entries,
             {start: own for start, own in starts.items() if _below(entries, start)},
         )
-
-    def _walk(self, path: str) -> list[Entry]:
-        try:
-            return list(trees.open_tree(path, self.input.output).walk())
-        except ShardsmithError as error:  # the path is not --input's
-            if type(error) is not ShardsmithError or storage.stat(path):
-                raise
-            problem = "matches no file" if glob.has_magic(path) else "does not exist"
-            raise ShardsmithError(f"{path} {problem}. Check --annotations.") from None
-
-    def _check(self, xml: Sequence[Entry], notes: Sequence[Entry]) -> None:
-        if not xml:
-            documents = (file.location for key, file in notes if re.search(r"(instances|coco|result).*\.json$", key))
-            example = next(documents, "")
-            raise UsageError(
-                f"{self.annotations or self.input.path} holds no VOC XML files. Give --annotations a folder of them, "
-                f"or a COCO JSON file{example and ' such as '}{example}."
-            )
-        if self.with_masks:
-            raise UsageError("--masks needs COCO annotations: VOC's XML holds none.")
 
     def _find_images(
         self, files: Mapping[str, FileRef], images: ImageIndex, splits: Mapping[str, list[str]]
@@ -181,10 +149,13 @@ class Voc(AnnotatedImages):
                 return voc_files.witnesses(voc_files.read(pair[0], self.text_encoding), pair[1])[:50]
             return []
 
-        where = self.annotations or self.input.path
-        looks = ordered_map(look, pairs[:: 1 + len(pairs) // _FILES_CHECKED], storage.threads_for(where))
+        looks = ordered_map(look, spread(pairs, _FILES_CHECKED), storage.threads_for(self.where))
         witnesses = [witness for seen in looks for witness in seen]
-        return reading.choose(witnesses, voc_files.USUAL, self.told, where, is_named=True)
+        return reading.choose(witnesses, voc_files.USUAL, self.told, self.where, is_named=True)
+
+
+def _annotate(read_as: Reading, encoding: str | None, file: FileRef, key: str) -> Labelled:
+    return voc_files.read_annotation(voc_files.read(file, encoding), key, read_as)
 
 
 def _below(entries: Sequence[Entry], start: str) -> list[Entry]:

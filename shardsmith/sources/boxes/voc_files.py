@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from xml.etree.ElementTree import Element
 
-from shardsmith import storage
 from shardsmith.core.objects import (
     VOC,
     Annotation,
@@ -22,6 +21,7 @@ from shardsmith.core.objects import (
 from shardsmith.errors import Unusable
 from shardsmith.formats import xml_files
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
+from shardsmith.sources.boxes.download import read_small
 from shardsmith.sources.boxes.finding import clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.storage import FileRef
@@ -35,13 +35,9 @@ _NOT_SHAPES = ("part", "parts", "actions", "attributes", "point", "keypoints")
 
 
 def read(file: FileRef, encoding: str | None = None) -> Element:
-    if file.size == storage.UNREADABLE:
-        raise Unusable("not_a_file", "a dangling link or a special file")
-    if file.size > _LARGEST_FILE:
-        raise Unusable("oversized", f"{file.size} bytes is over the {_LARGEST_FILE} that one image's XML may have")
-    root = xml_files.parse(storage.read(file), encoding)
+    root = xml_files.parse(read_small(file, _LARGEST_FILE), encoding)
     if root.tag == "annotations" and root.find("meta") is not None:
-        raise bad_annotation("it is in CVAT's own format; export the task as PASCAL VOC or COCO")
+        raise bad_annotation("it is in CVAT's own format; give it as --annotations")
     if root.tag != "annotation":
         raise bad_annotation(f"it starts with <{root.tag:.40}>, and VOC files with <annotation>")
     return root

@@ -44,7 +44,7 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     """`lists` are by what the names of the XML files that they speak of start with."""
     followed = {start: chosen for start, own in lists.items() if (chosen := _choose_lists(own, split))}
     if not followed:
-        return _by_folder(names, split)
+        return by_folder(names, split, "XML file", ".xml")
     splits = {name: [] if name.startswith(tuple(followed)) else [split or ""] for name in names}
     membership = Membership(splits, "the lists in ImageSets/Main")
     for start, chosen in followed.items():
@@ -104,7 +104,7 @@ def _members(
     return members
 
 
-def _by_folder(names: Collection[str], split: str | None) -> Membership:
+def by_folder(names: Collection[str], split: str | None, noun: str, extension: str = "") -> Membership:
     """Looks at the outermost folders, and then inside each folder that wraps all the files."""
     folders = {name: without_roles(name).split("/")[:-1] for name in names}
     for depth in itertools.count():
@@ -119,7 +119,9 @@ def _by_folder(names: Collection[str], split: str | None) -> Membership:
     if split and not any(same_split(split, each) for each in found):
         raise UsageError(f"There is no folder for --split {split}, only for {', '.join(found)}.")
     if strays:
-        files = counted(len(strays), "XML file")
-        logger.warning("Skipping %s outside the folders of the splits; the first is %s.xml.", files, min(strays))
+        files = counted(len(strays), noun)
+        logger.warning(
+            "Skipping %s outside the folders of the splits; the first is %s.", files, min(strays) + extension
+        )
     wanted = {folder: [split or each] for folder, each in named.items() if same_split(split or each, each)}
     return Membership({name: wanted.get(folder, []) for name, folder in own.items()}, "their folders")

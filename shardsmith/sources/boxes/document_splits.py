@@ -1,0 +1,106 @@
+"""Which split each document of a download gives, and among which images its names are looked up."""
+
+import bisect
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from shardsmith.common.names import same_split, some_of, split_in_name, split_order, splits_among
+from shardsmith.errors import UsageError
+from shardsmith.sources.boxes.finding import ImageIndex
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Entry
+
+logger = logging.getLogger(__name__)
+
+
+class Document(NamedTuple):
+    file: FileRef
+    key: str
+    split: str = ""
+    is_wanted: bool = True
+
+    @property
+    def folder(self) -> str:
+        return self.key.rpartition("/")[0]
+
+
+def assign(entries: Sequence[Entry], wanted: str | None) -> list[Document]:
+    """Goes by each file's name, or else by its folder. An input that has only train counts as undivided."""
+    folders = splits_among({step for key, _ in entries for step in key.split("/")[:-1]})
+    splits = [
+        split_in_name(key) or next((folders[step] for step in key.split("/")[-2::-1] if step in folders), "")
+        for key, _ in entries
+    ]
+    named = sorted(set(splits) - {""}, key=split_order)
+    if named in ([], ["train"]):
+        return [Document(file, key) for key, file in entries]
+    if wanted and not any(same_split(wanted, split) for split in named):
+        raise UsageError(f"There are no annotations for --split {wanted}, only for {', '.join(named)}.")
+    if strays := [key for (key, _), split in zip(entries, splits, strict=True) if not split]:
+        logger.warning("Leaving out %s, as neither name nor folder gives a split.", some_of(strays))
+    return [
+        Document(file, key, split, bool(split) and same_split(wanted or split, split))
+        for (key, file), split in zip(entries, splits, strict=True)
+    ]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _split_of_folder(folder: str) -> str:
+    return next(filter(None, map(split_in_name, folder.split("/")[::-1])), "")
+
+
+def split_of(key: str) -> str:
+    """Gives the split that the innermost of a file's folders speaks of, if any does."""
+    return _split_of_folder(key.rpartition("/")[0])
+
+
+class Scopes:
+    """Keeps the images of one split or task apart from their namesakes in the others."""
+
+    def __init__(self, images: ImageIndex, by_folder: bool) -> None:
+        """`by_folder` says that the documents lie among the images."""
+        self.images = images
+        self.used: set[str] = set()
+        self._by_folder = by_folder
+        self._keys = sorted(images.files)
+        self._owners: dict[tuple[str, str], Document] = {}
+
+    def in_order(self, documents: Sequence[Document]) -> list[Document]:
+        """Puts first those whose split has a folder, so that they have the first claim on its images."""
+        with_folders = set(map(split_of, self._keys)) if len(documents) > 1 else ()
+        return sorted(documents, key=lambda document: document.split not in with_folders)
+
+    def of(self, document: Document) -> ImageIndex:
+        keys = self._near(document.folder) if self._by_folder else self._keys
+        if document.split:
+            splits = list(map(split_of, keys))
+            # Without a folder of its own, it may have taken some images of another split's.
+            shares = document.split not in splits
+            keys = [
+                key
+                for key, split in zip(keys, splits, strict=True)
+                if split in ("", document.split) or (shares and key not in self.used)
+            ]
+        if len(keys) == len(self._keys):
+            return self.images
+        return ImageIndex(((key, self.images.files[key]) for key in keys), self.images.path)
+
+    def claim(self, document: Document, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.used.add(key)
+            if (other := self._owners.setdefault((document.split, key), document)) is not document:
+                raise UsageError(
+                    f"Both {other.file.location} and {document.file.location} describe {key}. "
+                    "Give --annotations the one to read."
+                )
+
+    def _near(self, folder: str) -> Sequence[str]:
+        """Gives the images below this folder, or below the nearest one above it that has any."""
+        while folder:
+            start, end = (bisect.bisect_left(self._keys, folder + last) for last in "/0")  # 0 follows the slash
+            if start < end:
+                return self._keys[start:end]
+            folder = folder.rpartition("/")[0]
+        return self._keys

@@ -1,0 +1,176 @@
+"""The layouts in which one file, a document, describes many images. A download has one for each split."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.names import some_of, split_in_name, split_order
+from shardsmith.common.text import counted
+from shardsmith.common.threads import batched, ordered_map
+from shardsmith.core import keypoints
+from shardsmith.core.objects import DECLARED_IDS
+from shardsmith.core.samples import Fact, Listed, Rejection, understood
+from shardsmith.errors import UsageError
+from shardsmith.sources.boxes import document_splits, reading
+from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
+from shardsmith.sources.boxes.document_splits import Document, Scopes
+from shardsmith.sources.boxes.download import Download, download_of, with_extension
+from shardsmith.sources.boxes.finding import Found, ImageIndex, clean_name
+from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.layouts import Fit
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Entry, Tree
+
+logger = logging.getLogger(__name__)
+
+_FILES_TRIED = 20
+ClassIds = Mapping[str, int | None]  # None where an id is not a number
+
+
+class Described(NamedTuple):
+    """One image of a document."""
+
+    name: str
+    path: str  # a longer one that tells it from its namesakes, or ""
+    written: Any  # for `Contents.read`
+    split: str = ""
+
+
+@dataclass
+class Contents:
+    """What is learnt from one pass over a document. The rest is left to the workers."""
+
+    words: str  # what it is read as
+    images: Mapping[Any, Described]  # by what messages call them, such as "image 7"
+    read: Callable[[Reading, Any, str], Labelled]
+    witnesses: Sequence[tuple[Any, Witness]]  # each with its image
+    usual: str = "xyxy"
+    is_named: bool = True  # the document says which number is which
+    implied: reading.Told = reading.Told()  # noqa: RUF009
+    class_ids: ClassIds | None = None
+    keypoints: int = 0  # for each object
+    faults: list[tuple[str, str]] = field(default_factory=list)  # the reasons and details of those that have no image
+    also_read: Sequence[str] = ()  # the paths of further files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Documents(AnnotatedImages):
+    extensions: ClassVar[tuple[str, ...]]
+    noun: ClassVar[str]
+
+    def is_document(self, file: FileRef, download: Download) -> bool:
+        raise NotImplementedError
+
+    def read(self, file: FileRef, images: ImageIndex, download: Download) -> Contents:
+        raise NotImplementedError
+
+    def candidates(self, download: Download) -> list[Entry]:
+        return with_extension(download.notes(self.annotations), *self.extensions)
+
+    def fit(self, root: Tree) -> Fit:
+        download = download_of(root, self.input)
+        files = [self.one_file] if self.one_file else [file for _, file in self.candidates(download)]
+        largest = sorted(files, key=lambda file: -file.size)[:_FILES_TRIED]
+        fits = any(self.is_document(file, download) for file in largest)
+        return Fit(fits, f"it has {'a' if fits else 'no'} {self.noun}")
+
+    def pieces(self, root: Tree) -> Iterator[Piece]:
+        download = download_of(root, self.input)
+        return batched(self._list(self._documents(download), download), PIECE)
+
+    def _documents(self, download: Download) -> list[Document]:
+        if file := self.one_file:
+            inside = file.path.startswith(start := f"{self.input.path}/")
+            return [Document(file, file.path.removeprefix(start) if inside else file.name)]
+        candidates = self.candidates(download)
+        verdicts = ordered_map(
+            lambda each: self.is_document(each[1], download), candidates, storage.threads_for(self.where)
+        )
+        if not (found := [entry for entry, fits in zip(candidates, verdicts, strict=True) if fits]):
+            raise UsageError(
+                f"{self.where} holds no {self.noun}. --input_format {self.name} needs --annotations to name one."
+            )
+        return document_splits.assign(found, self.split)
+
+    def _list(self, documents: Sequence[Document], download: Download) -> Iterator[Listed | Pending]:
+        entries = download.entries if self.one_file else download.files
+        scopes = Scopes(ImageIndex(entries, self.input.path), by_folder=not self.annotations)
+        class_ids: dict[str, ClassIds | None] = {}  # of each document that is read
+        counts: dict[int, str] = {}  # of keypoints, each with a document
+        known = set(self.read_elsewhere)
+        for document in scopes.in_order([each for each in documents if each.is_wanted]):
+            images = scopes.of(document)
+            contents = self.read(document.file, images, download)
+            found = images.find_all(contents.images, document.folder if self.one_file or not self.annotations else "")
+            keys = {image: key for image, key in found.items() if isinstance(key, str)}
+            if not keys and len(documents) > 1:
+                logger.warning("Leaving out %s, as none of its images is in the input.", document.file.location)
+                continue
+            known.update([document.file.location, *contents.also_read])
+            scopes.claim(document, keys.values())
+            yield from self._list_document(document, contents, found, images)
+            class_ids[document.file.location], counts[contents.keypoints] = contents.class_ids, document.file.location
+        yield from self._facts(class_ids, counts)
+        unwanted = [each for each in documents if not each.is_wanted and each.split]
+        others = [*entries, *(() if self.one_file else download.notes(self.annotations))]
+        known.update(each.file.location for each in unwanted)
+        yield from scopes.images.leftovers(scopes.used, others, known, is_expected=bool(unwanted))
+
+    def _list_document(
+        self, document: Document, contents: Contents, found: Found, images: ImageIndex
+    ) -> Iterator[Listed | Pending]:
+        path, split = document.file.location, document.split or self.split or ""
+        read_as = self._choose_reading(contents, found, images, path)
+        named = {each.split or split or "train" for each in contents.images.values()}
+        is_divided = bool(named - {split or "train"})
+        if self.one_file and not (split or is_divided) and (own := split_in_name(path)) not in (None, "train"):
+            logger.warning(
+                "Writing %s as the split train. To name it otherwise, give --split %s.", document.file.name, own
+            )
+        splits = f"split{'s' * (len(named) > 1)} {', '.join(sorted(named, key=split_order))}"
+        name = document.file.name if self.one_file else document.key
+        yield understood(f"Reading {name} as {contents.words}, for the {splits}: {read_as.words}.")
+
+        read = functools.partial(contents.read, read_as)
+        for image, key in found.items():
+            described, where = contents.images[image], f"{image} of {path}: "
+            own = (is_divided and described.split) or split
+            if isinstance(key, str):
+                yield Pending(read, described.written, key, images.files[key], own, where)
+            else:
+                location = key.path or storage.join(images.path, clean_name(described.name))
+                yield Rejection(location, key.reason, where + key.detail, own)
+        yield from (Rejection(path, reason, detail, split) for reason, detail in contents.faults)
+
+    def _choose_reading(self, contents: Contents, found: Found, images: ImageIndex, path: str) -> Reading:
+        told = self.told._replace(
+            box_format=self.told.box_format or contents.implied.box_format,
+            drawn_on=self.told.drawn_on or contents.implied.drawn_on,
+        )
+        seen = ((found.get(image), witness) for image, witness in contents.witnesses)
+        witnesses = [witness._replace(image=images.files[key]) for key, witness in seen if isinstance(key, str)]
+        return reading.choose(witnesses, contents.usual, told, path, contents.is_named)
+
+    def _facts(self, class_ids: Mapping[str, ClassIds | None], counts: Mapping[int, str]) -> Iterator[Fact]:
+        if declared := {path: ids for path, ids in class_ids.items() if ids is not None}:
+            yield Fact(DECLARED_IDS, _merged(declared))
+        if self.with_keypoints and counts:
+            if 0 in counts:
+                self.refuse_shapes(counts[0])
+            if len(counts) > 1:
+                each = " and ".join(f"{counted(count, 'keypoint')} in {path}" for count, path in counts.items())
+                raise UsageError(f"Objects have {each}. Give --annotations one of them.")
+            yield keypoints.count_fact(*counts)
+
+
+def _merged(declared: Mapping[str, ClassIds]) -> ClassIds:
+    """Objects carry their classes' names, so documents that disagree on the ids can still be read together."""
+    pairs = dict.fromkeys(pair for ids in declared.values() for pair in ids.items())
+    merged = dict(iter(pairs))
+    if len(declared) > 1 and None not in merged.values() and len(pairs) > len(set(merged.values())):
+        logger.warning("%s number their classes differently, so ids follow the sorted names.", some_of(list(declared)))
+        return dict.fromkeys(merged)
+    return merged

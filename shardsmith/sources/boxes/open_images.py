@@ -1,0 +1,56 @@
+"""What is particular to the tables of Open Images: they list millions of images, and give classes as codes."""
+
+import logging
+import re
+
+from shardsmith import storage
+from shardsmith.common.text import counted
+from shardsmith.formats import tables
+from shardsmith.sources.boxes.download import Download, open_file
+from shardsmith.sources.boxes.finding import ImageIndex, stem
+from shardsmith.storage import FileRef, archives, trees
+
+logger = logging.getLogger(__name__)
+
+_START = re.compile(r"ImageID,Source,LabelName,[ -~]*\s+[0-9a-f]{16},\w*,/[mg]/")
+_NAMES_FILE = re.compile(r"(.*-)?class-descriptions.*\.csv|classes\.csv")
+
+
+def is_table(start: str) -> bool:
+    """Says whether it is one of the project's own, and not only in their form."""
+    return bool(_START.match(start))
+
+
+def rows_of(images: ImageIndex, file: FileRef, most: int) -> bytes:
+    """Gives the table with the rows of absent images left blank. It stops once it has more than `most` bytes."""
+    wanted = {stem(key).rpartition("/")[2].encode("utf-8", "replace") for key in images.files}
+    absent = 0
+    with open_file(file) as stream:
+        kept = bytearray(stream.readline())
+        for line in stream:
+            if line.partition(b",")[0] in wanted:
+                kept += line
+                if len(kept) > most:
+                    break
+            else:
+                kept += b"\n"
+                absent += 1
+    if absent:
+        logger.info("Passing over %s of %s, whose images are not in the input.", counted(absent, "row"), file.location)
+    return bytes(kept)
+
+
+def names_file(table: FileRef, download: Download, annotations: str | None) -> FileRef | None:
+    """Finds the classes' names among the annotations, in the input, or beside the table."""
+    files = [file for key, file in (*download.notes(annotations), *download.files) if not trees.is_hidden(key)]
+    files += storage.list_folder(storage.parent(table.path))[0]
+    return next((file for file in files if _NAMES_FILE.fullmatch(file.name)), None)
+
+
+def class_names(file: FileRef, encoding: str | None) -> dict[str, str]:
+    """Gives each code's name. A second class of one name is called `name (code)`."""
+    codes: dict[str, str] = {}
+    for _, (code, *rest) in tables.read_rows(file.location, archives.read_whole(file), encoding):
+        if rest and rest[0]:
+            codes[f"{rest[0]} ({code})" if rest[0] in codes else rest[0]] = code
+    return {code: name for name, code in codes.items()}

@@ -1,0 +1,107 @@
+"""The layouts in which each image has a small file of its own, which the workers read."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from shardsmith import storage
+from shardsmith.common.names import split_order
+from shardsmith.common.threads import ordered_map
+from shardsmith.core.samples import Listed, Rejection, Skipped
+from shardsmith.errors import Unusable
+from shardsmith.sources.boxes.annotated import AnnotatedImages, Pending, Read
+from shardsmith.sources.boxes.document_splits import split_of
+from shardsmith.sources.boxes.download import Download, spread
+from shardsmith.sources.boxes.finding import ImageIndex, stem
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Entry
+
+T = TypeVar("T")
+Pairs = dict[str, FileRef]  # the file of each image, by the image's key
+Faults = dict[Entry, Unusable]
+
+_FILES_CHECKED = 200  # to see how the boxes are written
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sidecars(AnnotatedImages):
+    def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> str | None:
+        """Gives the image of a file whose name does not tell, or None if it is no annotation. Raises Unusable."""
+        raise NotImplementedError
+
+    def pair(self, files: Sequence[Entry], images: ImageIndex, download: Download) -> tuple[Pairs, Faults]:
+        """A file goes with the image that has its name. The closer their folders, the better its claim."""
+
+        def ask(entry: Entry) -> str | Unusable | None:
+            try:
+                return self.without_namesake(entry, images, download)
+            except Unusable as fault:
+                return fault.with_traceback(None)
+
+        pairs: Pairs = {}
+        faults: Faults = {}
+
+        def claim(entry: Entry, image: str | Unusable | None) -> None:
+            if isinstance(image, Unusable):
+                faults[entry] = image
+            elif image and (owner := pairs.setdefault(image, entry[1])) is not entry[1]:
+                faults[entry] = Unusable("duplicate_image", f"{owner.location} describes {image} too")
+
+        for find in (images.twins, lambda name: namesakes(name, images, anywhere=False), None):
+            if find is None and pairs:  # a bare name counts only if the files lie wholly apart from the images
+                break
+            found = [(entry, find(stem(entry[0])) if find else namesakes(stem(entry[0]), images)) for entry in files]
+            files = [entry for entry, keys in found if len(keys) != 1]
+            for entry, keys in found:
+                claim(entry, keys[0] if len(keys) == 1 else None)
+        for entry, image in zip(files, ordered_map(ask, files, storage.threads_for(self.where)), strict=True):
+            claim(entry, image)
+        return pairs, faults
+
+    def look_at_some(self, pairs: Pairs, look: Callable[[FileRef, str], list[T]]) -> list[T]:
+        """Gathers what `look` sees in a sample of the files, each given with its image's key."""
+
+        def see(pair: tuple[str, FileRef]) -> list[T]:
+            with suppress(Unusable):  # it is rejected when it is listed
+                return look(pair[1], pair[0])[:50]
+            return []
+
+        some = spread(sorted(pair for pair in pairs.items() if pair[1].size), _FILES_CHECKED)
+        return [each for seen in ordered_map(see, some, storage.threads_for(self.where)) for each in seen]
+
+    def list_pairs(
+        self, read: Read, pairs: Pairs, faults: Faults, splits: Mapping[str, Sequence[str]], images: ImageIndex
+    ) -> Iterator[Listed | Pending]:
+        """An image and its file are one input."""
+        is_divided = bool({split for own in splits.values() for split in own} - {"train", ""})
+        for key, file in sorted(pairs.items()):
+            if not splits[key]:
+                yield Skipped()
+            for split in splits[key]:
+                yield Pending(read, file, key, images.files[key], split if is_divided else "")
+        for (key, file), fault in faults.items():
+            yield Rejection(file.location, fault.reason, fault.detail, split_of(key) if is_divided else "")
+
+    def leftovers(
+        self, pairs: Pairs, faults: Faults, images: ImageIndex, download: Download, read: Sequence[FileRef] = ()
+    ) -> Iterator[Listed]:
+        counted = {*pairs.values(), *(file for _, file in faults)}
+        notes = download.notes(self.annotations) if self.annotations and not self.one_file else ()
+        others = [entry for entry in (*download.files, *notes) if entry[1] not in counted]
+        return images.leftovers(pairs, others, {*self.read_elsewhere, *(file.location for file in read)})
+
+
+def namesakes(name: str, images: ImageIndex, anywhere: bool = True) -> Sequence[str]:
+    """Gives the images that a path may mean, with or without its extension. `anywhere` overlooks its folders."""
+    keys = images.candidates(name, any_extension=True) or images.candidates(name)
+    if keys or not anywhere:
+        return keys
+    own = split_of(name)
+    keys = images.candidates(name.rpartition("/")[2], any_extension=True)
+    return [key for key in keys if not own or split_of(key) in ("", own)] if len(keys) < 10 else keys
+
+
+def splits_in_words(splits: Mapping[str, Sequence[str]], origin: str) -> str:
+    named = ", ".join(sorted({split or "train" for own in splits.values() for split in own}, key=split_order))
+    return f"which {origin} put into {named}" if origin else f"for the split {named or 'train'}"
