@@ -39,11 +39,10 @@ def assemble(
     excluded, held = _exclusions(recipe, catalog, ordered)
     for split, entry in catalog.splits.items():
         own, unwritten = _without_fruitless_append(catalog, split, [each for each in ordered if each.split == split])
-        lines = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
+        lines = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"] + excluded[split]
         skipped = entry.left_out.skipped - held[split] + sum(line["kind"] == "skipped" for line in unwritten)
         part = _make_part(recipe, catalog, split, own)
-        left_out = Leftovers(lines, skipped, entry.left_out.ignored)
-        listing, notes = _listing_task(recipe, catalog, part, own, left_out, excluded[split])
+        listing, notes = _listing_task(recipe, catalog, part, own, Leftovers(lines, skipped, entry.left_out.ignored))
         known_notes[listing.fingerprint] = notes
         known_notes |= {each.task.fingerprint: each.kept.amended[1] for each in own if each.kept and each.kept.amended}
         parts.append(replace(part, tasks=(listing, *part.tasks)))
@@ -103,13 +102,13 @@ def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[T
 
 
 def _listing_task(
-    recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers, more: list[Note]
+    recipe: Recipe, catalog: Catalog, part: Part, results: Sequence[TaskResult], own: Leftovers
 ) -> tuple[Task, list[Note]]:
     """Makes a part's first task, which accounts for the files that no shard does, and its notes."""
     others, again = catalog.reconciled.leftovers.get(part.split, {}), own.paths
     by_input = {input: old.without(again) for input, old in others.items()} | {recipe.input: own}
     changes = [line for result in results if result.kept for line in result.kept.changes]
-    notes = leftovers.as_notes(by_input, part.input) + changes + more
+    notes = leftovers.as_notes(by_input, part.input) + changes
     counts = sum((each.counts for each in by_input.values()), Counts())
     tallies = dict(sorted(Counter(CHANGE_TALLIES[line["reason"]] for line in changes).items()))
     return Task(digest("listing", part.name, notes), counts, (), tallies, recipe.code).with_notes(notes), notes

@@ -86,9 +86,8 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
     for run in runs:
         if drawn := [picture for row in run if row in good for picture in good[row].pictures]:
             card = _card(contents, run[0], drawn)
-            cards.append(
-                card._replace(title="") if len(run) > 1 else card._replace(values=columns.captions(good[run[0]].values))
-            )
+            values = columns.captions(good[run[0]].values) if len(run) == 1 else ()
+            cards.append(card._replace(title=card.title if len(run) == 1 else "", values=values))
     statistics = list(statistics_of(part, [good[row].moments for row in rows if row in good]))
     undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
     described = columns.describe(part, [good[row].values for row in rows if row in good])

@@ -1,0 +1,174 @@
+"""What differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from shardsmith.common.names import same_split, split_order
+from shardsmith.dataset.manifest import Manifest, read_manifest
+from shardsmith.readers.holdings import Held, read_holdings
+
+KINDS = ("added", "removed", "edited", "relabelled", "moved", "renamed")
+
+_Mark = Callable[[Held], tuple[Hashable, ...]]
+# What a sample is known again by, the surest first. A mark with an unknown value in it fits nothing.
+_MARKS: tuple[_Mark, ...] = (
+    lambda held: (held.content, held.part.name, held.key, held.path),
+    lambda held: (held.content, held.part.name, held.key),
+    lambda held: (held.content, held.path),
+    lambda held: (held.content, held.name),
+    lambda held: (held.content, held.part.name, held.labels),
+    lambda held: (held.content, held.path.rpartition("/")[2]),
+    lambda held: (held.content, held.part.name),
+    lambda held: (held.content,),
+    lambda held: (held.part.name, held.path),
+    lambda held: (held.path,),
+    lambda held: (held.part.name, held.key),
+    lambda held: (held.name,),
+    lambda held: (held.path.rpartition("/")[2], held.size, held.version),
+)
+_ANNOTATION_FIELDS = frozenset({"boxes", "mask", "target"})
+# They say which samples go where, and change no record.
+_LAYOUT_SETTINGS = frozenset(
+    "seed num_shards shard_size workers compression splits split_by stratify folds group_pattern dedupe limit "  # noqa: SIM905
+    "label_offset".split()
+)
+
+
+class Change(NamedTuple):
+    old: Held | None
+    new: Held | None
+
+    @property
+    def latest(self) -> Held:
+        return self.new or self.old  # type: ignore[return-value]
+
+
+@dataclass
+class Comparison:
+    """A sample may be under several kinds at once. Each pair of values is the first dataset's, then the second's."""
+
+    records: dict[str, tuple[int, int]]  # by part
+    class_ids: dict[str, tuple[int, int]]  # of the classes whose id differs
+    settings: dict[str, tuple[Any, Any]]  # that differ
+    has_same_shards: bool
+    changes: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    unchanged: int = 0
+    uncertain: int = 0  # among the unchanged, those of which the metadata does not tell all
+
+
+def compare(first: str, second: str) -> Comparison:
+    """Takes the folders of two datasets."""
+    old, new = read_manifest(first), read_manifest(second)
+    comparison = _compare_manifests(old, new)
+    for change in _pair(read_holdings(first, old), read_holdings(second, new)):
+        kinds = list(_kinds(*change))
+        for kind in kinds:
+            comparison.changes[kind].append(change)
+        if not kinds and change.old and change.new:
+            comparison.unchanged += 1
+            comparison.uncertain += not (comparison.has_same_shards or _is_certain(change.old, change.new))
+    for changes in comparison.changes.values():
+        changes.sort(key=lambda change: (change.latest.path, change.latest.part.name))
+    return comparison
+
+
+def _compare_manifests(old: Manifest, new: Manifest) -> Comparison:
+    both = (old.parts, new.parts)
+    names = sorted({*old.parts, *new.parts}, key=split_order)
+    records = {name: tuple(parts[name].records if name in parts else 0 for parts in both) for name in names}
+    ids = [{name: label for part in parts.values() for name, label in part.classes.items()} for parts in both]
+    renumbered = {name: pair for name, pair in _differing(*ids).items() if None not in pair}
+    shared = [(old.parts[name], new.parts[name]) for name in names if name in old.parts and name in new.parts]
+    settings: dict[str, tuple[Any, Any]] = {}
+    for pair in shared or zip(old.parts.values(), new.parts.values(), strict=False):
+        settings = _differing(*({"job": part.job, **part.settings} for part in pair)) | settings
+    digests = [{name: [shard.digest for shard in part.shards] for name, part in parts.items()} for parts in both]
+    return Comparison(records, renumbered, settings, digests[0] == digests[1])  # type: ignore[arg-type]
+
+
+def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """A setting that a release did not have yet is the same as one that is off."""
+    pairs = {name: (old.get(name), new.get(name)) for name in sorted({*old, *new})}
+    return {
+        name: pair
+        for name, pair in pairs.items()
+        if pair[0] != pair[1] and not all(value is None or value is False for value in pair)
+    }
+
+
+def _pair(old: Iterable[Held], new: Iterable[Held]) -> Iterator[Change]:
+    """Gives each sample once, with its counterpart if it has one."""
+    for mark in _MARKS:
+        waiting: dict[Hashable, list[Held]] = defaultdict(list)
+        for held in old:
+            waiting[None if None in (values := mark(held)) else values].append(held)
+        unpaired = []
+        for held in new:
+            if candidates := waiting.get(mark(held)):
+                yield Change(candidates.pop(), held)
+            else:
+                unpaired.append(held)
+        # Sorted, so that among equal candidates the pairs do not depend on the shuffle.
+        old = sorted((held for group in waiting.values() for held in group), key=_place, reverse=True)
+        new = sorted(unpaired, key=_place)
+    yield from (Change(held, None) for held in old)
+    yield from (Change(None, held) for held in new)
+
+
+def _place(held: Held) -> tuple[str, str]:
+    return held.path, held.part.name
+
+
+def _kinds(old: Held | None, new: Held | None) -> Iterator[str]:
+    if old is None or new is None:
+        yield "added" if new else "removed"
+        return
+    is_moved = old.part.split != new.part.split and not same_split(old.part.split, new.part.split)
+    if _is_edited(old, new):
+        yield "edited"
+    if old.labels != new.labels or _annotations_differ(old, new):
+        yield "relabelled"
+    elif not is_moved and old.path != new.path and old.key != new.key and old.name != new.name:
+        yield "renamed"
+    if is_moved:
+        yield "moved"
+
+
+def _is_same_file(old: Held, new: Held) -> bool:
+    return old.size is not None and (old.size, old.version) == (new.size, new.version)
+
+
+def _is_edited(old: Held, new: Held) -> bool:
+    if old.content is None or new.content is None:
+        return None not in (old.size, new.size) and old.size != new.size
+    # The digest is of the image as stored, which other settings change although the file is the same.
+    return old.content != new.content and not (old.size == new.size and _is_converted_otherwise(old, new))
+
+
+def _is_converted_otherwise(old: Held, new: Held) -> bool:
+    differing = _differing(old.part.settings, new.part.settings).keys() - _LAYOUT_SETTINGS
+    return bool(differing) or old.part.job != new.part.job
+
+
+def _annotations_differ(old: Held, new: Held) -> bool | None:
+    """Gives None if the metadata does not tell."""
+    if old.annotation and new.annotation:
+        return old.annotation != new.annotation
+    if old.stamp and old.stamp == new.stamp:
+        return False
+    if not (old.annotation or new.annotation) and _ANNOTATION_FIELDS.isdisjoint(new.part.schema.fields):
+        return False
+    # A stamp also covers the sizes and times of files, so it speaks of annotations only where those are the same.
+    if old.stamp and new.stamp and _is_same_file(old, new) and not _is_converted_otherwise(old, new):
+        return True
+    return None
+
+
+def _is_certain(old: Held, new: Held) -> bool:
+    """Says whether two samples that show no difference are known to have none."""
+    if old.shard.digest == new.shard.digest:
+        return True
+    has_same_image = (old.content is not None and old.content == new.content) or _is_same_file(old, new)
+    return has_same_image and _annotations_differ(old, new) is not None
