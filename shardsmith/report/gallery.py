@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardsmith.dataset.manifest import Part
+from shardsmith.images.preview import is_picture, preview
 from shardsmith.report import pictures
 from shardsmith.report.pictures import Picture
 
@@ -20,6 +21,8 @@ def image_fields(part: Part, sample: Decoded) -> dict[str, np.ndarray]:
     """The record's pixels, as stored but with channels last."""
     arrays = {name: value for name, value in sample.items() if isinstance(value, np.ndarray) and value.size}
     image = arrays.get("image")
+    if image is not None and image.ndim == 3 and holds_tensors(part):
+        return {"image": image}
     if image is not None and image.dtype.kind in "uf" and image.ndim in (3, 4) and image.shape[-1] in (1, 3):
         return {"image": image}
     if part.job != "paired":
@@ -40,7 +43,8 @@ def draw_record(part: Part, sample: Decoded) -> list[Picture]:
     if image.ndim == 4:
         return [pictures.draw(_as_bytes(frame)) for frame in image[:_BATCH_IMAGES]]
 
-    picture = pictures.draw(_as_bytes(image), mask=_mask(sample, image))
+    mask = _mask(sample, image)
+    picture = draw_tensor(image, mask) if holds_tensors(part) else pictures.draw(_as_bytes(image), mask=mask)
     boxes = sample.get("boxes")
     if isinstance(boxes, np.ndarray) and boxes.shape[1:] == (4,):
         # ImageNet's boxes share their image's one class.
@@ -51,6 +55,19 @@ def draw_record(part: Part, sample: Decoded) -> list[Picture]:
     if isinstance(places, np.ndarray) and isinstance(visibility, np.ndarray) and places.shape == (*visibility.shape, 2):
         picture = pictures.with_points(picture, places, visibility)
     return [picture]
+
+
+def holds_tensors(part: Part) -> bool:
+    """Says whether the images are those of `--encoding tensor`, whose values may have any range."""
+    field = part.schema.fields.get("image")
+    return field is not None and (field.key, field.encoding) == ("image/encoded", "tensor")
+
+
+def draw_tensor(values: np.ndarray, mask: np.ndarray | None = None) -> Picture:
+    shown, bands = preview(values), values.shape[2]
+    which = f"{'band 1' if shown.shape[2] == 1 else 'bands 1 to 3'} of {bands}, " * (bands > shown.shape[2])
+    caption = f"{which}{values.dtype}{', stretched' * (values.dtype != np.uint8)}"
+    return pictures.draw(shown, "" if is_picture(values) else caption, mask)
 
 
 def vector_of(sample: Decoded) -> np.ndarray | None:

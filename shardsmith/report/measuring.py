@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.dataset.manifest import Part
+from shardsmith.report.gallery import holds_tensors
 
 _MEASURED_PIXELS = 16_000  # of each image
+_NO_DATA = 3.4e38  # GIS tools mark it with the least float
 
 
 class Moments(NamedTuple):
@@ -34,7 +36,7 @@ def moments_of(values: np.ndarray) -> Moments:
     with np.errstate(invalid="ignore"):  # EXR files hold signalling NaNs
         taken = np.moveaxis(values[..., ::step, ::step, :], -1, 0).astype(np.float64, order="C").reshape(channels, -1)
     if values.dtype.kind == "f":
-        taken = taken[:, np.isfinite(taken).all(0)]
+        taken = taken[:, (abs(taken) < _NO_DATA).all(0)]
     scale = max(1, taken.shape[1]) * (255 if values.dtype == np.uint8 else 1)
     squares = np.einsum("ij,ij->i", taken, taken) * max(1, taken.shape[1]) / scale**2
     return Moments(count if taken.size else 0, taken.sum(1) / scale, squares)
@@ -47,6 +49,6 @@ def statistics_of(part: Part, records: list[dict[str, Moments]]) -> Iterator[Sta
             weights = [each.weight for each in moments]
             mean = np.average(np.broadcast_arrays(*(each.mean for each in moments)), 0, weights)
             square = np.average(np.broadcast_arrays(*(each.square for each in moments)), 0, weights)
-            colours = "B, G, R" if part.job == "paired" else "R, G, B"
+            colours = "B, G, R" if part.job == "paired" else "3 bands" if holds_tensors(part) else "R, G, B"
             channels = {1: "one", 3: colours}.get(len(mean), f"{len(mean)} bands")
             yield Statistics(name, channels, len(moments), mean.tolist(), np.sqrt((square - mean**2).clip(0)).tolist())

@@ -181,12 +181,15 @@ def draw_file(file: FileRef, part: Part) -> list[Picture]:
     """Draws an input like those of this part, which is an image file or a whole record, if it can still be read."""
     from shardsmith.images.options import ImageOptions
     from shardsmith.images.prepare import read_pixels
+    from shardsmith.images.tensors import read_values
 
     try:
         data = storage.read(file) if file.size <= _LARGEST_SOURCE else b""
         if part.job == "records":
             seen = _look(part, data, True, False)
             return seen.pictures[:1] if seen else []
+        if gallery.holds_tensors(part):
+            return [gallery.draw_tensor(read_values(data, ImageOptions(bands=part.settings.get("bands"))).array)]
         return [pictures.draw(read_pixels(data, ImageOptions(max_side=448)).array)]
     except (ShardsmithError, Unusable):
         return []
