@@ -27,6 +27,7 @@ from shardsmith.report import building
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
+_NOT_LOGGED = ("kind", "key", "stamp", "input")  # of a note; they are for later runs
 
 
 class _Published(NamedTuple):
@@ -177,7 +178,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
     for notes in ordered_map(read, [task for part in parts for task in part.tasks if task.has_notes]):
         for line in notes:
             if line["kind"] in by_kind:
-                by_kind[line["kind"]].append({key: line[key] for key in ("path", "reason", "detail")})
+                by_kind[line["kind"]].append({key: value for key, value in line.items() if key not in _NOT_LOGGED})
     return {kind: sorted(lines, key=lambda line: tuple(line.values())) for kind, lines in by_kind.items()}
 
 

@@ -115,7 +115,8 @@ def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
     """Adds it with what a later append needs to know the sample again, and to see whether it has changed."""
     stamp = history.stamp(sample)
     if isinstance(outcome, Record):
-        writer.add(outcome._replace(facts={**(outcome.facts or {}), "stamp": stamp}))
+        group = {"group": sample.group} if sample.group else {}
+        writer.add(outcome._replace(facts={**(outcome.facts or {}), "stamp": stamp, **group}))
         return
     writer.add(outcome)
     if isinstance(outcome, Skipped):
