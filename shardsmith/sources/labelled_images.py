@@ -13,6 +13,8 @@ from shardsmith.sources.class_files import ClassFiles
 from shardsmith.sources.class_folders import InClasses, InSplits, SplitsInClasses, Unlabelled
 from shardsmith.sources.folders.explored import ExploredInput
 from shardsmith.sources.layouts import Fit, Layout, recognise
+from shardsmith.sources.shards.members import MemberReader
+from shardsmith.sources.shards.parquet_images import ParquetImages
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.sources.tables_beside import TablesBeside
 from shardsmith.storage.trees import Input, Tree
@@ -66,7 +68,7 @@ class _HeldClasses:
         return name in self._names
 
 
-LAYOUTS = (TableFile, TablesBeside, ClassFiles, InSplits, SplitsInClasses, InClasses, Unlabelled)
+LAYOUTS = (TableFile, ParquetImages, TablesBeside, ClassFiles, InSplits, SplitsInClasses, InClasses, Unlabelled)
 
 
 def labelled_images(
@@ -75,19 +77,23 @@ def labelled_images(
     input_format: str | None = None,
     table_flag: str | None = None,
     class_called: Callable[[str], str] | None = None,
+    split: str | None = None,
 ) -> Source:
     """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
     is_class = table.wants or (_HeldClasses(table.dataset, table.job) if table.appends else None)
     shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": is_class}
     shared["captions"] = table.captions
-    layouts: list[Layout] = [TableFile(table)]
+    layouts: list[Layout] = [TableFile(table), ParquetImages(table, bool(split or table.fractions), class_called)]
     if not table.root:
         layouts.append(TablesBeside(**shared, options=table))
+    columns = table.columns
+    if not (columns.split or columns.group or table.separator or table.root):
+        reader = MemberReader(columns.label, table.wanted, table.text_encoding, class_called)
+        layouts.append(ClassFiles(**shared, reader=reader, image_ending=columns.path))
     if table_flag:
         layouts.append(_NoTable(input.path, table_flag))
     else:
         layouts += [
-            ClassFiles(**shared, text_encoding=table.text_encoding, class_called=class_called),
             InSplits(**shared),
             SplitsInClasses(**shared, divides=bool(table.fractions)),
             InClasses(**shared),

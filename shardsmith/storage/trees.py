@@ -12,7 +12,7 @@ from shardsmith.common.names import META, split_named
 from shardsmith.common.threads import IO_THREADS, batched, ordered_map
 from shardsmith.errors import ShardsmithError
 from shardsmith.images import EXTENSIONS
-from shardsmith.storage import FileRef, archives
+from shardsmith.storage import FileRef, archives, braces
 
 Entry = tuple[str, FileRef]  # a key, which is a path relative to the input, and its file
 
@@ -138,6 +138,8 @@ def find_files(path: str, output: str = "") -> Tree:
         return KnownFiles([(file.name, file)])
     if inside := _inside_archive(path):
         return inside
+    if (start := braces.start_of(path)) is not None and not (glob.has_magic(path) and match_glob(path, output)):
+        return KnownFiles(_match_braces(path, start, output))
     if not glob.has_magic(path):
         raise ShardsmithError(f"The input {path} does not exist. Check --input.")
     if not (matches := match_glob(path, output)):
@@ -146,15 +148,33 @@ def find_files(path: str, output: str = "") -> Tree:
 
 
 def match_glob(path: str, output: str = "") -> list[Entry]:
-    # The root is the longest start of the pattern that has no wildcard, or that exists as it is written.
+    root, steps = _fixed_root(path)
+    return sorted(dict(_match(Folder(root, "", _excluded(root, output)), steps)).items())
+
+
+def _fixed_root(path: str) -> tuple[str, list[str]]:
+    """Gives the longest start of a pattern that has no wildcard or exists as it is written, and the steps after it."""
     steps = path.split("/")
     depth = len(storage.root(path).rstrip("/").split("/"))
     while depth < len(steps) - 1 and (
         not glob.has_magic(steps[depth]) or storage.is_folder("/".join(steps[: depth + 1]))
     ):
         depth += 1
-    root = "/".join(steps[:depth]) or "/"
-    return sorted(dict(_match(Folder(root, "", _excluded(root, output)), steps[depth:])).items())
+    return "/".join(steps[:depth]) or "/", steps[depth:]
+
+
+def _match_braces(pattern: str, start: int, output: str) -> list[Entry]:
+    """Each name that the braces stand for must be there, as a file, a folder or a glob."""
+
+    def files_of(path: str) -> list[FileRef]:
+        file = storage.stat(path)
+        if not (files := [file] if file else [match for _, match in match_glob(path, output)]):
+            raise ShardsmithError(f"{pattern} stands for {path} too, which does not exist. Check --input.")
+        return files
+
+    root = _fixed_root(pattern[:start])[0].rstrip("/")
+    found = ordered_map(files_of, braces.expand(pattern), storage.threads_for(pattern))
+    return sorted({file.path[len(root) + 1 :]: file for files in found for file in files}.items())
 
 
 def _unwrapped(members: Sequence[Entry]) -> Tree:

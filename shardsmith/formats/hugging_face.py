@@ -1,0 +1,110 @@
+"""What Hugging Face says of a dataset's columns: in a Parquet file's schema, and in a README's front matter."""
+
+import functools
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardsmith import storage
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.text_files import decode
+from shardsmith.storage import FileRef
+
+CARD = "README.md"
+_FOLDERS_UP = 4  # as in REPOSITORY/data/CONFIGURATION/SPLIT/0000.parquet
+_LARGEST_CARD = 16 << 20
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
+
+
+class ClassNames(NamedTuple):
+    names: tuple[str, ...]  # by id, and all different
+    origin: str = ""  # the README that they are from, if not the file itself
+
+
+def in_schema(metadata: Mapping[bytes, bytes] | None) -> dict[str, Any]:
+    """Gives each column's feature, as `datasets` stores it under the key `huggingface`."""
+    try:
+        features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+    return features if isinstance(features, dict) else {}
+
+
+def kind_of(feature: Any) -> str | None:
+    """Gives the name of a feature's class in `datasets`, such as Image or Audio."""
+    return _get(feature, "_type")
+
+
+def names_of(feature: Any) -> ClassNames | None:
+    """Gives the names of a ClassLabel, or of a list of them."""
+    item = feature[0] if isinstance(feature, list) and feature else _get(feature, "feature") or feature
+    names = _get(item, "names")
+    return _class_names(tuple(map(str, names))) if isinstance(names, list) and names else None
+
+
+def names_in_card(path: str, text_encoding: str | None) -> dict[str, ClassNames]:
+    """Gives the class names of each column that has some, by the nearest README above this file that tells."""
+    folder = path
+    for _ in range(_FOLDERS_UP):
+        folder = storage.parent(folder)
+        if (card := storage.stat(storage.join(folder, CARD))) and (configurations := _read_card(card, text_encoding)):
+            steps = path[len(folder) :].split("/")
+            fitting = [name for name in configurations if name in steps] or list(configurations)
+            return configurations.get("default" if "default" in fitting else fitting[0] * (len(fitting) == 1), {})
+    return {}
+
+
+@functools.lru_cache(maxsize=4)
+def _read_card(card: FileRef, text_encoding: str | None) -> dict[str, dict[str, ClassNames]]:
+    """Gives the class names by configuration and column."""
+    info = _get(_front_matter(card, text_encoding), "dataset_info")
+    configurations: dict[str, dict[str, ClassNames]] = {}
+    for entry in info if isinstance(info, list) else filter(None, [info]):
+        columns = configurations.setdefault(str(_get(entry, "config_name") or "default"), {})
+        features = _get(entry, "features")
+        for feature in features if isinstance(features, list) else ():
+            item = _get(feature, "dtype") or _get(feature, "sequence") or _get(feature, "list")
+            if names := _get(_get(item, "class_label"), "names"):
+                columns[str(feature.get("name"))] = _class_names(tuple(_in_order(names, card)), card.path)
+    return configurations
+
+
+def _front_matter(card: FileRef, text_encoding: str | None) -> Any:
+    import yaml
+
+    if card.size > _LARGEST_CARD:
+        raise ShardsmithError(f"{card.path} is over {_LARGEST_CARD >> 20} MB, too large to look for class names in.")
+    data = storage.read(card)
+    if b"dataset_info" not in data.replace(b"\0", b""):
+        return None
+    found = _FRONT_MATTER.match(decode(card.path, data, text_encoding).removeprefix("\ufeff"))
+    try:
+        return found and yaml.load(found[1], yaml.BaseLoader)  # only text, so that the class `no` is not False
+    except (yaml.YAMLError, RecursionError) as error:
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 2
+        raise ShardsmithError(
+            f"Line {line} of {card.path} is not valid YAML, so its class names are lost. Mend it."
+        ) from None
+
+
+def _in_order(names: Any, card: FileRef) -> list[str]:
+    ordered = [names.get(str(label)) for label in range(len(names))] if isinstance(names, dict) else names
+    if not isinstance(ordered, list) or not all(isinstance(name, str) for name in ordered):
+        raise ShardsmithError(f"The class names in {card.path} are not numbered 0, 1, 2 and so on. Mend it.")
+    return ordered
+
+
+@functools.lru_cache(maxsize=4)  # so that the files of a dataset share one copy
+def _class_names(names: tuple[str, ...], origin: str = "") -> ClassNames:
+    """Two classes of one name, such as ImageNet's cranes, stay two."""
+    texts = [name or str(label) for label, name in enumerate(names)]
+    uses = Counter(texts)
+    return ClassNames(
+        tuple(f"{name} ({label})" if uses[name] > 1 else name for label, name in enumerate(texts)), origin
+    )
+
+
+def _get(mapping: Any, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None

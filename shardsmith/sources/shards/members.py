@@ -1,0 +1,146 @@
+"""The files that share an image's name, as a WebDataset sample's members do, and what they say of it."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from shardsmith import storage
+from shardsmith.core.columns import CAPTION, Wanted
+from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats.text_files import decode
+from shardsmith.sources.captions import Captions
+from shardsmith.sources.shards.labels import Labels, usual_label
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Entry, Tree, is_hidden, is_image
+
+CLS, JSON, TXT = "cls", "json", "txt"
+_FILES_TO_TRY, _JSONS_TO_TRY = 300, 20
+_LONGEST_LABEL, _LONGEST_JSON = 1000, 1 << 20  # bytes
+_NO_LABEL = ("", "-1")
+
+Members = Mapping[str, FileRef]  # by extension, in lower case
+
+
+class LabelPlace(NamedTuple):
+    extension: str
+    key: str | None = None  # in a JSON member
+
+    def __str__(self) -> str:
+        return f"{self.key!r} of " * bool(self.key) + f".{self.extension} files"
+
+
+def sample_name(key: str) -> str:
+    """WebDataset groups the files that agree up to the first dot of their names."""
+    folder, slash, name = key.rpartition("/")
+    return f"{folder}{slash}{name.partition('.')[0]}"
+
+
+def with_members(entries: Sequence[Entry]) -> list[tuple[Entry, Members]]:
+    """Pairs each image with its members: the label of `a.b.jpg` is `a.b.cls`, `a.b.jpg.cls` or else `a.cls`."""
+    images, by_stem = [], defaultdict[str, dict[str, FileRef]](dict)
+    for key, file in entries:
+        if is_image(key):
+            images.append((key, file))
+        elif not is_hidden(key):
+            stem, _, extension = key.rpartition(".")
+            by_stem[stem][extension.lower()] = file
+
+    def members_of(key: str) -> Members:
+        return by_stem.get(sample_name(key), {}) | by_stem.get(key, {}) | by_stem.get(key.rpartition(".")[0], {})
+
+    return [(entry, members_of(entry[0])) for entry in images]
+
+
+def some_members(tree: Tree) -> list[Members]:
+    """Gives the members of the first few images that have any."""
+    shown = (entry for entry in tree.walk() if not is_hidden(entry[0]))
+    return [members for _, members in with_members(list(itertools.islice(shown, _FILES_TO_TRY))) if members]
+
+
+@dataclass(frozen=True)
+class MemberReader:
+    """Its methods raise Unusable for a member that cannot be read."""
+
+    label_column: str | None = None  # a member's extension, a key of the JSON member, or "none"
+    wanted: Wanted | None = None
+    text_encoding: str | None = None
+    class_called: Callable[[str], str] | None = None  # from a number to its line of `--classes`
+
+    def find_label(self, tried: Sequence[Members]) -> LabelPlace | None:
+        """Says where these samples have their labels."""
+        if (self.label_column or "").lower() == "none":
+            return None
+        extension = (self.label_column or CLS).lower().removeprefix(".")
+        if any(extension in members for members in tried) and extension != JSON:
+            return LabelPlace(extension)
+        keys = [key for key in self.json_keys(tried) if not (self.wanted and self.wanted.is_target(key))]
+        key = self.label_column or usual_label(keys)
+        return LabelPlace(JSON, key) if key in keys else None
+
+    def json_keys(self, tried: Iterable[Members]) -> list[str]:
+        keys: dict[str, Any] = {}
+        for members in itertools.islice((members for members in tried if JSON in members), _JSONS_TO_TRY):
+            with suppress(Unusable):
+                keys |= self._json(members[JSON])
+        return list(keys)
+
+    def used(self, members: Members, label: LabelPlace | None) -> Members:
+        """Gives the members that are to be read."""
+        extensions = [label and label.extension, self._captions and TXT, self.wanted and JSON]
+        return {extension: file for extension, file in members.items() if extension in extensions}
+
+    def read(self, members: Members, label: LabelPlace | None) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
+        """Gives the classes, or None if there is no label, and the further columns, from the members that are used."""
+        row = self._json(members[JSON]) if JSON in members else {}
+        classes = None
+        if label and label.key:
+            value = row.get(label.key)
+            classes = Labels((), self.class_called).classes(value) or (() if isinstance(value, list) else None)
+        elif label and label.extension in members and (text := self.label_text(members[label.extension])):
+            classes = (self.class_called(text) if self.class_called else text,)
+        if self._captions and TXT in members:
+            row[CAPTION] = self._captions.read(members[TXT])
+        picked = self.wanted.pick(list(row), [label.key or ""] if label else []) if self.wanted else {}
+        return classes, {name: row[column] for name, column in picked.items()}
+
+    @cached_property
+    def _captions(self) -> Captions | None:
+        return Captions.of(self.wanted, self.text_encoding)
+
+    def label_text(self, file: FileRef) -> str:
+        text = self._text(file, _LONGEST_LABEL).strip()
+        if not text.isprintable():
+            raise _unusable(file, f"{text[:60]!r} is not one line of text")
+        number = re.fullmatch(r"0*([0-9]+)(\.0*)?", text)
+        return "" if text in _NO_LABEL else number[1] if number else text
+
+    def _json(self, file: FileRef) -> dict[str, Any]:
+        try:
+            row = json.loads(self._text(file, _LONGEST_JSON))
+        except (ValueError, RecursionError) as error:
+            raise _unusable(file, f"it is not JSON: {error}") from None
+        if not isinstance(row, dict):
+            raise _unusable(file, "it is not a JSON object")
+        return row
+
+    def _text(self, file: FileRef, longest: int) -> str:
+        if not 0 <= file.size <= longest:
+            raise _unusable(file, f"it is not a file of at most {longest} bytes")
+        data = storage.read(file)
+        try:
+            is_plain = data.isascii() and b"\0" not in data
+            return decode(file.location, data, self.text_encoding or ("ascii" if is_plain else None)).removeprefix(
+                "\ufeff"
+            )
+        except ShardsmithError as error:
+            raise _unusable(file, str(error)) from None
+
+
+def _unusable(file: FileRef, why: str) -> Unusable:
+    return Unusable("bad_label", f"its .{file.name.rpartition('.')[2].lower()} file is unusable: {why}")

@@ -1,0 +1,203 @@
+"""Parquet files with the images in them, as Hugging Face publishes datasets."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from shardsmith import flags, storage
+from shardsmith.common.names import some_of
+from shardsmith.common.text import counted
+from shardsmith.common.threads import ordered_map
+from shardsmith.core.class_ids import CLASSES_ARE_IDS
+from shardsmith.core.encoding import HAS_STRETCHES
+from shardsmith.core.objects import DECLARED_IDS
+from shardsmith.core.samples import SEVERAL_LABELS, Fact, Listed, Rejection, Sample, understood
+from shardsmith.errors import ShardsmithError, StorageError, Unusable, UsageError
+from shardsmith.formats import parquet
+from shardsmith.formats.parquet import ParquetFile, Span
+from shardsmith.sources.columns import with_columns
+from shardsmith.sources.folders.explored import explored
+from shardsmith.sources.layouts import Fit, Layout
+from shardsmith.sources.shards.finding import Found, find_shards, hub_splits
+from shardsmith.sources.shards.labels import Labels, is_missing
+from shardsmith.sources.shards.parquet_columns import Columns, check_found, find_columns, image_columns
+from shardsmith.sources.table.label_columns import split_in_cell
+from shardsmith.sources.table.label_tables import LabelTable
+from shardsmith.storage import FileRef
+from shardsmith.storage.stretches import Stretch
+from shardsmith.storage.trees import Tree
+
+logger = logging.getLogger(__name__)
+
+_PIECE_BYTES, _PIECE_ROWS = 64 << 20, 20_000
+_EXTENSION = ".parquet"
+
+
+class _Piece(NamedTuple):
+    key: str
+    file: FileRef
+    split: str
+    span: Span
+    labelled: frozenset[str]  # the splits in which a row needs a label, because some have one
+
+
+class _Footer(NamedTuple):
+    file: FileRef
+    columns: Columns
+    spans: list[Span]
+    labelled: set[str]
+
+
+@dataclass(frozen=True)
+class ParquetImages(Layout):
+    """Lists the rows from their small columns. Each image is an item of a Stretch of whole row groups."""
+
+    name: ClassVar[str] = "parquet"
+    options: LabelTable
+    sets_splits: bool = False  # a flag names or deals the splits, so a single one in the files' names gives way
+    class_called: Callable[[str], str] | None = None
+
+    def fit(self, root: Tree) -> Fit:
+        found = find_shards(explored(root), _EXTENSION, outright=False)
+        if not found.shards:
+            return Fit(False, "it has no Parquet files")
+        if found.images and not _outweighs(found.shards[0][1], len(found.images)):
+            return Fit(False, "its images are not in its Parquet files")
+        return Fit(True, "it has Parquet files", self._pieces(root, found))
+
+    def pieces(self, root: Tree) -> Iterator[Any]:
+        if not (found := find_shards(explored(root), _EXTENSION, outright=True)).shards:
+            if not storage.stat(self.options.path):
+                raise ShardsmithError(f"{self.options.path} has no {_EXTENSION} files. Check --input.")
+            found = Found(list(root.walk()))
+        return self._pieces(root, found)
+
+    def _pieces(self, root: Tree, found: Found) -> Iterator[Any]:
+        options, files = self.options, found.shards
+        given = {
+            "group_column": options.columns.group,
+            "label_separator": options.separator,
+            "image_root": options.root,
+        }
+        if unused := [flag for flag, value in given.items() if value]:
+            raise UsageError(f"--{unused[0]} is for a table of paths, and has no effect on Parquet files.")
+        by_column = (options.columns.split or "none").lower() != "none"
+        splits = {key: "" for key, _ in files} if by_column else hub_splits(explored(root), files)
+        if self.sets_splits and len(set(splits.values())) == 1:
+            splits = dict.fromkeys(splits, "")
+
+        threads = storage.threads_for(options.path)
+        footers = list(ordered_map(lambda entry: self._footer(entry[1], splits[entry[0]]), files, threads))
+        check_found(files[0][1].location, [footer.columns for footer in footers], options)
+        columns, labelled = _agreed(footers), frozenset(split for footer in footers for split in footer.labelled)
+        if not options.columns.split and "split" in columns.plain and len(set(splits.values())) == 1:
+            logger.warning("The column 'split' is not used. To divide the rows by it, give --split_column split.")
+
+        names = sorted(set(splits.values()) - {""})
+        named = f"; the split{'s' * (len(names) > 1)} {some_of(names)} by name" * bool(names)
+        said = understood(f"Reading {counted(len(files), 'Parquet file')}: {columns.describe()}{named}.")
+        yield [said, *_facts(columns), *found.list_others()]
+        for (key, file), footer in zip(files, footers, strict=True):
+            yield from (_Piece(key, file, splits[key], span, labelled) for span in footer.spans)
+
+    def _footer(self, file: FileRef, split: str) -> _Footer:
+        opened = ParquetFile(file)
+        columns = find_columns(opened, self.options)
+        labelled = set()
+        for row in _read_rows(opened, [columns.label, columns.split]) if columns.label else ():
+            if not is_missing(row[columns.label or ""]):
+                labelled.add(_split_in(row, columns, file) or split)
+                if not columns.split:
+                    break
+        return _Footer(file, columns, list(opened.spans(columns.content, _PIECE_BYTES, _PIECE_ROWS)), labelled)
+
+    def list_piece(self, piece: _Piece | list[Listed]) -> Iterator[Listed]:
+        if isinstance(piece, list):
+            yield from piece
+            return
+        opened, groups = ParquetFile(piece.file), piece.span.groups
+        columns = find_columns(opened, self.options)
+        labels = Labels(columns.class_names.names if columns.class_names else (), self.class_called)
+        stretch = Stretch(piece.file, parquet.images, (columns.content, groups.start, groups.stop))
+        size = opened.mean_bytes(columns.content, groups)
+        rows = _read_rows(opened, [columns.file_name, columns.label, columns.split, *columns.further.values()], groups)
+        kept = []
+        for place, number in enumerate(piece.span.rows):
+            row = next(rows, {})
+            name = f"row {number}/{_file_name(row, columns)}".removesuffix("/")
+            image, split = stretch.item(place, size, name), _split_in(row, columns, piece.file) or piece.split
+            try:
+                classes = labels.classes(row.get(columns.label or ""))
+                if columns.split and not split:
+                    raise Unusable("no_split", f"its cell of {columns.split!r} is empty")
+                if not classes and split in piece.labelled and not columns.has_lists:
+                    raise Unusable("no_class", f"it has no label, and other rows{split and f' of {split}'} do")
+            except Unusable as fault:
+                yield Rejection(image.location, fault.reason, fault.detail, split)
+            else:
+                values = {name: row.get(column) for name, column in columns.further.items()}
+                sample = Sample(f"{piece.key}/{name}", split, (image,), classes)
+                kept.append((sample, f"row {number} of {piece.file.location}", values))
+        wanted = self.options.wanted
+        yield from with_columns(wanted, kept) if wanted else (sample for sample, *_ in kept)
+
+
+def _outweighs(file: FileRef, loose_images: int) -> bool:
+    """Says whether a Parquet file has more images in it than there are beside it."""
+    try:
+        opened = ParquetFile(file)
+    except ShardsmithError as error:
+        if isinstance(error, StorageError):
+            raise
+        return False
+    return bool(image_columns(opened)) and opened.rows > loose_images
+
+
+def _agreed(footers: Sequence[_Footer]) -> Columns:
+    """Gives the columns of the files that have labels, which must mean the same in all of them."""
+
+    def meaning(columns: Columns) -> Any:
+        return columns.label, columns.has_ids, columns.has_lists, columns.class_names and columns.class_names.names
+
+    first, *others = [footer for footer in footers if footer.labelled] or footers[:1]
+    if other := next((footer for footer in others if meaning(footer.columns) != meaning(first.columns)), None):
+        raise ShardsmithError(
+            f"{first.file.location} and {other.file.location} differ in their class names, or in the column or the "
+            "type of their labels. Convert them one at a time, with --classes to keep one list."
+        )
+    return first.columns
+
+
+def _facts(columns: Columns) -> Iterator[Fact]:
+    yield HAS_STRETCHES
+    if columns.has_lists:
+        yield SEVERAL_LABELS
+    if columns.class_names:
+        yield Fact(DECLARED_IDS, {name: label for label, name in enumerate(columns.class_names.names)})
+    elif columns.has_ids:
+        yield CLASSES_ARE_IDS
+
+
+def _read_rows(
+    file: ParquetFile, columns: Sequence[str | None], groups: range | None = None
+) -> Iterator[dict[str, Any]]:
+    try:
+        if wanted := list(dict.fromkeys(filter(None, columns))):
+            yield from file.read_rows(wanted, groups)
+    except Unusable as fault:
+        raise ShardsmithError(f"{file.file.location} is damaged: {fault.detail} Download it again.") from None
+
+
+def _file_name(row: Mapping[str, Any], columns: Columns) -> str:
+    path = (row.get(columns.image) or {}).get("path") or ""
+    return path.replace("\\", "/").rpartition("/")[2][-255:]
+
+
+def _split_in(row: Mapping[str, Any], columns: Columns, file: FileRef) -> str:
+    if (cell := row.get(columns.split or "")) is None:
+        return ""
+    try:
+        return flags.split_name(str(cell).lower()) if (split := split_in_cell(str(cell))) is None else split
+    except ValueError as error:
+        raise ShardsmithError(f"Column {columns.split!r} of {file.location}: {error}. Check --split_column.") from None
