@@ -39,6 +39,7 @@ TOOLS = {
     "verify": "check a dataset against its manifest",
     "inspect": "show what is in any TFRecord file",
     "report": "rebuild a dataset's report.html",
+    "diff": "say what differs between two datasets",
 }
 """Each is a module of `beam_pipelines.command.tools`, with a `main` that takes the arguments."""
 

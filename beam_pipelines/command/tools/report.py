@@ -1,4 +1,4 @@
-"""Rebuilds _meta/report.html and _meta/duplicates.jsonl from a dataset's own files. The input is not needed."""
+"""Rebuilds report.html, duplicates.jsonl and flagged.jsonl from a dataset's own files. The input is not needed."""
 
 import logging
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ def main(words: Sequence[str]) -> int:
     parser = Parser("report", description=__doc__)
     parser.add_argument("dataset", help="the folder that a job wrote")
     dataset = storage.normalize(parser.parse_args(words).dataset)
-    for line in report_lines(dataset, building.rebuild(dataset), has_report=True):
+    copies = building.rebuild(dataset)
+    for line in (*report_lines(dataset, copies, has_report=True), *building.flagged_lines(dataset)):
         logger.info("%s", line)
     return 0
