@@ -1,4 +1,4 @@
-"""Images with COCO or VOC annotations to the records of the TensorFlow Object Detection API."""
+"""Images with annotated objects to the records of the TensorFlow Object Detection API."""
 
 import logging
 from collections.abc import Sequence
@@ -16,30 +16,26 @@ from shardsmith.flags import flag
 from shardsmith.formats import label_map
 from shardsmith.jobs import layout_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
-from shardsmith.jobs.common_flags import input_of, make_recipe, refuse
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS
-from shardsmith.sources.boxes.coco import Coco
+from shardsmith.sources.boxes.known import LAYOUTS, annotated_images
 from shardsmith.sources.boxes.reading import Told
-from shardsmith.sources.boxes.voc import Voc
-from shardsmith.sources.layouts import recognise
 
 logger = logging.getLogger(__name__)
-
-LAYOUTS = (Coco, Voc)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Detection(CleaningFlags):
-    """Reads the images in INPUT with a COCO JSON file or a folder of VOC XML, or a whole VOC tree."""
+    """Reads images with boxes as COCO, VOC, YOLO, CVAT, LabelMe or a table has them, in a folder or a zip."""
 
     name = "detection"
 
     annotations: str | None = flag(
-        None, "a COCO JSON file or a folder of VOC XML; not needed if INPUT holds the XML", flags.path, setting=False
+        None, "their file, folder or archive; not needed if INPUT holds them", flags.path, setting=False
     )
     input_format: str | None = layout_flags.input_format(*LAYOUTS)
     box_format: str | None = flag(
@@ -56,6 +52,7 @@ class Detection(CleaningFlags):
         setting=False,
     )
     split: str | None = shared_flags.split()
+    splits: dict[str, float] | None = shared_flags.splits()
     classes: str | None = flag(
         None,
         "the classes to keep: one a line, numbered from 1, or a label map",
@@ -63,7 +60,8 @@ class Detection(CleaningFlags):
         metavar="FILE",
         setting=False,
     )
-    masks: bool = flag(False, "add instance masks, from COCO's polygons and run lengths", flags.boolean)
+    masks: bool = flag(False, "add instance masks, from polygons and run lengths", flags.boolean)
+    keypoints: bool = flag(False, "add keypoints, from COCO, YOLO or CVAT", flags.boolean)
     encoding: str = flag("keep", "how images are stored", flags.one_of("keep", "jpeg", "png"))
     quality: int | None = shared_flags.quality()
     max_side: int | None = shared_flags.max_side()
@@ -72,34 +70,40 @@ class Detection(CleaningFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        not_both(self, "split", "splits")
+        not_both(self, "keypoints", "map")
         if self.encoding == "png":
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
         if self.box_format and BOX_FORMATS[self.box_format].in_percent:
-            refuse(self, ["masks"], "needs outlines in pixels or fractions, and cannot be used with boxes in percent")
+            refuse(
+                self,
+                ["masks", "keypoints"],
+                "needs points in pixels or fractions, and cannot be used with boxes in percent",
+            )
 
     def recipe(self) -> Recipe:
         listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
         images = self.image_options(
             encoding=self.encoding, quality=self.quality, max_side=self.max_side, apply_exif=self.exif == "apply"
         )
-        layouts = [
-            layout(
-                input=input_of(self),
-                annotations=self.annotations,
-                split=self.split,
-                with_masks=self.masks,
-                told=Told(self.box_format, self.drawn_on, images.apply_exif),
-                text_encoding=self.text_encoding,
-                read_elsewhere=(self.classes or "",),
-            )
-            for layout in LAYOUTS
-        ]
+        source = annotated_images(
+            input_of(self),
+            self.input_format,
+            self.annotations,
+            split=self.split,
+            with_masks=self.masks,
+            with_keypoints=self.keypoints,
+            told=Told(self.box_format, self.drawn_on, images.apply_exif),
+            text_encoding=self.text_encoding,
+            classes=self.classes,
+            read_elsewhere=(self.classes or "",),
+        )
         return make_recipe(
             self,
-            source=recognise(input_of(self), layouts, self.input_format),
-            steps=with_cleaning(self, [AssignSplits(), *filter(None, [listed])]),
+            source=source,
+            steps=with_cleaning(self, [AssignSplits(self.split, self.splits), *filter(None, [listed])]),
             numbering=listed.number if listed else numbering.for_objects,
-            encoder=mapped(BoxExamples(images, self.masks), self.map),
+            encoder=mapped(BoxExamples(images, self.masks, self.keypoints), self.map),
             checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects()],
             side_files=self._label_map,
         )
