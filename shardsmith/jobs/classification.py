@@ -32,7 +32,7 @@ def _column_flag(holds: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Classification(CleaningFlags):
-    """Reads INPUT/<class>/**, INPUT/<split>/<class>/**, a table of paths, or images beside their labels."""
+    """Reads INPUT/<class>/**, INPUT/<split>/<class>/**, a table of paths, images beside their labels, or Parquet."""
 
     name = "classification"
 
@@ -96,7 +96,12 @@ class Classification(CleaningFlags):
         return make_recipe(
             self,
             source=labelled_images(
-                input_of(self), table, self.input_format, table_flag, listed.class_called if listed else None
+                input_of(self),
+                table,
+                self.input_format,
+                table_flag,
+                listed.class_called if listed else None,
+                self.split,
             ),
             steps=with_cleaning(
                 self, [AssignSplits(self.split, self.splits, source_divides=is_table), *filter(None, [listed])]
