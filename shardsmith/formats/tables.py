@@ -24,6 +24,7 @@ _DELIMITERS = ",;\t|"
 _ROWS_TO_JUDGE = 200
 _LONGEST_TITLE = 20  # rows
 _NUMBER_OR_FILE = re.compile(r"[-+]?[\d.,]+|.*\.[A-Za-z][A-Za-z0-9]{1,3}")
+_OPENS_WITH_QUOTATION = re.compile(r'\s*"[^"]*"\s*[^"\s]')
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
 
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))  # a column that we never use may hold whole masks
@@ -49,8 +50,8 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
     """A table's rows as stripped text, its header included, without blank rows and any title above it.
 
     Spaces never divide cells. Short rows are filled up with empty cells, and a row that is too long keeps
-    its own. JSON Lines gives its keys as the header, and a list as its JSON text. If `typed`, JSON's strings
-    are Text, so that they can be told from its numbers.
+    its own. JSON Lines gives its keys as the header, and a list as its JSON text. If `typed`, the cells are to be
+    stored: JSON's strings are Text, and a bare cell such as `"Stop" sign` keeps its quotes.
     """
     text = _read_text(path, data, encoding)
     if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
@@ -60,7 +61,7 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
     else:
         delimiter = _find_delimiter(path, text)
-    rows = _without_margin(list(_split(path, text, delimiter or ",")))
+    rows = _without_margin(list(_split(path, text, delimiter or ",", typed)))
     title = _title_length(rows) if delimiter else 0
     if title:
         logger.info("Taking what stands above line %d of %s for a title.", rows[title].line, path)
@@ -99,13 +100,15 @@ def _parse(lines: Iterator[str] | Sequence[str], delimiter: str, strict: bool = 
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
 
 
-def _split(path: str, text: str, delimiter: str) -> Iterator[Row]:
+def _split(path: str, text: str, delimiter: str, keeps_quotations: bool) -> Iterator[Row]:
     """The rows that are not blank, each up to its last cell that is not empty."""
     lines = io.StringIO(text + "\n").readlines()
     reader, start = _parse(lines, delimiter), 0
     for raw in reader:
         if reader.line_num > start + 1 or reader.line_num == len(lines):
             _check_quotes(path, start + 1, lines[start : reader.line_num], delimiter)
+        elif keeps_quotations and '"' in lines[start] and len(pieces := lines[start].split(delimiter)) == len(raw):
+            raw = [new if _OPENS_WITH_QUOTATION.match(new) else old for old, new in zip(raw, pieces, strict=True)]
         cells = [cell.strip() for cell in raw]
         while cells and not cells[-1]:
             cells.pop()
@@ -213,7 +216,8 @@ def _json_rows(path: str, text: str, typed: bool) -> list[Row]:
 
 def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dict[str, Any]]]:
     """One after another, or in an array. Numbers stay as they are written."""
-    decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=lambda _: None)
+    constants = {} if number is str else {word: number(word) for word in ("Infinity", "-Infinity")}
+    decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=constants.get)
     line, counted, end = 1, 0, 0
     while (start := _BETWEEN_OBJECTS.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, start), start

@@ -5,8 +5,9 @@ from typing import Any
 from shardsmith.core.columns import ALL, Wanted, name_and_type
 from shardsmith.core.parts import Encoder
 from shardsmith.encoders.columns.encoder import WithColumns
+from shardsmith.errors import UsageError
 from shardsmith.flags import flag
-from shardsmith.jobs.common_flags import CommonFlags
+from shardsmith.jobs.job import Job
 
 
 def columns() -> Any:
@@ -19,7 +20,9 @@ def target() -> Any:
     return flag(None, help, _targets, metavar="A[,B]")
 
 
-def with_columns(encoder: Encoder, wanted: Wanted | None, job: CommonFlags) -> Encoder:
+def with_columns(encoder: Encoder, wanted: Wanted | None, job: Job) -> Encoder:
+    if wanted and type(job).encode is not Job.encode:
+        raise UsageError(f"{type(job).__name__} has its own `encode`, which cannot store columns. Use --map.")
     return WithColumns(encoder, wanted, job.output, job.name, job.append, job.overwrite) if wanted else encoder
 
 

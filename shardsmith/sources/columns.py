@@ -84,6 +84,8 @@ class _Column:
         self.faults: dict[str, str] = {}  # why a cell is not of the declared type
         if declared is None:
             texts = {cell for cell, _ in cells if isinstance(cell, Text)}
+            if not texts.issuperset(self._places):  # among numbers, even "n/a" in quotes is a missing one
+                texts = {cell for cell in texts if not is_no_number(cell)}
             fits = {cell: TEXT if cell in texts else dtypes_for(self._with_point(cell)) for cell in self._places}
             examples = {fits[cell]: cell for cell, _ in reversed(cells)}
             self.evidence = [Evidence(dtypes, self._describe(cell)) for dtypes, cell in examples.items()]

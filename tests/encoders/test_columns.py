@@ -120,14 +120,28 @@ def test_a_declared_type_rounds_only_floats(tmp_path):
 def test_json_keeps_its_own_types(tmp_path):
     rows = [
         {"file_name": "a.jpg", "zip": "12345", "age": 3, "score": 1e-7, "ok": True, "box": [1, 2.5], "note": None},
-        {"file_name": "b.jpg", "zip": "NA", "score": 2, "ok": False, "box": {"x": "y"}},
+        {
+            "file_name": "b.jpg",
+            "zip": "NA",
+            "score": 2,
+            "ok": False,
+            "age": "n/a",
+            "far": float("inf"),
+            "box": {"x": "y"},
+        },
     ]
     files = {"a.jpg": None, "b.jpg": None, "metadata.jsonl": "\n".join(map(json.dumps, rows))}
     found = Converted(folder(tmp_path, files), columns="all")
     assert (found["zip"], found["age"], found["ok"]) == ([b"12345", b"NA"], [3, NO_INTEGER], [1, 0])
     assert found["score"] == [np.float32(1e-7), 2]
     assert list(map(json.loads, found["box"])) == [row["box"] for row in rows]
-    assert "note" not in found.rows[0]
+    assert ("note" not in found.rows[0], found["far"][1]) == (True, np.inf)
+
+
+def test_a_caption_keeps_the_quotes_that_are_its_own(tmp_path):
+    rows = ['a.jpg\t"Stop" sign', 'b.jpg\t"a ""b"" c"', 'c.jpg\t"two\nlines"', 'd.jpg\ta 12" pan']
+    found = Converted(table(tmp_path, "path\ttext", *rows), target="text")
+    assert found["text"] == [b'"Stop" sign', b'a "b" c', b"two\nlines", b'a 12" pan']
 
 
 def test_all_is_what_has_no_other_use_and_our_names_stay_ours(tmp_path, caplog):
@@ -287,6 +301,23 @@ def test_a_function_sees_the_columns_and_may_change_them(tmp_path):
         Converted(path, columns="all", map=lambda sample: sample | {"age": 0.5})
     with pytest.raises(ShardsmithError, match="'age_is_missing' cannot be"):
         Converted(path, columns="all", map=lambda sample: sample | {"age_is_missing": 1})
+
+
+def test_a_jobs_own_encode_is_never_passed_by():
+    class Mine(Classification):
+        def encode(self, sample, contents):
+            return super().encode(sample, contents)
+
+    with pytest.raises(UsageError, match="Mine has its own `encode`"):
+        Mine(input="in", columns="all").recipe()
+
+
+def test_every_tile_has_its_images_columns(tmp_path):
+    path = table(tmp_path, "path,tile_top,y", "a.jpg,7,1", "a.jpg,7,2", "b.jpg,9,3")
+    found = Converted(path, columns="all", target="y", tile="8x16", encoding="tensor")
+    assert (found["y"], found["tile_top"]) == ([1, 1, 2, 2, 3, 3], [0, 8] * 3)
+    assert found["column_tile_top"] == [7, 7, 7, 7, 9, 9]
+    assert [record.inputs for record in found.outcomes] == [1, 0, 0, 0, 1, 0]
 
 
 def test_without_a_catalog_only_declared_types_are_numbers(tmp_path):

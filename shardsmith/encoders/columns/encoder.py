@@ -74,11 +74,9 @@ class WithColumns(Encoder):
         features = self._features(plan.samples[0].split, work.catalog, plan.samples)
         rows = [self._one_for_each_row(sample, features) for sample in plan.samples]
         outcomes = self.inner.encode(replace(plan, samples=list(itertools.chain(*rows))), work)
-        is_new = itertools.chain.from_iterable([True] + [False] * (len(copies) - 1) for copies in rows)
-        for group in _by_sample(outcomes, is_new):
-            records = [outcome for outcome in group if isinstance(outcome, Record)]
-            done = [_with_features(record, features, work) for record in records]
-            yield from _as_one_input(done) or group[:1]
+        done = (_with_features(each, features, work) if isinstance(each, Record) else each for each in outcomes)
+        for copies, group in zip(rows, _by_sample(done, map(len, rows)), strict=True):
+            yield from group if len(copies) == 1 else _as_one_input(list(group))
 
     def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
         targets = {tuple(str(row.get(name)) for name in self.wanted.targets) for row in rows_of(sample)}
@@ -97,42 +95,44 @@ class WithColumns(Encoder):
         try:
             return [sample._replace(extra=features.values(row)) for row in rows_of(sample)]
         except ValueError as error:
-            raise ShardsmithError(f"A column of {sample.location}: {error}.") from None
+            raise ShardsmithError(f"The columns of {sample.location}: {error}.") from None
 
 
-def _by_sample(outcomes: Iterable[Any], is_new: Iterator[bool]) -> Iterator[list[Outcome]]:
-    """Gathers what became of each sample. `is_new` says of each row whether it is its sample's first."""
-    group: list[Outcome] = []
-    for outcome in outcomes:
-        is_further = isinstance(outcome, Record) and not outcome.inputs
-        if not is_further and next(is_new) and group:
-            yield group
-            group = []
-        group.append(outcome)
-    if group:
-        yield group
+def _by_sample(outcomes: Iterable[Any], row_counts: Iterable[int]) -> Iterator[Iterator[Outcome]]:
+    """Groups the outcomes of rows by their sample, lazily, since one image may give thousands of tiles."""
+    owners = (number for number, count in enumerate(row_counts) for _ in range(count))
+    owner = -1
+
+    def owner_of(outcome: Outcome) -> int:
+        nonlocal owner
+        owner = owner if isinstance(outcome, Record) and not outcome.inputs else next(owners)
+        return owner
+
+    return (group for _, group in itertools.groupby(outcomes, owner_of))
 
 
 def _with_features(record: Record, features: ColumnFeatures, work: Work) -> Record | Rejection:
-    location, values = record.sample.location, record.sample.extra
+    """Stops the run at a record that is too large, if earlier ones of its sample may be written already."""
+    location = record.sample.location
     try:
         if record.fields and (taken := record.fields.keys() & features.fields().keys()):
             raise ValueError(f"the key {min(taken)!r} cannot be a further feature's name. Choose another")
-        values = features.checked(values)
+        # Protobuf reads two messages in a row as one.
+        record = record._replace(payload=record.payload + features.example(record.sample.extra))
     except ValueError as error:
-        raise ShardsmithError(f"--map on {location}: {error}.") from None
-    try:
-        payload = record.payload + features.example(values)  # protobuf reads two messages in a row as one
-    except ValueError as error:
-        return Rejection(location, "no_target", str(error))
-    return encoding.within_limit(record._replace(payload=payload), work.limits.max_record_bytes)
+        raise ShardsmithError(f"The columns of {location}: {error}.") from None
+    outcome = encoding.within_limit(record, work.limits.max_record_bytes)
+    if isinstance(outcome, Rejection) and not record.inputs:
+        raise ShardsmithError(f"{location}: {outcome.detail}. Raise that limit.")
+    return outcome
 
 
-def _as_one_input(outcomes: Sequence[Record | Rejection]) -> Sequence[Outcome]:
+def _as_one_input(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
+    """A sample is rejected if any of its rows is, and skipped if all are."""
+    if rejections := [outcome for outcome in outcomes if isinstance(outcome, Rejection)]:
+        return rejections[:1]
     records = [outcome for outcome in outcomes if isinstance(outcome, Record)]
-    if len(records) < len(outcomes):
-        return [next(outcome for outcome in outcomes if isinstance(outcome, Rejection))]
-    return [*records[:1], *(record._replace(inputs=0, repairs=()) for record in records[1:])]
+    return [*records[:1], *(record._replace(inputs=0, repairs=()) for record in records[1:])] or outcomes[:1]
 
 
 def _announce(features: ColumnFeatures, without_targets: Sequence[str]) -> None:

@@ -60,19 +60,16 @@ class ColumnFeatures(NamedTuple):
         return Values({name: _convert(cells.get(source), name, dtype) for source, name, dtype in self.columns})
 
     def example(self, values: Mapping[str, Any]) -> bytes:
-        """Raises ValueError if a target is missing."""
+        """Raises ValueError if a target is missing, or if a user's function has left a value that does not fit."""
+        values = {name: _convert(values[name], name, dtype) for _, name, dtype in self.columns}
         features = {
             name: _feature([values[name]], dtype) for _, name, dtype in self.columns if values[name] is not None
         }
         if lacking := [name for _, name, _ in self.targets if name not in features]:
-            raise ValueError(f"it has no {lacking[0]!r}")
+            raise ValueError(f"the target {lacking[0]!r} is missing")
         if len(self.targets) > 1:
             features[VECTOR] = _feature([values[name] for _, name, _ in self.targets], self.targets[0].dtype)
         return wire.example(features) if features else b""
-
-    def checked(self, values: Mapping[str, Any]) -> Values:
-        """Converts what a user's function has made of the `values`."""
-        return Values({name: _convert(values[name], name, dtype) for _, name, dtype in self.columns})
 
 
 def _convert(value: Any, name: str, dtype: str) -> Any:
