@@ -1,0 +1,12 @@
+"""The digest by which `shardsmith diff` sees that a record's boxes, mask or columns have changed."""
+
+from typing import Any
+
+import xxhash
+
+ANNOTATION = "annotation"  # its name among a record's facts
+
+
+def annotation_fact(value: Any) -> dict[str, str]:
+    """Takes bytes or plain data without sets. It must hold no class id, path or time, as those are no change."""
+    return {ANNOTATION: xxhash.xxh3_64_hexdigest(value if isinstance(value, bytes) else ascii(value).encode())}
