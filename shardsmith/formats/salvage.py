@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _LONGEST_READ = 16 << 20
 _FIRST_SEARCH, _LONGEST_SEARCH = 1 << 10, 1 << 20
 _MOST_REREADS = 4  # of the stream as a whole. Past that, a bad record's length is believed and it is not searched
+_DAMAGED = "damaged_record"
 DAMAGED_STREAM = "damaged_stream"  # the reason for losing the rest of a compressed file
 MOST_ESTIMATED = 10_000  # records in one loss: the zeros that end an unfinished copy may be of any length
 
@@ -24,9 +25,10 @@ class Sound(NamedTuple):
 
 
 class Loss(NamedTuple):
-    records: int  # an estimate, if the detail says so
+    records: int  # an estimate from the length, if several
     reason: str
     detail: str
+    end: int  # the offset after it
 
 
 class _Stream:
@@ -67,49 +69,54 @@ class _Stream:
 def scan(source: BinaryIO, longest: int) -> Iterator[Sound | Loss]:
     """Accounts for every byte, in order. A record of more than `longest` bytes is passed over, and never held."""
     stream = _Stream(source)
-    records = record_bytes = reread = 0
+    heads = framed_bytes = reread = 0
     while head := stream.read(PAYLOAD_OFFSET):
         start, size, rest = stream.offset - len(head), _size_in(head), b""
         if is_head(head):
             if size > longest:
                 stream.skip(size + 4)
-                yield Loss(1, "oversized", f"{size} bytes is over --max_file_bytes {longest}")
+                yield Loss(1, "oversized", f"{size} bytes is over --max_file_bytes {longest}", stream.offset)
                 continue
+            heads, framed_bytes = heads + 1, framed_bytes + size + FRAME_BYTES
             payload, checksum = stream.read(size), stream.read(4)
             if masked_crc(payload) == checksum:
-                records, record_bytes = records + 1, record_bytes + size + FRAME_BYTES
                 yield Sound(start + PAYLOAD_OFFSET, payload)
                 continue
             following, rest, reread = stream.peek(PAYLOAD_OFFSET), payload + checksum, reread + len(payload)
             is_whole = len(checksum) == 4 and (not following or is_head(following))
             if is_whole or reread > _MOST_REREADS * stream.offset:
-                yield Loss(1, "damaged_record", f"the checksum of its content is wrong, at byte {start:,}")
+                yield Loss(1, _DAMAGED, f"the checksum of its content is wrong, at byte {start:,}", stream.offset)
                 continue
         stream.put_back(head[1:] + rest)  # bytes may be missing, so the next record may start inside this one
         if following := _find_head(stream):
-            records, record_bytes = records + 1, record_bytes + _size_in(following) + FRAME_BYTES
-        if stream.fault and not following:
-            break
-        yield _loss(head, start, stream.offset, record_bytes / records if records else 0, is_last=not following)
+            usual_bytes = (framed_bytes + _size_in(following) + FRAME_BYTES) / (heads + 1)
+            yield _loss(head, start, stream.offset, usual_bytes)
+        elif not stream.fault:
+            yield _last_loss(head, start, stream.offset, framed_bytes / heads if heads else 0)
     if stream.fault:
-        yield Loss(1, DAMAGED_STREAM, f"{stream.fault}, so this record and any after it are lost")
+        yield Loss(1, DAMAGED_STREAM, f"{stream.fault}, so this record and any after it are lost", stream.offset)
 
 
 def _size_in(head: bytes) -> int:
     return int.from_bytes(head[:8], "little")
 
 
-def _loss(head: bytes, start: int, end: int, usual_bytes: float, is_last: bool) -> Loss:
-    """Describes the bytes from a record that is not sound to the next record, or to the end."""
-    size, span = end - start - FRAME_BYTES, f"bytes {start:,} to {end:,}"
-    if is_last and (size < _size_in(head) if is_head(head) else len(head) < PAYLOAD_OFFSET):
-        return Loss(1, "truncated", f"the file ends inside this record, at byte {end:,}; any after it are lost")
+def _loss(head: bytes, start: int, end: int, usual_bytes: float) -> Loss:
+    """Describes the bytes from a record that is not sound to the next record."""
+    size = end - start - FRAME_BYTES
     if size >= 0 and (size == _size_in(head) or masked_crc(struct.pack("<Q", size)) == head[8:]):
-        return Loss(1, "damaged_record", f"its length or the checksum of that is wrong, at byte {start:,}")
+        return Loss(1, _DAMAGED, f"its length or the checksum of that is wrong, at byte {start:,}", end)
     if not usual_bytes:
-        return Loss(1, "damaged_record", f"{span} hold no record: it is no TFRecord file, or is damaged throughout")
-    count = min(max(1, round((end - start) / usual_bytes)), MOST_ESTIMATED)
-    return Loss(count, "damaged_record", f"{span} hold no sound record; by their length, about {count:,} were there")
+        return Loss(1, _DAMAGED, "its file is no TFRecord file, or is damaged throughout", end)
+    first, others = (1, max(0, size - _size_in(head))) if is_head(head) else (0, end - start)
+    count = min(max(1, first + round(others / usual_bytes)), MOST_ESTIMATED)
+    return Loss(count, _DAMAGED, f"it was in bytes {start:,} to {end:,}, which hold no sound record", end)
+
+
+def _last_loss(head: bytes, start: int, end: int, usual_bytes: float) -> Loss:
+    if len(head) < PAYLOAD_OFFSET or (is_head(head) and end - start < _size_in(head) + FRAME_BYTES):
+        return Loss(1, "truncated", f"the file ends inside this record, at byte {end:,}; any after it are lost", end)
+    return _loss(head, start, end, usual_bytes)
 
 
 def _find_head(stream: _Stream) -> bytes:

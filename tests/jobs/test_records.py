@@ -92,6 +92,19 @@ def test_a_manifest_says_how_many_records_are_lost(ours, tmp_path):
     assert [len(part) for part in convert([ours / "a", copy])[:2]] == [4, 6]
 
 
+def test_our_index_says_how_many_records_a_stretch_held(tmp_path, out):
+    records.run(write_records(tmp_path / "in", [bytes([7]) * 4**n for n in range(8)]), out, **INLINE)
+    (shard,) = out.glob("*.tfrecord")
+    payloads = payloads_of(out)
+    start, end = (sum(len(payload) + 16 for payload in payloads[:count]) for count in (1, 6))
+    shard.write_bytes(shard.read_bytes()[:start].ljust(end, b"\0") + shard.read_bytes()[end:])
+    made = convert(out)
+    assert (made.payloads, list(made.rejected)) == (
+        payloads[:1] + payloads[6:],
+        [f"{shard.name}/record {number}" for number in range(1, 6)],
+    )
+
+
 def test_an_append_keeps_the_ids_that_the_output_has(ours, out):
     records.run(ours / "b", out, **INLINE)
     before = support.shard_bytes(out)

@@ -28,11 +28,9 @@ class Stored(NamedTuple):
         """Yields every sound record and every loss."""
         raw = stretches.open_file(self.file)
         for records, found in enumerate(salvage.scan(_inflated(raw, self.compressions), longest)):
-            is_rest = isinstance(found, Loss) and found.reason == salvage.DAMAGED_STREAM
-            unread = records * (self.file.size - raw.tell()) // raw.tell() if is_rest else 0
-            if isinstance(found, Loss) and unread:
-                count = min(1 + unread, salvage.MOST_ESTIMATED)
-                found = Loss(count, found.reason, f"{found.detail}: by their length, about {count:,}")
+            if isinstance(found, Loss) and found.reason == salvage.DAMAGED_STREAM:
+                unread = records * (self.file.size - raw.tell()) // max(1, raw.tell())
+                found = found._replace(records=min(1 + unread, salvage.MOST_ESTIMATED))
             yield found
 
     def reference(self, record: Sound, number: int, sound_before: int, longest: int) -> FileRef:

@@ -1,8 +1,10 @@
 """Listing the records of one file: a sample for each that its readers could parse, and a survey of them."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from shardsmith import storage
 from shardsmith.common.hashing import digest
@@ -11,8 +13,9 @@ from shardsmith.core import existing
 from shardsmith.core.encoding import HAS_STRETCHES
 from shardsmith.core.existing import OBJECT_LABEL_KEYS, TFDS_BOXES_KEY, Checks, Roles, Survey, Trait
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample
+from shardsmith.dataset import manifest
 from shardsmith.dataset.schema import BOX_KEYS
-from shardsmith.errors import Unusable
+from shardsmith.errors import StorageError, Unusable
 from shardsmith.formats import example_features
 from shardsmith.formats.example_features import Features, values_of
 from shardsmith.formats.salvage import Loss
@@ -35,9 +38,13 @@ def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
         yield from [Rejection(file.location, "not_a_file", detail, file.split)] * (not file.records)
         return
     lister, number, sound = _Lister(file, roles), 0, 0
+    indexed = functools.cache(lambda: _read_index(file))
     for found in file.stored.scan(longest):
         if isinstance(found, Loss):
-            yield from rejections(range(number, number := number + found.records), found.reason, found.detail)
+            following = indexed().get(found.end, number + found.records)
+            first, number = number, max(number + 1, min(following, file.records or following))
+            lost = f" ({'' if found.end in indexed() else 'about '}{number - first:,} records are lost there)"
+            yield from rejections(range(first, number), found.reason, found.detail + lost * (number - first > 1))
         else:
             yield lister.take(found.payload, file.stored.reference(found, number, sound, longest))
             number, sound = number + 1, sound + 1
@@ -47,6 +54,16 @@ def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
     if sound and file.stored.compressions:
         yield HAS_STRETCHES
     yield from lister.facts()
+
+
+def _read_index(file: RecordFile) -> dict[int, int]:
+    """Gives the number of each record of our own shard by its offset, which says how many a damaged stretch held."""
+    with suppress(StorageError, ValueError):
+        if file.ours and not file.stored.file.member:
+            name = manifest.index_file(file.location.removeprefix(f"{file.ours.dataset}/"))
+            offsets = storage.read_bytes(storage.join(file.ours.dataset, name)).split()[::2]
+            return {int(offset): number for number, offset in enumerate(offsets)}
+    return {}
 
 
 class _Lister:
