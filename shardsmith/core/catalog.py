@@ -85,21 +85,21 @@ class Review(NamedTuple):
 class Leftovers(NamedTuple):
     """The files of one input that no shard accounts for."""
 
-    rejected: Sequence[Note] = ()
+    notes: Sequence[Note] = ()  # of rejections, dropped copies and conflicts
     skipped: int = 0
     ignored: int = 0
 
     @property
     def counts(self) -> Counts:
-        return Counts(0, sum(line["kind"] == "rejected" for line in self[0]), self.skipped, self.ignored)
+        return Counts(0, sum(line["kind"] == "rejected" for line in self.notes), self.skipped, self.ignored)
 
     @property
     def paths(self) -> set[str]:
-        return {line["path"] for line in self[0] if "path" in line}
+        return {line["path"] for line in self.notes if "path" in line}
 
     def without(self, paths: Collection[str]) -> "Leftovers":
         """Drops the notes of files that are accounted for anew."""
-        return Leftovers([line for line in self[0] if line.get("path") not in paths], *self[1:])
+        return self._replace(notes=[line for line in self.notes if line.get("path") not in paths])
 
 
 class Reconciled(NamedTuple):

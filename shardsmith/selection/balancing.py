@@ -17,6 +17,8 @@ _NEAR_ENOUGH = 0.95  # samples
 _COST_BEYOND = 1000  # for each sample by which a class is further off
 _ROUNDS = 12
 _TRIES = 8  # for one class in one round
+_FAILURES = 4  # rounds without an exchange, after which a class is left as it is
+_PAIRS = 12  # of splits, in one try
 _CANDIDATES = 32
 _SPARES = 4096
 
@@ -54,13 +56,14 @@ class Balance:
         self._count_excess()
         by_class = np.argsort(self._classes, kind="stable")
         members = np.split(self._owners[by_class], np.searchsorted(self._classes[by_class], np.arange(self._all) + 1))
-        free = np.flatnonzero(self._is_free)
+        free, failures = np.flatnonzero(self._is_free), np.zeros(self._all + 1, int)
         for turn in range(_ROUNDS):
             spares = _some(free, _SPARES, turn)
-            for kind in np.flatnonzero(abs(self._excess).max(1) > _NEAR_ENOUGH):
+            for kind in np.flatnonzero((abs(self._excess).max(1) > _NEAR_ENOUGH) & (failures < _FAILURES)):
                 units = _some(members[kind][self._is_free[members[kind]]], _SPARES, turn)
                 for attempt in range(turn * _TRIES, (turn + 1) * _TRIES):
                     if not self._mend(kind, units, spares, attempt):
+                        failures[kind] += attempt == turn * _TRIES
                         break
         return self._places
 
@@ -99,7 +102,7 @@ class Balance:
             return False
         order = np.argsort(-excess, kind="stable").tolist()
         pairs = [(order[0], other) for other in order[:0:-1]] + [(other, order[-1]) for other in order[1:-1]]
-        for over, under in pairs:
+        for over, under in sorted(pairs, key=lambda pair: excess[pair[1]] - excess[pair[0]])[:_PAIRS]:
             if excess[over] - excess[under] > 1 and len(leaving := self._in(over, units, turn)):
                 coming = np.union1d(self._in(under, units, turn), self._in(under, spares, turn))
                 if self._exchange(over, under, leaving, coming):
