@@ -18,6 +18,7 @@ from shardsmith.core.samples import Sample
 from shardsmith.dataset import integrity, manifest
 from shardsmith.dataset.manifest import Part, Task
 from shardsmith.errors import ShardsmithError
+from shardsmith.storage import braces
 
 _NUMBER_BITS = 32
 
@@ -158,5 +159,6 @@ def is_gone(input: str) -> bool:
 
 def fixed_start(input: str) -> str:
     """Gives the input without the steps from its first wildcard on."""
-    wildcard = min((input.index(mark) for mark in "*?" if mark in input), default=None)
+    starts = [input.find("*"), input.find("?"), braces.start_of(input) or -1]
+    wildcard = min((start for start in starts if start >= 0), default=None)
     return input if wildcard is None else storage.parent(input[: wildcard + 1])

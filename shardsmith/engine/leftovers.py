@@ -52,7 +52,7 @@ def _from_notes(part: Part, notes: list[Note]) -> dict[str, Leftovers]:
     lines, counts = defaultdict(list), {}
     for line in notes:
         input = line.pop("input", part.input)
-        if line["kind"] in ("rejected", *cleaning_logs.LOGS):
+        if line["kind"] in ("rejected", "excluded", *cleaning_logs.LOGS):
             lines[input].append(line)
         elif line["kind"] == "counts":
             counts[input] = line["skipped"], line["ignored"]
