@@ -21,16 +21,16 @@ class Progress:
         self._total = self._done = 0
         self._started = self._reported = 0.0
 
-    def start(self, total: int) -> None:
+    def start(self, total: int, doing: str = "Converting") -> None:
         self.close()
         self._total, self._done = total, 0
         self._started = self._reported = time.monotonic()
         if sys.stderr.isatty() or notebooks.is_interactive():
             from tqdm import tqdm
 
-            self._bar = tqdm(total=total, unit=" samples", dynamic_ncols=True, leave=False, smoothing=0.05)
+            self._bar = tqdm(total=total, desc=doing, unit=" samples", dynamic_ncols=True, leave=False, smoothing=0.05)
         else:
-            logger.info("Converting %s", counted(total, "sample"))
+            logger.info("%s %s", doing, counted(total, "sample"))
 
     def advance(self, samples: int) -> None:
         self._done += samples
