@@ -28,7 +28,7 @@ _MARKS: tuple[_Mark, ...] = (
     lambda held: (held.name,),
     lambda held: (held.path.rpartition("/")[2], held.size, held.version),
 )
-_ANNOTATION_FIELDS = frozenset({"boxes", "mask", "target"})
+_ANNOTATED = ("detection", "segmentation")
 # They say which samples go where, and change no record.
 _LAYOUT_SETTINGS = frozenset(
     "seed num_shards shard_size workers compression splits split_by stratify folds group_pattern dedupe limit "  # noqa: SIM905
@@ -154,11 +154,13 @@ def _is_converted_otherwise(old: Held, new: Held) -> bool:
 
 def _annotations_differ(old: Held, new: Held) -> bool | None:
     """Gives None if the metadata does not tell."""
-    if old.annotation and new.annotation:
-        return old.annotation != new.annotation
+    if old.annotation and old.annotation == new.annotation:
+        return False
+    if old.annotation and new.annotation and not _is_converted_otherwise(old, new):
+        return True
     if old.stamp and old.stamp == new.stamp:
         return False
-    if not (old.annotation or new.annotation) and _ANNOTATION_FIELDS.isdisjoint(new.part.schema.fields):
+    if not (old.annotation or new.annotation or old.part.job in _ANNOTATED or "boxes" in old.part.schema.fields):
         return False
     # A stamp also covers the sizes and times of files, so it speaks of annotations only where those are the same.
     if old.stamp and new.stamp and _is_same_file(old, new) and not _is_converted_otherwise(old, new):

@@ -1,6 +1,7 @@
 """The samples that a dataset holds, as its `_meta/sources/` files describe them."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -61,13 +62,13 @@ def source_path(line: Note) -> str:
 def _samples(part: Part, shard: Shard, lines: Sequence[Note]) -> Iterator[Held]:
     names = {label: name for name, label in part.classes.items()}
     labels = functools.cache(lambda ids: tuple(sorted(names.get(label, str(label)) for label in ids)))
-    last = None
-    for line in lines:
-        key, path, get = line["key"], source_path(line), line.get
+    # A sample's further records, such as its tiles, follow its first.
+    for (key, path), (line, *further) in itertools.groupby(lines, lambda line: (line["key"], source_path(line))):
         if "keys" in line:  # a batch names its samples, and no more
-            yield from (Held(part, shard, each, each, ()) for each in line["keys"])
-        elif (key, path) != last:  # or it is a further record of the same sample, such as a tile
-            content = int(line["sha256"][:16], 16) if "sha256" in line else None
-            facts = map(get, ("size", "version", "annotation", "stamp"))
-            yield Held(part, shard, key, path, labels(tuple(get("labels", ()))), content, *facts)
-        last = key, path
+            yield from (Held(part, shard, name, name, ()) for batch in (line, *further) for name in batch["keys"])
+            continue
+        get = line.get
+        content = int(line["sha256"][:16], 16) if "sha256" in line else None
+        annotation = "".join(sorted(each.get("annotation", "") for each in (line, *further)))
+        facts = content, get("size"), get("version"), annotation or None, get("stamp")
+        yield Held(part, shard, key, path, labels(tuple(get("labels", ()))), *facts)

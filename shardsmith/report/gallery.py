@@ -45,6 +45,9 @@ def draw_record(part: Part, sample: Decoded) -> list[Picture]:
 
     mask = _mask(sample, image)
     picture = draw_tensor(image, mask) if holds_tensors(part) else pictures.draw(_as_bytes(image), mask=mask)
+    if sample.keys() >= {"tile_top", "tile_left"}:
+        place = f"tile at x {sample['tile_left']}, y {sample['tile_top']}"
+        picture = picture._replace(caption="; ".join(filter(None, [place, picture.caption])))
     boxes = sample.get("boxes")
     if isinstance(boxes, np.ndarray) and boxes.shape[1:] == (4,):
         # ImageNet's boxes share their image's one class.
