@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Description
@@ -40,6 +41,8 @@ class ImageNetExamples(SampleEncoder):
         if corners := imagenet_boxes.fractions(drawn, image.source.width, image.source.height):
             features |= _box_features(corners, label)
             tallies = {"boxes": len(corners), "images_with_boxes": 1}
+        if self.with_boxes:
+            facts |= annotation_fact(corners)
         if image.warning:
             facts["decoder_warning"], tallies["decoder_warnings"] = image.warning, 1
         repairs = image.repairs
