@@ -1,7 +1,7 @@
 """What the encoders that store an image beside its annotations share, so that tensors and tiles suit them all."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,9 @@ from shardsmith.images.tiling import Window
 if TYPE_CHECKING:
     from shardsmith.images.prepare import Pixels, PreparedImage
 
-TileEncoder = Callable[[Window, "PreparedImage"], Record]
-"""Makes the record of one tile, from its place and its stored pixels. It rejects nothing, and is thread-safe."""
+Features = Mapping[str, wire.Feature]
+TileEncoder = Callable[[Window, "PreparedImage", Features], Record]
+"""Makes a tile's record from its place, its pixels and further features. It rejects nothing, and is thread-safe."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class ImageEncoder(SampleEncoder):
         raise NotImplementedError
 
     def for_tiles(self, sample: Sample, contents: Sequence[bytes], whole: "PreparedImage") -> TileEncoder:
-        """Reads and checks the annotations once for all tiles. `whole` has no data. By default each tile gets all."""
-        return lambda _, tile: self.encode_image(sample, contents, tile)
+        """Reads and checks the annotations once for all tiles. `whole` has no data."""
+        raise NotImplementedError
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         if self.options.encoding != TENSOR:

@@ -10,7 +10,7 @@ from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.parts import Description, ShardPlan, Work
 from shardsmith.core.samples import SEVERAL_LABELS, Outcome, Record, Sample
 from shardsmith.dataset.schema import Field, Schema
-from shardsmith.encoders.imaging import ImageEncoder
+from shardsmith.encoders.imaging import Features, ImageEncoder, TileEncoder
 from shardsmith.encoders.vectors.embedding import VECTOR_RECORD_BYTES, Decoded, Embedding
 from shardsmith.formats import wire
 
@@ -23,17 +23,10 @@ _BYTES_PER_PIXEL = {"keep": 0.5, "jpeg": 0.5, "png": 1.8, "raw": 3}
 @dataclass(frozen=True)
 class LabelledExamples(ImageEncoder):
     def encode_image(self, sample: Sample, contents: Sequence[bytes], image: "PreparedImage") -> Record:
-        digest = hashlib.sha256(image.data).hexdigest()
-        features = {
-            "image/encoded": wire.bytes_feature(image.data),
-            "image/format": wire.bytes_feature(image.format),
-            "image/height": wire.int64_feature(image.height),
-            "image/width": wire.int64_feature(image.width),
-            "image/channels": wire.int64_feature(image.bands),
-            "image/key/sha256": wire.bytes_feature(digest),
-            **_name_and_labels(sample),
-        }
-        return Record(wire.example(features), sample, image.repairs, {"sha256": digest}, image=image)
+        return _record(sample, image, {})
+
+    def for_tiles(self, sample: Sample, contents: Sequence[bytes], whole: "PreparedImage") -> TileEncoder:
+        return lambda _, tile, further: _record(sample, tile, further)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         shape = (*(self.options.size or ("image/height", "image/width")), 3)
@@ -76,6 +69,21 @@ class LabelledVectors(LabelledExamples):
 
     def hidden_inputs(self, census: Census) -> Any:
         return self.embedding.identify(census)
+
+
+def _record(sample: Sample, image: "PreparedImage", further: Features) -> Record:
+    digest = hashlib.sha256(image.data).hexdigest()
+    features = {
+        "image/encoded": wire.bytes_feature(image.data),
+        "image/format": wire.bytes_feature(image.format),
+        "image/height": wire.int64_feature(image.height),
+        "image/width": wire.int64_feature(image.width),
+        "image/channels": wire.int64_feature(image.bands),
+        "image/key/sha256": wire.bytes_feature(digest),
+        **_name_and_labels(sample),
+        **further,
+    }
+    return Record(wire.example(features), sample, image.repairs, {"sha256": digest}, image=image)
 
 
 def _schema(image: Field, split: str, catalog: Catalog) -> Schema:

@@ -9,7 +9,7 @@ from shardsmith.core.catalog import Catalog
 from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import Field, Schema
-from shardsmith.encoders.imaging import ImageEncoder, TileEncoder
+from shardsmith.encoders.imaging import Features, ImageEncoder, TileEncoder
 from shardsmith.errors import Unusable, blaming
 from shardsmith.formats import wire
 from shardsmith.images.mask_reading import WHITE
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from shardsmith.images.prepare import PreparedImage
-    from shardsmith.images.tiling import Window
 
 _MASK = "image/segmentation/class/encoded"
 _IGNORED = 255  # the id that trainers learn nothing from
@@ -32,15 +31,11 @@ class DeepLabExamples(ImageEncoder):
     bytes_per_pixel = 0.55
 
     def encode_image(self, sample: Sample, contents: Sequence[bytes], image: "PreparedImage") -> Record:
-        return self._record(sample, image, self._read_ids(sample, contents[1], image))
+        return self._record(sample, image, self._read_ids(sample, contents[1], image), {})
 
     def for_tiles(self, sample: Sample, contents: Sequence[bytes], whole: "PreparedImage") -> TileEncoder:
         ids = self._read_ids(sample, contents[1], whole)
-
-        def encode(window: "Window", tile: "PreparedImage") -> Record:
-            return self._record(sample, tile, window.cut(ids, _IGNORED))
-
-        return encode
+        return lambda window, tile, further: self._record(sample, tile, window.cut(ids, _IGNORED), further)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         sides = self.options.size or ("image/height", "image/width")
@@ -75,8 +70,8 @@ class DeepLabExamples(ImageEncoder):
             detail = f"ids from {ids.min()} to {ids.max()} do not fit DeepLab's 8 bits; the ids layouts hold them"
             raise Unusable("unsupported", detail)
 
-    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Record:
-        return Record(wire.example(_deeplab(sample, image, ids)), sample, image.repairs, image=image)
+    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray", further: Features) -> Record:
+        return Record(wire.example({**_deeplab(sample, image, ids), **further}), sample, image.repairs, image=image)
 
 
 class IdsExamples(DeepLabExamples):
@@ -101,9 +96,9 @@ class IdsExamples(DeepLabExamples):
     def _check_ids(self, ids: "np.ndarray") -> None:
         """Any will do, since they are stored in 32 bits."""
 
-    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Record:
+    def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray", further: Features) -> Record:
         image = image if image.format == "RAW" else _with_three_channels(image, self.options)
-        return Record(wire.example(_ids(image, ids)), sample, image.repairs, image=image)
+        return Record(wire.example({**_ids(image, ids), **further}), sample, image.repairs, image=image)
 
 
 def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":

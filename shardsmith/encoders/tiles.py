@@ -14,7 +14,7 @@ from shardsmith.core.parts import Description, Limits, ShardPlan, Work
 from shardsmith.core.samples import Outcome, Record, Rejection, Sample
 from shardsmith.dataset.schema import Field
 from shardsmith.encoders import imaging
-from shardsmith.encoders.imaging import ImageEncoder
+from shardsmith.encoders.imaging import Features, ImageEncoder
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import wire
 from shardsmith.images.header import Repair
@@ -82,9 +82,8 @@ class Tiled(SampleEncoder):
 
         def encode(window: Window) -> Record:
             tile = imaging.store(pixels._replace(array=window.cut(pixels.array)), options)
-            record = encode_tile(window, tile)
             facts = {"image": (whole.source.format, *self.tiling.size), "tile": window[:2]}
-            return record._replace(payload=record.payload + _place(sample, window, whole), facts=facts, image=None)
+            return encode_tile(window, tile, _place(sample, window, whole))._replace(facts=facts, image=None)
 
         windows = self.tiling.windows(whole.height, whole.width)
         first = encode(next(windows))
@@ -114,11 +113,10 @@ def _within(limits: Limits, record: Record) -> Record:
     return record
 
 
-def _place(sample: Sample, window: Window, whole: "PreparedImage") -> bytes:
-    """Gives an Example to append to the record's own. Protobuf reads the two as one."""
+def _place(sample: Sample, window: Window, whole: "PreparedImage") -> Features:
     numbers = map(wire.int64_feature, (window.top, window.left, whole.height, whole.width))
     features = (*numbers, wire.bytes_feature(sample.key))
-    return wire.example({field.key: feature for field, feature in zip(_PLACE.values(), features, strict=True)})
+    return {field.key: feature for field, feature in zip(_PLACE.values(), features, strict=True)}
 
 
 def _sized(field: Field, size: tuple[int, int]) -> Field:
