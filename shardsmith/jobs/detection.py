@@ -14,7 +14,8 @@ from shardsmith.encoders.boxes import BoxExamples
 from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.flags import flag
 from shardsmith.formats import label_map
-from shardsmith.jobs import layout_flags, shared_flags
+from shardsmith.images.options import TENSOR
+from shardsmith.jobs import layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.jobs.trainers import TrainerReads
@@ -62,14 +63,17 @@ class Detection(CleaningFlags):
     )
     masks: bool = flag(False, "add instance masks, from polygons and run lengths", flags.boolean)
     keypoints: bool = flag(False, "add keypoints, from COCO, YOLO or CVAT", flags.boolean)
-    encoding: str = flag("keep", "how images are stored", flags.one_of("keep", "jpeg", "png"))
+    encoding: str = flag("keep", "how images are stored", flags.one_of("keep", "jpeg", "png", TENSOR))
     quality: int | None = shared_flags.quality()
     max_side: int | None = shared_flags.max_side()
+    tile: tuple[int, int] | None = raster_flags.tile()
+    tile_overlap: int | None = raster_flags.tile_overlap()
     exif: str = shared_flags.exif()
     map: Any = shared_flags.map_function()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        raster_flags.check(self)
         not_both(self, "split", "splits")
         not_both(self, "keypoints", "map")
         if self.encoding == "png":
@@ -101,9 +105,10 @@ class Detection(CleaningFlags):
         return make_recipe(
             self,
             source=source,
-            steps=with_cleaning(self, [AssignSplits(self.split, self.splits), *filter(None, [listed])]),
+            steps=with_cleaning(self, [AssignSplits(self.split, self.splits), *filter(None, [listed])])
+            + raster_flags.steps(self),
             numbering=listed.number if listed else numbering.for_objects,
-            encoder=mapped(BoxExamples(images, self.masks, self.keypoints), self.map),
+            encoder=raster_flags.encoder(self, mapped(BoxExamples(images, self.masks, self.keypoints), self.map)),
             checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects()],
             side_files=self._label_map,
         )
