@@ -37,6 +37,14 @@ class _Reading(NamedTuple):
     areas: Collection[Area]  # those that the tables list
     labelled: Collection[Area]  # and label. In the others they give only further columns
 
+    def describe(self) -> str:
+        found, names = self.found, some_of(sorted({table.file.name for table in self.tables}))
+        labels = f"The {'labels' if self.labelled else 'columns'} are in {names}"
+        unlabelled = (area for area in found.areas if area not in self.labelled and area.has_classes)
+        if classed := [area.split for area in unlabelled if area not in self.areas or found.gives_classes(area)]:
+            labels += f" (the folders are classes{f' in {some_of(classed)}' * found.has_splits})"
+        return found.describe(labels)
+
     def sample(self, image: Image, split: str, labels: tuple[str, ...] = (), extra: Any = None) -> Sample | Rejection:
         if not labels and image.area not in self.labelled and self.found.gives_classes(image.area):
             labels = (agreement.class_folder(image.area, image.key, self.found.prefix),)
@@ -101,8 +109,7 @@ class TablesBeside(FolderLayout):
     def _check_columns(self, tables: Sequence[Table]) -> None:
         """One table may lack a column, as a test set's lacks the target."""
         if tables and (wanted := self.options.wanted):
-            found = [name for table in tables for name in table.columns.further]
-            found += further_columns.captions_to_find(wanted, found)
+            found = _stored(tables) + further_columns.captions_to_find(wanted, _stored(tables))
             widest = max(tables, key=lambda table: table.columns.width)
             wanted.check_found(found, widest.file.location, widest.columns.names)
 
@@ -122,32 +129,21 @@ class TablesBeside(FolderLayout):
         return areas
 
     def _pieces(self, reading: _Reading) -> Iterator[Branch]:
-        found, index, tables, areas, labelled = reading
+        found, index, tables, areas, _ = reading
         if found.strangers:
             self.settle_doubt(found)
-        wanted = self.options.wanted
-        texts = []
-        if wanted and further_columns.captions_to_find(
-            wanted, [name for each in tables for name in each.columns.further]
-        ):
+        wanted, texts = self.options.wanted, []
+        if wanted and further_columns.captions_to_find(wanted, _stored(tables)):
             texts = list(caption_files(index.images, (file for _, (_, file) in index.others)).values())
         read = frozenset(table.file.location for table in tables)
         by_folders = [area for area in found.areas if area not in areas]
         others = (branches.by_class(area, found.prefix) for area in by_folders)
         for branch in itertools.chain(branches.outside_areas(found), *others):
             yield branch._replace(read=read)
-        read |= {file.location for file in texts}
 
-        names = some_of(sorted({table.file.name for table in tables}))
-        labels = f"The {'labels' if labelled else 'columns'} are in {names}"
-        classed = [area.split for area in by_folders if area.has_classes]
-        classed += [
-            area.split for area in found.areas if area in areas and area not in labelled and found.gives_classes(area)
-        ]
-        if classed:
-            labels += f" (the folders are classes{f' in {some_of(classed)}' * found.has_splits})"
+        read |= {file.location for file in texts}
         listed = itertools.chain(
-            [understood(found.describe(labels))],
+            [understood(reading.describe())],
             (targets_in(area.split, False, area.top.path) for area in by_folders if wanted and wanted.targets),
             (branches.ignored(entry, area.split, read) for area, entry in index.others if area in areas),
             self._list_images(reading, texts),
@@ -169,7 +165,8 @@ class TablesBeside(FolderLayout):
 
         unnamed = [image for at, image in index.images.items() if image.area in areas and at not in owners]
         if self.options.wanted and not self.options.wanted.targets:  # all that these lack may be missing
-            yield from (reading.sample(image, image.area.split) for image in unnamed if image.area not in labelled)
+            bare = (reading.sample(image, image.area.split) for image in unnamed if image.area not in labelled)
+            yield from self.captions.add_to(bare, texts) if self.captions and texts else bare
             unnamed = [image for image in unnamed if image.area in labelled]
         if unnamed:
             message = "Skipping %s that no table names, such as %s."
@@ -194,10 +191,14 @@ class TablesBeside(FolderLayout):
         reader = replace(
             self.options, path=location, root=label_files.folder_of(table.file), fractions=None, dataset=""
         )
-        wanted, settled = reader.entries_of(
+        entries, settled = reader.entries_of(
             columns._replace(rows=rows), lambda path: split or images.get(path, usual).area.split, texts
         )
         yield from settled
-        for path, entry in wanted.items():
+        for path, entry in entries.items():
             image = images.get(path)
             yield reading.sample(image, entry.split, entry.labels, entry.extra) if image else reader.missing(entry)
+
+
+def _stored(tables: Sequence[Table]) -> list[str]:
+    return [name for table in tables for name in table.columns.further]

@@ -231,7 +231,8 @@ def test_tables_beside_the_splits_share_their_types(tmp_path):
 def test_class_folders_keep_their_classes_when_a_table_adds_columns(further, tmp_path):
     files = {"cat/a.jpg": None, "dog/b.jpg": None, "dog/c.jpg": None}
     files["metadata.csv"] = f"file_name,age,{further}\ncat/a.jpg,3,0\ndog/b.jpg,4,1"
-    found = Converted(folder(tmp_path, files), columns="age")
+    found = Converted(folder(tmp_path, files | {"cat/a.txt": "one", "dog/c.txt": "three"}), columns="age,caption")
+    assert found["caption"] == [b"one", b"", b"three"]
     assert (found["class_name"], found["age"]) == ([b"cat", b"dog", b"dog"], [3, 4, NO_INTEGER])
     with pytest.raises(ShardsmithError, match=r"metadata\.csv has no column 'size'"):
         Converted(tmp_path, columns="size")
