@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
@@ -71,7 +72,11 @@ class DeepLabExamples(ImageEncoder):
             raise Unusable("unsupported", detail)
 
     def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray", further: Features) -> Record:
-        return Record(wire.example({**_deeplab(sample, image, ids), **further}), sample, image.repairs, image=image)
+        features = {**self._features(sample, image, ids), **further}
+        return Record(wire.example(features), sample, image.repairs, annotation_fact(ids.tobytes()), image=image)
+
+    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Features:
+        return _deeplab(sample, image, ids)
 
 
 class IdsExamples(DeepLabExamples):
@@ -98,7 +103,10 @@ class IdsExamples(DeepLabExamples):
 
     def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray", further: Features) -> Record:
         image = image if image.format == "RAW" else _with_three_channels(image, self.options)
-        return Record(wire.example({**_ids(image, ids), **further}), sample, image.repairs, image=image)
+        return super()._record(sample, image, ids, further)
+
+    def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Features:
+        return _ids(image, ids)
 
 
 def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":

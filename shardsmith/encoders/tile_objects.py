@@ -110,7 +110,7 @@ class TileObjects:
         classes, labels = (tuple(column[position] for position in kept) for column in (sample.classes, sample.labels))
         tallies = dict(whole.tallies or {}) if window[:2] == (0, 0) else {}
         sample = sample._replace(classes=classes, labels=labels)
-        return Record(payload, sample, whole.repairs, tallies=tallies | {"objects": len(kept)})
+        return Record(payload, sample, whole.repairs, whole.facts, tallies | {"objects": len(kept)})
 
 
 def _sides(boxes: np.ndarray) -> np.ndarray:

@@ -82,8 +82,10 @@ class Tiled(SampleEncoder):
 
         def encode(window: Window) -> Record:
             tile = imaging.store(pixels._replace(array=window.cut(pixels.array)), options)
-            facts = {"image": (whole.source.format, *self.tiling.size), "tile": window[:2]}
-            return encode_tile(window, tile, _place(sample, window, whole))._replace(facts=facts, image=None)
+            record = encode_tile(window, tile, _place(sample, window, whole))
+            facts = {**(record.facts or {}), "image": (whole.source.format, *self.tiling.size), "tile": window[:2]}
+            facts.pop("sha256", None)  # or blank tiles would be copies of each other
+            return record._replace(facts=facts, image=None)
 
         windows = self.tiling.windows(whole.height, whole.width)
         first = encode(next(windows))
