@@ -1,31 +1,41 @@
-"""A perceptual hash that survives resizing and re-encoding, taken from pixels that are decoded already.
+"""An image's signature: as much of its grey picture as it takes to know a copy, from pixels that are decoded already.
 
-It is 64 bytes: the mean grey level, the contrast on a logarithmic scale, and the direction of the 62 lowest
-cosine-transform coefficients. The usual hash keeps only their signs, which among a million photos match by
-chance; with magnitudes, a candidate pair can be confirmed. Hashes stand in `_meta/sources/`, so a change
-here needs a new ENCODER_REVISION.
+It is 258 bytes: the mean grey level, the contrast on a logarithmic scale, how much of the picture is plain, and the
+rest of its 16 by 16 lowest cosine-transform coefficients. Those are a thumbnail, which can be cropped and turned.
+
+Signatures stand in `_meta/sources/` as `phash`. Older datasets have 64 of these bytes there, in hex.
 """
 
+import base64
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-HASH_BYTES = 64
+REVISION = 2  # of the signature, for those who keep any
+SIDE = 16
+SIGNATURE_BYTES = 2 + SIDE * SIDE  # a multiple of 3, so that joined texts are still Base64
+LEVEL, CONTRAST, PLAINNESS, COEFFICIENTS = 0, 1, 2, slice(3, None)
 
 _CONTRAST_STEPS = 16  # to each doubling
-_FREQUENCIES = np.arange(8)
-_MOST_VALUES = 32_000  # beyond it, BLAS would wake threads on cores that have work of their own
+_FREQUENCIES = np.arange(SIDE)
+_MOST_VALUES = 16_000  # beyond it, BLAS would wake threads on cores that have work of their own
 _LEAST_CONTRAST = 1.0  # below it, an image is blank but for noise
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, so that grey and colour decodes agree
 
 # Photos have most of their energy at the lowest frequencies. Unweighted, all landscapes would look alike.
-_WEIGHTS = np.hypot(*np.meshgrid(_FREQUENCIES, _FREQUENCIES)).astype(np.float32).ravel()[1:-1]
+WEIGHTS = np.hypot(*np.meshgrid(_FREQUENCIES, _FREQUENCIES)).astype(np.float32)
+
+# Where the bytes of an old hash lie in a signature.
+OLD_BYTES = np.r_[LEVEL, CONTRAST, 2 + np.arange(SIDE * SIDE).reshape(SIDE, SIDE)[:8, :8].ravel()[1:-1]]
+
+_OLD_TEXT_LENGTH = 2 * len(OLD_BYTES)
+_NO_TEXT = base64.b64encode(bytes(SIGNATURE_BYTES)).decode()
 
 
 class Glimpse(NamedTuple):
-    """As much of an image as its hash needs: at most 50 kB."""
+    """As much of an image as its signature needs: at most 50 kB."""
 
     cells: np.ndarray  # of shape (rows, columns, 1 or 3)
     height: float  # how many rows the image really spans, as the last may be a partial one
@@ -45,15 +55,52 @@ def glimpse(pixels: np.ndarray, size: tuple[int, int]) -> Glimpse | None:
     return Glimpse(pixels, height, width)
 
 
-def perceptual_hashes(glimpses: Sequence[Glimpse]) -> list[str]:
-    """In hex, and empty for a blank image. Many at once cost a fraction of one after each decode."""
-    spectra = np.array([_spectrum(*each) for each in glimpses], np.float32).reshape(-1, HASH_BYTES)
-    shapes = spectra[:, 1:-1] * _WEIGHTS
-    contrasts = np.maximum(np.linalg.norm(shapes, axis=1), _LEAST_CONTRAST)
-    columns = [spectra[:, 0], _CONTRAST_STEPS * np.log2(contrasts), shapes * (127 / contrasts[:, None])]
-    hashes = np.rint(np.column_stack(columns)).astype(np.int16).astype(np.uint8)
-    is_blank = (contrasts == _LEAST_CONTRAST).tolist()
-    return ["" if blank else row.tobytes().hex() for row, blank in zip(hashes, is_blank, strict=True)]
+def signatures(glimpses: Sequence[Glimpse | None]) -> np.ndarray:
+    """Gives a row of bytes for each, all zero for None or a blank image. Many at once cost least."""
+    waves, plainness = np.zeros((len(glimpses), SIDE, SIDE), np.float32), np.zeros(len(glimpses))
+    for row, each in enumerate(glimpses):
+        if each:
+            waves[row], plainness[row] = _spectrum(*each), _plainness(each.cells)
+    found = np.zeros((len(glimpses), SIGNATURE_BYTES), np.float32)
+    found[:, COEFFICIENTS] = (waves * WEIGHTS).reshape(-1, SIDE * SIDE)[:, 1:]
+    lowest = found.take(OLD_BYTES[2:], 1)
+    contrasts = np.maximum(np.sqrt(np.vecdot(lowest, lowest)), _LEAST_CONTRAST)
+    found = (found * (127 / contrasts[:, None])).clip(-127, 127)
+    found[:, LEVEL], found[:, CONTRAST] = waves[:, 0, 0], _CONTRAST_STEPS * np.log2(contrasts)
+    found[:, PLAINNESS] = 100 * plainness
+    found[contrasts == _LEAST_CONTRAST] = 0
+    return np.rint(found).astype(np.int16).astype(np.uint8)
+
+
+def spectra(rows: np.ndarray) -> np.ndarray:
+    """Gives the coefficients that the signatures hold, in grey levels and of shape (n, SIDE, SIDE)."""
+    waves = np.empty((len(rows), SIDE * SIDE), np.float32)
+    waves[:, 0] = rows[:, LEVEL]
+    scales = np.exp2(rows[:, CONTRAST, None] / np.float32(_CONTRAST_STEPS)) / 127
+    waves[:, 1:] = rows[:, COEFFICIENTS].view(np.int8) / WEIGHTS.ravel()[1:] * scales
+    return waves.reshape(-1, SIDE, SIDE)
+
+
+def perceptual_hashes(glimpses: Sequence[Glimpse | None]) -> list[str]:
+    """Gives each signature as text, which is empty for a blank image."""
+    return to_texts(signatures(glimpses))
+
+
+def to_texts(rows: np.ndarray) -> list[str]:
+    joined, length = base64.b64encode(rows.tobytes()).decode(), len(_NO_TEXT)
+    texts = (joined[start : start + length] for start in range(0, len(joined), length))
+    return ["" if text == _NO_TEXT else text for text in texts]
+
+
+def from_texts(texts: Sequence[str]) -> np.ndarray:
+    """Reads signatures, old hashes and empty texts. An old hash gives a signature without its higher frequencies."""
+    old = [row for row, text in enumerate(texts) if len(text) == _OLD_TEXT_LENGTH]
+    joined = "".join([_NO_TEXT if len(text) in (0, _OLD_TEXT_LENGTH) else text for text in texts])
+    rows = np.frombuffer(bytearray(base64.b64decode(joined)), np.uint8).reshape(len(texts), SIGNATURE_BYTES)
+    if old:
+        hashes = bytes.fromhex("".join([texts[row] for row in old]))
+        rows[np.ix_(old, OLD_BYTES)] = np.frombuffer(hashes, np.uint8).reshape(len(old), -1)
+    return rows
 
 
 def _spectrum(cells: np.ndarray, height: float, width: float) -> np.ndarray:
@@ -62,6 +109,11 @@ def _spectrum(cells: np.ndarray, height: float, width: float) -> np.ndarray:
     if channels == 3:
         waves = waves.reshape(-1, 3).dot(_LUMA).reshape(-1, columns)
     return waves.dot(_cosines(columns, width).T)
+
+
+def _plainness(cells: np.ndarray) -> float:
+    """Gives the share of cells that equal the one below: under 0.6 in nearly all photos, over 0.7 in drawings."""
+    return np.count_nonzero(cells[1:] == cells[:-1]) / cells.size
 
 
 def _extent(cells: int, length: int) -> float:

@@ -17,12 +17,11 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
-from shardsmith.images.likeness import HASH_BYTES
+from shardsmith.images import likeness
 
 _BATCH_BYTES = 1 << 20
 _NO_IMAGE = ("", 0, 0)
 _NO_DIGEST = "0" * 16
-_NO_HASH = "00" * HASH_BYTES
 
 
 class Place(NamedTuple):
@@ -41,7 +40,7 @@ class Contents:
     label_numbers: np.ndarray  # into `label_sets`
     label_sets: Sequence[tuple[str, ...]]  # the first is the empty one
     digests: np.ndarray  # the first 64 bits of the content's SHA-256, or 0
-    hashes: np.ndarray  # perceptual; all zero where there is none
+    hashes: np.ndarray  # signatures; all zero where there is none
     sizes: np.ndarray  # height and width as stored; 0 without an image
     formats: Counter[str]  # of the source files
 
@@ -87,7 +86,7 @@ def read_contents(draft: Draft) -> Contents:
     paths: list[str] = []
     label_sets: dict[tuple[str, ...], int] = {(): 0}
     label_numbers, digests = np.zeros(total, np.int32), np.zeros(total, np.uint64)
-    hashes, sizes = np.zeros((total, HASH_BYTES), np.uint8), np.zeros((total, 2), np.int32)
+    hashes, sizes = np.zeros((total, likeness.SIGNATURE_BYTES), np.uint8), np.zeros((total, 2), np.int32)
     formats: Counter[str] = Counter()
 
     for part in parts:
@@ -103,7 +102,7 @@ def read_contents(draft: Draft) -> Contents:
             label_numbers[rows] = [known[ids] for ids in labels]
             digests[rows] = _from_hex([line.get("sha256", _NO_DIGEST)[:16] for line in lines]).view("<u8")
             if part.settings.get("check") != "header":
-                hashes[rows] = _from_hex([line.get("phash", _NO_HASH) for line in lines]).reshape(-1, HASH_BYTES)
+                hashes[rows] = likeness.from_texts([line.get("phash", "") for line in lines])
             kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.get("image", _NO_IMAGE) for line in lines], strict=True)
             formats.update(kinds)
     del formats[""]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.copies.search import group_copies
 from shardsmith.dataset.copies import Copies
 from shardsmith.report.contents import Contents
-from shardsmith.report.matching import group_copies
 
 _MOST_PATHS = 100
 

@@ -1,42 +1,14 @@
-import io
 import json
 import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
 
 import shardsmith
 from beam_pipelines import classification
-from benchmarks import messy
+from benchmarks import messy, planted
 from shardsmith.errors import ShardsmithError
-from shardsmith.images import likeness
-from shardsmith.images.options import ImageOptions
-from shardsmith.images.prepare import prepare_image
-from shardsmith.report.matching import group_copies
 from tests.support import encoded, make_classes, picture, put, read_log, shard_bytes
-
-
-def hashes_of(files):
-    images = [prepare_image(data, ImageOptions()) for data in files]
-    texts = likeness.perceptual_hashes([likeness.glimpse(each.decoded, (each.height, each.width)) for each in images])
-    return np.array([list(bytes.fromhex(text) or bytes(64)) for text in texts], np.uint8)
-
-
-def leaders_of(files):
-    return group_copies(np.arange(1, len(files) + 1, dtype=np.uint64), hashes_of(files))
-
-
-def copy_of(data, divisor=1, format="JPEG", quality=90):
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
-    return encoded(image.resize((image.width // divisor, image.height // divisor)), format, quality=quality)
-
-
-def recall(originals, **change):
-    leaders = leaders_of([*originals, *(copy_of(data, **change) for data in originals)])
-    photos = np.tile(np.arange(len(originals)), 2)
-    assert (photos[leaders] == photos).all(), "two different images were paired"
-    return (leaders[len(originals) :] < len(originals)).mean()
 
 
 def groups(dataset, folder, log="duplicates"):
@@ -51,50 +23,8 @@ def leaky(tmp_path):
     make_classes(folder / "validation", each=1, first_seed=100)
     shutil.copy(folder / "train/ant/ant0.jpg", folder / "validation/ant/exact.jpg")
     photo = put(folder / "train/bee/large.jpg", encoded(picture(50, 375, 500)))
-    put(folder / "validation/bee/near.jpg", copy_of(photo.read_bytes(), 2, quality=60))
+    put(folder / "validation/bee/near.jpg", planted.copy_of(photo.read_bytes(), "halved", 0))
     return folder
-
-
-@pytest.mark.parametrize("change", [{"divisor": 2}, {"quality": 60}, {"divisor": 3, "format": "PNG"}])
-def test_copies_of_drawn_scenes_are_found_and_lookalikes_are_not(change):
-    scenes = [encoded(messy.scene("desert", seed), quality=90) for seed in range(40)]
-    assert recall(scenes, **change) >= 0.95
-
-
-@pytest.mark.parametrize("change", [{"divisor": 2}, {"quality": 60}])
-def test_copies_of_real_photos_are_found(real_data, change):
-    photos = [path.read_bytes() for path in sorted(real_data.glob("photos/*.JPEG"))]
-    assert len(photos) > 100
-    assert recall(photos, **change) >= 0.98
-
-
-def test_small_jpegs_are_told_apart_and_their_copies_found():
-    assert recall([encoded(picture(seed, 32, 32), quality=95) for seed in range(100)], quality=60) >= 0.95
-
-
-def test_blank_images_and_noise_match_nothing():
-    blanks = [encoded(np.full((64, 64 + size, 3), level, np.uint8)) for size in (0, 8) for level in (0, 1, 128, 255)]
-    noise = [encoded(pixels) for pixels in np.random.default_rng(0).integers(0, 256, (50, 64, 64, 3), np.uint8)]
-    assert leaders_of(blanks + noise).tolist() == list(range(58))
-
-
-def test_a_million_copies_collapse():
-    digests = np.full(1_000_000, 7, np.uint64)
-    digests[-20_000:] = np.arange(100, 20_100)  # other bytes, the same picture
-    hashes = np.repeat(hashes_of([encoded(picture())]), len(digests), 0)
-    assert not group_copies(digests, hashes).any()
-
-
-def test_copies_are_found_among_many_others():
-    chance = np.random.default_rng(0)
-    directions = chance.normal(0, 16, (50_000, 62))
-    directions[-500:] = directions[:500] + chance.normal(
-        0, 1.6, (500, 62)
-    )  # cosines around 0.995, as of the worst real copies
-    hashes = np.column_stack([np.full((50_000, 2), 100), directions.round()]).astype(np.int16).astype(np.uint8)
-    leaders = group_copies(np.zeros(len(hashes), np.uint64), hashes)
-    assert (leaders[:-500] == np.arange(49_500)).all()
-    assert (leaders[-500:] == np.arange(500)).mean() >= 0.98
 
 
 def test_leaks_and_conflicts_are_listed_and_harmless_copies_are_not(leaky, out):
@@ -169,3 +99,10 @@ def test_an_appended_copy_is_a_leak(leaky, out):
     classification.run(leaky, out)
     held_back.rename(leaky / "validation/ant/exact.jpg")
     assert classification.run(leaky, out, append=True).copies.leaks == 2
+
+
+def test_an_augmented_copy_is_a_leak(tmp_path, out):
+    photo = put(tmp_path / "in/train/sand/photo.jpg", encoded(messy.scene("desert", 0), quality=90))
+    put(tmp_path / "in/validation/sand/copy.jpg", planted.copy_of(photo.read_bytes(), "augmented", 0))
+    with pytest.raises(ShardsmithError, match="1 image leaks"):
+        classification.run(tmp_path / "in", out, fail_on_leak=True)

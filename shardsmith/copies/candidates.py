@@ -1,0 +1,74 @@
+"""Finding the pairs that are worth a verdict: those with two hashes that begin alike and differ in few bits.
+
+An image is known here by a name, a number that orders images by their content alone. The caps make the work linear
+however many images look alike, and none of them depends on how the hashes were shared among buckets.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shardsmith.copies.columns import joined, ranks, shared_out, taken
+from shardsmith.copies.hashing import HASHES_PER_IMAGE, crop_hashes
+
+MOST_PARTNERS = 8  # verdicts for each image
+
+_KEY_BITS = 20  # that must be equal
+_MOST_DIFFERENT_BITS = 8
+_MOST_NEIGHBOURS = 64  # that a hash is compared with
+_MOST_MATCHES = 3  # after which it is compared with no more
+_BATCH = 2048
+
+
+class Hashes(NamedTuple):
+    values: np.ndarray
+    names: np.ndarray
+
+
+class Candidates(NamedTuple):
+    later: np.ndarray  # the greater name
+    earlier: np.ndarray
+    distances: np.ndarray  # in bits
+
+
+def hashes_by_bucket(names: np.ndarray, signatures: np.ndarray, buckets: int) -> Iterator[tuple[int, Hashes]]:
+    """Yields the images' hashes in large pieces, each with the number of its bucket."""
+    for start in range(0, len(names), _BATCH):
+        values = crop_hashes(signatures[start : start + _BATCH]).ravel()
+        hashes = Hashes(values, names[start : start + _BATCH].repeat(HASHES_PER_IMAGE))
+        yield from shared_out(hashes, values >> np.uint64(64 - _KEY_BITS), buckets)
+
+
+def find_candidates(bucket: Hashes) -> Candidates:
+    """Compares each hash with those that follow it when sorted. The bucket must come in the order of its names."""
+    # Sorting the first half of each hash with its position beside it is several times faster than argsort.
+    low_half = np.uint64(0xFFFF_FFFF)
+    order = np.sort(bucket.values & ~low_half | np.arange(len(bucket.values), dtype=np.uint64)) & low_half
+    values, names = taken(bucket, order.view(np.int64))
+
+    run_ends = np.append((values[1:] ^ values[:-1]) >> np.uint64(64 - _KEY_BITS) != 0, True)
+    active = np.flatnonzero(~run_ends)
+    matches = np.zeros(len(values), np.uint8)
+    found = []
+    for step in range(1, _MOST_NEIGHBOURS + 1):
+        others = active + step
+        distances = np.bitwise_count(values[active] ^ values[others])
+        close = np.flatnonzero((distances <= _MOST_DIFFERENT_BITS) & (names[active] != names[others]))
+        ours, theirs = names[active[close]], names[others[close]]
+        found.append(Candidates(np.maximum(ours, theirs), np.minimum(ours, theirs), distances[close]))
+        matches[active[close]] += 1
+        active = active[~run_ends[others] & (matches[active] < _MOST_MATCHES)]
+    return closest(found)
+
+
+def closest(pieces: Sequence[Candidates]) -> Candidates:
+    """Keeps each image's closest partners, in that order.
+
+    Only earlier partners count. So the first of many equal copies spends its verdicts on the image's other versions.
+    """
+    pairs = joined(pieces)
+    pairs = taken(pairs, np.lexsort((pairs.distances, pairs.earlier, pairs.later)))
+    pairs = taken(pairs, ranks(pairs.later, pairs.earlier) == 0)
+    pairs = taken(pairs, np.lexsort((pairs.distances, pairs.later)))
+    return taken(pairs, ranks(pairs.later) < MOST_PARTNERS)

@@ -1,0 +1,43 @@
+"""Tables as named tuples of arrays, since a million rows as Python objects would not fit in a worker."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T", bound=tuple[Any, ...])
+
+_ODD_MIXER = np.uint64(0x9E37_79B9_7F4A_7C15)
+
+
+def taken(table: T, rows: np.ndarray | slice) -> T:
+    return type(table)(*(column[rows] for column in table))
+
+
+def joined(pieces: Iterable[T]) -> T:
+    """Puts one or more tables end to end."""
+    tables = list(pieces)
+    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
+
+
+def shared_out(table: T, keys: np.ndarray, shares: int) -> Iterator[tuple[int, T]]:
+    """Yields each share that has rows, with its number. Rows keep their order, and equal uint64 keys stay together."""
+    if shares == 1:
+        yield from [(0, table)] if len(keys) else []
+        return
+    mixed = keys * _ODD_MIXER >> 32
+    numbers = (mixed * shares >> 32).astype(np.uint16)  # which sort in linear time
+    table = taken(table, np.argsort(numbers, kind="stable"))
+    counts = np.bincount(numbers)
+    for number, (count, end) in enumerate(zip(counts.tolist(), counts.cumsum().tolist(), strict=True)):
+        if count:
+            yield number, taken(table, slice(end - count, end))
+
+
+def ranks(*keys: np.ndarray) -> np.ndarray:
+    """Counts, for each row of a table that is sorted by `keys`, the earlier rows with the same keys."""
+    positions = np.arange(len(keys[0]))
+    is_first = positions == 0
+    for key in keys:
+        is_first[1:] |= key[1:] != key[:-1]
+    return positions - np.maximum.accumulate(positions * is_first)

@@ -1,0 +1,103 @@
+"""The whole search in one process, and the steps of it that `transforms.copies` shares."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+import xxhash
+
+from shardsmith.copies import candidates
+from shardsmith.copies.candidates import Candidates, Hashes
+from shardsmith.copies.columns import ranks
+from shardsmith.copies.verdict import are_copies
+
+_BATCH = 8192  # signatures that are copied at a time
+_MOST_BUCKETS = 256  # each may be an open file
+_IMAGES_PER_BUCKET = 4096
+_MOST_BYTES_IN_MEMORY = 64 << 20  # of hashes; more go to temporary files
+_STORED = np.dtype([("value", np.uint64), ("name", np.uint32)])
+
+
+def group_copies(digests: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """Gives, for each row, the first row of its group. A copy of a copy belongs to the group too.
+
+    A digest of 0 is unknown, and so is a signature that is all zero or has no bytes.
+    """
+    leaders = np.arange(len(digests))
+    known, signed = np.flatnonzero(digests), np.flatnonzero(signatures.any(1))
+    names = names_of(signatures)[signed]
+    rows = signed[np.unique(names, return_index=True)[1]]  # one for each signature, in the order of the names
+    leaders = merge(leaders, *equal_pairs(digests[known], known))
+    leaders = merge(leaders, *equal_pairs(names, signed))
+    if len(rows) < 2:
+        return leaders
+    pairs = _candidates(signatures, rows)
+    later, earlier = rows[pairs.later], rows[pairs.earlier]
+    return confirm(leaders, later, earlier, lambda some: are_copies(signatures[later[some]], signatures[earlier[some]]))
+
+
+def names_of(signatures: np.ndarray) -> np.ndarray:
+    """Gives a uint64 that stands for each signature."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, np.ascontiguousarray(signatures)), np.uint64, len(signatures))
+
+
+def equal_pairs(keys: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs the first id that has each key with every other that has it."""
+    _, firsts, owners = np.unique(keys, return_index=True, return_inverse=True)
+    leaders = ids[firsts[owners]]
+    return leaders[leaders != ids], ids[leaders != ids]
+
+
+def confirm(
+    leaders: np.ndarray, later: np.ndarray, earlier: np.ndarray, judge: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Merges the groups of the pairs that `judge`, given their positions, finds to be copies.
+
+    Each image's best partner goes first. A pair that is in one group by its turn needs no verdict.
+    """
+    turns = ranks(later)
+    for turn in range(candidates.MOST_PARTNERS):
+        due = np.flatnonzero((turns == turn) & (leaders[later] != leaders[earlier]))
+        if len(due):
+            verdicts = [judge(due[start : start + _BATCH]) for start in range(0, len(due), _BATCH)]
+            due = due[np.concatenate(verdicts)]
+            leaders = merge(leaders, later[due], earlier[due])
+    return leaders
+
+
+def merge(leaders: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Does union-find on whole arrays: hangs each group under the lowest that it touches, then flattens."""
+    while (apart := leaders[left] != leaders[right]).any():
+        left, right = leaders[left[apart]], leaders[right[apart]]
+        np.minimum.at(leaders, np.maximum(left, right), np.minimum(left, right))
+        while not np.array_equal(above := leaders[leaders], leaders):
+            leaders = above
+    return leaders
+
+
+def _candidates(signatures: np.ndarray, rows: np.ndarray) -> Candidates:
+    """Names each image by its place in `rows`, which orders them as their names do and is half as long."""
+    found: list[Candidates] = []
+    for bucket in _buckets(signatures, rows):
+        found.append(candidates.find_candidates(bucket))
+        if sum(len(piece.later) for piece in found) > 2 * candidates.MOST_PARTNERS * len(rows):
+            found = [candidates.closest(found)]
+    return candidates.closest(found)
+
+
+def _buckets(signatures: np.ndarray, rows: np.ndarray) -> Iterator[Hashes]:
+    count = min(-(-len(rows) // _IMAGES_PER_BUCKET), _MOST_BUCKETS)
+    with ExitStack() as stack:
+        in_memory = _MOST_BYTES_IN_MEMORY // count
+        files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]
+        for start in range(0, len(rows), _BATCH):
+            batch = signatures[rows[start : start + _BATCH]]
+            names = np.arange(start, start + len(batch), dtype=np.uint32)
+            for number, hashes in candidates.hashes_by_bucket(names, batch, count):
+                files[number].write(np.rec.fromarrays(hashes, _STORED).tobytes())
+        for file in files:
+            file.seek(0)
+            if len(stored := np.frombuffer(file.read(), _STORED)):
+                yield Hashes(stored["value"], stored["name"])
+            file.close()
