@@ -15,11 +15,11 @@ from shardsmith.images.likeness import OLD_BYTES, PLAINNESS, SIDE, WEIGHTS
 # An image that was only resized or re-encoded keeps its light, and a cosine above 0.995 among its lowest frequencies.
 _MOST_LEVEL_CHANGE = 2  # of the mean grey level, and of the contrast's step
 _LEAST_COSINE = 0.99
-_MOST_MISMATCH_AS_IS = 0.01
+_AS_IS_BY_PLAINNESS = (35, 55, 65), (0.15, 0.04, 0.01)  # the mismatch allowed then
 
 # The mismatch allowed at each plainness, spread and richness; the least of the three holds. Beyond their ends, an
 # image is a drawing or a gradient, of which a crop or a turn is as likely to be another drawing.
-_BY_PLAINNESS = (35, 55, 70), (0.08, 0.04, 0.015)
+_BY_PLAINNESS = (30, 50, 65), (0.08, 0.04, 0.015)
 _BY_SPREAD = (0.6, 0.85), (0.02, 0.08)
 _BY_RICHNESS = (0.15, 0.28, 0.48), (0.01, 0.03, 0.08)
 _MOST_CONTRAST_RATIO = 2
@@ -60,10 +60,11 @@ def _judge(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     verdicts = _alike_as_they_are(first, second)
     # That is all that an old hash can tell.
     are_new = first[:, _NEW_BYTES].any(1) & second[:, _NEW_BYTES].any(1)
+    plainness = np.minimum(first[:, PLAINNESS], second[:, PLAINNESS])  # brightening makes a photo plainer
     ours, theirs = likeness.spectra(first), likeness.spectra(second)
     if len(rows := np.flatnonzero(verdicts & are_new)):
-        verdicts[rows] = compare(ours[rows], theirs[rows], np.zeros((len(rows), 4))).mismatch <= _MOST_MISMATCH_AS_IS
-    plainness = np.minimum(first[:, PLAINNESS], second[:, PLAINNESS])  # brightening makes a photo plainer
+        found = compare(ours[rows], theirs[rows], np.zeros((len(rows), 4)))
+        verdicts[rows] = found.mismatch <= np.interp(plainness[rows], *_AS_IS_BY_PLAINNESS)
     allowed = np.interp(plainness, *_BY_PLAINNESS, right=0)
     if len(rows := np.flatnonzero(~verdicts & are_new & (allowed > 0))):
         verdicts[rows] = _alike_when_aligned(ours[rows], theirs[rows], allowed[rows])

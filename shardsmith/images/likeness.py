@@ -112,8 +112,9 @@ def _spectrum(cells: np.ndarray, height: float, width: float) -> np.ndarray:
 
 
 def _plainness(cells: np.ndarray) -> float:
-    """Gives the share of cells that equal the one below: under 0.6 in nearly all photos, over 0.7 in drawings."""
-    return np.count_nonzero(cells[1:] == cells[:-1]) / cells.size
+    """Gives the share of cells that equal their neighbour on the diagonal, which is high in drawings."""
+    ours, theirs = cells[1:, 1:], cells[:-1, :-1]
+    return np.count_nonzero(ours == theirs) / ours.size
 
 
 def _extent(cells: int, length: int) -> float:
