@@ -1,8 +1,9 @@
 """Parsing a user's XML file, without ever expanding an entity."""
 
+import re
 from contextlib import suppress
 from typing import NoReturn
-from xml.etree.ElementTree import Element, TreeBuilder
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, fromstring
 from xml.parsers import expat
 
 from shardsmith.errors import ShardsmithError, Unusable
@@ -10,6 +11,9 @@ from shardsmith.formats import text_files
 
 _BAD_BYTE = expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]
 _WESTERN = ("ascii", "us-ascii", "latin", "iso-8859", "iso8859", "windows-125", "cp125")
+_PLAIN_START = re.compile(
+    rb"""(<\?xml version=["']1\.0["']( encoding=["']utf-8["'])? ?\?>)?\s*<[a-z]{2}""", re.IGNORECASE
+)
 
 
 class _Declares(Exception):
@@ -20,10 +24,22 @@ def parse(data: bytes, encoding: str | None = None) -> Element:
     """Gives the root, with every tag in lower case and without its prefix. A malformed file raises Unusable."""
     if not data.strip():
         raise Unusable("bad_annotation", "the file is empty")
+    if not encoding and _PLAIN_START.match(data):
+        with suppress(ParseError):  # the other way says what is wrong
+            return _quick_tree(data)
     try:
         return _tree(_decoded(data, encoding)) if encoding else _as_declared(data)
     except expat.ExpatError as error:
         raise _malformed(error.lineno, error.offset, expat.ErrorString(error.code)) from None
+
+
+def _quick_tree(data: bytes) -> Element:
+    """Takes half the time. It is for UTF-8 that starts with its root, and so cannot declare an entity."""
+    root = fromstring(data)
+    if odd := {tag for tag in {element.tag for element in root.iter()} if tag != _plain(tag)}:
+        for element in root.iter():
+            element.tag = _plain(element.tag) if element.tag in odd else element.tag
+    return root
 
 
 def _as_declared(data: bytes) -> Element:
@@ -70,7 +86,7 @@ def _tree(document: bytes | str) -> Element:
 
 
 def _plain(tag: str) -> str:
-    return tag.rpartition(":")[2].lower()
+    return tag.rpartition("}")[2].rpartition(":")[2].lower()
 
 
 def _malformed(line: int, column: int, problem: str) -> Unusable:

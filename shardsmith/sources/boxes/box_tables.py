@@ -76,7 +76,7 @@ class BoxTable(Documents):
             read=reader.annotate,
             witnesses=[
                 (called, each)
-                for called in spread(list(described), 200)
+                for called in spread(list(described), 100)
                 for each in reader.witnesses(described[called].written)
             ],
             usual=columns.order,

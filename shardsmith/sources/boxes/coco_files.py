@@ -19,8 +19,9 @@ from shardsmith.sources.boxes.reading import Witness
 from shardsmith.storage import FileRef
 
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
-_DIGIT = re.compile(rb"[0-9]")
+_DIGIT: Any = re.compile(rb"[0-9]")
 _FIRST_WITNESSES, _WITNESS_STEP = 500, 499  # the first annotations, and then one in so many
+_NO_OUTLINE: tuple[Any, ...] = (None, "", [], [[]], {})
 _MOST_KEYPOINTS = 10_000
 
 
@@ -137,18 +138,23 @@ def _add_category(document: Document, item: dict[str, Any], _: int) -> None:
 
 
 def _add_annotation(document: Document, item: dict[str, Any], place: int) -> None:
-    image, get = _id(item, "image_id"), item.get
-    name, box = get("id"), get("bbox")
+    """It runs a million times on one core, so the usual annotation costs no call that it can do without."""
+    get = item.get
+    name, image, label, box, outline = get("id"), get("image_id"), get("category_id"), get("bbox"), get("segmentation")
+    if type(image) is not int:
+        image = _id(item, "image_id")
     if type(name) is not int and not isinstance(name, int | str):
         name = f"annotations[{place}]"
     if "bbox_mode" in item:
         document.box_modes.add(str(item["bbox_mode"]))
     try:
-        label = _id(item, "category_id")
-        written = name, label, box, get("area"), get("iscrowd", 0), _has_outline(get("segmentation"))
+        if type(label) is not int:
+            label = _id(item, "category_id")
+        has_outline = _DIGIT.search(outline) is not None if type(outline) is msgspec.Raw else outline not in _NO_OUTLINE
+        written = name, label, box, get("area"), get("iscrowd", 0), has_outline
         if place < _FIRST_WITNESSES or not place % _WITNESS_STEP:
             with suppress(Unusable):
-                document.witnesses.append((image, witness_of(Written(*written, _plain(get("segmentation"))))))
+                document.witnesses.append((image, witness_of(Written(*written, _plain(outline)))))
         is_whole = type(box) is list and len(box) == 4 and type(box[2]) is not str and box[2]
         if not is_whole or "attributes" in item or document.with_masks or document.with_keypoints:
             written += _further(document, item, bool(is_whole))  # type: ignore[assignment]
@@ -178,12 +184,6 @@ def _keypoints(document: Document, item: dict[str, Any], each: int) -> list[Any]
         raise bad_annotation(f"its keypoints are not a list of {'names' if each == 1 else 'x, y and visibility'}")
     document.keypoints = max(document.keypoints, len(values) // each)
     return values
-
-
-def _has_outline(value: Any) -> bool:
-    if type(value) is msgspec.Raw:
-        return _DIGIT.search(value) is not None  # type: ignore[call-overload]
-    return value not in (None, "", [], [[]], {})
 
 
 def _plain(value: Any) -> Any:

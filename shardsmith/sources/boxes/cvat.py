@@ -1,5 +1,6 @@
 """CVAT's own XML, as its export "CVAT for images" writes it."""
 
+import marshal
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -32,7 +33,7 @@ _PATCH = ("top", "left", "height", "width")
 _CUBOID = tuple(f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy")
 
 Attributes = Mapping[str, str]
-Drawn = tuple[str, Attributes, Sequence[Attributes]]  # an element's tag, its attributes, and a skeleton's points'
+Drawn = tuple[str, Attributes, Sequence[Attributes]]  # an element's tag, its attributes, and its children's
 
 
 def is_cvat(start: str) -> bool:
@@ -50,24 +51,8 @@ class Cvat(Documents):
 
     def read(self, file: FileRef, images: ImageIndex, download: Download) -> Contents:
         root = _parse(file, self.text_encoding)
-        described = {}
-        for place, image in enumerate(root.findall("image")):
-            name, subset = image.get("name", ""), image.get("subset", "")
-            drawn = [(each.tag, each.attrib, [point.attrib for point in each.findall("points")]) for each in image]
-            written = image.get("height"), image.get("width"), drawn
-            described[f"image {place + 1}"] = Described(
-                name, subset and f"{subset}/{name}", written, split_named(subset) or ""
-            )
         labels, skeletons = _labels(root)
-        labels += sorted(
-            {
-                label
-                for image in root.findall("image")
-                for each in image
-                if each.tag not in _NO_OBJECTS and (label := each.get("label", "").strip())
-            }
-            - set(labels)
-        )
+        described = {f"image {place}": _described(image) for place, image in enumerate(root.findall("image"), 1)}
         count = max(map(len, skeletons.values()), default=0) if self.with_keypoints else 0
         return Contents(
             words=f"CVAT's XML, with {counted(len(labels), 'label')} and without its tags, lines and points",
@@ -75,7 +60,7 @@ class Cvat(Documents):
             read=_Shapes(self.with_masks, skeletons, count).annotate,
             witnesses=[
                 (called, witness)
-                for called in spread(list(described), 200)
+                for called in spread(list(described), 100)
                 for witness in _witnesses(described[called].written)
             ],
             class_ids={label: id for id, label in enumerate(labels, 1)},
@@ -107,7 +92,18 @@ def _labels(root: Element) -> tuple[list[str], dict[str, list[str]]]:
             skeletons[parent][name] = None
         elif name:
             labels[name] = None
+    drawn = {
+        shape.get("label", "") for image in root.findall("image") for shape in image if shape.tag not in _NO_OBJECTS
+    }
+    labels |= dict.fromkeys(sorted({name.strip() for name in drawn} - {""}))  # a script may have listed none
     return list(labels), {name: list(points) for name, points in skeletons.items()}
+
+
+def _described(image: Element) -> Described:
+    name, subset = image.get("name", ""), image.get("subset", "")
+    drawn = [(shape.tag, shape.attrib, [point.attrib for point in shape] if len(shape) else ()) for shape in image]
+    written = marshal.dumps((image.get("height"), image.get("width"), drawn))  # small, and quick to pickle
+    return Described(name, subset and f"{subset}/{name}", written, split_named(subset) or "")
 
 
 def _numbers(attributes: Attributes, names: Sequence[str]) -> list[float]:
@@ -119,8 +115,8 @@ def _points(attributes: Attributes) -> list[float]:
     return numbers(values, ["a point"] * len(values))
 
 
-def _witnesses(written: Any) -> list[Witness]:
-    height, width, drawn = written
+def _witnesses(written: bytes) -> list[Witness]:
+    height, width, drawn = marshal.loads(written)
     with suppress(Unusable):  # it is rejected when it is listed
         size = declared_size(height, width)
         return [Witness(_numbers(attributes, _BOX), size=size) for tag, attributes, _ in drawn[:50] if tag == "box"]
@@ -132,9 +128,10 @@ class _Shapes(NamedTuple):
     skeletons: Mapping[str, Sequence[str]]
     keypoints: int  # for each object, or 0
 
-    def annotate(self, read_as: Reading, written: Any, key: str) -> Labelled:
-        size, found = declared_size(*written[:2]), []
-        for place, drawn in enumerate(written[2], 1):
+    def annotate(self, read_as: Reading, written: bytes, key: str) -> Labelled:
+        height, width, elements = marshal.loads(written)
+        size, found = declared_size(height, width), []
+        for place, drawn in enumerate(elements, 1):
             try:
                 if drawn[0] not in _NO_OBJECTS and drawn[1].get("outside") != "1":
                     found.append(self._shape(place, drawn, size, read_as))
@@ -171,7 +168,7 @@ class _Shapes(NamedTuple):
         """Its box goes round the points that are in the picture."""
         found = {}
         for point in points:
-            if point.get("outside") != "1":
+            if "points" in point and point.get("outside") != "1":
                 top, left, *_ = shapes.bounds(_points(point))
                 visibility = keypoints.HIDDEN if point.get("occluded") == "1" else keypoints.VISIBLE
                 found[point.get("label", "").strip()] = left, top, visibility

@@ -25,6 +25,8 @@ Found = dict[Any, str | Unusable]  # the key of the image that each annotation m
 
 def clean_name(name: str) -> str:
     """Gives it forward slashes, and drops the steps that say nothing of where the file is now."""
+    if "/" not in name and "\\" not in name and len(name := name.strip()) > 2:
+        return name
     return "/".join(step for step in name.strip().replace("\\", "/").split("/") if step not in ("", ".", ".."))
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Pairs = dict[str, FileRef]  # the file of each image, by the image's key
 Faults = dict[Entry, Unusable]
 
-_FILES_CHECKED = 200  # to see how the boxes are written
+_FILES_CHECKED = 100  # to see how the boxes are written
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +80,9 @@ class Sidecars(AnnotatedImages):
                 yield Skipped()
             for split in splits[key]:
                 yield Pending(read, file, key, images.files[key], split if is_divided else "")
+        has_splits = is_divided or not all(splits.values())  # so that --split passes over the others' faults
         for (key, file), fault in faults.items():
-            yield Rejection(file.location, fault.reason, fault.detail, split_of(key) if is_divided else "")
+            yield Rejection(file.location, fault.reason, fault.detail, split_of(key) if has_splits else "")
 
     def leftovers(
         self, pairs: Pairs, faults: Faults, images: ImageIndex, download: Download, read: Sequence[FileRef] = ()
