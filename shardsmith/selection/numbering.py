@@ -30,6 +30,8 @@ class FromOffset:
     dataset: str
 
     def __call__(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
+        if declared := census.facts.get(DECLARED_IDS):
+            return dict(taken) | {name: self.first + label for name, label in declared.items()}
         if CLASSES_ARE_IDS.name in census.facts and all(name.isdecimal() and len(name) < 10 for name in census.classes):
             return dict(taken) | {name: self.first + int(name) for name in census.classes}
         if (first := min(taken.values(), default=self.first)) != self.first:
