@@ -60,7 +60,8 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
             if published is not None:
                 gates.clear_failure(recipe.output)
                 summary = summarize(recipe, catalog, parts, ordered, published.rejected, published.differences)
-                return replace(summary, copies=published.copies, has_report=published.has_report)
+                remarks = (*building.flagged_lines(recipe.output), *summary.remarks)
+                return replace(summary, copies=published.copies, has_report=published.has_report, remarks=remarks)
     raise ShardsmithError(f"Other runs keep committing to {recipe.output}. Run again once they have finished.")
 
 
