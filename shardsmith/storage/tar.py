@@ -1,7 +1,7 @@
 """Finding the members of a tar from its headers.
 
-`tarfile` parses each header, but does not walk the archive: it takes a damaged header or a cut for the end,
-which would lose files without a word, and it reads an extended header of any claimed size into memory.
+`tarfile` parses all but the plainest headers, but does not walk the archive: it takes a damaged header or a cut for
+the end, which would lose files without a word, and it reads an extended header of any claimed size into memory.
 """
 
 import posixpath
@@ -18,6 +18,8 @@ _LONGEST_NAME = 4096
 _MOST_LINKS = 16
 _PADDING_CHECKED = 1 << 20
 _REPLACED = re.compile(r"(?<![^/])\.replaced-[0-9]+\.(?=[^/]*$)")
+# A file's or an extension's name, size, checksum and type, with no prefix to the name.
+_PLAIN_HEADER = re.compile(rb"(.{100}).{24}([0-7]{11})\0.{12}([0-7]{6})\0 ([0x]).{188}\0", re.DOTALL)
 _LONG_NAMES = {tarfile.GNUTYPE_LONGNAME: "path", tarfile.GNUTYPE_LONGLINK: "linkpath"}
 _PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
 _NO_FILE = (tarfile.DIRTYPE, tarfile.XGLTYPE, b"D", b"V")  # the last two are GNU's folder listing and volume label
@@ -111,9 +113,21 @@ def _read_header(read: Read, position: int, size: int) -> tarfile.TarInfo | None
             raise BadTar(f"it seems to end at byte {position:,} of {size:,}, so a part is blank or was appended")
         return None
     try:
-        return tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+        return _plain_header(block) or tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
     except (tarfile.HeaderError, ValueError):
         raise _damaged(position) from None
+
+
+def _plain_header(block: bytes) -> tarfile.TarInfo | None:
+    """Reads the usual header several times as fast as `tarfile`. WebDataset writes four or more for each image."""
+    if not (found := _PLAIN_HEADER.match(block)):
+        return None
+    name, size, checksum, kind = found.groups()
+    if int(checksum, 8) != sum(block) - sum(block[148:156]) + 8 * ord(" "):
+        return None
+    header = tarfile.TarInfo(name.partition(b"\0")[0].decode("utf-8", "surrogateescape"))
+    header.size, header.type = int(size, 8), kind
+    return header
 
 
 def _parse_extension(kind: bytes, data: bytes, position: int) -> dict[str, str]:
