@@ -84,6 +84,11 @@ class ClassFiles(FolderLayout):
         tried = some_members(first[1])
         if any(members.keys() & {CLS, JSON, TXT} for members in tried) or self.reader.find_label(tried):
             return Fit(True, f"{first[0]} has labels or captions", self._tar_pieces(tars, first))
+        if not tars.images and any(is_image(key) for key, _ in first[1].walk()):
+            raise ShardsmithError(
+                f"{first[0]} of {self.path} has images, but no .cls, .json or .txt members. Unpack the tars if their "
+                f"folders or names are classes, or give --input_format {self.name} to do without labels."
+            )
         return None
 
     def pieces(self, root: Tree) -> Iterator[_Piece | Branch]:

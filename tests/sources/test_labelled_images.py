@@ -320,8 +320,9 @@ def test_other_archives_are_named_and_not_read(tmp_path):
     make(tmp_path, "cat/a", {f"cat/{name}.tar": tar_bytes({"b.jpg": b""}) for name in "xy"})
     found = listing(tmp_path)
     assert (found.labels, found.listed, found.census.unread) == ({"a": "train cat"}, 3, {"archive": 2})
-    with pytest.raises(ShardsmithError, match="matches 2 archives"):
+    with pytest.raises(ShardsmithError, match="--input_format webdataset to do without labels"):
         listing(tmp_path / "cat" / "*.tar")
+    assert listing(tmp_path / "cat" / "*.tar", input_format="webdataset").splits == {"train": 2}
 
 
 def test_data_that_is_not_read_is_named_and_clutter_is_not(read):
