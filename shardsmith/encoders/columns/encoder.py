@@ -8,6 +8,7 @@ from typing import Any
 
 from shardsmith.common.names import some_of
 from shardsmith.core import encoding
+from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.columns import Wanted, has_targets, rows_of
 from shardsmith.core.parts import Description, Encoder, Examined, ShardPlan, Work
@@ -117,8 +118,9 @@ def _with_features(record: Record, features: ColumnFeatures, work: Work) -> Reco
     try:
         if record.fields and (taken := record.fields.keys() & features.fields().keys()):
             raise ValueError(f"the key {min(taken)!r} cannot be a further feature's name. Choose another")
-        # Protobuf reads two messages in a row as one.
-        record = record._replace(payload=record.payload + features.example(record.sample.extra))
+        columns = features.example(record.sample.extra)
+        facts = {**(record.facts or {}), **annotation_fact(columns)}
+        record = record._replace(payload=record.payload + columns, facts=facts)  # protobuf reads the two as one
     except ValueError as error:
         raise ShardsmithError(f"The columns of {location}: {error}.") from None
     outcome = encoding.within_limit(record, work.limits.max_record_bytes)
