@@ -11,7 +11,6 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
 from shardsmith.engine.forecasting import forecast
 from shardsmith.engine.history import History
-from shardsmith.engine.listing import make_listing
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import split_name
 from shardsmith.jobs.job import Job, recipe_of
@@ -69,7 +68,8 @@ class WriteDataset(beam.PTransform):
         whole = elements | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
         if self._takes_samples:
             batches = whole | "Batch" >> beam.BatchElements(_BATCH, _BATCH)
-            listings = batches | "List" >> beam.Map(_list_samples, recipe, beam.pvalue.AsSingleton(history))
+            taken = batches | "List" >> beam.Map(_list_samples, recipe, beam.pvalue.AsSingleton(history))
+            listings = listing.selected(recipe, history, taken)
             return _write(recipe, listing.settle(recipe, history, listings, listing.inventories_behind(elements)))
         cells = beam.pvalue.AsIter(whole | "ToCells" >> beam.Map(rows.as_cells))
         pieces = history | "FindPieces" >> beam.FlatMap(_find_pieces, recipe, cells)
@@ -81,10 +81,11 @@ def _find_pieces(_: History, recipe: Any, cells: Iterable[Any]) -> Iterator[tupl
 
 
 def _list_samples(samples: Iterable[Any], recipe: Recipe, history: History) -> Any:
-    return make_listing(recipe, map(_as_listed, samples), history)
+    is_divided = any(step.gives_splits for step in recipe.whole_steps())
+    return listing.take_in(recipe, (_as_listed(sample, is_divided) for sample in samples), history)
 
 
-def _as_listed(sample: Any) -> Sample:
+def _as_listed(sample: Any, is_divided: bool) -> Sample:
     """Classes are numbered again, as the user's steps may have changed which there are."""
     if not isinstance(sample, Sample):
         raise ShardsmithError(f"WriteDataset(job) takes what ListSamples gives, but got {sample!r:.80}.")
@@ -92,7 +93,7 @@ def _as_listed(sample: Any) -> Sample:
         split_name(split := sample.split or "train")
     except ValueError as error:
         raise ShardsmithError(f"The split of {sample.location}: {error}.") from None
-    return sample._replace(split=split, labels=() if sample.classes else sample.labels)
+    return sample._replace(split=sample.split if is_divided else split, labels=() if sample.classes else sample.labels)
 
 
 def _write(recipe: Recipe, inventory: Inventory, run_id: str = "") -> beam.PCollection:

@@ -12,7 +12,7 @@ from apache_beam.transforms.window import GlobalWindows
 from shardsmith import storage
 from shardsmith.core.catalog import Bucket, Catalog, Census
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import Sample
+from shardsmith.core.samples import Listed, Sample
 from shardsmith.engine import journal, listing, packing
 from shardsmith.engine.cataloguing import make_catalog
 from shardsmith.engine.history import History, parts_to_extend, read_history
@@ -27,7 +27,7 @@ _HELD_BYTES = 16 << 20
 
 class Inventory(NamedTuple):
     runs: beam.PCollection  # of (bucket, packed samples)
-    rejections: beam.PCollection  # those made while listing
+    rejections: beam.PCollection  # those made while listing, and what the steps Noted
     catalog: beam.PCollection  # of one Catalog
 
 
@@ -47,19 +47,38 @@ def numbered(pieces: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
     return enumerate(map(pickle.dumps, pieces))
 
 
-def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Listing:
-    return listing.make_listing(recipe, recipe.list_piece(pickle.loads(piece)), history)
+def take_in(recipe: Recipe, listed: Iterable[Listed], history: History) -> Any:
+    """Makes a Listing of one piece, or what `selected` needs if steps have yet to decide on its samples."""
+    if not recipe.whole_steps():
+        return listing.make_listing(recipe, listed, history)
+    from shardsmith.engine.selecting import batches
+
+    return batches.set_apart(recipe, listed)
+
+
+def selected(recipe: Recipe, history: beam.PCollection, taken: beam.PCollection, run_id: str = "") -> beam.PCollection:
+    """From what `take_in` gives, to Listings."""
+    if not recipe.whole_steps():
+        return taken
+    from transforms import selecting
+
+    return selecting.select(recipe, history, taken, run_id)
+
+
+def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Any:
+    return take_in(recipe, recipe.list_piece(pickle.loads(piece)), history)
 
 
 def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:
     """From `numbered` pieces to their Listings."""
     run = RunTasks(functools.partial(_list_piece, recipe), run_id, waits=storage.threads_for(recipe.input) > 1)
-    return (
+    taken = (
         pieces
         | "Spread" >> beam.GroupByKey()
         | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
         | "ListPieces" >> beam.ParDo(run, beam.pvalue.AsSingleton(history))
     )
+    return selected(recipe, history, taken, run_id)
 
 
 class _Gather(beam.DoFn):

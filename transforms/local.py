@@ -20,7 +20,7 @@ _active: dict[str, "LocalRun"] = {}
 
 
 class Progress(Protocol):
-    def start(self, total: int) -> None: ...
+    def start(self, total: int, doing: str) -> None: ...
     def advance(self, samples: int) -> None: ...
 
 
@@ -54,9 +54,11 @@ class LocalRun:
             raise ShardsmithError("The run was stopped.")
         self._progress.advance(samples)
 
-    def map(self, function: Callable[..., Any], items: Sequence[Any], samples: int, waits: bool) -> Iterator[Any]:
+    def map(
+        self, function: Callable[..., Any], items: Sequence[Any], samples: int, waits: bool, doing: str
+    ) -> Iterator[Any]:
         if samples:
-            self._progress.start(samples)
+            self._progress.start(samples, doing)
         if waits:
             return ordered_map(lambda item: function(item, TaskContext(1, self._advance)), items, IO_THREADS)
         if self._use_processes and not self._workers and len(items) > 1 and samples >= _WORTH_SPAWNING:
@@ -82,7 +84,8 @@ def _call(function: Callable[..., Any], side_inputs: tuple[Any, ...], item: Any,
 class RunTasks(beam.DoFn):
     """Gives `function(element, context, *side_inputs)` for each element.
 
-    `samples_of` sizes a task for the progress bar. `waits` says that tasks mostly wait for the network.
+    `samples_of` sizes a task for the progress bar, which `doing` names. `waits` says that tasks mostly wait for the
+    network.
     """
 
     def __init__(
@@ -91,11 +94,13 @@ class RunTasks(beam.DoFn):
         run_id: str,
         samples_of: Callable[[Any], int] | None = None,
         waits: bool = False,
+        doing: str = "Converting",
     ) -> None:
         self._function = function
         self._run_id = run_id
         self._samples_of = samples_of
         self._waits = waits
+        self._doing = doing
 
     def start_bundle(self) -> None:
         self._held: list[Any] = []
@@ -112,5 +117,5 @@ class RunTasks(beam.DoFn):
         if items:
             function = functools.partial(_call, self._function, self._side_inputs)
             samples = sum(map(self._samples_of, items)) if self._samples_of else 0
-            for result in _active[self._run_id].map(function, items, samples, self._waits):
+            for result in _active[self._run_id].map(function, items, samples, self._waits, self._doing):
                 yield GlobalWindows.windowed_value(result)

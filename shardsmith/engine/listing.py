@@ -86,7 +86,7 @@ class Lister:
             census.some_rejection.setdefault(item.reason, item)
         elif isinstance(item, Noted):
             self._rejections.append(item)
-            census.noted[item.line.get("reason", item.line["kind"])] += 1
+            census.noted[item.line.get("reason") or item.line["kind"]] += 1
         elif isinstance(item, Ignored):
             census.ignored[item.split] += item.files
             if item.files and (kind := kind_of_data(item.path)):

@@ -59,7 +59,7 @@ class Balance:
         free, failures = np.flatnonzero(self._is_free), np.zeros(self._all + 1, int)
         for turn in range(_ROUNDS):
             spares = _some(free, _SPARES, turn)
-            for kind in np.flatnonzero((abs(self._excess).max(1) > _NEAR_ENOUGH) & (failures < _FAILURES)):
+            for kind in np.flatnonzero((abs(self._excess).max(1) > _NEAR_ENOUGH) & (failures < _FAILURES)).tolist():
                 units = _some(members[kind][self._is_free[members[kind]]], _SPARES, turn)
                 for attempt in range(turn * _TRIES, (turn + 1) * _TRIES):
                     if not self._mend(kind, units, spares, attempt):
@@ -124,8 +124,8 @@ class Balance:
         weights = _COST_BEYOND * (kinds != self._all)
 
         def cost(moved: np.ndarray | float) -> np.ndarray:
-            offs = abs(self._excess[kinds, over] - moved), abs(self._excess[kinds, under] + moved)
-            return sum((off * off + weights * (off - _NEAR_ENOUGH).clip(0)).sum(-1) for off in offs)
+            off = np.abs([self._excess[kinds, over] - moved, self._excess[kinds, under] + moved])
+            return (off * off + weights * (off - _NEAR_ENOUGH).clip(0)).sum((0, -1))
 
         costs = cost(moved).round(4)
         goes, comes = np.unravel_index(costs.argmin(), costs.shape)

@@ -1,0 +1,91 @@
+"""Putting batches and looks together into one Roster, and finding the dataset's records among its samples."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from shardsmith.common.arrays import find, number_rows, turns
+from shardsmith.common.names import split_order
+from shardsmith.core.recipe import Recipe
+from shardsmith.core.roster import LOOK, NAME, Role, Roster
+from shardsmith.engine.selecting.batches import Batch, KnownBy
+from shardsmith.engine.selecting.looks import Looks
+
+
+def spans(batches: Iterable[Batch]) -> Iterator[tuple[Batch, slice]]:
+    """Gives each batch with its rows in their roster."""
+    start = 0
+    for batch in batches:
+        yield batch, slice(start, start := start + len(batch.names))
+
+
+def of_names(recipe: Recipe, batches: Sequence[Batch]) -> Roster:
+    """Makes a roster of which no image has been seen."""
+    named = {split for batch in batches for split in batch.splits}
+    named |= {split for step in recipe.whole_steps() for split in step.gives_splits}
+    splits = ["", *sorted(named - {""}, key=split_order)]
+    names = np.empty(sum(len(batch.names) for batch in batches), NAME)
+    for batch, rows in spans(batches):
+        names[rows] = batch.names
+        names["split"][rows] = np.array(list(map(splits.index, batch.splits)))[batch.names["split"]]
+    return Roster(splits, names)
+
+
+def of_images(
+    recipe: Recipe,
+    batches: Sequence[Batch],
+    seen: Iterable[Looks],
+    leaders_of: Callable[[np.ndarray], np.ndarray] | None,
+) -> Roster:
+    """`leaders_of` gives the states of near copies one value, if they were looked for."""
+    roster, seen = of_names(recipe, batches), list(seen)
+    states = roster.names["state"]
+    if seen:
+        places = find(states, np.concatenate([each.states for each in seen]))
+        roster.looks = np.concatenate([*(each.looks for each in seen), np.zeros(1, LOOK)])[places]
+        classes = np.concatenate([each.classes for each in seen])
+        roster.classes = np.column_stack([find(classes[:, 0], states), number_rows(classes[:, 1])])
+    digests = roster.looks["digest"]
+    roster.copies = np.where(digests == 0, digests, leaders_of(states) if leaders_of else digests)
+    known_by = np.repeat([batch.known_by for batch in batches], [len(batch.names) for batch in batches])
+    _recognise(roster, known_by)
+    return roster
+
+
+def _recognise(roster: Roster, known_by: np.ndarray) -> None:
+    """Pairs samples with their own records, by the surest evidence first, so that none is its own copy."""
+    names, looks = roster.names, roster.looks
+    samples, records = roster.rows(Role.CANDIDATE), np.flatnonzero(known_by)
+    # Sorted, so that it is settled which of several equal files takes a record.
+    samples, records = (rows[np.lexsort((names["split"][rows], names["lot"][rows]))] for rows in (samples, records))
+    for keys, least, is_unchanged in (
+        ((names["file"], names["split"]), KnownBy.PATH, True),
+        ((names["file"],), KnownBy.PATH, True),
+        ((names["place"], looks["digest"]), KnownBy.PATH, True),
+        ((names["lot"], looks["digest"]), KnownBy.CONTENT, True),
+        ((looks["digest"],), KnownBy.CONTENT, True),
+        ((names["place"],), KnownBy.PATH, False),
+    ):
+        sample_rows, record_rows = _pairs(keys, samples, records[known_by[records] >= least])
+        _join(roster, sample_rows, record_rows, is_unchanged)
+        samples, records = samples[~np.isin(samples, sample_rows)], records[~np.isin(records, record_rows)]
+
+
+def _pairs(keys: Sequence[np.ndarray], left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs rows that agree in all the keys, each at most once."""
+    if not len(left) or not len(right):
+        return left[:0], right[:0]
+    rows = np.concatenate([left, right])
+    sides = np.split(number_rows(*(key[rows] for key in keys)), [len(left)])
+    partners = find(*(numbers * len(rows) + turns(numbers) for numbers in sides))
+    return left[partners >= 0], right[partners[partners >= 0]]
+
+
+def _join(roster: Roster, samples: np.ndarray, records: np.ndarray, is_unchanged: bool) -> None:
+    """Leaves one row of each pair to take part: the sample, unless its record stays and shows another image."""
+    role, split = roster.names["role"], roster.names["split"]
+    roster.was_in[samples] = split[records]
+    stays = role[records] == Role.HELD
+    samples, records = samples[stays], records[stays]
+    split[samples] = split[records]
+    role[samples], role[records] = (Role.HELD, Role.ASIDE) if is_unchanged else (Role.ASIDE, Role.HELD)
