@@ -12,7 +12,7 @@ _ROUGH_SIDE = 6  # frequencies by which the first guess is made
 _ZOOMS = np.array([0, 0.05, 0.1])  # cut from every side of the second picture
 _LEAST_ROUGH_COSINE = 0.88  # copies reach 0.94, or 0.9 if they are brightened by half
 
-_STEP = 0.004  # of an axis, to which cuts are rounded
+_STEP = 0.005  # of an axis, to which cuts are rounded
 _MOST_CUT = 0.14
 _BLURS = (6, 9, 12)  # the frequencies at which each round of refining fades out
 _DAMPING = np.eye(4, dtype=np.float32) / 100

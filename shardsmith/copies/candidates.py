@@ -14,7 +14,7 @@ from shardsmith.copies.hashing import HASHES_PER_IMAGE, crop_hashes
 
 MOST_PARTNERS = 8  # verdicts for each image
 
-_KEY_BITS = 20  # that must be equal
+_KEY_BITS = 22  # that must be equal
 _MOST_DIFFERENT_BITS = 8
 _MOST_NEIGHBOURS = 64  # that a hash is compared with
 _MOST_MATCHES = 3  # after which it is compared with no more
@@ -42,24 +42,28 @@ def hashes_by_bucket(names: np.ndarray, signatures: np.ndarray, buckets: int) ->
 
 def find_candidates(bucket: Hashes) -> Candidates:
     """Compares each hash with those that follow it when sorted. The bucket must come in the order of its names."""
-    # Sorting the first half of each hash with its position beside it is several times faster than argsort.
-    low_half = np.uint64(0xFFFF_FFFF)
-    order = np.sort(bucket.values & ~low_half | np.arange(len(bucket.values), dtype=np.uint64)) & low_half
-    values, names = taken(bucket, order.view(np.int64))
-
+    values, names = taken(bucket, _order_by_first_half(bucket.values))
     run_ends = np.append((values[1:] ^ values[:-1]) >> np.uint64(64 - _KEY_BITS) != 0, True)
     active = np.flatnonzero(~run_ends)
-    matches = np.zeros(len(values), np.uint8)
+    ours, owners, matches = values[active], names[active], np.zeros(len(active), np.uint8)
     found = []
     for step in range(1, _MOST_NEIGHBOURS + 1):
         others = active + step
-        distances = np.bitwise_count(values[active] ^ values[others])
-        close = np.flatnonzero((distances <= _MOST_DIFFERENT_BITS) & (names[active] != names[others]))
-        ours, theirs = names[active[close]], names[others[close]]
-        found.append(Candidates(np.maximum(ours, theirs), np.minimum(ours, theirs), distances[close]))
-        matches[active[close]] += 1
-        active = active[~run_ends[others] & (matches[active] < _MOST_MATCHES)]
+        distances = np.bitwise_count(ours ^ values.take(others))
+        partners = names.take(others)
+        close = np.flatnonzero((distances <= _MOST_DIFFERENT_BITS) & (owners != partners))
+        pair = owners[close], partners[close]
+        found.append(Candidates(np.maximum(*pair), np.minimum(*pair), distances[close]))
+        matches[close] += 1
+        going_on = np.flatnonzero(~run_ends.take(others) & (matches < _MOST_MATCHES))
+        active, ours, owners, matches = (column.take(going_on) for column in (active, ours, owners, matches))
     return closest(found)
+
+
+def _order_by_first_half(values: np.ndarray) -> np.ndarray:
+    """NumPy sorts 16-bit numbers by counting, so that two such passes take a fraction of the time of one sort."""
+    order = np.argsort((values >> 32).astype(np.uint16), kind="stable")
+    return order.take(np.argsort((values >> 48).astype(np.uint16).take(order), kind="stable"))
 
 
 def closest(pieces: Sequence[Candidates]) -> Candidates:

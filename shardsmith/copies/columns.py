@@ -25,8 +25,7 @@ def shared_out(table: T, keys: np.ndarray, shares: int) -> Iterator[tuple[int, T
     if shares == 1:
         yield from [(0, table)] if len(keys) else []
         return
-    mixed = keys * _ODD_MIXER >> 32
-    numbers = (mixed * shares >> 32).astype(np.uint16)  # which sort in linear time
+    numbers = (keys * _ODD_MIXER >> 48).astype(np.uint16) % np.uint16(shares)  # which sort in linear time
     table = taken(table, np.argsort(numbers, kind="stable"))
     counts = np.bincount(numbers)
     for number, (count, end) in enumerate(zip(counts.tolist(), counts.cumsum().tolist(), strict=True)):

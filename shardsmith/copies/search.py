@@ -1,5 +1,6 @@
 """The whole search in one process, and the steps of it that `transforms.copies` shares."""
 
+import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -9,14 +10,13 @@ import xxhash
 
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
-from shardsmith.copies.columns import ranks
+from shardsmith.copies.columns import joined, ranks
 from shardsmith.copies.verdict import are_copies
 
 _BATCH = 8192  # signatures that are copied at a time
 _MOST_BUCKETS = 256  # each may be an open file
-_IMAGES_PER_BUCKET = 4096
+_IMAGES_PER_BUCKET = 2048
 _MOST_BYTES_IN_MEMORY = 64 << 20  # of hashes; more go to temporary files
-_STORED = np.dtype([("value", np.uint64), ("name", np.uint32)])
 
 
 def group_copies(digests: np.ndarray, signatures: np.ndarray) -> np.ndarray:
@@ -91,13 +91,15 @@ def _buckets(signatures: np.ndarray, rows: np.ndarray) -> Iterator[Hashes]:
     with ExitStack() as stack:
         in_memory = _MOST_BYTES_IN_MEMORY // count
         files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]
+        pieces = [0] * count
         for start in range(0, len(rows), _BATCH):
             batch = signatures[rows[start : start + _BATCH]]
             names = np.arange(start, start + len(batch), dtype=np.uint32)
             for number, hashes in candidates.hashes_by_bucket(names, batch, count):
-                files[number].write(np.rec.fromarrays(hashes, _STORED).tobytes())
-        for file in files:
+                pickle.dump(hashes, files[number], pickle.HIGHEST_PROTOCOL)
+                pieces[number] += 1
+        for file, written in zip(files, pieces, strict=True):
             file.seek(0)
-            if len(stored := np.frombuffer(file.read(), _STORED)):
-                yield Hashes(stored["value"], stored["name"])
+            if written:
+                yield joined(pickle.load(file) for _ in range(written))
             file.close()

@@ -17,11 +17,12 @@ _SIGNS = np.where(np.arange(SIDE) % 2, -1, 1).astype(np.float32)
 
 def croppers(cuts: np.ndarray) -> np.ndarray:
     """Gives, for each pair of cuts, the matrix that takes an axis's coefficients to those of what is left of it."""
+    cuts = cuts.astype(np.float32)
     start, length = cuts[..., 0, None, None], 1 - cuts.sum(-1)[..., None, None]
-    new, old = np.ogrid[:SIDE, :SIDE]
+    new, old = np.indices((SIDE, SIDE), np.float32)
     waves = (old * length + new, old * length - new)
     integrals = sum(np.cos(np.pi * (old * start + wave / 2)) * np.sinc(wave / 2) for wave in waves)
-    return np.asarray(integrals * np.where(old, 1, 0.5), np.float32)
+    return integrals / np.where(old, 1, 2).astype(np.float32)
 
 
 def all_crops(spectra: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -35,4 +36,4 @@ def turned(spectra: np.ndarray, turn: int) -> np.ndarray:
     """Mirroring changes the sign of the odd frequencies, and a quarter turn swaps the axes as well."""
     signs = _SIGNS[: spectra.shape[-1]]
     spectra = spectra.swapaxes(-1, -2) if turn & 4 else spectra
-    return spectra * ((signs if turn & 1 else 1) * (signs[:, None] if turn & 2 else 1))
+    return spectra * np.outer(signs ** (turn >> 1 & 1), signs ** (turn & 1))

@@ -74,10 +74,10 @@ def signatures(glimpses: Sequence[Glimpse | None]) -> np.ndarray:
 
 def spectra(rows: np.ndarray) -> np.ndarray:
     """Gives the coefficients that the signatures hold, in grey levels and of shape (n, SIDE, SIDE)."""
-    waves = np.empty((len(rows), SIDE * SIDE), np.float32)
+    waves = rows[:, 2:].view(np.int8).astype(np.float32)
+    waves /= np.maximum(WEIGHTS.ravel(), 1)
+    waves *= np.exp2(rows[:, CONTRAST, None] / np.float32(_CONTRAST_STEPS)) / 127
     waves[:, 0] = rows[:, LEVEL]
-    scales = np.exp2(rows[:, CONTRAST, None] / np.float32(_CONTRAST_STEPS)) / 127
-    waves[:, 1:] = rows[:, COEFFICIENTS].view(np.int8) / WEIGHTS.ravel()[1:] * scales
     return waves.reshape(-1, SIDE, SIDE)
 
 
