@@ -18,6 +18,7 @@ from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
 from shardsmith.images import likeness
+from shardsmith.readers.holdings import source_path
 
 _BATCH_BYTES = 1 << 20
 _NO_IMAGE = ("", 0, 0)
@@ -43,6 +44,7 @@ class Contents:
     hashes: np.ndarray  # signatures; all zero where there is none
     sizes: np.ndarray  # height and width as stored; 0 without an image
     formats: Counter[str]  # of the source files
+    source_sizes: np.ndarray  # as `sizes`, but before any resizing or tiling, where the record notes that
 
     def part(self, row: int) -> Part:
         return self.parts[self.part_numbers[row]]
@@ -60,7 +62,7 @@ class Contents:
         return range(start, start + part.records)
 
     def short_path(self, row: int) -> str:
-        return self.paths[row].removeprefix(self.part(row).input + "/")
+        return shorten(self.paths[row], [self.part(row)])
 
     @functools.cached_property
     def class_sizes(self) -> dict[str, Counter[str]]:
@@ -80,6 +82,13 @@ class Contents:
         return shards, np.cumsum([0, *(shard.records for shard in shards)])
 
 
+def shorten(path: str, parts: Sequence[Part]) -> str:
+    """Gives a path from one of the parts' inputs on, or from the folder above, as where the input is a table."""
+    inputs = [part.input for part in parts]
+    folders = (folder + "/" for folder in (*inputs, *map(storage.parent, inputs)))
+    return path.removeprefix(next((folder for folder in folders if path.startswith(folder)), ""))
+
+
 def read_contents(draft: Draft) -> Contents:
     parts = sorted(draft.manifest.parts.values(), key=lambda part: (split_order(part.split)[0], part.name))
     total = sum(part.records for part in parts)
@@ -88,13 +97,14 @@ def read_contents(draft: Draft) -> Contents:
     label_numbers, digests = np.zeros(total, np.int32), np.zeros(total, np.uint64)
     hashes, sizes = np.zeros((total, likeness.SIGNATURE_BYTES), np.uint8), np.zeros((total, 2), np.int32)
     formats: Counter[str] = Counter()
+    source_sizes = np.zeros_like(sizes)
 
     for part in parts:
         names = {label: name for name, label in part.classes.items()}
         known: dict[tuple[int, ...], int] = {}
         for lines in _source_lines(draft, part):
             rows = slice(len(paths), len(paths) + len(lines))
-            paths += map(_frame_path if part.job == "sequences" else operator.itemgetter("path"), lines)
+            paths += map(source_path if part.job == "sequences" else operator.itemgetter("path"), lines)
             labels = [tuple(line.get("labels", ())) for line in lines]
             for ids in sorted(set(labels) - known.keys()):
                 label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
@@ -105,20 +115,21 @@ def read_contents(draft: Draft) -> Contents:
                 hashes[rows] = likeness.from_texts([line.get("phash", "") for line in lines])
             kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.get("image", _NO_IMAGE) for line in lines], strict=True)
             formats.update(kinds)
+            source_sizes[rows] = sizes[rows]
+            if resized := {
+                row: line["source_size"] for row, line in enumerate(lines, rows.start) if "source_size" in line
+            }:
+                source_sizes[list(resized)] = list(resized.values())
     del formats[""]
     part_numbers = np.repeat(np.arange(len(parts), dtype=np.int32), [part.records for part in parts])
-    return Contents(parts, paths, part_numbers, label_numbers, list(label_sets), digests, hashes, sizes, formats)
+    return Contents(
+        parts, paths, part_numbers, label_numbers, list(label_sets), digests, hashes, sizes, formats, source_sizes
+    )
 
 
 def source_line(draft: Draft, place: Place) -> dict[str, Any]:
     lines = storage.read_bytes(draft.locate(manifest.sources_file(place.shard.name))).splitlines()
     return json.loads(lines[place.position])
-
-
-def _frame_path(line: dict[str, Any]) -> str:
-    """A video's frames share one file, and their keys end in #<number>."""
-    is_video = line.get("image", _NO_IMAGE)[0] == "VIDEO"
-    return f"{line['path']}#{line['key'].rpartition('#')[2]}" if is_video else line["path"]
 
 
 def _from_hex(texts: list[str]) -> np.ndarray:
