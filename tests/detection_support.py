@@ -16,6 +16,14 @@ from shardsmith.sources.boxes.reading import Reading
 from tests import support
 
 CATEGORIES = [{"id": 1, "name": "person"}, {"id": 13, "name": "stop sign"}, {"id": 90, "name": "toothbrush"}]
+JPEG = support.encoded(support.picture())
+YOLO_LINE = "0 0.375 0.5 0.5 0.5"  # the box of `annotation` and `voc_object`
+
+
+def write_files(folder, files):
+    for name, data in files.items():
+        support.put(folder / name, data.encode() if isinstance(data, str) else data)
+    return folder
 
 
 def image_entry(id, name=None, height=48, width=64):
