@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure, orient_box
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOX_KEYS
@@ -184,9 +185,12 @@ def encode(
         features["image/object/mask"] = wire.bytes_list(list(map(store_mask, masks)))
     if with_keypoints:
         features |= keypoint_features.features(poses)
+    # An object's id and its place among the others say nothing of it.
+    drawn = sorted(ascii((name, packed[1:])) for name, packed in zip(sample.classes, annotation.instances, strict=True))
+    facts = {"sha256": digest, **annotation_fact(drawn)}
     if len(names) < len(sample.classes):
         sample = sample._replace(classes=tuple(names), labels=tuple(labels))
-    return Record(wire.example(features), sample, tuple(repairs), {"sha256": digest}, tallies, image=image)
+    return Record(wire.example(features), sample, tuple(repairs), facts, tallies, image=image)
 
 
 def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Measure, max_pixels: int) -> np.ndarray:

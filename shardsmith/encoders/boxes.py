@@ -1,33 +1,40 @@
 """An image with its objects, as the Object Detection API reads them."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from shardsmith.core import keypoints
 from shardsmith.core.catalog import Catalog
-from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.objects import COCO, DIALECT
 from shardsmith.core.parts import Description
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOXES, Field, Schema
 from shardsmith.encoders import keypoint_features
-from shardsmith.images.options import ImageOptions
+from shardsmith.encoders.imaging import ImageEncoder, TileEncoder
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import PreparedImage
 
 
 @dataclass(frozen=True)
-class BoxExamples(SampleEncoder):
+class BoxExamples(ImageEncoder):
     """It takes the samples of `objects.make_sample`, from any source."""
 
-    options: ImageOptions
     masks: bool = False
     keypoints: bool = False
 
-    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+    def encode_image(self, sample: Sample, contents: Sequence[bytes], image: "PreparedImage") -> Record:
         from shardsmith.encoders import box_records
-        from shardsmith.images.prepare import prepare_image
 
-        image = prepare_image(contents[0], self.options)
         return box_records.encode(sample, image, self.options, self.masks, self.keypoints)
+
+    def for_tiles(self, sample: Sample, contents: Sequence[bytes], whole: "PreparedImage") -> TileEncoder:
+        from shardsmith.encoders import box_records, tile_objects
+
+        encode_whole = functools.partial(box_records.encode, sample, whole, self.options, self.masks, self.keypoints)
+        return tile_objects.TileObjects(encode_whole, (whole.height, whole.width)).encode
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         size = ("image/height", "image/width")
