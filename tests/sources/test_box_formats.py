@@ -234,8 +234,9 @@ def test_labelme_goes_by_its_own_name_and_then_by_the_path_in_it(tmp_path):
         "file,x_center,y_center,w,h,category\na.jpg,.375,.5,.5,.5,cat",
         'image_id,width,height,bbox,label\na,64,48,"[8.0, 12.0, 32.0, 24.0]",cat',
         "a.jpg,8,12,40,36,cat",
+        "image,x1,y1,x2,y2,width,height,label\na.jpg,8,12,40,36,32,24,cat",
     ],
-    ids=["Roboflow", "any order", "Open Images", "sizes", "centres", "one cell", "RetinaNet"],
+    ids=["Roboflow", "any order", "Open Images", "sizes", "centres", "one cell", "RetinaNet", "the box's size"],
 )
 def test_a_table_is_read_by_its_header(tmp_path, text):
     assert corners(write_files(tmp_path, {"a.jpg": JPEG, "boxes.csv": text})) == [BOX]
@@ -265,6 +266,18 @@ def test_one_bad_row_is_one_rejection_with_its_line(tmp_path, row, cause):
     text = "\n".join([HEADER, "b.jpg,1,1,9,9,cat", "a.jpg,1,1,9,9,cat", row])
     fault = only_fault(listed(tmp_path, {"a.jpg": JPEG, "b.jpg": JPEG, "boxes.csv": text}))
     assert "boxes.csv" in fault and "line 4: " in fault and cause in fault
+
+
+def test_a_new_row_changes_no_other_images_annotations(tmp_path):
+    files, rows = {"a.jpg": JPEG, "b.jpg": JPEG}, ["a.jpg,1,1,9,9,cat", "b.jpg,2,2,9,9,cat"]
+    before, after = (listed(tmp_path, files | {"boxes.csv": "\n".join([HEADER, *own])}) for own in (rows[1:], rows))
+    assert before.samples[0].extra == after.samples[1].extra
+
+
+def test_the_tables_of_all_splits_share_their_numbered_classes(tmp_path):
+    files = {"train.csv": f"{HEADER}\na.jpg,1,1,9,9,0", "test.csv": f"{HEADER}\nb.jpg,1,1,9,9,10"}
+    assert listed(tmp_path, files | {"a.jpg": JPEG, "b.jpg": JPEG}).ids == {"0": 1, "10": 11}
+    assert listed(tmp_path, {"test.csv": f"{HEADER}\nb.jpg,1,1,9,9,nut"}).ids == {"0": 1, "nut": 2}
 
 
 def test_open_images_has_names_for_its_codes_and_rows_for_images_that_were_not_fetched(tmp_path):

@@ -17,15 +17,15 @@ from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import xml_files
 from shardsmith.sources.boxes import shapes
 from shardsmith.sources.boxes.annotated import Labelled
-from shardsmith.sources.boxes.documents import Contents, Described, Documents
-from shardsmith.sources.boxes.download import Download, spread
+from shardsmith.sources.boxes.documents import Contents, Described, Documents, witnesses_among
+from shardsmith.sources.boxes.download import Download
 from shardsmith.sources.boxes.finding import ImageIndex
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
 from shardsmith.storage import FileRef, archives
 
 _CONTENT = re.compile(r"<annotations\s*>.*<(meta|version|image|track)\b", re.DOTALL | re.IGNORECASE)
-_LARGEST_FILE = 512 << 20  # it is parsed whole
+_LARGEST_FILE = 256_000_000  # it is parsed whole
 _NO_OBJECTS = ("tag", "polyline", "points")
 _BOX = ("xtl", "ytl", "xbr", "ybr")
 _ELLIPSE = ("cx", "cy", "rx", "ry")
@@ -58,11 +58,7 @@ class Cvat(Documents):
             words=f"CVAT's XML, with {counted(len(labels), 'label')} and without its tags, lines and points",
             images=described,
             read=_Shapes(self.with_masks, skeletons, count).annotate,
-            witnesses=[
-                (called, witness)
-                for called in spread(list(described), 100)
-                for witness in _witnesses(described[called].written)
-            ],
+            witnesses=witnesses_among(described, _witnesses),
             class_ids={label: id for id, label in enumerate(labels, 1)},
             keypoints=count,
         )

@@ -17,7 +17,7 @@ from shardsmith.errors import UsageError
 from shardsmith.sources.boxes import document_splits, reading
 from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
 from shardsmith.sources.boxes.document_splits import Document, Scopes
-from shardsmith.sources.boxes.download import Download, download_of, with_extension
+from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.finding import Found, ImageIndex, clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.layouts import Fit
@@ -26,7 +26,7 @@ from shardsmith.storage.trees import Entry, Tree
 
 logger = logging.getLogger(__name__)
 
-_FILES_TRIED = 20
+_FILES_TRIED, _IMAGES_CHECKED = 20, 100
 ClassIds = Mapping[str, int | None]  # None where an id is not a number
 
 
@@ -50,7 +50,7 @@ class Contents:
     usual: str = "xyxy"
     is_named: bool = True  # the document says which number is which
     implied: reading.Told = reading.Told()  # noqa: RUF009
-    class_ids: ClassIds | None = None
+    class_ids: ClassIds = field(default_factory=dict)
     keypoints: int = 0  # for each object
     faults: list[tuple[str, str]] = field(default_factory=list)  # the reasons and details of those that have no image
     also_read: Sequence[str] = ()  # the paths of further files
@@ -69,6 +69,9 @@ class Documents(AnnotatedImages):
 
     def candidates(self, download: Download) -> list[Entry]:
         return with_extension(download.notes(self.annotations), *self.extensions)
+
+    def declared_ids(self, merged: ClassIds) -> ClassIds | None:
+        return merged
 
     def fit(self, root: Tree) -> Fit:
         download = download_of(root, self.input)
@@ -98,7 +101,7 @@ class Documents(AnnotatedImages):
     def _list(self, documents: Sequence[Document], download: Download) -> Iterator[Listed | Pending]:
         entries = download.entries if self.one_file else download.files
         scopes = Scopes(ImageIndex(entries, self.input.path), by_folder=not self.annotations)
-        class_ids: dict[str, ClassIds | None] = {}  # of each document that is read
+        class_ids: dict[str, ClassIds] = {}  # of each document that is read
         counts: dict[int, str] = {}  # of keypoints, each with a document
         known = set(self.read_elsewhere)
         for document in scopes.in_order([each for each in documents if each.is_wanted]):
@@ -154,9 +157,9 @@ class Documents(AnnotatedImages):
         witnesses = [witness._replace(image=images.files[key]) for key, witness in seen if isinstance(key, str)]
         return reading.choose(witnesses, contents.usual, told, path, contents.is_named)
 
-    def _facts(self, class_ids: Mapping[str, ClassIds | None], counts: Mapping[int, str]) -> Iterator[Fact]:
-        if declared := {path: ids for path, ids in class_ids.items() if ids is not None}:
-            yield Fact(DECLARED_IDS, _merged(declared))
+    def _facts(self, class_ids: Mapping[str, ClassIds], counts: Mapping[int, str]) -> Iterator[Fact]:
+        if (declared := self.declared_ids(_merged(class_ids))) is not None:
+            yield Fact(DECLARED_IDS, declared)
         if self.with_keypoints and counts:
             if 0 in counts:
                 self.refuse_shapes(counts[0])
@@ -164,6 +167,13 @@ class Documents(AnnotatedImages):
                 each = " and ".join(f"{counted(count, 'keypoint')} in {path}" for count, path in counts.items())
                 raise UsageError(f"Objects have {each}. Give --annotations one of them.")
             yield keypoints.count_fact(*counts)
+
+
+def witnesses_among(images: Mapping[Any, Described], look: Callable[[Any], list[Witness]]) -> list[tuple[Any, Witness]]:
+    """Gives what `look` sees in what is written of a sample of the images."""
+    return [
+        (image, witness) for image in spread(list(images), _IMAGES_CHECKED) for witness in look(images[image].written)
+    ]
 
 
 def _merged(declared: Mapping[str, ClassIds]) -> ClassIds:

@@ -24,6 +24,7 @@ _BOXES = [
     ("xywh", f"x0 {_LEFT}", f"y0 {_TOP}", _WIDTH, _HEIGHT),
     ("xywh", "bbox box"),  # four numbers in one cell
 ]
+_TURNED = ("x3", "rotation", "theta")  # such boxes are not upright
 _IMAGE_SIZE = ("imageheight imgheight height h", "imagewidth imgwidth width w")
 _NUMBER = re.compile(r"-?[0-9]+([.,][0-9]*)?")
 _ROWS_ABOVE_HEADER = 20
@@ -54,7 +55,8 @@ def find_columns(first_row: Sequence[str]) -> Columns | None:
 
     is_vague = "x" in free or "bboxx" in free  # it may be the corner or the centre
     order, box = next(((order, box) for order, *names in _BOXES if (box := take(*names))), ("", ()))
-    if box and (image := take(_IMAGE)):
+    is_turned = not free.keys().isdisjoint(_TURNED)
+    if box and not is_turned and (image := take(_IMAGE)):
         label, split, crowd = (next(iter(take(names)), None) for names in (_CLASS, _SPLIT, _CROWD))
         return Columns(image[0], box, order, len(box) == 4 and not is_vague, label, take(*_IMAGE_SIZE), split, crowd)
     numbers = first_row[1:5]
