@@ -91,7 +91,9 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
     statistics = list(statistics_of(part, [good[row].moments for row in rows if row in good]))
     undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
     described = columns.describe(part, [good[row].values for row in rows if row in good])
-    return PartView(part, sorted(cards, key=lambda card: card.title), statistics, described, undecodable)
+    return PartView(
+        part, sorted(cards, key=lambda card: (not card.title, card.title)), statistics, described, undecodable
+    )
 
 
 def _sample_size(draft: Draft, contents: Contents, part: Part, wanted: int | None) -> int:
