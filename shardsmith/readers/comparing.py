@@ -30,10 +30,8 @@ _MARKS: tuple[_Mark, ...] = (
 )
 _ANNOTATED = ("detection", "segmentation")
 # They say which samples go where, and change no record.
-_LAYOUT_SETTINGS = frozenset(
-    "seed num_shards shard_size workers compression splits split_by stratify folds group_pattern dedupe limit "  # noqa: SIM905
-    "label_offset".split()
-)
+_LAYOUT_SETTINGS = {"seed", "num_shards", "shard_size", "workers", "compression", "label_offset", "limit", "dedupe"}
+_LAYOUT_SETTINGS |= {"splits", "split_by", "stratify", "folds", "group_pattern"}
 
 
 class Change(NamedTuple):

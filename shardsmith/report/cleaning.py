@@ -1,17 +1,16 @@
 """What the page shows of the copies that were dropped, and of the poor images that stay."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardsmith import storage
+from shardsmith.dataset.cleaning_logs import EXACT_COPY, NEAR_COPY
 from shardsmith.dataset.draft import Draft
 from shardsmith.errors import ShardsmithError
 from shardsmith.report import viewing
-from shardsmith.report.contents import Contents
-from shardsmith.report.findings import short_path
+from shardsmith.report.contents import Contents, shorten
 from shardsmith.report.flagging import Flag
 from shardsmith.report.viewing import Card
 from shardsmith.storage import FileRef
@@ -21,7 +20,7 @@ Note = Mapping[str, Any]
 _GROUPS = 12
 _DROPPED_IN_A_GROUP = 2
 _FLAGS = 12
-_MATCHES = {"exact_copy": "exact ", "near_copy": "near "}
+_MATCHES = {EXACT_COPY: "exact ", NEAR_COPY: "near "}
 
 
 class Dropped(NamedTuple):
@@ -30,7 +29,7 @@ class Dropped(NamedTuple):
     kept: Card
     is_here: bool  # or the one that is kept is in another dataset
     copies: list[Card]
-    count: int
+    size: int  # how many were dropped
     match: str  # "exact ", "near " or ""
     conflict: bool
 
@@ -76,10 +75,10 @@ def _card_from_elsewhere(contents: Contents, line: Note) -> Card:
 def _dropped_card(contents: Contents, line: Note, kept: Card) -> Card:
     drawn = []
     if file := line.get("file"):  # an item of a stream has none, as it cannot be read by itself
-        drawn = viewing.draw_file(FileRef(*file[:5], tuple(file[5])), contents.parts[0])
-    if not drawn and line["reason"] == "exact_copy":
+        drawn = viewing.draw_file(FileRef(*file[:5])._replace(zip_entry=tuple(file[5])), contents.parts[0])
+    if not drawn and line["reason"] == EXACT_COPY:
         drawn = [picture._replace(boxes=(), points=()) for picture in kept.pictures]
-    return Card(drawn, ", ".join(line["labels"]), short_path(contents, line["path"]), line["split"])
+    return Card(drawn, ", ".join(line["labels"]), shorten(line["path"], contents.parts), line["split"])
 
 
 def view_flags(draft: Draft, contents: Contents, flags: Sequence[Flag]) -> list[Poor]:
@@ -96,4 +95,4 @@ def _in_turns(kinds: Iterable[object], most: int) -> list[int]:
         seen[kind] += 1
         if seen[kind] <= most:
             turns.append((seen[kind], position))
-    return sorted(position for _, position in itertools.islice(sorted(turns), most))
+    return sorted(position for _, position in sorted(turns)[:most])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.common.text import counted
-from shardsmith.report.contents import Contents
+from shardsmith.report.contents import Contents, shorten
 from shardsmith.report.duplicates import Duplicates, Group
 from shardsmith.report.flagging import Flag
 from shardsmith.report.viewing import PartView
@@ -42,11 +42,6 @@ def find_all(
         *_records(contents, views),
     ]
     return sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level))
-
-
-def short_path(contents: Contents, path: str) -> str:
-    folders = (part.input + "/" for part in contents.parts)
-    return path.removeprefix(next((folder for folder in folders if path.startswith(folder)), ""))
 
 
 def _some(examples: Iterable[str], total: int) -> list[str]:
@@ -91,14 +86,16 @@ def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
         if lines := notes.get(kind):
             firsts = list({line["reason"]: line for line in reversed(lines)}.values())[::-1]
             varied = firsts + [line for line in lines[:_EXAMPLES] if line not in firsts]
-            examples = (f"{short_path(contents, line['path'])}: {line['detail'] or line['reason']}" for line in varied)
+            examples = (
+                f"{shorten(line['path'], contents.parts)}: {line['detail'] or line['reason']}" for line in varied
+            )
             heading = f"{counted(len(lines), 'file was', 'files were')} {title}"
             yield Finding(level, heading, advice, _some(examples, len(lines)), kind)
 
 
 def _cleaning(contents: Contents, flags: Sequence[Flag], notes: Notes) -> Iterator[Finding]:
     def name(path: str) -> str:
-        return short_path(contents, path)
+        return shorten(path, contents.parts)
 
     if conflicts := notes.get("conflict"):
         title = f"{counted(len(conflicts), 'pair of copies disagrees', 'pairs of copies disagree')} in the input"

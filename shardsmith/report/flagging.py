@@ -1,4 +1,4 @@
-"""Finding poor images by their sizes and the first two bytes of their hashes. docs/report.md states the thresholds.
+"""Finding poor images by their sizes and their signatures' mean and contrast. docs/report.md has the thresholds.
 
 An image must be poor in itself and also beside the others, as a dataset may well be all small, dark or faint.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.dataset import manifest
+from shardsmith.images import likeness
 from shardsmith.report.contents import Contents
 
 _DETAILS = {  # by reason; an image gets the first that holds
@@ -51,12 +52,12 @@ def find_flags(contents: Contents) -> list[Flag]:
 
 
 def _judge(contents: Contents, rows: np.ndarray) -> Iterator[Flag]:
-    sizes = contents.sizes[rows]
+    sizes = contents.source_sizes[rows]
     longer, ratios = sizes.max(1), sizes.max(1) / sizes.min(1)
-    means, steps = contents.hashes[rows, :2].T
+    means, steps = (contents.hashes[rows, column] for column in (likeness.LEVEL, likeness.CONTRAST))
     contrasts = _LEVELS_PER_CONTRAST * 2 ** (steps / 16)
     is_decoded = np.array([part.settings.get("check") != "header" for part in contents.parts])[contents.part_numbers]
-    is_measured = is_decoded[rows] & (sizes.min(1) >= _LEAST_HASHED_SIDE)
+    is_measured = is_decoded[rows] & (contents.sizes[rows].min(1) >= _LEAST_HASHED_SIDE)
     has_hash = (means > 0) | (steps > 0)
 
     def is_unusual(values: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from shardsmith.common.text import counted, format_bytes
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts
 from shardsmith.report import charts, cleaning, findings, viewing
-from shardsmith.report.contents import Contents
+from shardsmith.report.contents import Contents, shorten
 from shardsmith.report.duplicates import Duplicates
 from shardsmith.report.flagging import Flag
 
@@ -51,7 +51,7 @@ def render(
             formats=sorted(contents.formats.items(), key=lambda item: (-item[1], item[0])),
             views=views,
             logs={kind: charts.by_reason(notes[kind]) for kind in _LISTED_LOGS if notes.get(kind)},
-            short_path=functools.partial(findings.short_path, contents),
+            short_path=functools.partial(shorten, parts=parts),
         )
         .encode()
     )

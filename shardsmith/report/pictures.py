@@ -69,7 +69,7 @@ def with_points(picture: Picture, places: np.ndarray, visibility: np.ndarray) ->
     """Takes keypoints as y and x in 0..1, and COCO's visibility: 0 is not labelled, 1 hidden and 2 visible."""
     percents = (100 * np.nan_to_num(places[visibility > 0][:_MOST_POINTS]).clip(0, 1)).tolist()
     hidden = (visibility[visibility > 0] == 1).tolist()
-    return picture._replace(points=tuple(Point(*place, each) for place, each in zip(percents, hidden, strict=False)))
+    return picture._replace(points=tuple(Point(y, x, each) for (y, x), each in zip(percents, hidden, strict=False)))
 
 
 def tone_map(values: np.ndarray) -> np.ndarray:
