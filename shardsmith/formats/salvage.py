@@ -2,9 +2,10 @@
 
 import functools
 import io
+import itertools
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith.formats.tfrecord import FRAME_BYTES, PAYLOAD_OFFSET, DamagedRecord, is_head, masked_crc
 
@@ -34,27 +35,31 @@ class Loss(NamedTuple):
 class _Stream:
     """A stream into which bytes can be put back. A fault in its compression ends it."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._layers: list[BinaryIO] = [stream]
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks = blocks
+        self._ahead: list[io.BytesIO] = []  # the last comes first
         self.offset = 0
         self.fault = ""
 
     def read(self, size: int) -> bytes:
         pieces = []
-        while size and self._layers:
-            try:
-                piece = self._layers[-1].read1(min(size, _LONGEST_READ))  # type: ignore[attr-defined]
-            except DamagedRecord as damage:
-                piece, self.fault = b"", str(damage)
-            if not piece:
-                self._layers.pop()
-            pieces.append(piece)
+        while size and (self._ahead or self._fetch()):
+            pieces.append(piece := self._ahead[-1].read(size))
+            if len(piece) < size:
+                self._ahead.pop()
             size -= len(piece)
             self.offset += len(piece)
         return b"".join(pieces)
 
+    def _fetch(self) -> bool:
+        try:
+            self._ahead += map(io.BytesIO, itertools.islice(self._blocks, 1))
+        except DamagedRecord as damage:
+            self.fault, self._blocks = str(damage), iter(())
+        return bool(self._ahead)
+
     def put_back(self, data: bytes) -> None:
-        self._layers.append(io.BytesIO(data))
+        self._ahead.append(io.BytesIO(data))
         self.offset -= len(data)
 
     def peek(self, size: int) -> bytes:
@@ -66,9 +71,9 @@ class _Stream:
             size -= len(piece)
 
 
-def scan(source: BinaryIO, longest: int) -> Iterator[Sound | Loss]:
-    """Accounts for every byte, in order. A record of more than `longest` bytes is passed over, and never held."""
-    stream = _Stream(source)
+def scan(blocks: Iterator[bytes], longest: int) -> Iterator[Sound | Loss]:
+    """Accounts for every byte of the blocks. A record of more than `longest` bytes is passed over, and never held."""
+    stream = _Stream(blocks)
     heads = framed_bytes = reread = 0
     while head := stream.read(PAYLOAD_OFFSET):
         start, size, rest = stream.offset - len(head), _size_in(head), b""

@@ -1,6 +1,5 @@
 """Reading on past damage, in files that TensorFlow wrote."""
 
-import io
 import itertools
 import random
 import struct
@@ -21,7 +20,7 @@ def data(tmp_path_factory):
 
 
 def scan(data, longest=10**9):
-    found = list(salvage.scan(io.BytesIO(data), longest))
+    found = list(salvage.scan((data[at : at + 500] for at in range(0, len(data), 500)), longest))
     assert all(data.startswith(each.payload, each.offset) for each in found if isinstance(each, Sound))
     return found
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.jobs.records import Records
 from shardsmith.readers import tf_records
@@ -291,6 +292,20 @@ def test_a_compressed_file_that_is_cut_short_keeps_what_came_before(tmp_path, co
     path = write_records(tmp_path / "in", labelled(6), compression)
     made = convert(put(path, path.read_bytes()[:-200]))
     assert (made.payloads, made.rejected) == (labelled(5), {"in/record 5": "damaged_stream"})
+
+
+def test_small_records_are_listed_in_few_reads(tmp_path, monkeypatch):
+    read, reads = storage.read, []
+    monkeypatch.setattr(storage, "read", lambda file: reads.append(file) or read(file))
+    assert len(listing_of(write_records(tmp_path / "in", [b"x" * 100] * 500)).samples) == 500
+    assert 0 < len(reads) < 5
+
+
+def test_a_stream_that_cannot_be_inflated_further_loses_more_than_one_record(tmp_path):
+    payloads = [random.Random(number).randbytes(40_000) for number in range(100)]
+    data = write_records(tmp_path / "plain", payloads).read_bytes()
+    made = convert(put(tmp_path / "in", gzip.compress(data[:1_000_000], 1) + bytes(3_000_000)))
+    assert made.payloads == payloads[:24] and 60 < len(made.rejections) < 90
 
 
 def test_a_damaged_file_that_was_then_compressed_is_read_on_too(tmp_path):

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from shardsmith import storage
 from shardsmith.formats import salvage, tfrecord
@@ -12,6 +12,7 @@ from shardsmith.storage import FileRef, stretches, zipped
 from shardsmith.storage.base import RangeReader
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # then a name and extra fields, of these lengths
+_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 1 << 20, 4 << 20
 _SNIFFED_BYTES = 4096  # enough of a compressed stream to give its first record's length
 
 
@@ -26,8 +27,10 @@ class Stored(NamedTuple):
 
     def scan(self, longest: int) -> Iterator[Sound | Loss]:
         """Yields every sound record and every loss."""
-        raw = stretches.open_file(self.file)
-        for records, found in enumerate(salvage.scan(_inflated(raw, self.compressions), longest)):
+        raw: Any = stretches.open_file(self.file) if self.compressions else RangeReader(self.file, storage.read)
+        read = _inflated(raw, self.compressions).read1 if self.compressions else raw.read
+        size = _REMOTE_BLOCK_BYTES if storage.threads_for(self.file.path) > 1 else _BLOCK_BYTES
+        for records, found in enumerate(salvage.scan(iter(lambda: read(size), b""), longest)):
             if isinstance(found, Loss) and found.reason == salvage.DAMAGED_STREAM:
                 unread = records * (self.file.size - raw.tell()) // max(1, raw.tell())
                 found = found._replace(records=min(1 + unread, salvage.MOST_ESTIMATED))
@@ -46,7 +49,7 @@ def _payloads(file: FileRef, compressions: tuple[str, ...], longest: int) -> Ite
     return (found.payload for found in Stored(file, compressions).scan(longest) if isinstance(found, Sound))
 
 
-def _inflated(stream: BinaryIO, compressions: tuple[str, ...]) -> BinaryIO:
+def _inflated(stream: Any, compressions: tuple[str, ...]) -> Any:
     for compression in compressions:
         stream = tfrecord.inflating(stream, compression)
     return stream
@@ -67,7 +70,7 @@ def sniff(file: FileRef) -> tuple[Stored, bool]:
 def _start_of(stored: Stored) -> bytes:
     first = stored.file._replace(size=min(stored.file.size, _SNIFFED_BYTES))
     with suppress(tfrecord.DamagedRecord):
-        stream = _inflated(RangeReader(first, storage.read), stored.compressions)  # type: ignore[arg-type]
+        stream = _inflated(RangeReader(first, storage.read), stored.compressions)
         return stream.read(tfrecord.PAYLOAD_OFFSET)
     return b""
 
