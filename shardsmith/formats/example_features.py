@@ -9,7 +9,7 @@ Features = Mapping[str, tuple[str, Sequence[Any]]]
 
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _TYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
-_FILE_NAME_KEYS = ("image/filename", "file_name", "filename", "image_name")
+FILE_NAME_KEYS = ("image/filename", "file_name", "filename", "image_name")
 _LONGEST_NAME = 300
 
 
@@ -31,6 +31,12 @@ def features_of(payload: bytes) -> Features | None:
     return features
 
 
+def serialised(payload: bytes, keys: Sequence[str]) -> bytes:
+    """Gives these features of an Example as bytes that are equal if their values are."""
+    stored = _protobuf()[0].Example.FromString(payload).features.feature
+    return b"".join(key.encode() + stored[key].SerializeToString() for key in keys)
+
+
 def values_of(features: Features, key: str | None, dtype: str) -> Sequence[Any]:
     """Gives nothing if the feature is missing or of another type."""
     found, values = features.get(key or "", ("", ()))
@@ -42,7 +48,7 @@ def is_image(value: bytes) -> bool:
 
 
 def file_name_key(keys: Mapping[str, Any]) -> str | None:
-    return next((key for key in _FILE_NAME_KEYS if key in keys), None)
+    return next((key for key in FILE_NAME_KEYS if key in keys), None)
 
 
 def name_in(features: Features, preferred_key: str = "") -> str:

@@ -202,6 +202,14 @@ def test_kinds_of_label(tmp_path, labels, classes):
     assert (np.array([each["label"] for each in samples]).tolist(), made.catalog.classes) == (labels, classes)
 
 
+def test_a_records_annotation_changes_with_its_boxes_and_not_with_its_name(tmp_path):
+    first = {"image": jpeg(), "file_name": b"a", **CORNERS}
+    changes = [{}, {"file_name": b"b"}, {"image/object/bbox/xmax": 0.9}]
+    made = convert(write_records(tmp_path / "in", [example(first | change) for change in changes]))
+    same, renamed, moved = (record.facts["annotation"] for record in made.records)
+    assert same == renamed != moved
+
+
 def test_keys_can_be_chosen(tmp_path):
     features = {"image": jpeg(), "crop": encoded(picture(1, 8, 8)), "label": 1, "breed": 5, "name": b"pug"}
     keys = {"image_key": "crop", "label_key": "breed", "class_name_key": "name"}

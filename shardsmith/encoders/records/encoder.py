@@ -1,10 +1,11 @@
 """An existing record as itself, once its images have been decoded."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.existing import OBJECT_MASKS_KEY, Checks
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from shardsmith.images.prepare import PreparedImage
 
 _BOX_LABELS = "image/object/bbox/label"  # ImageNet's records repeat their label for each box
+_OF_THE_FILE = frozenset(
+    [f"image/{name}" for name in ("format", "height", "width", "channels", "key/sha256", "source_id")]
+).union(example_features.FILE_NAME_KEYS)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class SameRecords(SampleEncoder):
                 record = self._with_image(record, Field(*checks.image), features)
         except Unusable as fault:
             raise Unusable(fault.reason, example_features.named(fault.detail, features)) from None
+        if checks.image:
+            ids = [checks.label, _BOX_LABELS] if sample.classes else []
+            record = _with_annotation(record, features.keys() - {checks.image[0], *ids, *_OF_THE_FILE})
         return _renumbered(record, checks.label or "", features) if checks.renumbers and sample.labels else record
 
     def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
@@ -89,6 +96,12 @@ class SameRecords(SampleEncoder):
             for value in filter(example_features.is_image, values if isinstance(values, list) else ()):
                 only, count = self._check(key, value), count + 1
         return _seen(record, only) if only and count == 1 else record
+
+
+def _with_annotation(record: Record, keys: Collection[str]) -> Record:
+    """Notes a digest of the features whose changes `shardsmith diff` could not see otherwise."""
+    stored = example_features.serialised(record.payload, sorted(keys)) if keys else b""
+    return record._replace(facts={**(record.facts or {}), **annotation_fact(stored)})
 
 
 def _seen(record: Record, image: "PreparedImage") -> Record:
