@@ -1,15 +1,19 @@
 """Draws a small dataset with every common fault: python -m benchmarks.messy FOLDER
 
-The README's picture is the report of this dataset.
+The README's picture is the report of this dataset. With --copies it is one to clean instead: class folders with no
+splits, which hold copies of every kind and some poor images.
 """
 
+import argparse
 import io
+import itertools
 import random
-import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+from benchmarks import planted
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)>.jpg"
 
@@ -64,5 +68,42 @@ def draw_dataset(folder):
     return folder
 
 
+POOR = {
+    "blank": lambda image: Image.new("RGB", image.size, "white"),
+    "very_dark": lambda image: image.point(lambda level: level // 10),
+    "washed_out": lambda image: image.point(lambda level: 225 + level // 10),
+    "tiny": lambda image: image.resize((24, 18)),
+    "odd_shape": lambda image: image.resize((600, 60)),
+}
+
+
+def draw_copies(folder, originals=None):
+    """Names each file <number of its original>_<what it is>.jpg. It takes up to 125 `originals`."""
+    kinds = ["mountains"] * 3 + ["desert"] * 2 + ["forest"]  # so that the classes differ in size
+    scenes = (scene(kinds[number % len(kinds)], number) for number in range(65))
+    images = list(itertools.islice(originals or scenes, 125))
+    files = {}
+    for number, image in enumerate(images):
+        name = f"{kinds[number % len(kinds)]}/{number:03d}"
+        if number < len(POOR):
+            reason, spoil = list(POOR.items())[number]
+            files[f"{name}_{reason}"] = planted.saved(spoil(image))
+            continue
+        files[f"{name}_original"] = data = planted.saved(image)
+        if number % 2:
+            kind = ["exact", *planted.KINDS][number // 2 % (len(planted.KINDS) + 1)]
+            files[f"{name}_{kind.replace(' ', '_')}"] = data if kind == "exact" else planted.copy_of(data, kind, number)
+    files["forest/006_misfiled"] = files["mountains/006_original"]
+    files["desert/999_cut_off"] = data[:2000]
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.jpg").write_bytes(data)
+    return folder
+
+
 if __name__ == "__main__":
-    draw_dataset(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--copies", action="store_true")
+    options = parser.parse_args()
+    (draw_copies if options.copies else draw_dataset)(options.folder)
