@@ -3,12 +3,14 @@
 The scratch files lie in staging under names unique to the attempt. No later run trusts one, so a kill does no harm.
 """
 
+import logging
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.text import counted
 from shardsmith.common.threads import run_all
 from shardsmith.core.catalog import Catalog, SplitEntry
 from shardsmith.core.encoding import HAS_STRETCHES
@@ -18,6 +20,8 @@ from shardsmith.engine import attempts
 from shardsmith.engine.planning import PackedPlan, fingerprint
 from shardsmith.storage import FileRef, stretches
 from shardsmith.storage.stretches import Stretch, Unpacked
+
+logger = logging.getLogger(__name__)
 
 _STEM = "unpacked"
 
@@ -52,10 +56,13 @@ def _by_stretch(needs: Iterable[tuple[Stretch, Iterable[int]]]) -> list[Need]:
     return list(map(Need._make, numbers.items()))
 
 
-def begin(recipe: Recipe, catalog: Catalog, needs: Iterable[list[Need]]) -> Iterator[Need]:
+def begin(recipe: Recipe, catalog: Catalog, needs: Iterable[list[Need]]) -> list[Need]:
     """Frees the space that killed runs took, and gives one Need for each stretch."""
     clear(recipe, catalog, only_abandoned=True)
-    yield from _by_stretch(need for of_one_plan in needs for need in of_one_plan)
+    if merged := _by_stretch(need for of_one_plan in needs for need in of_one_plan):
+        files = {need.stretch.file for need in merged}
+        logger.info("Unpacking %s, to be read in shuffled order", counted(len(files), "file"))
+    return merged
 
 
 def unpack(recipe: Recipe, need: Need, catalog: Catalog) -> tuple[Stretch, tuple[FileRef, Unpacked]]:

@@ -2,6 +2,8 @@
 
 import logging
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import webdataset
 
@@ -82,6 +84,13 @@ def test_a_bad_member_is_one_rejection_and_a_test_tar_needs_no_labels(tmp_path):
     assert rows(found) == ["test", "train 1"]
     assert [rejection.reason for rejection in found.rejections] == ["bad_label"] * 3 + ["no_class", "bad_label"]
     assert found.rejections[0].path == f"{tmp_path}/a-train.tar/001.jpg"
+
+
+def test_the_tables_that_img2dataset_writes_beside_its_tars_are_not_the_input(tmp_path):
+    write(tmp_path / "00000.tar", {"txt": "an ant", "json": {"url": "x"}})
+    pq.write_table(pa.table({"caption": ["an ant"], "url": ["x"]}), tmp_path / "00000.parquet")
+    found = listing(tmp_path, target="caption")
+    assert ([sample.extra for sample in found.samples], found.unread) == ([{"caption": "an ant"}], ["00000.parquet"])
 
 
 def test_doubts_are_told(tmp_path, caplog):

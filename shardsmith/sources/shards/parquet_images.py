@@ -62,7 +62,8 @@ class ParquetImages(Layout):
         found = find_shards(explored(root), _EXTENSION, outright=False)
         if not found.shards:
             return Fit(False, "it has no Parquet files")
-        if found.images and not _outweighs(found.shards[0][1], len(found.images)):
+        has_rivals = found.images or any(key.endswith(".tar") for key, _ in found.others)  # as img2dataset writes
+        if has_rivals and not _outweighs(found.shards[0][1], len(found.images)):
             return Fit(False, "its images are not in its Parquet files")
         return Fit(True, "it has Parquet files", self._pieces(root, found))
 
