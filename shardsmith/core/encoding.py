@@ -80,6 +80,8 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     else:
         pixels, size, content = seen.array, seen.array.shape[:2], source
     facts = {**(record.facts or {}), "image": (seen.source.format, *size)}
+    if size[0] * size[1] != seen.source.height * seen.source.width:  # so that resizing hides no tiny or odd image
+        facts["source_size"] = seen.source.upright_size
     if "sha256" not in facts:
         facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
     tallies = record.tallies
