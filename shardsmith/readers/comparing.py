@@ -1,5 +1,6 @@
 """What differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _MARKS: tuple[_Mark, ...] = (
     lambda held: (held.name,),
     lambda held: (held.path.rpartition("/")[2], held.size, held.version),
 )
+_PLACE = re.compile(r".*\brow \d+/?")
 _ANNOTATED = ("detection", "segmentation")
 # They say which samples go where, and change no record.
 _LAYOUT_SETTINGS = {"seed", "num_shards", "shard_size", "workers", "compression", "label_offset", "limit", "dedupe"}
@@ -128,10 +130,17 @@ def _kinds(old: Held | None, new: Held | None) -> Iterator[str]:
         yield "edited"
     if old.labels != new.labels or _annotations_differ(old, new):
         yield "relabelled"
-    elif not is_moved and old.path != new.path and old.key != new.key and old.name != new.name:
+    elif not is_moved and _is_renamed(old, new):
         yield "renamed"
     if is_moved:
         yield "moved"
+
+
+def _is_renamed(old: Held, new: Held) -> bool:
+    """A record's or a row's place in its file is no name."""
+    first, second = (_PLACE.sub("", held.name) for held in (old, new))
+    has_names = "records" not in (old.part.job, new.part.job)
+    return has_names and old.path != new.path and old.key != new.key and first != second
 
 
 def _is_same_file(old: Held, new: Held) -> bool:

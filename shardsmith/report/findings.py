@@ -36,7 +36,7 @@ def find_all(
     findings = [
         *_copies(contents, duplicates),
         *_logs(contents, notes),
-        *_cleaning(contents, flags, notes),
+        *_cleaning(contents, duplicates, flags, notes),
         *_classes(contents),
         *_names(contents),
         *_records(contents, views),
@@ -93,11 +93,12 @@ def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
             yield Finding(level, heading, advice, _some(examples, len(lines)), kind)
 
 
-def _cleaning(contents: Contents, flags: Sequence[Flag], notes: Notes) -> Iterator[Finding]:
+def _cleaning(contents: Contents, duplicates: Duplicates, flags: Sequence[Flag], notes: Notes) -> Iterator[Finding]:
     def name(path: str) -> str:
         return shorten(path, contents.parts)
 
-    if conflicts := notes.get("conflict"):
+    told = {contents.paths[row] for group in duplicates.groups if group.conflict for row in group.rows}
+    if conflicts := [line for line in notes.get("conflict", ()) if not told.issuperset(line["paths"])]:
         title = f"{counted(len(conflicts), 'pair of copies disagrees', 'pairs of copies disagree')} in the input"
         advice = "Their labels or annotations differ, so one of each is wrong. All are in conflicts.jsonl."
         pairs = (" ≠ ".join(map(name, line["paths"][:2])) for line in conflicts)
@@ -111,7 +112,13 @@ def _cleaning(contents: Contents, flags: Sequence[Flag], notes: Notes) -> Iterat
     if dropped := notes.get("dropped"):
         title = f"{counted(len(dropped), 'copy was', 'copies were')} dropped"
         pairs = (f"{name(line['path'])} for {name(line['kept'])}" for line in dropped)
-        yield Finding("note", title, "Each gave way to an image that stays.", _some(pairs, len(dropped)), "dropped")
+        yield Finding(
+            "note",
+            title,
+            "Each is like an image that stays, here or in another dataset.",
+            _some(pairs, len(dropped)),
+            "dropped",
+        )
     if excluded := notes.get("excluded"):
         title = f"{counted(len(excluded), 'file was', 'files were')} excluded"
         examples = (name(line["path"]) for line in excluded)

@@ -187,9 +187,8 @@ def draw_file(file: FileRef, part: Part) -> list[Picture]:
 
     try:
         data = storage.read(file) if file.size <= _LARGEST_SOURCE else b""
-        if part.job == "records":
-            seen = _look(part, data, True, False)
-            return seen.pictures[:1] if seen else []
+        if part.job == "records" and (seen := _look(part, data, True, False)):
+            return seen.pictures[:1]
         if gallery.holds_tensors(part):
             return [gallery.draw_tensor(read_values(data, ImageOptions(bands=part.settings.get("bands"))).array)]
         return [pictures.draw(read_pixels(data, ImageOptions(max_side=448)).array)]
