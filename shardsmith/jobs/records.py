@@ -84,7 +84,7 @@ class Records(CleaningFlags):
     def _label_map(self, draft: Draft) -> dict[str, bytes]:
         """The Object Detection API needs one, and merging may have changed the ids."""
         parts = [part for part in draft.manifest.parts.values() if part.job == self.name]
-        keys = {field.key for part in parts for field in part.schema.fields.values()}
+        keys = {part.schema.fields["labels"].key for part in parts if "labels" in part.schema.fields}
         classes = {name: label for part in parts for name, label in part.classes.items()}
         is_needed = classes and "image/object/class/label" in keys
         return {manifest.LABEL_MAP: label_map.serialize(classes)} if is_needed else {}

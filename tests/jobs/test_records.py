@@ -83,6 +83,11 @@ def test_class_ids(datasets, fixed, taken, expected):
         assert KeepIds("out")(census, taken) == expected
 
 
+def test_a_manifests_classes_are_not_taken_for_those_of_another_feature(ours):
+    made = convert([ours / "a", ours / "b"], label_key="image/channels")
+    assert (made.catalog.classes, made.payloads) == ({"3": 3}, payloads_of(ours / "a") + payloads_of(ours / "b"))
+
+
 def test_a_manifest_says_how_many_records_are_lost(ours, tmp_path):
     copy = shutil.copytree(ours / "b", tmp_path / "b")
     (shard,) = copy.glob("*.tfrecord")
@@ -149,7 +154,7 @@ def test_appended_records_may_be_more_regular_than_the_first(tmp_path, out):
 
 
 @pytest.mark.slow
-def test_merged_detection_datasets_get_a_label_map_and_feed_ssd(tmp_path, out):
+def test_merged_detection_datasets_get_a_label_map_and_feed_ssd(ours, tmp_path, out):
     for name, classes in (("a", ["newt"]), ("b", ["frog", "newt"])):
         tree = write_voc(tmp_path / f"voc_{name}", {name: voc_xml("".join(map(voc_object, classes)))})
         detection.run(tree, tmp_path / name, compression="gzip", **INLINE)
@@ -157,6 +162,8 @@ def test_merged_detection_datasets_get_a_label_map_and_feed_ssd(tmp_path, out):
     assert label_map.read(str(out / "_meta/label_map.pbtxt")) == {"newt": 1, "frog": 2}
     assert sorted(sample["labels"].tolist() for sample in shardsmith.open(out)) == [[1], [2, 1]]
     assert ssd.run(out, tmp_path / "batches", batch_size=2, steps=1, **INLINE).counts.written == 2
+    with pytest.raises(ShardsmithError, match="no label in common"):
+        convert([ours / "a", tmp_path / "a"])
 
 
 @pytest.mark.slow

@@ -39,10 +39,12 @@ def test_files_are_known_by_their_content(tmp_path):
         write_records(tmp_path / name, labelled(2, 2 * number), compression)
     write_records(tmp_path / ".cache/copy.tfrecord", labelled(1))
     write_records(tmp_path / "empty.tfrecord", [], "GZIP")
+    write_records(tmp_path / "logs/events.out.tfevents.1", [b"\x09"] * 9)
+    put(tmp_path / "index/train-00000-of-00001", b"0 1234\n1234 99\n")
     put(tmp_path / "labels.csv", b"x,y\n1,2\n")
     put(tmp_path / "notes.gz", gzip.compress(b"some text that is no record"))
     made = convert(tmp_path)
-    assert (made.payloads, made.rejections, made.catalog.census.ignored.total()) == (labelled(6), [], 4)
+    assert (made.payloads, made.rejections, made.catalog.census.ignored.total()) == (labelled(6), [], 6)
     with pytest.raises(ShardsmithError, match="holds no TFRecord files"):
         convert(tmp_path / "*.csv")
 

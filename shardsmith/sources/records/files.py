@@ -55,16 +55,16 @@ def _inflated(stream: Any, compressions: tuple[str, ...]) -> Any:
     return stream
 
 
-def sniff(file: FileRef) -> tuple[Stored, bool]:
-    """Tells from a file's first bytes how it is stored, and whether it starts with a record."""
+def sniff(file: FileRef) -> tuple[Stored, bytes]:
+    """Tells how a file is stored, and gives the first bytes of what it holds."""
     if file.size <= 0:
-        return Stored(file), False
+        return Stored(file), b""
     stored = _in_zip(file) if file.zip_entry else Stored(file)
     if (compression := tfrecord.detect_compression(start := _start_of(stored))) != "none":
         packed = Stored(stored.file, (*stored.compressions, compression))
         if tfrecord.is_head(inner := _start_of(packed)) or compression == "gzip":  # zlib's sign is met by chance
             stored, start = packed, inner
-    return stored, tfrecord.is_head(start)
+    return stored, start
 
 
 def _start_of(stored: Stored) -> bytes:

@@ -14,6 +14,7 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Manifest
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import UsageError
+from shardsmith.formats.tfrecord import is_head
 from shardsmith.sources.records.files import Stored, sniff
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Entry, Input
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 _NAMED_LIKE_RECORDS = re.compile(
     r"(\.(tfrecords?|tfrec|records?)(-[\d_of-]+)?|\d-of-\d+)(\.(gz|gzip|zlib|zz|z))?$", re.IGNORECASE
 )
+_INDEX = re.compile(rb"0 \d+\r?\n")  # DALI's index files have the names of their shards
 _NUMBERED = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
 
 
@@ -33,6 +35,11 @@ class Ours(NamedTuple):
     split: str
     schema: Schema
     classes: Mapping[str, int]
+
+    @property
+    def label_key(self) -> str | None:
+        field = self.schema.fields.get("label") or self.schema.fields.get("labels")
+        return field.key if field else None
 
 
 class RecordFile(NamedTuple):
@@ -78,11 +85,11 @@ def find(input: Input) -> Found:
 
     candidates = [entry for entry in entries.values() if _may_hold_records(entry[0]) or len(entries) == 1]
     sniffed = list(ordered_map(lambda entry: sniff(entry[1]), candidates, storage.threads_for(input.path)))
-    patterns = {_without_numbers(stored.file) for stored, is_sound in sniffed if is_sound}
-    for (key, file), (stored, is_sound) in zip(candidates, sniffed, strict=True):
+    patterns = {_without_numbers(stored.file) for stored, start in sniffed if is_head(start)}
+    for (key, file), (stored, start) in zip(candidates, sniffed, strict=True):
         # One that is damaged at its very start is known by its name, by its neighbours' or by being asked for.
         is_meant = _NAMED_LIKE_RECORDS.search(key) or _without_numbers(file) in patterns
-        if is_sound or is_meant or file.location in paths_in(input.path):
+        if is_head(start) or (is_meant and not _INDEX.match(start)) or file.location in paths_in(input.path):
             found.records.append(RecordFile(key, stored))
             del entries[file.location]
     found.others = {location: file for location, (_, file) in entries.items()}
@@ -106,7 +113,8 @@ def _refuse_own_output(folder: str, output: str) -> None:
 
 
 def _may_hold_records(key: str) -> bool:
-    return not (trees.is_hidden(key) or trees.is_image(key) or META in key.split("/"))
+    is_log = ".tfevents." in key  # TensorBoard's are framed as records too
+    return not (is_log or trees.is_hidden(key) or trees.is_image(key) or META in key.split("/"))
 
 
 def _without_numbers(file: FileRef) -> str:

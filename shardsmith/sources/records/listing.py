@@ -70,9 +70,9 @@ class _Lister:
     def __init__(self, file: RecordFile, roles: Roles) -> None:
         self._file, self._roles = file, roles
         image = roles.image
-        renumbers = bool(file.ours) and roles.has_classes and roles.label_type == "int64"
+        self._renumbers = bool(file.ours and file.names)
         stored_as = dataclasses.astuple(image) if image else None
-        self._extra = tuple(Checks(roles.container, stored_as, roles.other_images, roles.label, renumbers))
+        self._extra = tuple(Checks(roles.container, stored_as, roles.other_images, roles.label, self._renumbers))
         self._image_keys = {*roles.other_images, *([image.key] if image and image.encoding == "image" else ())}
         self._samples = 0
         self._shapes: Counter[tuple[str, str, int, frozenset[str]]] = Counter()
@@ -108,13 +108,13 @@ class _Lister:
             return ()
         if roles.label_type == "string":
             return tuple(_text(name) for name in values_of(features, roles.label, "string") if name)
-        texts = () if self._file.ours else values_of(features, roles.class_names, "string")
+        texts = () if self._renumbers else values_of(features, roles.class_names, "string")
         names = []
         for label, text in zip(labels, texts if len(texts) == len(labels) else [b""] * len(labels), strict=True):
             assert isinstance(label, int)
             if not text and label in listed:
                 names.append(listed[label])
-            elif text or not listed or label != _NO_LABEL or self._file.ours:
+            elif text or not listed or label != _NO_LABEL or self._renumbers:
                 names.append(_text(text) or str(label))
                 self._fixed_classes.add((names[-1], label))
         return tuple(names)

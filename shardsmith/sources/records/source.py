@@ -56,6 +56,8 @@ class ExistingRecords(Source):
         decided = roles.decide(files, self.keys, self.max_bytes)
         if decided.has_classes and decided.label_type == "int64" and self.keys.class_name != roles.NONE:
             files = self._with_class_names(files, found, decided)
+        if not (self.keys.label or self.keys.class_name == roles.NONE):
+            _check_classes_can_merge(files)
         said = f"Reading {_in_words(files)}; {how_split}. {roles.in_words(decided)}"
         yield [understood(said), Fact(existing.ROLES, decided), *_declared_classes(files)]
         yield from (_Files(list(some), decided) for some in batched(files, -(-len(files) // _MOST_PIECES)))
@@ -69,12 +71,12 @@ class ExistingRecords(Source):
         return not (self.split and file.split) or same_split(file.split, self.split)
 
     def _with_class_names(self, files: list[RecordFile], found: Found, decided: Roles) -> list[RecordFile]:
-        parts = {id(file.ours): file.ours for file in files if file.ours}
+        parts = {id(file.ours): file.ours for file in files if file.ours and file.ours.label_key == decided.label}
         of_parts = {key: {label: name for name, label in ours.classes.items()} for key, ours in parts.items()}
         foreign = _by_folder([file for file in files if not (file.ours or decided.class_names)])
         of_folders = {folder: self._tfds_names(file, found, decided.label or "") for folder, file in foreign.items()}
         return [
-            file._replace(names=of_parts[id(file.ours)] if file.ours else of_folders.get(file.folder, {}))
+            file._replace(names=of_parts.get(id(file.ours), {}) if file.ours else of_folders.get(file.folder, {}))
             for file in files
         ]
 
@@ -90,6 +92,19 @@ class ExistingRecords(Source):
 
 def _by_folder(files: Iterable[RecordFile]) -> dict[str, RecordFile]:
     return {file.folder: file for file in files}
+
+
+def _check_classes_can_merge(files: list[RecordFile]) -> None:
+    """Refuses our datasets if their classes differ and some have ids elsewhere than in the label."""
+    parts = list({id(file.ours): (file.ours, file.names) for file in files if file.ours and file.ours.classes}.values())
+    for ours, names in parts:
+        if names or ((label := ours.schema.fields.get("label")) and label.shape):  # a frame's label is not an id
+            continue
+        if other := next((each for each, _ in parts if each.classes != ours.classes), None):
+            raise ShardsmithError(
+                f"{ours.dataset} and {other.dataset} have different classes, and no label in common to renumber. "
+                "Give --class_name_key none to merge them with the ids that they have."
+            )
 
 
 def _declared_classes(files: list[RecordFile]) -> Iterator[Fact]:
