@@ -137,11 +137,13 @@ def _find_head(stream: _Stream) -> bytes:
 
 
 def _first_head(data: bytes) -> int | None:
-    """Tries every offset at once, since among zeros each one could be a length."""
+    """Tries every offset at once, since among small numbers many could be a length."""
     import numpy as np
 
     words = np.ndarray(len(data) - 3, "<u4", data, strides=1)
-    offsets = np.flatnonzero(words[4:-4] == 0)  # no length has an upper half
+    is_zero = words == 0
+    # No length has an upper half, and no head is all zeros.
+    offsets = np.flatnonzero(is_zero[4:-4] & ~(is_zero[:-8] & is_zero[8:]))
     of_zero, low, high = _checksum_tables()
     lengths = words[offsets]
     checksums = of_zero ^ low[lengths & 0xFFFF] ^ high[lengths >> 16]
