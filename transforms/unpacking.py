@@ -23,7 +23,8 @@ def _begin(catalog: Catalog, recipe: Recipe, needs: Iterable[Any]) -> Iterator[t
     return enumerate(unpacking.begin(recipe, catalog, needs))
 
 
-def _unpack(recipe: Recipe, need: unpacking.Need, _: TaskContext, catalog: Catalog) -> Any:
+def _unpack(recipe: Recipe, numbered: tuple[int, Iterable[Any]], _: TaskContext, catalog: Catalog) -> Any:
+    (need,) = numbered[1]
     return unpacking.unpack(recipe, need, catalog)
 
 
@@ -43,6 +44,5 @@ class UnpackStretches(beam.PTransform):
             self._catalog
             | "MergeNeeds" >> beam.FlatMap(_begin, recipe, beam.pvalue.AsIter(needs))
             | "Spread" >> beam.GroupByKey()
-            | "Ungroup" >> beam.FlatMapTuple(lambda _, needs: needs)
             | "Unpack" >> beam.ParDo(RunTasks(functools.partial(_unpack, recipe), self._run_id), catalog)
         )
