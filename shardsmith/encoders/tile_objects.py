@@ -41,7 +41,7 @@ class Patch(NamedTuple):
         if not rows.size:
             return cls(0, 0, np.zeros((0, 0), np.uint8), 0)
         pixels = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].copy()
-        return cls(rows[0], columns[0], pixels, np.count_nonzero(pixels))
+        return cls(rows[0], columns[0], pixels, int(np.count_nonzero(pixels)))
 
     def cut(self, window: Window) -> tuple[bytes, float] | None:
         """Gives the tile's PNG and its share of the mask, or None if the mask lies wholly elsewhere."""
@@ -107,7 +107,7 @@ class TileObjects:
     def _record(self, payload: bytes, kept: Sequence[int], window: Window) -> Record:
         """What was mended in the whole image is tallied with its first tile."""
         whole, sample = self._whole, self._whole.sample
-        classes, labels = (tuple(column[position] for position in kept) for column in (sample.classes, sample.labels))
+        classes, labels = tuple(sample.classes[at] for at in kept), tuple(sample.labels[at] for at in kept)
         tallies = dict(whole.tallies or {}) if window[:2] == (0, 0) else {}
         sample = sample._replace(classes=classes, labels=labels)
         return Record(payload, sample, whole.repairs, whole.facts, tallies | {"objects": len(kept)})

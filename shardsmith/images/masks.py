@@ -56,6 +56,8 @@ def read_drawing(data: bytes, header: Header, allow_lossy: bool = False) -> Draw
         as_stored = ImageOptions(apply_exif=False, max_pixels=header.height * header.width)
         brightest = prepare.read_pixels(data, as_stored).array.max(axis=2)
         return Drawing((brightest >= 128).astype(np.uint8), 1)
+    if header.format == "TIFF" and (drawing := _beyond_pillow(data, header)):
+        return drawing
     if header.format == "PNG":
         with other.opened(data, _LOSSLESS) as image:
             image.verify()  # decoding skips the checksums
@@ -75,14 +77,28 @@ def read_drawing(data: bytes, header: Header, allow_lossy: bool = False) -> Draw
     return drawing
 
 
+def _beyond_pillow(data: bytes, header: Header) -> Drawing | None:
+    """Reads a TIFF of one band that Pillow cannot, such as one of 64 bits, and turns it upright as Pillow would."""
+    from shardsmith.images import tiff
+
+    if not header.grey or tiff.pillows_header(data):
+        return None
+    values = geometry.orient(tiff.read_stored(data).values[..., 0], header.orientation)
+    return Drawing(values, 255) if values.dtype == np.uint8 else Drawing(_whole_numbers(values), 0xFFFF)
+
+
+def _whole_numbers(values: np.ndarray) -> np.ndarray:
+    if not (np.abs(values) < 1 << 31).all() or (values % 1).any():
+        raise Unusable("unsupported", "the mask has values that are no whole numbers, and so no class ids")
+    return values.astype(np.int32)
+
+
 def _drawing(image: Image.Image) -> Drawing:
     pixels = np.asarray(image)
     alpha = pixels[..., -1] if image.mode.endswith("A") else None
     values = pixels[..., 0] if pixels.ndim == 3 else pixels
     if image.mode == "F":  # as GIS tools save them
-        if not (np.abs(values) < 1 << 31).all() or (values % 1).any():
-            raise Unusable("unsupported", "the mask has values that are no whole numbers, and so no class ids")
-        values = values.astype(np.int32)
+        values = _whole_numbers(values)
     if image.mode in _WHITE:
         return Drawing(values.astype(np.uint8) if image.mode == "1" else values, _WHITE[image.mode], alpha=alpha)
     if image.mode.startswith("RGB"):

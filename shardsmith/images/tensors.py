@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from shardsmith.common.text import counted
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, png, prepare, signatures
+from shardsmith.images import geometry, png, prepare, signatures, signs
 from shardsmith.images.header import Header, Repair
 from shardsmith.images.options import ImageOptions, Kind
 from shardsmith.images.prepare import Pixels
@@ -44,6 +46,8 @@ def read_values(data: bytes, options: ImageOptions) -> Pixels:
     if options.apply_exif and header.orientation != 1:
         values = geometry.orient(values, header.orientation)
         repairs += (Repair("exif_orientation", f"applied EXIF orientation {header.orientation}"),)
+    if values.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
+        header = header._replace(signs=(signs.NOT_FINITE,))
     return Pixels(values, header, repairs)
 
 

@@ -52,7 +52,7 @@ class _Layout(NamedTuple):
 @contextmanager
 def first_page(data: bytes) -> Iterator[Any]:
     try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
+        with tifffile.TiffFile(io.BytesIO(data), is_scanimage=False) as file:  # or it would guess at later pages
             yield file.pages.first
     except (Unusable, MemoryError):
         raise
@@ -99,14 +99,14 @@ def check_pages(pages: Sequence[Any], shape: tuple[int, int, int], max_pixels: i
 
 
 def read_header(data: bytes, max_pixels: int) -> Header:
-    if header := _pillows_header(data):
+    if header := pillows_header(data):
         return header
     size = read_size(data, max_pixels)
     with first_page(data) as page:
         return Header("TIFF", *size, orientation(page), False, page.samplesperpixel == 1, "format")
 
 
-def _pillows_header(data: bytes) -> Header | None:
+def pillows_header(data: bytes) -> Header | None:
     with suppress(Unusable):
         return other.read_header(data)
     return None
@@ -120,7 +120,7 @@ def read_raster(data: bytes, header: Header, asked: tuple[int, ...] | None, max_
     if layout is None:
         return other.read_raster(data, header)
     kept = layout.chosen(asked)
-    pillow_will_do = _pillows_header(data) and max(kept) <= layout.colours == (1 if header.grey else 3)
+    pillow_will_do = pillows_header(data) and max(kept) <= layout.colours == (1 if header.grey else 3)
     pillow_cuts_bits = layout.deep and layout.bands > 1 and layout.alpha != _PREMULTIPLIED
     if pillow_cuts_bits or not pillow_will_do:
         try:

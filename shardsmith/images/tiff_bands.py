@@ -1,6 +1,7 @@
 """Every band of a TIFF, whether they are interleaved, lie in planes or fill a page each."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -30,6 +31,8 @@ class Stack:
         if not height * width * self.bands:
             raise Unusable("damaged", f"it claims to be {width}x{height} pixels")
         tiff.check_pages(self._pages, (height, width, self.bands), max_pixels)
+        if any(len(page.dataoffsets) < math.prod(page.chunked) for page in self._pages):  # tifffile would give zeros
+            raise Unusable("damaged", "the TIFF lists too few strips or tiles for its size")
         self.header = Header("TIFF", height, width, tiff.orientation(first), grey=self.bands == 1)
 
     def decode(self) -> np.ndarray:
@@ -81,7 +84,7 @@ def _stated_pages(first: Any) -> int:
     if first.is_imagej:
         return int(first.parent.imagej_metadata.get("images", 1))
     description = _array_description(first)
-    return int(np.prod(description["shape"])) // first.size if description.get("truncated") else 1
+    return math.prod(description["shape"]) // first.size if description.get("truncated") else 1
 
 
 def _array_description(first: Any) -> dict[str, Any]:

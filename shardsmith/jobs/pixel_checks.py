@@ -26,6 +26,7 @@ _REMARKS = {
     ),
     signs.USED_BITS[16]: (logging.INFO, f"Readers get 8 of the 16 bits of %s. {KEEPS_VALUES} keeps them all."),
     signs.TRANSPARENT: (logging.INFO, "Transparency is ignored in %s. --background white would cover what it hides."),
+    signs.NOT_FINITE: (logging.WARNING, f"NaN or infinity is kept in %s, and can spoil a loss. {_WHERE}"),
     signs.HIGH_DYNAMIC_RANGE: (logging.WARNING, "HDR is not tone-mapped, which leaves %s pale. Export videos as SDR."),
 }
 

@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from shardsmith.errors import Unusable
-from shardsmith.images import tensors
+from shardsmith.images import masks, prepare, tensors
 from shardsmith.images.options import ImageOptions, Kind
 from shardsmith.images.preview import preview
 from tests.raster_support import same_bits, tiff, values
@@ -73,6 +73,7 @@ def test_microscopes_stacks_are_bands_in_the_order_of_their_pages():
     stack = {"planarconfig": None, "metadata": {"axes": "ZCYX"}}
     for flavour in ("imagej", "ome"):
         assert same_bits(read(tiff(first(array).reshape(2, 3, 20, 36), **stack, **{flavour: True})), array)
+    assert same_bits(read(pages(*first(array), description="state.configPath=x", software="SI.LINE")), array)
     assert "states 6 pages" in refusal(tiff(first(array), planarconfig=None, imagej=True, truncate=True))
     assert "states 6 pages" in refusal(tiff(first(array), planarconfig=None, truncate=True))
 
@@ -146,6 +147,25 @@ def test_a_file_that_is_cut_off_never_gives_fewer_bands():
                 assert same_bits(read(data[:length]), array), length
             except Unusable as fault:
                 assert fault.reason in ("truncated", "damaged")
+
+
+def test_strips_that_are_not_listed_do_not_become_zeros():
+    with tifffile.TiffFile(buffer := io.BytesIO(tiff(values("uint16", 2), compression="lzw", rowsperstrip=4))) as file:
+        file.pages.first.tags["ImageLength"].overwrite(24)
+    assert "too few strips" in refusal(buffer.getvalue())
+
+
+@pytest.mark.parametrize(("dtype", "compression"), [("int64", None), ("float64", "lzw"), ("uint8", "lerc")])
+def test_masks_as_gis_tools_save_them(dtype, compression):
+    def drawn(ids):
+        data = tiff(ids.astype(dtype), compression=compression)
+        return masks.read_drawing(data, prepare.read_header(data, 10**6)).values
+
+    ids = values("uint8", 1) % 5
+    assert (drawn(ids) == ids[..., 0]).all()
+    if dtype == "float64":
+        with pytest.raises(Unusable, match="no whole numbers"):
+            drawn(ids / 2)
 
 
 def test_a_preview_is_not_blinded_by_the_mark_for_no_data():
