@@ -144,6 +144,13 @@ def test_each_task_has_its_own_images_and_no_image_has_two_documents(tmp_path):
         listed(tmp_path, {"a/old.json": coco("1.jpg")})
 
 
+def test_one_document_for_the_folders_of_several_splits_keeps_them_apart(tmp_path):
+    files = {"train/a.jpg": JPEG, "test/b.jpg": JPEG, "boxes.json": coco("train/a.jpg", "b.jpg")}
+    assert listed(tmp_path, files).labels == {"a": "train cat", "b": "test cat"}
+    assert listed(tmp_path, split="test").labels == {"b": "test cat"}
+    assert listed(tmp_path, annotations=tmp_path / "boxes.json").splits == {"train": 2}
+
+
 def test_a_cvat_project_has_its_splits_in_subsets(tmp_path):
     image = '<image name="1.jpg" subset="{0}"><box label="{0}" xtl="1" ytl="1" xbr="9" ybr="9"/></image>'
     files = {"annotations.xml": f"<annotations><meta/>{image.format('Test')}{image.format('Train')}</annotations>"}

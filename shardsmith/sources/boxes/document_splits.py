@@ -4,11 +4,11 @@ import bisect
 import functools
 import logging
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardsmith.common.names import same_split, some_of, split_in_name, split_order, splits_among
 from shardsmith.errors import UsageError
-from shardsmith.sources.boxes.finding import ImageIndex
+from shardsmith.sources.boxes.finding import Found, ImageIndex
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
 
@@ -44,6 +44,14 @@ def assign(entries: Sequence[Entry], wanted: str | None) -> list[Document]:
         Document(file, key, split, bool(split) and same_split(wanted or split, split))
         for (key, file), split in zip(entries, splits, strict=True)
     ]
+
+
+def by_folders(found: Found) -> dict[Any, str]:
+    """Gives the split of each image of one document, if they all lie in the folders of two or more splits."""
+    folders = {image: key.split("/")[:-1] for image, key in found.items() if isinstance(key, str)}
+    named = splits_among({step for steps in folders.values() for step in steps})
+    splits = {image: next(filter(None, map(named.get, steps)), "") for image, steps in folders.items()}
+    return splits if len(set(splits.values())) > 1 and all(splits.values()) else {}
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -127,7 +127,10 @@ class Documents(AnnotatedImages):
     ) -> Iterator[Listed | Pending]:
         path, split = document.file.location, document.split or self.split or ""
         read_as = self._choose_reading(contents, found, images, path)
-        named = {each.split or split or "train" for each in contents.images.values()}
+        stated = {image: each.split for image, each in contents.images.items() if each.split}
+        if not (stated or document.split or self.one_file):
+            stated = document_splits.by_folders(found)
+        named = {stated.get(image) or split or "train" for image in contents.images}
         is_divided = bool(named - {split or "train"})
         if self.one_file and not (split or is_divided) and (own := split_in_name(path)) not in (None, "train"):
             logger.warning(
@@ -140,7 +143,7 @@ class Documents(AnnotatedImages):
         read = functools.partial(contents.read, read_as)
         for image, key in found.items():
             described, where = contents.images[image], f"{image} of {path}: "
-            own = (is_divided and described.split) or split
+            own = stated.get(image, split) if is_divided else split
             if isinstance(key, str):
                 yield Pending(read, described.written, key, images.files[key], own, where)
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from shardsmith import storage
@@ -32,31 +33,25 @@ class Sidecars(AnnotatedImages):
 
     def pair(self, files: Sequence[Entry], images: ImageIndex, download: Download) -> tuple[Pairs, Faults]:
         """A file goes with the image that has its name. The closer their folders, the better its claim."""
+        claims, rest = _by_name(files, images.twins)
+        further, rest = _by_name(rest, partial(namesakes, images=images, anywhere=False))
+        claims += further
+        if not claims:  # a bare name counts only if the files lie wholly apart from the images
+            claims, rest = _by_name(rest, partial(namesakes, images=images))
 
-        def ask(entry: Entry) -> str | Unusable | None:
+        def ask(entry: Entry) -> tuple[Entry, str | Unusable | None]:
             try:
-                return self.without_namesake(entry, images, download)
+                return entry, self.without_namesake(entry, images, download)
             except Unusable as fault:
-                return fault.with_traceback(None)
+                return entry, fault.with_traceback(None)
 
         pairs: Pairs = {}
         faults: Faults = {}
-
-        def claim(entry: Entry, image: str | Unusable | None) -> None:
+        for entry, image in [*claims, *ordered_map(ask, rest, storage.threads_for(self.where))]:
             if isinstance(image, Unusable):
                 faults[entry] = image
             elif image and (owner := pairs.setdefault(image, entry[1])) is not entry[1]:
                 faults[entry] = Unusable("duplicate_image", f"{owner.location} describes {image} too")
-
-        for find in (images.twins, lambda name: namesakes(name, images, anywhere=False), None):
-            if find is None and pairs:  # a bare name counts only if the files lie wholly apart from the images
-                break
-            found = [(entry, find(stem(entry[0])) if find else namesakes(stem(entry[0]), images)) for entry in files]
-            files = [entry for entry, keys in found if len(keys) != 1]
-            for entry, keys in found:
-                claim(entry, keys[0] if len(keys) == 1 else None)
-        for entry, image in zip(files, ordered_map(ask, files, storage.threads_for(self.where)), strict=True):
-            claim(entry, image)
         return pairs, faults
 
     def look_at_some(self, pairs: Pairs, look: Callable[[FileRef, str], list[T]]) -> list[T]:
@@ -91,6 +86,16 @@ class Sidecars(AnnotatedImages):
         notes = download.notes(self.annotations) if self.annotations and not self.one_file else ()
         others = [entry for entry in (*download.files, *notes) if entry[1] not in counted]
         return images.leftovers(pairs, others, {*self.read_elsewhere, *(file.location for file in read)})
+
+
+def _by_name(
+    files: Sequence[Entry], find: Callable[[str], Sequence[str]]
+) -> tuple[list[tuple[Entry, str]], list[Entry]]:
+    """Gives the files for which `find` has just one image, each with that image, and then the other files."""
+    found = [(entry, find(stem(entry[0]))) for entry in files]
+    return [(entry, keys[0]) for entry, keys in found if len(keys) == 1], [
+        entry for entry, keys in found if len(keys) != 1
+    ]
 
 
 def namesakes(name: str, images: ImageIndex, anywhere: bool = True) -> Sequence[str]:
