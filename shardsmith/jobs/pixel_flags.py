@@ -28,7 +28,8 @@ def bands(value: Any) -> tuple[int, ...]:
 
 def check_bands(chosen: tuple[int, ...] | None, encoding: str | None) -> None:
     if chosen and len(chosen) not in (1, 3) and encoding != TENSOR:
-        raise UsageError(f"--bands: expected one band or three, such as 4,3,2. {KEEPS_VALUES} takes any number.")
+        given = ",".join(map(str, chosen))
+        raise UsageError(f"--bands {given}: expected one band or three, such as 4,3,2. {KEEPS_VALUES} takes any.")
 
 
 def _items(value: Any) -> list[Any]:
