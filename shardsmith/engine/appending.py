@@ -61,6 +61,8 @@ def with_history(recipe: Recipe, catalog: Catalog, part: Part) -> Part:
             if recipe.options.append and catalog.earlier
             else part
         )
+    if _lists_none(catalog, part.split):
+        part = replace(part, schema=earlier.schema, info=earlier.info)
     moved = catalog.reconciled.moved_inputs
     batches = [batch | {"input": recipe.input} if batch["input"] in moved else batch for batch in earlier.batches]
     added = len(part.shards) - len(earlier.shards)
@@ -72,7 +74,7 @@ def with_history(recipe: Recipe, catalog: Catalog, part: Part) -> Part:
 
 def check_can_extend(recipe: Recipe, catalog: Catalog, split: str) -> None:
     """New records must be of the kind that the old ones are."""
-    if (part := catalog.earlier.get(split)) is None:
+    if (part := catalog.earlier.get(split)) is None or _lists_none(catalog, split):
         return
     rebuild = "Run with --overwrite, and not --append, to rebuild it."
     if any((task.counts.skipped and not task.code) or len(task.shards) > 1 for task in part.shard_tasks):
@@ -90,6 +92,11 @@ def check_can_extend(recipe: Recipe, catalog: Catalog, split: str) -> None:
             f"A model, a --map function or another file that shapes the records has changed since {part.name} of "
             f"{recipe.output} was written. {rebuild}"
         )
+
+
+def _lists_none(catalog: Catalog, split: str) -> bool:
+    """Says whether the run has no sample of the split, by which an encoder could describe its records."""
+    return not (catalog.splits[split].samples or catalog.census.held[split])
 
 
 def check_not_overtaken(recipe: Recipe, catalog: Catalog, parts: Sequence[Part], current: Manifest) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardsmith.common.hashing import digest
+from shardsmith.common.names import split_order
 from shardsmith.core.catalog import Catalog, Census, Reconciled, SplitEntry
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset.manifest import ANNOTATIONS, Counts, Manifest, Part
@@ -42,6 +43,8 @@ def make_catalog(
         logger.info("%s", sentence)
     for step in recipe.steps:
         step.check(census)
+    if recipe.options.append and earlier and census.noted and not census.splits:
+        census.held[min(earlier, key=split_order)] = 0  # all were copies, and some part must account for them
     if not (names := census.splits):
         raise nothing_to_write(recipe, census)
 
@@ -121,6 +124,8 @@ def nothing_to_write(recipe: Recipe, census: Census) -> ShardsmithError:
     seen = ", ".join(f"{counter.total():,} {name}" for name, counter in counters.items() if counter.total())
     if census.some_rejection:
         seen += "; one is {}: {}".format(*min(census.some_rejection.values())[:3:2])
+    if census.noted:
+        return ShardsmithError(f"Nothing is left of {recipe.input} without its copies of other images ({seen}).")
     seen = "; ".join(filter(None, [seen, *unread_lines(census)]))
     return ShardsmithError(f"Found no images to convert in {recipe.input} ({seen or 'it is empty'}). Check --input.")
 

@@ -102,6 +102,12 @@ def test_another_input_joins_its_groups_and_each_keeps_its_lines(folder, out):
         "tuesday/b/p9_0.jpg": "monday/b/p1_0.jpg",
     }
 
+    before = shardsmith.read_manifest(out).parts["train"]
+    run(plant(folder / "wednesday", {"a/p0_3.jpg": 0, "b/p1_3.jpg": 1}), out, dedupe="exact", **flags)
+    after = shardsmith.read_manifest(out).parts["train"]
+    assert (after.shards, after.schema, after.counts.skipped) == (before.shards, before.schema, 5)
+    assert len(dropped(out)) == 5
+
 
 def test_other_splits_and_other_datasets_are_compared_with(folder, out, tmp_path):
     plant(folder, {"train/a/1.jpg": 1, "train/b/2.jpg": 2, "test/a/1.jpg": photo(1, 96), "test/b/3.jpg": 3})
