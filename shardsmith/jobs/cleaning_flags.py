@@ -1,5 +1,6 @@
 """The flags that clean a dataset as it is converted, and the steps that follow from them. See docs/cleaning.md."""
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -51,38 +52,49 @@ class CleaningFlags(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for other in ("split", "splits") if self.folds else ():
-            not_both(self, other, "folds")
-        not_both(self, "limit", "append")
-        if not self.fractions:
-            refuse(self, ["split_by", "group_pattern", "stratify"], "needs --splits or --folds")
-        if self.check == "header":
-            needing_pixels = ["split_by", "exclude_like", *["dedupe"] * (self.dedupe == "near")]
-            refuse(self, needing_pixels, "compares pixels, which --check header does not decode")
-        if self.exclude_like and self.output and storage.same_folder(self.exclude_like, self.output):
+        job = _as_asked(self)
+        not_both(job, "split", "folds")
+        not_both(job, "splits", "folds")
+        not_both(job, "limit", "append")
+        if not job.fractions:
+            refuse(job, ["split_by", "group_pattern", "stratify"], "needs --splits or --folds")
+        if job.check == "header":
+            needing_pixels = ["split_by", "exclude_like", *["dedupe"] * (job.dedupe == "near")]
+            refuse(job, needing_pixels, "compares pixels, which --check header does not decode")
+        if job.exclude_like and job.output and storage.same_folder(job.exclude_like, job.output):
             raise UsageError("--exclude_like names the output itself. To add only new images, use --append --dedupe.")
 
     @property
     def fractions(self) -> dict[str, float] | None:
         """Gives `--splits`, or what `--folds` comes to."""
-        if self.folds:
-            return {f"fold_{number}": 1 / self.folds for number in range(self.folds)}
+        if folds := _as_asked(self).folds:
+            return {f"fold_{number}": 1 / folds for number in range(folds)}
         return getattr(self, "splits", None)
 
     @property
     def divides_last(self) -> bool:
         """Says whether splits are chosen only once the images are known."""
-        return bool(self.fractions and (self.dedupe or self.split_by or self.stratify))
+        job = _as_asked(self)
+        return bool(job.fractions and (job.dedupe or job.split_by or job.stratify))
 
     @property
     def steps_divide(self) -> bool:
         """Says whether a source that could choose splits by itself must leave that to the steps."""
-        return self.divides_last or bool(self.group_pattern)
+        return self.divides_last or bool(_as_asked(self).group_pattern)
+
+
+def _as_asked(job: CleaningFlags) -> CleaningFlags:
+    """Gives the job without the flags that a user's subclass declares anew: its `limit` has a meaning of its own."""
+    ours, theirs, asked = flags.flags_of(CleaningFlags), flags.flags_of(job), copy.copy(job)
+    for name in CleaningFlags.__annotations__:
+        if theirs.get(name) != ours[name]:
+            object.__setattr__(asked, name, None)
+    return asked
 
 
 def with_cleaning(job: CleaningFlags, steps: Sequence[Step]) -> list[Step]:
     """Puts the flags' steps round a job's own, of which AssignSplits is the first."""
-    assign, *others = steps
+    job, (assign, *others) = _as_asked(job), steps
     assert isinstance(assign, AssignSplits)
     return [
         *([GroupByPattern(job.group_pattern)] if job.group_pattern else []),

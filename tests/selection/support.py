@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from shardsmith.copies.search import group_copies
 
 import shardsmith
+from shardsmith.copies.search import group_copies
 from shardsmith.core.catalog import Census, Noted
 from shardsmith.core.parts import Sight
 from shardsmith.engine import listing, packing

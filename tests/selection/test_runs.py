@@ -7,7 +7,7 @@ import apache_beam as beam
 import pytest
 
 import shardsmith
-from beam_pipelines import classification, launch
+from beam_pipelines import classification, launch, records
 from beam_pipelines.classification import Classification
 from beam_pipelines.command import arguments
 from beam_pipelines.detection import Detection
@@ -154,6 +154,13 @@ def test_the_other_jobs_take_the_flags(job, folder, out):
     summary = launch.run_job(arguments.parse(job, list(map(str, words)))[0], INLINE)
     assert [part.name for part in summary.parts] == ["fold_0", "fold_1", "fold_2"]
     assert (summary.counts.written, summary.counts.skipped) == (6, 2)
+
+
+@pytest.mark.slow
+def test_records_are_known_by_their_images_whatever_their_names(messy, out, tmp_path):
+    run(messy, tmp_path / "raw", compression="gzip")
+    summary = records.run(tmp_path / "raw/*.tfrecord*", out, beam_args=INLINE, **CLEAN)
+    assert ([part.records for part in summary.parts], summary.counts.skipped) == ([6, 6], 2)
 
 
 @pytest.mark.slow
