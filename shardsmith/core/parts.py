@@ -163,6 +163,7 @@ class Examined(NamedTuple):
     record: Record  # its `image` is the whole one, and its `sample` has the classes
     image_file: bytes  # the image as the input has it
     targets: Any = None  # plain data that copies must agree on, besides their classes
+    kind: str = ""  # if given, the encoder will reject the samples that are not of the usual one
 
 
 class Encoder(Protocol):

@@ -43,6 +43,7 @@ LOOK = np.dtype(
         ("labels", "<u8"),  # of its set of classes
         ("targets", "<u8"),
         ("marks", "<u8"),  # of its boxes or its mask
+        ("kind", "<u8"),  # 0 unless the encoder takes only one
     ]
 )
 

@@ -38,31 +38,29 @@ class Divide(WholeStep):
     def decide(self, roster: Roster) -> None:
         rows = _largest_first(roster, roster.rows(Role.CANDIDATE, Role.HELD))
         given, groups = roster.names["split"][rows], roster.names["group_point"][rows]
-        copies = roster.copies[rows] * (self.by_content or self.ties_copies)
+        copies = roster.copies[rows] * (self.by_content or self.ties_copies)  # 0 ties nothing
         units = connect(groups, copies)
         targets = np.array([roster.splits.index(split) for split in self.fractions])
 
         splits = given
         for tied in (connect(groups), connect(copies), units):  # the nearest first, as a unit may be in two splits
-            splits = np.where(splits, splits, _split_of_any(given, tied))
+            splits = _or_else(splits, _split_of_any(given, tied))
         was_in = roster.was_in[rows]
-        splits = np.where(splits, splits, _split_of_any(was_in * np.isin(was_in, targets), units))
+        splits = _or_else(splits, _split_of_any(was_in * np.isin(was_in, targets), units))
 
         points = self._points(roster, rows)[units]
         if self.stratifies:
-            splits = np.where(splits, splits, self._balanced(roster, rows, number_rows(points, units, splits), splits))
+            splits = _or_else(splits, self._balanced(roster, rows, number_rows(points, units, splits), splits))
         edges = np.cumsum(list(self.fractions.values()))[:-1]
-        roster.names["split"][rows] = np.where(
-            splits, splits, targets[edges.searchsorted(share_below(points), "right")]
-        )
+        roster.names["split"][rows] = _or_else(splits, targets[edges.searchsorted(share_below(points), "right")])
         _drop_bridges(roster, rows[copies != 0], rows[given == NO_SPLIT])
         self._warn_of_empty_splits(roster)
 
     def _points(self, roster: Roster, rows: np.ndarray) -> np.ndarray:
         points = roster.names["group_point"][rows]
         if self.by_content:
-            points = np.where(points, points, roster.looks["content_point"][rows])
-        return np.where(points, points, roster.names["key_point"][rows])
+            points = _or_else(points, roster.looks["content_point"][rows])
+        return _or_else(points, roster.names["key_point"][rows])
 
     def _balanced(self, roster: Roster, rows: np.ndarray, units: np.ndarray, splits: np.ndarray) -> np.ndarray:
         """Gives each row the split that evens out the classes. What will be rejected does not count, and gets none."""
@@ -89,6 +87,10 @@ class Divide(WholeStep):
             roster.warnings.append(f"No sample went to {some_of(empty)}: there are too few samples or groups.")
 
 
+def _or_else(values: np.ndarray, others: np.ndarray | int) -> np.ndarray:
+    return np.where(values != 0, values, others)
+
+
 def _largest_first(roster: Roster, rows: np.ndarray) -> np.ndarray:
     """Orders rows by their claim to stand for their unit: a group, or the largest image, which copies seldom outgrow.
 
@@ -103,7 +105,7 @@ def _split_of_any(splits: np.ndarray, leaders: np.ndarray) -> np.ndarray:
     """Gives each row the first split, in the usual order, that any row with its leader has."""
     none = np.iinfo(splits.dtype).max
     first = np.full(len(splits), none, splits.dtype)
-    np.minimum.at(first, leaders, np.where(splits, splits, none))
+    np.minimum.at(first, leaders, _or_else(splits, none))
     return np.where(first == none, NO_SPLIT, first)[leaders]
 
 

@@ -49,6 +49,7 @@ class Look(NamedTuple):
     classes: Sequence[str] = ()
     targets: int = 0
     marks: int = 0
+    kind: int = 0
 
 
 def signature_bytes(recipe: Recipe) -> int:
@@ -59,7 +60,7 @@ def make_looks(states: np.ndarray, seen: Iterable[Look], signatures: np.ndarray)
     rows, classes = [], []
     for state, look in zip(states.tolist(), seen, strict=True):
         digest, names = int.from_bytes(bytes.fromhex(look.sha256[:16]), "little"), sorted(set(look.classes))
-        rows.append((digest, *look[1:4], token("\0".join(names)) if names else 0, look.targets, look.marks))
+        rows.append((digest, *look[1:4], token("\0".join(names)) if names else 0, *look[5:]))
         if digest:
             classes += [(state, token(name)) for name in names or [""]]
     return Looks(states.copy(), np.array(rows, LOOK), signatures, np.array(classes, np.uint64).reshape(-1, 2))
@@ -82,7 +83,7 @@ def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> Looks:
 
 
 def _look_at(recipe: Recipe, sample: Sample, contents: Sequence[bytes]) -> tuple[Look, Any] | Rejection:
-    whole, image_file, targets = recipe.encoder.examine(sample, contents)
+    whole, image_file, targets, kind = recipe.encoder.examine(sample, contents)
     if isinstance(rejection := encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
         return rejection
     record = encoding.without_pixels(whole, image_file)
@@ -96,6 +97,7 @@ def _look_at(recipe: Recipe, sample: Sample, contents: Sequence[bytes]) -> tuple
         classes=record.sample.classes or tuple(map(str, record.sample.labels)),
         targets=0 if targets is None else token(targets),
         marks=_marks(record.payload),
+        kind=token(kind) if kind else 0,
     )
     return look, record.image
 

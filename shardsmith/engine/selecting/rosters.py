@@ -45,11 +45,19 @@ def of_images(
         roster.looks = np.concatenate([*(each.looks for each in seen), np.zeros(1, LOOK)])[places]
         classes = np.concatenate([each.classes for each in seen])
         roster.classes = np.column_stack([find(classes[:, 0], states), number_rows(classes[:, 1])])
+    _forget_strays(roster.looks)
     digests = roster.looks["digest"]
     roster.copies = np.where(digests == 0, digests, leaders_of(states) if leaders_of else digests)
     known_by = np.repeat([batch.known_by for batch in batches], [len(batch.names) for batch in batches])
     _recognise(roster, known_by)
     return roster
+
+
+def _forget_strays(looks: np.ndarray) -> None:
+    """Keeps a sample that will be rejected for its kind, such as a scene's quicklook, from displacing its copy."""
+    kinds, counts = np.unique(looks["kind"][looks["kind"] > 0], return_counts=True)
+    if len(kinds) > 1:
+        looks[(looks["kind"] > 0) & (looks["kind"] != kinds[counts.argmax()])] = 0
 
 
 def _recognise(roster: Roster, known_by: np.ndarray) -> None:
