@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.common.text import counted
+from shardsmith.images import signs
 from shardsmith.report.contents import Contents, shorten
 from shardsmith.report.duplicates import Duplicates, Group
 from shardsmith.report.flagging import Flag
@@ -180,6 +181,9 @@ def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Finding]
         part.tallies.get(name, 0) for part in contents.parts for name in ("nan_values", "infinite_values")
     ):
         title = f"{counted(values, 'value is', 'values are')} NaN or infinite"
+        yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
+    if images := sum(part.tallies.get(signs.NOT_FINITE, 0) for part in contents.parts):
+        title = f"{counted(images, 'image holds', 'images hold')} NaN or infinity"
         yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
     if empty := [shard.name for part in contents.parts for shard in part.shards if not shard.records]:
         advice = "A host that reads only empty shards gets no data."

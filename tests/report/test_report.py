@@ -184,8 +184,8 @@ def test_copies_deep_in_a_compressed_shard_are_drawn_from_their_files(images, ou
 
 
 def test_a_record_that_does_not_decode_is_a_problem(tmp_path, out):
-    whole = encoded(picture(0, 200, 200))
-    put(tmp_path / "in/hollow.jpg", whole[: len(whole) // 2] + b"\xff\xd9")
+    whole = encoded(picture(0, 200, 200), "PNG")
+    put(tmp_path / "in/hollow.png", whole[:200] + bytes(1000) + whole[1200:])
     classification.run(tmp_path / "in", out, check="header")
     assert "1 sampled record does not decode" in section(out, "warnings")
 
