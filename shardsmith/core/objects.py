@@ -20,7 +20,7 @@ VOC_CLASSES = {name: label for label, name in enumerate(_VOC_NAMES.split(), 1)}
 
 LARGEST_FRACTION = 1.5  # of an image's side that a coordinate may be, as a box can overhang
 
-_NUMBERS = struct.Struct("<5d3?")
+_NUMBERS, _SIDES = struct.Struct("<5d3?"), struct.Struct("<4d")
 _LARGEST = 1e12  # so that any area fits in float32
 
 PackedInstance = tuple[Any, ...]  # the id, the numbers, `extra`, and any keypoints
@@ -54,7 +54,11 @@ class Instance(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: PackedInstance) -> "Instance":
-        return cls(packed[0], *_NUMBERS.unpack(packed[1]), *packed[2:])
+        return cls._make((packed[0], *_NUMBERS.unpack(packed[1]), packed[2], packed[3] if len(packed) > 3 else None))
+
+
+def sides_of(packed: PackedInstance) -> Sides:
+    return _SIDES.unpack_from(packed[1])
 
 
 class Measure(NamedTuple):

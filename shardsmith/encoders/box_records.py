@@ -3,13 +3,13 @@
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from shardsmith.core.annotations import annotation_fact
-from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure, orient_box
+from shardsmith.core.objects import COCO, STORED, UPRIGHT, Annotation, Instance, Measure, PackedInstance, orient_box
 from shardsmith.core.samples import Record, Sample
 from shardsmith.dataset.schema import BOX_KEYS
 from shardsmith.encoders import keypoint_features
@@ -83,11 +83,9 @@ def fit_box(instance: Instance, canvas: Canvas) -> tuple[Box | None, str]:
 def _in_pixels(instance: Instance, canvas: Canvas) -> Instance:
     """Scales fractions of the image. An area may be in pixels already."""
     height, width = canvas.size
-    top, left, bottom, right = instance.sides
-    area = instance.area * height * width if instance.area <= 1 else instance.area
-    return instance._replace(
-        top=top * height, left=left * width, bottom=bottom * height, right=right * width, area=area
-    )
+    id, top, left, bottom, right, area, *rest = instance
+    area = area * height * width if area <= 1 else area
+    return Instance._make((id, top * height, left * width, bottom * height, right * width, area, *rest))
 
 
 def _corners_in_order(instance: Instance) -> Instance:
@@ -130,7 +128,7 @@ def encode(
         repairs.append(Repair(reason, f"{noun} {instance.id}, from {corners}, {outcome}"))
         tallies[tally] += 1
 
-    stretched = dict.fromkeys(measure.stretched, canvas._replace(size=measure.size or canvas.size))
+    stretched = {id: canvas._replace(size=measure.size or canvas.size) for id in measure.stretched}
     instances, boxes, names, labels, poses = [], [], [], [], []
     for packed, name, label in zip(annotation.instances, sample.classes, sample.labels, strict=True):
         written = _in_pixels(Instance.unpack(packed), canvas) if measure.in_fractions else Instance.unpack(packed)
@@ -185,12 +183,17 @@ def encode(
         features["image/object/mask"] = wire.bytes_list(list(map(store_mask, masks)))
     if with_keypoints:
         features |= keypoint_features.features(poses)
-    # An object's id and its place among the others say nothing of it.
-    drawn = sorted(ascii((name, packed[1:])) for name, packed in zip(sample.classes, annotation.instances, strict=True))
-    facts = {"sha256": digest, **annotation_fact(drawn)}
+    facts = {"sha256": digest, **annotation_fact(_as_drawn(sample.classes, annotation.instances))}
     if len(names) < len(sample.classes):
         sample = sample._replace(classes=tuple(names), labels=tuple(labels))
     return Record(wire.example(features), sample, tuple(repairs), facts, tallies, image=image)
+
+
+def _as_drawn(names: Sequence[str], instances: Sequence[PackedInstance]) -> bytes:
+    """Spells the objects without their ids and their order, which say nothing of them."""
+    further = (ascii(packed[2:]) if any(packed[2:]) else "" for packed in instances)
+    objects = zip(names, instances, further, strict=True)
+    return b"\n".join(sorted(packed[1] + f"{name}\0{more}".encode(errors="replace") for name, packed, more in objects))
 
 
 def _mask(instance: Instance, canvas: Canvas, size: tuple[int, int], measure: Measure, max_pixels: int) -> np.ndarray:

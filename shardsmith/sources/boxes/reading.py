@@ -10,12 +10,12 @@ from shardsmith.core.objects import (
     LARGEST_FRACTION,
     STORED,
     UPRIGHT,
-    Instance,
     Measure,
     PackedInstance,
     Sides,
     Size,
     bad_annotation,
+    sides_of,
 )
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.images.header import Header
@@ -62,9 +62,9 @@ class Reading(NamedTuple):
 
     def measure(self, size: Size | None, instances: Sequence[PackedInstance], stretched: Sequence[Any] = ()) -> Any:
         """Gives one image's `Annotation.size`. It raises Unusable if its boxes are in another unit than the rest."""
-        boxes = (Instance.unpack(packed).sides for packed in instances)
+        boxes = map(sides_of, instances)
         if self.box_format.in_fractions:
-            if any(max(box) > 2 * LARGEST_FRACTION for box in boxes):
+            if max(map(max, boxes), default=0) > 2 * LARGEST_FRACTION:
                 raise bad_annotation("its boxes are in pixels, but the input's are read as fractions of the image")
         elif not self.is_told and _are_fractions(boxes):
             raise bad_annotation(
