@@ -148,11 +148,11 @@ def test_the_object_detection_api_with_masks_and_a_background(tmp_path):
 
 def test_kaggles_test_split_has_no_label(tmp_path):
     write_records(tmp_path / "train00.tfrec", [example({"image": jpeg(), "target": 4, "image_name": b"a"})])
-    write_records(tmp_path / "test00.tfrec", [example({"image": jpeg(1), "image_name": b"b"})])
+    write_records(tmp_path / "test00.tfrec", [example({"image": jpeg(1), "image_name": b"b", "id": 9})])
     schemas = convert(tmp_path, splits="train=1").schemas
     assert {split: list(schema.fields) for split, schema in schemas.items()} == {
         "train": ["image", "label", "filename"],
-        "test": ["image", "filename"],
+        "test": ["image", "filename", "id", "id_is_missing"],  # as a copy from train would lack it
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shardsmith.core import existing
 from shardsmith.core.catalog import Catalog
-from shardsmith.core.existing import OBJECT_LABEL_KEYS, OBJECT_MASKS_KEY, TFDS_BOXES_KEY, Roles, Trait
+from shardsmith.core.existing import OBJECT_LABEL_KEYS, OBJECT_MASKS_KEY, TFDS_BOXES_KEY, Roles, Survey, Trait
 from shardsmith.dataset.schema import BOXES, Field, Schema
 from shardsmith.formats.example_features import file_name_key
 
@@ -16,15 +16,16 @@ _MAY_BE_MISSING = ("optional", "absence")
 def schema_of(split: str, catalog: Catalog) -> Schema:
     roles: Roles = catalog.facts[existing.ROLES]
     surveys = existing.surveys_of(split, catalog.facts)
-    declared = [survey.schema for survey in surveys if survey.schema]
-    if len(declared) < len(surveys):
-        declared = []
+    # A record that is divided among other splits may follow its group or its copy into this one.
+    divided = [survey for survey in existing.surveys_of("", catalog.facts) if not survey.split]
+    declared = _declared(surveys, divided)
     if declared and not roles.is_chosen and all(schema == declared[0] for schema in declared):
         return declared[0]
     if roles.container != "example":
         return Schema({"record": Field("record", "string")}, "bytes")
 
-    traits = existing.traits_of(surveys)
+    own = existing.traits_of(surveys)
+    traits = {key: trait for key, trait in existing.traits_of(surveys + divided).items() if key in own}
     if earlier := catalog.earlier.get(split):
         traits = _as_loose_as(earlier.schema, traits)
     traits = {key: trait for key, trait in traits.items() if trait.dtype != existing.MIXED}
@@ -40,6 +41,14 @@ def schema_of(split: str, catalog: Catalog) -> Schema:
         if field.encoding == "optional" and field.key not in marked:
             _add(fields, f"{name}_is_missing", Field(field.key, "bool", (), "absence"))
     return Schema(fields, supervised=_supervised(fields, roles, declared))
+
+
+def _declared(surveys: Sequence[Survey], divided: Sequence[Survey]) -> list[Schema]:
+    """Gives the schemas in the surveyed files' manifests, or none unless all have one that reads the divided too."""
+    schemas = [survey.schema for survey in surveys if survey.schema]
+    others = [survey.schema for survey in divided if survey not in surveys]
+    fits = all(other and schema.fields.items() <= other.fields.items() for schema in schemas for other in others)
+    return schemas if fits and len(schemas) == len(surveys) else []
 
 
 def _add(fields: dict[str, Field], name: str, field: Field) -> None:
