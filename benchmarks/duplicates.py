@@ -1,22 +1,32 @@
-"""How many planted copies are found, how many false pairs, and what the report and the hashes cost."""
+"""Planted copies found, false pairs and time, beside cleanvision; the search at two sizes; what a plain run pays."""
 
 import itertools
 import json
 import shutil
 import sys
+import time
+from pathlib import Path
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image
 
-from benchmarks import harness
+from benchmarks import harness, planted, race
+from shardsmith.copies import views
+from shardsmith.copies.search import group_copies
+from shardsmith.images import likeness
 
-_COPIES = {  # the divisor of each side, the format and the quality
-    "halved": (2, "JPEG", 90),
-    "quality 60": (1, "JPEG", 60),
-    "halved at quality 60": (2, "JPEG", 60),
-    "quartered": (4, "JPEG", 75),
-    "as PNG": (1, "PNG", None),
-}
-_TARGETED = ("halved", "quality 60")
+_DRAWINGS = 50
+_FLAT_LEVELS = (0, 60, 128, 200, 255)
+
+_CLEANVISION = """
+import json, sys
+from cleanvision import Imagelab
+lab = Imagelab(sys.argv[1])
+kinds = ["exact_duplicates", "near_duplicates"]
+lab.find_issues({kind: {} for kind in kinds})
+with open(sys.argv[2], "w") as file:
+    json.dump([group for kind in kinds for group in lab.info[kind]["sets"]], file)
+"""
 
 # The product has no switch for this. Its workers are forked, so they inherit the change.
 _WITHOUT_REPORT = """
@@ -33,44 +43,105 @@ cli.main(sys.argv[1:])
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--count", type=int, default=20_000, help="files to time; 0 leaves the timing out")
+    parser.add_argument("--kinds", nargs="*", choices=planted.KINDS, default=list(planted.KINDS))
+    parser.add_argument("--count", type=int, default=20_000, help="images to time; 0 leaves the timing out")
+    parser.add_argument("--peers_env", type=Path, help="as for benchmarks.race; without it, cleanvision is left out")
+    parser.add_argument("--cost", action="store_true", help="also time plain runs with and without the report")
     options = parser.parse_args()
-    with harness.scratch(options.scratch) as work:
-        sources = harness.source_photos(options.photos, work)
-        found = {kind: plant_and_find(sources, work / "planted", *recipe) for kind, recipe in _COPIES.items()}
-        times = measure_cost(sources, work, options.count, options.repeats) if options.count else {}
+    tools = {"Shardsmith": run_shardsmith}
+    if options.peers_env:
+        python = race.peer_python(options.peers_env)
+        tools["cleanvision"] = lambda images, work: run_cleanvision(python, images, work)
 
     harness.print_machine()
-    rows = [(kind, f"{hits} of {len(sources)}", false) for kind, (hits, false) in found.items()]
-    harness.print_table(("Planted copy", "Found", "False pairs"), rows)
-    recalls = {kind: found[kind][0] / len(sources) for kind in _TARGETED}
-    targets = [(f"Copies found: {kind}", "at least 95%", f"{part:.1%}", part >= 0.95) for kind, part in recalls.items()]
-    false_pairs = sum(false for _, false in found.values())
-    targets.append(("False pairs", "none", str(false_pairs), not false_pairs))
-    if times:
-        harness.print_measurements(times)
-        full, bare = (run.seconds for run in times.values())
-        share = (full - bare) / full
-        targets.append(("Report and hashes, share of the time", "at most 10%", f"{share:.1%}", share <= 0.1))
-    harness.print_targets(targets)
+    with harness.scratch(options.scratch) as work:
+        sources = harness.source_photos(options.photos, work)
+        if options.kinds:
+            compare_tools(tools, sources, options.kinds, work)
+        if options.count:
+            time_search(planted.signatures_of(source.read_bytes() for source in sources), options.count)
+        if options.count and options.cost:
+            times = measure_cost(sources, work, options.count, options.repeats)
+            harness.print_measurements(times)
+            full, bare = (run.seconds for run in times.values())
+            print(f"The report and the signatures take {(full - bare) / full:.1%} of the time.")
 
 
-def plant_and_find(sources, folder, divisor, format, quality):
-    """Each photo is a class of its own, so a false pair shows as a conflict even inside one split."""
+def compare_tools(tools, sources, kinds, work):
+    """Plants one kind at a time, so that no copy is found by way of another."""
+    rows, seconds = [], dict.fromkeys(tools, 0.0)
+    for kind in kinds:
+        images, row = plant(sources, kind, work / "planted"), [kind]
+        for name, tool in tools.items():
+            groups, run = tool(images, work)
+            pairs = {pair for group in groups for pair in itertools.combinations(sorted(group), 2)}
+            found = sum(Path(first).parent.name == Path(second).parent.name for first, second in pairs)
+            row += [f"{found / len(sources):.1%}", len(pairs) - found]
+            seconds[name] += run.seconds / len(kinds)
+        rows.append(row)
+    columns = [column for name in tools for column in (f"Found by {name}", "False pairs")]
+    harness.print_table((f"Copies of {len(sources)} photos", *columns), rows)
+    times = [(name, f"{each:.1f}", f"{each / seconds['Shardsmith']:.2f}") for name, each in seconds.items()]
+    harness.print_table(("Tool", "Seconds for a set, start-up included", "Against Shardsmith's whole run"), times)
+
+
+def plant(sources, kind, folder):
+    """Each image is a class of its own, so a false pair shows as a conflict even inside one split."""
     shutil.rmtree(folder, ignore_errors=True)
-    for number, source in enumerate(sources):
-        original, copy = (folder / "images" / split / str(number) for split in ("train", "validation"))
-        original.mkdir(parents=True)
-        copy.mkdir(parents=True)
-        shutil.copyfile(source, original / "original.jpg")
-        with Image.open(source) as photo:
-            image = ImageOps.exif_transpose(photo).convert("RGB")
-        image = image.resize((image.width // divisor, image.height // divisor))
-        image.save(copy / f"copy.{format.lower()}", format, quality=quality, compress_level=1)
-    harness.measure(harness.shardsmith("classification", "--input", folder / "images", "--output", folder / "out"))
-    groups = [json.loads(line) for line in (folder / "out/_meta/duplicates.jsonl").read_text().splitlines()]
-    same = [first == second for group in groups for first, second in itertools.combinations(group["labels"], 2)]
-    return same.count(True), same.count(False)
+    photos = [source.read_bytes() for source in sources]
+    others = [*map(planted.drawing, range(_DRAWINGS)), *(Image.new("L", (256, 256), level) for level in _FLAT_LEVELS)]
+    copies = (planted.copy_of(data, kind, seed) for seed, data in enumerate(photos))
+    for split, files in {"train": [*photos, *map(planted.saved, others)], "validation": copies}.items():
+        for number, data in enumerate(files):
+            (folder / split / str(number)).mkdir(parents=True)
+            (folder / split / str(number) / "image.jpg").write_bytes(data)
+    return folder
+
+
+def run_shardsmith(images, work):
+    run = harness.measure(
+        harness.shardsmith("classification", "--input", images, "--output", work / "out"), work / "out"
+    )
+    lines = (work / "out/_meta/duplicates.jsonl").read_text().splitlines()
+    return [json.loads(line)["paths"] for line in lines], run
+
+
+def run_cleanvision(python, images, work):
+    warm_up = [str(python), "-c", "import cleanvision"]
+    run = harness.measure(
+        [str(python), "-c", _CLEANVISION, str(images), str(work / "sets.json")], work / "out", warm_up
+    )
+    return json.loads((work / "sets.json").read_text()), run
+
+
+def time_search(photos, count):
+    """Times the search alone, in processor seconds."""
+    different = blends(photos, 10 * count)
+    sets = {
+        f"{count:,} different images": different[:count],
+        f"{10 * count:,} different images": different,
+        f"{count // 2:,} near copies of one": planted.with_noise(photos[:1].repeat(count // 2, 0)),
+        f"{count // 2:,} equal copies of one": photos[:1].repeat(count // 2, 0),
+    }
+    rows, seconds = [], []
+    for name, signatures in sets.items():
+        started = time.process_time()
+        leaders = group_copies(np.zeros(len(signatures), np.uint64), signatures)
+        seconds.append(time.process_time() - started)
+        rows.append((name, f"{len(np.unique(leaders)):,}", f"{seconds[-1]:.2f}", f"{seconds[-1] / seconds[0]:.2f}"))
+    harness.print_table(("Search among", "Groups", "Seconds", "Against the first"), rows)
+
+
+def blends(photos, count, parts=6):
+    """Gives the signatures of any number of different images, each of which is several turned photos in one."""
+    waves = photos[:, likeness.PLAINNESS :].view(np.int8).reshape(-1, likeness.SIDE, likeness.SIDE)
+    turned = np.concatenate([views.turned(waves, turn) for turn in range(views.TURNS)]).reshape(-1, likeness.SIDE**2)
+    chance = np.random.default_rng(0)
+    signatures = photos[chance.integers(len(photos), size=count)]
+    for batch in np.array_split(signatures, count // 4096 + 1):
+        mixed = turned[chance.integers(len(turned), size=(parts, len(batch))), 1:].sum(0) / parts**0.5
+        batch[:, likeness.COEFFICIENTS] = np.rint(mixed).clip(-127, 127).astype(np.int8).view(np.uint8)
+    return signatures
 
 
 def measure_cost(sources, work, count, repeats):

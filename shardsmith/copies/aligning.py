@@ -47,8 +47,8 @@ def _guess(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Tries each crop of the first on each turn of a few zooms of the second. Gives the best cosine, turn and cuts."""
 
     def directions(pictures: np.ndarray) -> np.ndarray:
-        weighted = np.multiply(pictures, WEIGHTS[:_ROUGH_SIDE, :_ROUGH_SIDE], order="C")
-        return (weighted / lengths(weighted)).reshape(len(pictures), -1, _ROUGH_SIDE**2)
+        weighted = pictures.reshape(len(pictures), -1, _ROUGH_SIDE**2) * WEIGHTS[:_ROUGH_SIDE, :_ROUGH_SIDE].ravel()
+        return weighted * (1 / np.sqrt(np.vecdot(weighted, weighted) + 1e-12))[..., None]
 
     crops, zooms = _rough_croppers()
     zoomed = zooms @ second[:, None] @ zooms.swapaxes(1, 2)

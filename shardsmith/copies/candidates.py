@@ -14,11 +14,11 @@ from shardsmith.copies.hashing import HASHES_PER_IMAGE, crop_hashes
 
 MOST_PARTNERS = 8  # verdicts for each image
 
-_KEY_BITS = 22  # that must be equal
+_KEY_BITS = 23  # that must be equal
 _MOST_DIFFERENT_BITS = 8
 _MOST_NEIGHBOURS = 64  # that a hash is compared with
 _MOST_MATCHES = 3  # after which it is compared with no more
-_BATCH = 2048
+_BATCH = 4096
 
 
 class Hashes(NamedTuple):
@@ -57,6 +57,8 @@ def find_candidates(bucket: Hashes) -> Candidates:
         matches[close] += 1
         going_on = np.flatnonzero(~run_ends.take(others) & (matches < _MOST_MATCHES))
         active, ours, owners, matches = (column.take(going_on) for column in (active, ours, owners, matches))
+        if not len(active):
+            break
     return closest(found)
 
 

@@ -1,6 +1,5 @@
 """The whole search in one process, and the steps of it that `transforms.copies` shares."""
 
-import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,13 +9,14 @@ import xxhash
 
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
-from shardsmith.copies.columns import joined, ranks
+from shardsmith.copies.columns import ranks
 from shardsmith.copies.verdict import are_copies
 
 _BATCH = 8192  # signatures that are copied at a time
-_MOST_BUCKETS = 256  # each may be an open file
+_MOST_BUCKETS = 128  # each may be an open file
 _IMAGES_PER_BUCKET = 2048
 _MOST_BYTES_IN_MEMORY = 64 << 20  # of hashes; more go to temporary files
+_STORED = np.dtype([("value", np.uint64), ("name", np.uint32)])
 
 
 def group_copies(digests: np.ndarray, signatures: np.ndarray) -> np.ndarray:
@@ -87,19 +87,20 @@ def _candidates(signatures: np.ndarray, rows: np.ndarray) -> Candidates:
 
 
 def _buckets(signatures: np.ndarray, rows: np.ndarray) -> Iterator[Hashes]:
+    """Yields one bucket at a time. The others wait in temporary files, if they are large."""
     count = min(-(-len(rows) // _IMAGES_PER_BUCKET), _MOST_BUCKETS)
     with ExitStack() as stack:
         in_memory = _MOST_BYTES_IN_MEMORY // count
         files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]
-        pieces = [0] * count
         for start in range(0, len(rows), _BATCH):
             batch = signatures[rows[start : start + _BATCH]]
             names = np.arange(start, start + len(batch), dtype=np.uint32)
             for number, hashes in candidates.hashes_by_bucket(names, batch, count):
-                pickle.dump(hashes, files[number], pickle.HIGHEST_PROTOCOL)
-                pieces[number] += 1
-        for file, written in zip(files, pieces, strict=True):
+                stored = np.empty(len(hashes.names), _STORED)
+                stored["value"], stored["name"] = hashes
+                files[number].write(stored.data)
+        for file in files:
             file.seek(0)
-            if written:
-                yield joined(pickle.load(file) for _ in range(written))
+            stored = np.frombuffer(file.read(), _STORED)
             file.close()
+            yield Hashes(stored["value"].copy(), stored["name"].copy())

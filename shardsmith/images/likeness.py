@@ -113,8 +113,8 @@ def _spectrum(cells: np.ndarray, height: float, width: float) -> np.ndarray:
 
 def _plainness(cells: np.ndarray) -> float:
     """Gives the share of cells that equal their neighbour on the diagonal, which is high in drawings."""
-    ours, theirs = cells[1:, 1:], cells[:-1, :-1]
-    return np.count_nonzero(ours == theirs) / ours.size
+    values, step = cells.ravel(), (cells.shape[1] + 1) * cells.shape[2]
+    return np.count_nonzero(values[step:] == values[:-step]) / (len(values) - step)
 
 
 def _extent(cells: int, length: int) -> float:
