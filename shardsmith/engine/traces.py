@@ -36,9 +36,11 @@ def of_tasks(draft: Draft, tasks: Iterable[tuple[str, Task]], by_content: bool =
     """Gives the traces of records. A plan knows no content, so it takes a key and a size in its place."""
     for split, task in tasks:
         for shard in task.shards:
+            digest = None
             for line in integrity.read_lines(draft.output, task, manifest.sources_file(shard.name), draft.places) or ():
                 if "keys" not in line:  # a batch of many samples has no one path
-                    content = line.get("sha256") if by_content else (line["key"], line.get("size"))
+                    digest = line.get("sha256", digest if "tile" in line else None)  # only the first tile has one
+                    content = digest if by_content else (line["key"], line.get("size"))
                     yield _trace(split, line["path"], line.get("size"), line.get("version"), content)
 
 
