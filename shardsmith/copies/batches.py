@@ -70,7 +70,7 @@ def by_digest(batch: Signed, shares: int) -> Iterator[tuple[int, Keyed]]:
 
 
 def by_name(batch: Signed, shares: int) -> Iterator[tuple[int, Keyed]]:
-    signed = taken(batch, batch.signatures.any(1))
+    signed = taken(batch, np.flatnonzero(batch.signatures.any(1)))
     names = search.names_of(signed.signatures)
     return shared_out(Keyed(names, signed.ids, signed.signatures), names, shares)
 

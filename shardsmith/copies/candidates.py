@@ -56,7 +56,7 @@ def find_candidates(bucket: Hashes) -> Candidates:
         found.append(Candidates(np.maximum(*pair), np.minimum(*pair), distances[close]))
         matches[close] += 1
         going_on = np.flatnonzero(~run_ends.take(others) & (matches < _MOST_MATCHES))
-        active, ours, owners, matches = (column.take(going_on) for column in (active, ours, owners, matches))
+        active, ours, owners, matches = active[going_on], ours[going_on], owners[going_on], matches[going_on]
         if not len(active):
             break
     return closest(found)
