@@ -32,7 +32,8 @@ class Dedupe(WholeStep):
 
         # Only one split of a set keeps anything, or its copies would leak.
         split, is_held = roster.names["split"][rows], roster.names["role"][rows] == Role.HELD
-        may_stay = is_held | (split == NO_SPLIT) | (split == split[first_alike(sets[rows])])
+        first = first_alike(sets[rows])
+        may_stay = is_held | (split == split[first]) | ((split == NO_SPLIT) & is_held[first])
         order = np.argsort(~may_stay, kind="stable")
         rows, is_held, may_stay = rows[order], is_held[order], may_stay[order]
 
