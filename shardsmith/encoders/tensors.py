@@ -11,7 +11,7 @@ from shardsmith.common.hashing import stable_hash
 from shardsmith.core import encoding
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
-from shardsmith.core.parts import Description, Limits, ShardPlan, Step, Work
+from shardsmith.core.parts import Description, Examined, Limits, ShardPlan, Step, Work
 from shardsmith.core.samples import Fact, Listed, Outcome, Record, Rejection, Sample, understood
 from shardsmith.encoders.imaging import ImageEncoder
 from shardsmith.encoders.tiles import tiled
@@ -65,6 +65,9 @@ class Tensors(SampleEncoder):
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
         return self._holding_to(work.catalog.facts[_KIND] if work.catalog else None).encode(plan, work)
 
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        return super().examine(sample, contents)._replace(kind=str(self._specimen(sample, contents).kind))
+
     def describe(self, split: str, catalog: Catalog) -> Description:
         schema, info = self._holding_to(kind := catalog.facts[_KIND]).describe(split, catalog)
         image = schema.fields["image"]
@@ -78,9 +81,8 @@ class Tensors(SampleEncoder):
         if files or _KIND not in census.facts:  # or ListSamples has settled it
             specimens = self._look_at(files[:_SPECIMENS])
             census.facts[_KIND] = _usual_kind(specimens)
-            census.facts[_GROWTH] = sum(each.stored_bytes for each in specimens) / sum(
-                each.file_bytes for each in specimens
-            )
+            file_bytes = sum(each.file_bytes for each in specimens)
+            census.facts[_GROWTH] = sum(each.stored_bytes for each in specimens) / file_bytes
             sentence = f"Storing each image as {census.facts[_KIND]}."
             census.facts.update([understood(sentence)])
             logger.info("%s", sentence)

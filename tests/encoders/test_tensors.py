@@ -8,6 +8,7 @@ import pytest
 import shardsmith
 from beam_pipelines import classification, segmentation
 from shardsmith import ShardsmithError, UsageError
+from shardsmith.images.preview import preview
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.segmentation import Segmentation
 from tests import support
@@ -78,7 +79,8 @@ def test_readers_give_the_type_and_shape(tmp_path, out, caplog, dtype, bands):
 
     scenes = make_scenes(tmp_path / "in", 4, dtype, bands)
     summary = classification.run(tmp_path / "in", out, encoding="tensor", beam_args=INLINE)
-    assert summary.has_report and not [line for line in caplog.records if line.levelno >= logging.WARNING]
+    warnings = [line.getMessage()[:35] for line in caplog.records if line.levelno >= logging.WARNING]
+    assert summary.has_report and warnings == ["NaN or infinity is kept in 4 images"] * (dtype == "float32")
     loaded = shardsmith.load(out)
     assert loaded.element_spec["image"] == tf.TensorSpec((None, None, bands), dtype)
     for samples in (list(loaded.as_numpy_iterator()), list(shardsmith.open(out))):
@@ -106,6 +108,17 @@ def test_an_append_must_be_of_the_same_kind(tmp_path, out):
     assert convert("b", append=True).parts[0].records == 4
     with pytest.raises(ShardsmithError, match=r"New records would differ .* in image"):
         convert("c", append=True)
+
+
+@pytest.mark.slow
+def test_a_quicklook_that_is_rejected_does_not_displace_its_scene(tmp_path, out):
+    for number in range(6):
+        put(tmp_path / "in" / "sea" / f"{number}.tif", tiff(support.picture(number) * np.uint16(16)))
+    large = support.picture(0, 96, 128)
+    put(tmp_path / "in" / "sea" / "quicklook.png", encoded(preview(large * np.uint16(16)), "PNG"))
+    put(tmp_path / "in" / "sea" / "copy.tif", tiff(support.picture(1) * np.uint16(16), compression="lzw"))
+    counts = classification.run(tmp_path / "in", out, encoding="tensor", dedupe="near", beam_args=INLINE).counts
+    assert (counts.written, counts.rejected, counts.skipped) == (6, 1, 1)
 
 
 @pytest.mark.slow

@@ -151,3 +151,5 @@ def test_files_are_split_and_counted_and_blank_tiles_are_no_leak(tmp_path, out, 
 def test_a_copy_of_a_whole_image_is_one_leak(tmp_path, out):
     make_slides(tmp_path / "in" / "train", range(4)), make_slides(tmp_path / "in" / "test", range(3, 6))
     assert tuple(classification.run(tmp_path / "in", out, tile=32, beam_args=INLINE).copies) == (1, 0)
+    (tmp_path / "in" / "train" / "benign" / "0.png").rename(tmp_path / "in" / "train" / "benign" / "renamed.png")
+    assert not classification.run(tmp_path / "in", out, tile=32, beam_args=INLINE).warnings
