@@ -17,9 +17,13 @@ _OUR_PACKAGES = ("beam_pipelines", "shardsmith", "transforms")
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
+def is_ours(module_name: str) -> bool:
+    return module_name.partition(".")[0] in _OUR_PACKAGES
+
+
 def is_users(module_name: str | None) -> bool:
     """Whether a module is a script, a notebook or a file of the user's, and no installed library."""
-    if not module_name or module_name.partition(".")[0] in (*_OUR_PACKAGES, *sys.stdlib_module_names):
+    if not module_name or is_ours(module_name) or module_name.partition(".")[0] in sys.stdlib_module_names:
         return False
     return not (getattr(sys.modules.get(module_name), "__file__", None) or "").startswith(_LIBRARIES)
 

@@ -15,6 +15,7 @@ from shardsmith.images.options import ENCODINGS, TENSOR
 from shardsmith.jobs import column_flags, layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.selection import numbering
 from shardsmith.selection.class_checks import ReviewClasses
 from shardsmith.selection.class_lists import KeepClasses
@@ -67,49 +68,50 @@ class Classification(CleaningFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        raster_flags.check(self)
+        raster_flags.check(as_asked(self))
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
-        not_both(self, "model", "map")
+        not_both(as_asked(self), "model", "map")
         if self.encoding in ("png", "raw"):
             refuse(self, ["quality"], f"is for JPEG, and has no effect with --encoding {self.encoding}")
         if self.model and (self.quality or self.encoding != "keep"):
             raise UsageError("--model stores no image, so --encoding and --quality have no effect.")
 
     def recipe(self) -> Recipe:
-        listed = _class_list(self)
-        table = label_table(self)
-        is_table = self.input_format == TableFile.name if self.input_format else table.is_named_like_one
-        table_flag = next((name for name in _TABLE_FLAGS if getattr(self, name)), None)
-        images = self.image_options(
-            encoding=self.encoding,
-            quality=self.quality,
-            max_side=self.max_side,
-            size=self.size,
-            apply_exif=self.exif == "apply",
+        job = as_asked(self)
+        listed = _class_list(job)
+        table = label_table(job)
+        is_table = job.input_format == TableFile.name if job.input_format else table.is_named_like_one
+        table_flag = next((name for name in _TABLE_FLAGS if getattr(job, name)), None)
+        images = job.image_options(
+            encoding=job.encoding,
+            quality=job.quality,
+            max_side=job.max_side,
+            size=job.size,
+            apply_exif=job.exif == "apply",
         )
         encoder = (
-            LabelledVectors(images, Embedding(self.model, self.size))
-            if self.model
-            else raster_flags.encoder(self, mapped(LabelledExamples(images), self.map))
+            LabelledVectors(images, Embedding(job.model, job.size))
+            if job.model
+            else raster_flags.encoder(job, mapped(LabelledExamples(images), job.map))
+        )
+        steps = with_cleaning(
+            job, [AssignSplits(job.split, job.splits, source_divides=is_table), *filter(None, [listed])]
         )
         return make_recipe(
             self,
             source=labelled_images(
-                input_of(self),
+                input_of(job),
                 table,
-                self.input_format,
+                job.input_format,
                 table_flag,
                 listed.class_called if listed else None,
-                self.split,
+                job.split,
             ),
-            steps=with_cleaning(
-                self, [AssignSplits(self.split, self.splits, source_divides=is_table), *filter(None, [listed])]
-            )
-            + raster_flags.steps(self),
+            steps=steps + raster_flags.steps(job),
             checks=[ReviewClasses()],
-            numbering=listed.number if listed else numbering.FromOffset(self.label_offset, self.output),
-            encoder=column_flags.with_columns(encoder, table.wanted, self),
+            numbering=listed.number if listed else numbering.FromOffset(job.label_offset, job.output),
+            encoder=column_flags.with_columns(encoder, table.wanted, job),
         )
 
 

@@ -1,6 +1,5 @@
 """The flags that clean a dataset as it is converted, and the steps that follow from them. See docs/cleaning.md."""
 
-import copy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.jobs.common_flags import not_both, refuse
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.selection.excluding import Exclude
 from shardsmith.selection.groups import GroupByPattern
 from shardsmith.selection.splits import AssignSplits
@@ -52,7 +52,7 @@ class CleaningFlags(Job):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        job = _as_asked(self)
+        job = as_asked(self)
         not_both(job, "split", "folds")
         not_both(job, "splits", "folds")
         not_both(job, "limit", "append")
@@ -67,34 +67,25 @@ class CleaningFlags(Job):
     @property
     def fractions(self) -> dict[str, float] | None:
         """Gives `--splits`, or what `--folds` comes to."""
-        if folds := _as_asked(self).folds:
+        if folds := as_asked(self).folds:
             return {f"fold_{number}": 1 / folds for number in range(folds)}
         return getattr(self, "splits", None)
 
     @property
     def divides_last(self) -> bool:
         """Says whether splits are chosen only once the images are known."""
-        job = _as_asked(self)
+        job = as_asked(self)
         return bool(job.fractions and (job.dedupe or job.split_by or job.stratify))
 
     @property
     def steps_divide(self) -> bool:
         """Says whether a source that could choose splits by itself must leave that to the steps."""
-        return self.divides_last or bool(_as_asked(self).group_pattern)
-
-
-def _as_asked(job: CleaningFlags) -> CleaningFlags:
-    """Gives the job without the flags that a user's subclass declares anew: its `limit` has a meaning of its own."""
-    ours, theirs, asked = flags.flags_of(CleaningFlags), flags.flags_of(job), copy.copy(job)
-    for name in CleaningFlags.__annotations__:
-        if theirs.get(name) != ours[name]:
-            object.__setattr__(asked, name, None)
-    return asked
+        return self.divides_last or bool(as_asked(self).group_pattern)
 
 
 def with_cleaning(job: CleaningFlags, steps: Sequence[Step]) -> list[Step]:
     """Puts the flags' steps round a job's own, of which AssignSplits is the first."""
-    job, (assign, *others) = _as_asked(job), steps
+    job, (assign, *others) = as_asked(job), steps
     assert isinstance(assign, AssignSplits)
     return [
         *([GroupByPattern(job.group_pattern)] if job.group_pattern else []),

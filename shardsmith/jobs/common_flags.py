@@ -13,6 +13,7 @@ from shardsmith.flags import REQUIRED, flag
 from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD, TFRecord
 from shardsmith.images.options import BACKGROUNDS, DEFAULT_MAX_PIXELS, ImageOptions, PixelRange
 from shardsmith.jobs import pixel_flags
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.pixel_checks import VisiblePixels
 from shardsmith.selection import numbering
 from shardsmith.selection.class_checks import SayWhatWasFound
@@ -78,7 +79,7 @@ class CommonFlags:
             except (TypeError, ValueError) as error:
                 raise UsageError(f"--{name} {value!r}: {error}.") from None
         not_both(self, "num_shards", "shard_size")
-        pixel_flags.check_bands(self.bands, getattr(self, "encoding", None))
+        pixel_flags.check_bands(as_asked(self).bands, getattr(self, "encoding", None))
         if self.max_record_bytes > LONGEST_PAYLOAD:
             raise UsageError(f"--max_record_bytes cannot be above {LONGEST_PAYLOAD}, which is protobuf's limit.")
         counts = self.num_shards.values() if isinstance(self.num_shards, dict) else [self.num_shards or 0]
@@ -98,7 +99,8 @@ class CommonFlags:
         return True
 
     def image_options(self, **options: Any) -> ImageOptions:
-        shared = {name: getattr(self, name) for name in ("check", "max_pixels", "pixel_range", "background", "bands")}
+        job = as_asked(self)
+        shared = {name: getattr(job, name) for name in ("check", "max_pixels", "pixel_range", "background", "bands")}
         return ImageOptions(**shared | options)
 
     def settings(self, split: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from shardsmith.images.options import TENSOR
 from shardsmith.jobs import layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
@@ -73,9 +74,9 @@ class Detection(CleaningFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        raster_flags.check(self)
+        raster_flags.check(as_asked(self))
         not_both(self, "split", "splits")
-        not_both(self, "keypoints", "map")
+        not_both(as_asked(self), "keypoints", "map")
         if self.encoding == "png":
             refuse(self, ["quality"], "is for JPEG, and has no effect with --encoding png")
         if self.box_format and BOX_FORMATS[self.box_format].in_percent:
@@ -86,31 +87,32 @@ class Detection(CleaningFlags):
             )
 
     def recipe(self) -> Recipe:
-        listed = KeepObjects(self.classes, text_encoding=self.text_encoding) if self.classes else None
-        images = self.image_options(
-            encoding=self.encoding, quality=self.quality, max_side=self.max_side, apply_exif=self.exif == "apply"
+        job = as_asked(self)
+        listed = KeepObjects(job.classes, text_encoding=job.text_encoding) if job.classes else None
+        images = job.image_options(
+            encoding=job.encoding, quality=job.quality, max_side=job.max_side, apply_exif=job.exif == "apply"
         )
         source = annotated_images(
-            input_of(self),
-            self.input_format,
-            self.annotations,
-            split=self.split,
-            with_masks=self.masks,
-            with_keypoints=self.keypoints,
-            told=Told(self.box_format, self.drawn_on, images.apply_exif),
-            text_encoding=self.text_encoding,
-            classes=self.classes,
-            read_elsewhere=(self.classes or "",),
+            input_of(job),
+            job.input_format,
+            job.annotations,
+            split=job.split,
+            with_masks=job.masks,
+            with_keypoints=job.keypoints,
+            told=Told(job.box_format, job.drawn_on, images.apply_exif),
+            text_encoding=job.text_encoding,
+            classes=job.classes,
+            read_elsewhere=(job.classes or "",),
         )
+        steps = with_cleaning(job, [AssignSplits(job.split, job.splits), *filter(None, [listed])])
         return make_recipe(
             self,
             source=source,
-            steps=with_cleaning(self, [AssignSplits(self.split, self.splits), *filter(None, [listed])])
-            + raster_flags.steps(self),
+            steps=steps + raster_flags.steps(job),
             numbering=listed.number if listed else numbering.for_objects,
-            encoder=raster_flags.encoder(self, mapped(BoxExamples(images, self.masks, self.keypoints), self.map)),
-            checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects()],
-            side_files=self._label_map,
+            encoder=raster_flags.encoder(job, mapped(BoxExamples(images, job.masks, job.keypoints), job.map)),
+            checks=[TrainerReads("The Object Detection API", job.compression), _HasObjects()],
+            side_files=job._label_map,
         )
 
     def _label_map(self, draft: Draft) -> dict[str, bytes]:

@@ -21,6 +21,7 @@ from shardsmith.images.options import TENSOR
 from shardsmith.jobs import layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, refuse, shuffled
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
@@ -96,7 +97,7 @@ class Segmentation(CleaningFlags):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        raster_flags.check(self)
+        raster_flags.check(as_asked(self))
         not_both(self, "split", "splits")
         not_both(self, "size", "max_side")
         if self.layout != "deeplab":
@@ -126,38 +127,40 @@ class Segmentation(CleaningFlags):
         return recognise(options.input, [layout(options) for layout in LAYOUTS], self.input_format)
 
     def recipe(self) -> Recipe:
-        images = self.image_options(
-            encoding=self.encoding or "keep", max_side=self.max_side, size=self.size, apply_exif=self.exif == "apply"
+        job = as_asked(self)
+        images = job.image_options(
+            encoding=job.encoding or "keep", max_side=job.max_side, size=job.size, apply_exif=job.exif == "apply"
         )
-        sharding = shuffled(self, naming=_DEEPLAB_NAMING)
+        sharding = shuffled(job, naming=_DEEPLAB_NAMING)
+        steps = with_cleaning(job, [AssignSplits(job.split, job.splits)])
         recipe = make_recipe(
             self,
-            source=self._source(),
-            steps=with_cleaning(self, [AssignSplits(self.split, self.splits)]) + raster_flags.steps(self),
+            source=job._source(),
+            steps=steps + raster_flags.steps(job),
             sharding=sharding,
-            encoder=raster_flags.encoder(self, mapped(DeepLabExamples(images), self.map)),
+            encoder=raster_flags.encoder(job, mapped(DeepLabExamples(images), job.map)),
         )
-        if self.layout == "deeplab":
-            alike = [] if self.mask_values else [_MasksReadAlike()]
-            return replace(recipe, checks=[*recipe.checks, *alike, TrainerReads("DeepLab", self.compression)])
+        if job.layout == "deeplab":
+            alike = [] if job.mask_values else [_MasksReadAlike()]
+            return replace(recipe, checks=[*recipe.checks, *alike, TrainerReads("DeepLab", job.compression)])
 
-        examples = IdsExamples(replace(images, encoding="raw") if self.layout == "ids-float" else images)
-        encoder = raster_flags.encoder(self, mapped(examples, self.map))
+        examples = IdsExamples(replace(images, encoding="raw") if job.layout == "ids-float" else images)
+        encoder = raster_flags.encoder(job, mapped(examples, job.map))
         recipe = replace(
             recipe,
             encoder=encoder,
-            checks=[*recipe.checks, _IdsPrefixes(), TrainerReads("iDS", self.compression, ("none", "zlib"))],
+            checks=[*recipe.checks, _IdsPrefixes(), TrainerReads("iDS", job.compression, ("none", "zlib"))],
         )
-        if self.num_shards or self.workers:
+        if job.num_shards or job.workers:
             return replace(recipe, sharding=replace(sharding, naming=_IDS_NAMING, why_no_append=_IDS_NO_APPEND))
         in_order = InOrder(
             sort_key=lambda sample: sample.extra.position,
             size_of=encoder.estimate_bytes,
-            cut=functools.partial(cut_by_size, _IDS_NAMING, self.shard_size or DEFAULT_SHARD_SIZE),
+            cut=functools.partial(cut_by_size, _IDS_NAMING, job.shard_size or DEFAULT_SHARD_SIZE),
             naming=_IDS_NAMING,
             why_no_append=_IDS_NO_APPEND,
         )
-        return replace(recipe, source=self._source(keeps_order=True), sharding=in_order)
+        return replace(recipe, source=job._source(keeps_order=True), sharding=in_order)
 
 
 class _MasksReadAlike(Check):
