@@ -22,7 +22,7 @@ from shardsmith.storage import FileRef, archives
 
 logger = logging.getLogger(__name__)
 
-_LARGEST_FILE = 256_000_000  # it is parsed whole
+_LARGEST_FILE = 128_000_000  # it is parsed whole
 _COLUMNS = "columns such as filename, xmin, ymin, xmax, ymax and class"
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
 _DECIMAL_COMMA = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)")  # which 1,234 need not be

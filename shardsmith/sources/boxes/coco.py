@@ -25,18 +25,12 @@ _CONTENT = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _SURE_NAME = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.coco\.json")
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "stuff_")
 _OTHER_FORMATS = (".xml", ".csv", ".tsv", ".yaml", ".yml", ".data", ".names")
-_BOX_MODES = {  # Detectron's, by number and by name
+# Detectron's values of `bbox_mode`, which are written as their numbers or their names.
+_MODE_NAMES = ("XYXY_ABS", "XYWH_ABS", "XYXY_REL", "XYWH_REL", "XYWHA_ABS")
+_BOX_MODES = {
     spelling: box_format
-    for number, (name, box_format) in enumerate(
-        {
-            "XYXY_ABS": "xyxy",
-            "XYWH_ABS": "xywh",
-            "XYXY_REL": "xyxyn",
-            "XYWH_REL": "xywhn",
-            "XYWHA_ABS": "cxcywh_degrees",
-        }.items()
-    )
-    for spelling in (str(number), name, f"BoxMode.{name}")
+    for number, box_format in enumerate(("xyxy", "xywh", "xyxyn", "xywhn", "cxcywh_degrees"))
+    for spelling in (str(number), _MODE_NAMES[number], f"BoxMode.{_MODE_NAMES[number]}")
 }
 
 
