@@ -1,12 +1,13 @@
 """Grouping the copies among images. Every element is a table of many rows, as a shuffle costs by the element."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 
 from shardsmith.copies import batches
-from shardsmith.copies.columns import joined
+
+_Key = tuple[int, int]  # a share's number, and how many there are
 
 
 class GroupCopies(beam.PTransform):
@@ -17,51 +18,21 @@ class GroupCopies(beam.PTransform):
         self._images_per_share = images_per_share
 
     def expand(self, signed: beam.PCollection) -> beam.PCollection:
-        shares = beam.pvalue.AsSingleton(
-            signed
-            | "Sizes" >> beam.Map(lambda batch: len(batch.ids))
-            | "Count" >> beam.CombineGlobally(sum)
-            | "Shares" >> beam.Map(batches.count_shares, self._images_per_share)
-        )
-
-        def send(step: Callable[..., Iterator[tuple[int, Any]]]) -> beam.PTransform:
-            return beam.FlatMap(step, shares).with_output_types(tuple[int, Any])
-
-        digests = signed | "ByDigest" >> send(batches.by_digest) | "Digests" >> _Gather()
-        named = signed | "ByName" >> send(batches.by_name) | "Names" >> _Gather()
-        images = named | "Distinct" >> beam.MapTuple(_distinct).with_output_types(tuple[int, Any])
-        pairs = (
-            images
-            | "Hash" >> send(lambda share, count: batches.by_bucket(share[1], count))
-            | "Buckets" >> beam.GroupByKey()
-            | "Search" >> send(lambda bucket, count: batches.search_bucket(bucket[1], count))
-        )
-        asked = (
-            (images, pairs)
-            | "WithLater" >> beam.CoGroupByKey()
-            | "Ask" >> send(lambda share, count: batches.ask(*_beside_images(share), count))
-        )
-        near = (
-            (images, asked)
-            | "WithEarlier" >> beam.CoGroupByKey()
-            | "Answer" >> beam.FlatMap(lambda share: batches.answer(*_beside_images(share)))
-        )
-        equal = (digests, named) | "Keyed" >> beam.Flatten() | beam.Values() | "Equal" >> beam.Map(batches.link_equals)
-        links = (equal, near) | "Links" >> beam.Flatten() | "AllLinks" >> beam.combiners.ToList()
-        return links | "Group" >> beam.Map(batches.to_groups)
+        sizes = beam.pvalue.AsList(signed | "Sizes" >> beam.Map(lambda batch: len(batch.ids)))
+        tables = signed | "Spread" >> beam.FlatMap(_spread, sizes, self._images_per_share)
+        for name, step in {"Hash": batches.hash_images, "Search": batches.search_bucket, "Ask": batches.ask}.items():
+            tables = tables | f"To{name}" >> beam.GroupByKey() | name >> beam.FlatMap(_run, step)
+        asked = tables | "ToAnswer" >> beam.GroupByKey()
+        links = asked | "Answer" >> beam.FlatMap(lambda share: batches.answer(share[1]))
+        group = beam.Map(lambda _, pieces: batches.to_groups(pieces), beam.pvalue.AsIter(links))
+        return signed.pipeline | "Once" >> beam.Impulse() | "Group" >> group
 
 
-class _Gather(beam.PTransform):
-    """From pieces of shares to each share as one table."""
-
-    def expand(self, pieces: beam.PCollection) -> beam.PCollection:
-        return pieces | beam.GroupByKey() | beam.MapTuple(lambda number, tables: (number, joined(tables)))
+def _spread(batch: batches.Signed, sizes: list[int], images_per_share: int) -> Iterator[tuple[_Key, Any]]:
+    shares = batches.count_shares(sum(sizes), images_per_share)
+    return (((number, shares), table) for number, table in batches.spread(batch, shares))
 
 
-def _distinct(number: int, images: batches.Keyed) -> tuple[int, batches.Keyed]:
-    return number, batches.distinct(images)
-
-
-def _beside_images(share: tuple[int, Any]) -> tuple[batches.Keyed, list[Any]]:
-    _, ((images,), pieces) = share
-    return images, list(pieces)
+def _run(share: tuple[_Key, Iterable[Any]], step: Callable[..., batches.Sent]) -> Iterator[tuple[_Key, Any]]:
+    (own_number, shares), tables = share
+    return (((number, shares), table) for number, table in step(tables, own_number, shares))

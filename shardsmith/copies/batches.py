@@ -1,10 +1,12 @@
 """The search in steps that each see one share of the images, for `transforms.copies` to put shuffles between.
 
-Steps yield (share, table). The groups are those of `search.group_copies`, whatever the number of shares.
+A step takes the tables that were sent to a share, and sends on new ones and those that a later step needs. The groups
+are those of `search.group_copies`, whatever the number of shares.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from shardsmith.copies import candidates, search
 from shardsmith.copies.candidates import Candidates, Hashes
 from shardsmith.copies.columns import joined, shared_out, taken
 from shardsmith.copies.verdict import are_copies
+
+Sent = Iterator[tuple[int, Any]]  # tables, each with the share that it goes to
 
 _MOST_SHARES = 4096
 
@@ -39,8 +43,13 @@ class Groups(NamedTuple):
         return np.where(self.ids[places] == ids, self.leaders[places], ids)
 
 
-class Keyed(NamedTuple):
-    keys: np.ndarray  # digests, or the names of signatures
+class Digests(NamedTuple):
+    values: np.ndarray
+    ids: np.ndarray
+
+
+class Images(NamedTuple):
+    names: np.ndarray
     ids: np.ndarray
     signatures: np.ndarray
 
@@ -64,63 +73,78 @@ def count_shares(images: int, images_per_share: int) -> int:
     return min(images // images_per_share + 1, _MOST_SHARES)
 
 
-def by_digest(batch: Signed, shares: int) -> Iterator[tuple[int, Keyed]]:
-    known = taken(Keyed(batch.digests, batch.ids, batch.signatures[:, :0]), batch.digests != 0)
-    return shared_out(known, known.keys, shares)
-
-
-def by_name(batch: Signed, shares: int) -> Iterator[tuple[int, Keyed]]:
+def spread(batch: Signed, shares: int) -> Sent:
+    """Brings equal digests together, and equal signatures."""
+    digests = taken(Digests(batch.digests, batch.ids), batch.digests != 0)
+    yield from shared_out(digests, digests.values, shares)
     signed = taken(batch, np.flatnonzero(batch.signatures.any(1)))
     names = search.names_of(signed.signatures)
-    return shared_out(Keyed(names, signed.ids, signed.signatures), names, shares)
+    yield from shared_out(Images(names, signed.ids, signed.signatures), names, shares)
 
 
-def link_equals(images: Keyed) -> Links:
-    return Links(*search.equal_pairs(images.keys, images.ids))
+def hash_images(tables: Iterable[Any], here: int, shares: int) -> Sent:
+    """Links the equal ones. Keeps one image for each signature, in the order of the names, and sends its hashes out."""
+    held = _by_kind(tables)
+    if Digests in held:
+        yield here, Links(*search.equal_pairs(*held[Digests]))
+    if images := held.get(Images):
+        yield here, Links(*search.equal_pairs(images.names, images.ids))
+        images = taken(images, np.unique(images.names, return_index=True)[1])
+        yield here, images
+        yield from candidates.hashes_by_bucket(images.names, images.signatures, shares)
 
 
-def distinct(images: Keyed) -> Keyed:
-    """Keeps one image for each signature, in the order of the names."""
-    return taken(images, np.unique(images.keys, return_index=True)[1])
-
-
-def by_bucket(images: Keyed, shares: int) -> Iterator[tuple[int, Hashes]]:
-    return candidates.hashes_by_bucket(images.keys, images.signatures, shares)
-
-
-def search_bucket(pieces: Iterable[Hashes], shares: int) -> Iterator[tuple[int, Candidates]]:
+def search_bucket(tables: Iterable[Any], here: int, shares: int) -> Sent:
     """Sends each candidate pair to the share that has its later image."""
-    bucket = joined(pieces)
-    pairs = candidates.find_candidates(taken(bucket, np.argsort(bucket.names, kind="stable")))
-    return shared_out(pairs, pairs.later, shares)
+    held = _by_kind(tables)
+    if bucket := held.pop(Hashes, None):
+        pairs = candidates.find_candidates(taken(bucket, np.argsort(bucket.names, kind="stable")))
+        yield from shared_out(pairs, pairs.later, shares)
+    yield from ((here, table) for table in held.values())
 
 
-def ask(images: Keyed, pieces: Sequence[Candidates], shares: int) -> Iterator[tuple[int, Asked]]:
+def ask(tables: Iterable[Any], here: int, shares: int) -> Sent:
     """Sends each image's closest pairs, with its signature, to the share that has the earlier image."""
-    if pieces:
-        pairs = candidates.closest(pieces)
-        later = taken(images, np.searchsorted(images.keys, pairs.later))
+    held = _by_kind(tables)
+    if Candidates in held:
+        pairs = candidates.closest([held.pop(Candidates)])
+        later = taken(held[Images], np.searchsorted(held[Images].names, pairs.later))
         yield from shared_out(Asked(pairs.earlier, later.ids, later.signatures), pairs.earlier, shares)
+    yield from ((here, table) for table in held.values())
 
 
-def answer(images: Keyed, pieces: Sequence[Asked]) -> Iterator[Links]:
-    if not pieces:
-        return
-    asked = joined(pieces)
-    rows = np.searchsorted(images.keys, asked.earlier)
+def answer(tables: Iterable[Any]) -> Iterator[Links]:
+    """Gives the share's links: those of equal images, and those that the verdicts make."""
+    held = _by_kind(tables)
+    if Links in held:
+        yield held[Links]
+    if Asked in held:
+        yield _confirmed(held[Images], held[Asked])
+
+
+def _confirmed(images: Images, asked: Asked) -> Links:
+    rows = np.searchsorted(images.names, asked.earlier)
     ids, (later, earlier) = _numbered(Links(asked.ids, images.ids[rows]))
 
     def judge(some: np.ndarray) -> np.ndarray:
         return are_copies(asked.signatures[some], images.signatures[rows[some]])
 
     leaders = ids[search.confirm(np.arange(len(ids)), later, earlier, judge)]
-    yield taken(Links(leaders, ids), leaders != ids)
+    return taken(Links(leaders, ids), leaders != ids)
 
 
 def to_groups(pieces: Iterable[Links]) -> Groups:
     nothing = np.zeros(0, np.uint64)
     ids, (left, right) = _numbered(joined([Links(nothing, nothing), *pieces]))
     return Groups(ids, ids[search.merge(np.arange(len(ids)), left, right)])
+
+
+def _by_kind(tables: Iterable[Any]) -> dict[type, Any]:
+    """Joins the tables of each type."""
+    pieces = defaultdict(list)
+    for table in tables:
+        pieces[type(table)].append(table)
+    return {kind: joined(some) for kind, some in pieces.items()}
 
 
 def _numbered(links: Links) -> tuple[np.ndarray, np.ndarray]:
