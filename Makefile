@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 AIRFLOW := $(VENV)-airflow
 PRISM := $(VENV)-prism/prism
 INSTALLED := $(VENV)/.installed
+PINS := deploy/requirements.txt
 HAS_GO := $(shell command -v go)
 PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
@@ -12,13 +13,14 @@ PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 install: $(INSTALLED)
 
 # uv installs in a tenth of pip's time. Compiling now saves seconds at every start of Beam.
-# Installing also builds the JPEG kernel, beside its source.
-$(INSTALLED): pyproject.toml setup.py $(wildcard shardsmith/images/jpeg_kernel/*.[ch])
+# Installing also builds the JPEG kernel, beside its source. Versions are those of the container image,
+# so that the tests run what is deployed, and a library's new release changes nothing until the pins move.
+$(INSTALLED): pyproject.toml setup.py $(PINS) $(wildcard shardsmith/images/jpeg_kernel/*.[ch])
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--reinstall-package shardsmith --editable '.[dev]' \
-		|| $(BIN)/python -m pip install --editable '.[dev]'
+		--constraint $(PINS) --reinstall-package shardsmith --editable '.[dev]' \
+		|| $(BIN)/python -m pip install --constraint $(PINS) --editable '.[dev]'
 	touch $@
 
 demo: install
