@@ -171,7 +171,10 @@ def _warn_of_shards(recipe: Recipe, catalog: Catalog) -> None:
 def _warn_of_stale_parts(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
     for part in current.parts.values():
         origin = (part.job, part.input, part.info.get(ANNOTATIONS, recipe.annotations))
-        is_listed = part.split in catalog.splits or catalog.census.skipped[part.split]
-        if origin == (recipe.job, recipe.input, recipe.annotations) and not is_listed:
-            message = "%s is no longer in the input, as this run reads it. Its shards stay in %s as they are."
-            logger.warning(message, part.name, recipe.output)
+        if origin != (recipe.job, recipe.input, recipe.annotations) or part.split in catalog.splits:
+            continue
+        stays = f"Its shards stay in {recipe.output} as they are."
+        if not catalog.census.skipped[part.split]:
+            logger.warning("%s is no longer in the input, as this run reads it. %s", part.name, stays)
+        elif recipe.guesses_split:  # so it was not `--split` that passed it over
+            logger.warning("This run leaves out every sample of %s. %s", part.name, stays)

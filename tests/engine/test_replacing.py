@@ -177,6 +177,16 @@ def test_a_split_that_is_only_passed_over_is_not_said_to_have_gone(tmp_path, out
     assert "test is no longer in the input" in caplog.text
 
 
+def test_a_split_that_is_cleaned_away_is_said_to_keep_its_shards(tmp_path, out, caplog):
+    for split in ("train", "test"):
+        support.make_classes(tmp_path / "in" / split, each=1)
+    convert(tmp_path / "in", out)
+    convert(tmp_path / "in", out, split="test")
+    assert "leaves out every sample" not in caplog.text
+    convert(tmp_path / "in", out, dedupe="exact", overwrite=True)
+    assert f"This run leaves out every sample of train. Its shards stay in {out}" in caplog.text
+
+
 def test_a_reader_takes_any_spelling_of_a_split(images, out):
     convert(images, out, split="test")
     assert [len(shardsmith.open(out, name)) for name in ("test", "Testing")] == [24, 24]
