@@ -127,6 +127,19 @@ def test_a_split_whose_images_were_not_fetched_takes_no_namesakes(tmp_path, capl
     found = listed(tmp_path, {name: data for name, data in COCO_DOWNLOAD.items() if name[0] in "av"})
     assert (splits(found), found.rejections) == ([("val2017/1.jpg", "validation", "dog")], [])
     assert "instances_train2017.json, as none of its images is in the input" in caplog.text
+    alone = listed(tmp_path, split="train")
+    assert (alone.samples, alone.listed) == ([], found.listed)
+
+
+def test_categories_that_share_a_name_are_called_the_same_in_every_split(tmp_path):
+    categories = [{"id": id, "name": "crane"} for id in (0, 1, 2)]
+    files = {}
+    for split, id in (("train", 1), ("test", 2)):
+        document = json.loads(coco("a.jpg", id=id)) | {"categories": categories}
+        files |= {f"{split}/a.jpg": JPEG, f"{split}/_annotations.coco.json": json.dumps(document)}
+    found = listed(tmp_path, files)
+    assert splits(found) == [("test/a.jpg", "test", "crane (2)"), ("train/a.jpg", "train", "crane")]
+    assert found.ids == {"crane": 1, "crane (2)": 2}
 
 
 def test_documents_may_share_a_folder_of_images_and_differ_in_their_ids(tmp_path, caplog):

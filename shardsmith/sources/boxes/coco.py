@@ -59,7 +59,7 @@ class Coco(Documents):
 
     def read(self, file: FileRef, images: ImageIndex, download: Download) -> Contents:
         document = read_document(file, self.with_masks, self.with_keypoints, self.text_encoding)
-        names = _class_names(document, file.location)
+        names = _class_names(document, file.location, is_alone=bool(self.one_file))
         numbered = all(isinstance(label, int) and abs(label) < 1 << 63 for label in names)
         stated = None if self.told.box_format else _stated_format(document, file.location)
         usual = BOX_FORMATS[stated or "xywh"]
@@ -97,9 +97,12 @@ def _stated_format(document: Document, path: str) -> str | None:
     return formats.pop() if formats else None
 
 
-def _class_names(document: Document, path: str) -> dict[Id, str]:
-    """Unique names by id. Exports often begin with an unused category 0, which may share a class's name."""
-    used = document.used
+def _class_names(document: Document, path: str, is_alone: bool) -> dict[Id, str]:
+    """Unique names by id. Exports often begin with an unused category 0, which may share a class's name.
+
+    Another category that this file does not use may be used by the next, and all must call it the same.
+    """
+    used = document.used if is_alone else {*document.used, *(document.categories.keys() - {0})}
     labels: dict[str, Id] = {}
     for label, name in sorted(document.categories.items(), key=lambda item: item[0] not in used):
         if label not in used and (label == 0 or name in labels):

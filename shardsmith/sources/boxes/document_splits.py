@@ -3,7 +3,7 @@
 import bisect
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.common.names import same_split, some_of, split_in_name, split_order, splits_among
@@ -74,11 +74,17 @@ class Scopes:
         self._by_folder = by_folder
         self._keys = sorted(images.files)
         self._owners: dict[tuple[str, str], Document] = {}
+        self._taken: set[str] = set()  # by any document, wanted or not
 
     def in_order(self, documents: Sequence[Document]) -> list[Document]:
-        """Puts first those whose split has a folder, so that they have the first claim on its images."""
+        """Gives those to read. The ones whose split has a folder come first, to have the first claim on its images.
+
+        They are read even if unwanted when a wanted one has no folder, so that `--split` does not change what it gets.
+        """
         with_folders = set(map(split_of, self._keys)) if len(documents) > 1 else ()
-        return sorted(documents, key=lambda document: document.split not in with_folders)
+        housed = [each for each in documents if each.split in with_folders]
+        others = [each for each in documents if each.split not in with_folders and each.is_wanted]
+        return [each for each in housed if each.is_wanted or (others and each.split)] + others
 
     def of(self, document: Document) -> ImageIndex:
         keys = self._near(document.folder) if self._by_folder else self._keys
@@ -89,14 +95,15 @@ class Scopes:
             keys = [
                 key
                 for key, split in zip(keys, splits, strict=True)
-                if split in ("", document.split) or (shares and key not in self.used)
+                if split in ("", document.split) or (shares and key not in self._taken)
             ]
         if len(keys) == len(self._keys):
             return self.images
         return ImageIndex(((key, self.images.files[key]) for key in keys), self.images.path)
 
-    def claim(self, document: Document, keys: Iterable[str]) -> None:
-        for key in keys:
+    def claim(self, document: Document, keys: Collection[str]) -> None:
+        self._taken.update(keys)
+        for key in keys if document.is_wanted else ():
             self.used.add(key)
             if (other := self._owners.setdefault((document.split, key), document)) is not document:
                 raise UsageError(

@@ -104,16 +104,18 @@ class Documents(AnnotatedImages):
         class_ids: dict[str, ClassIds] = {}  # of each document that is read
         counts: dict[int, str] = {}  # of keypoints, each with a document
         known = set(self.read_elsewhere)
-        for document in scopes.in_order([each for each in documents if each.is_wanted]):
+        for document in scopes.in_order(documents):
             images = scopes.of(document)
             contents = self.read(document.file, images, download)
             found = images.find_all(contents.images, document.folder if self.one_file or not self.annotations else "")
             keys = {image: key for image, key in found.items() if isinstance(key, str)}
+            scopes.claim(document, keys.values())
+            if not document.is_wanted:
+                continue
             if not keys and len(documents) > 1:
                 logger.warning("Leaving out %s, as none of its images is in the input.", document.file.location)
                 continue
             known.update([document.file.location, *contents.also_read])
-            scopes.claim(document, keys.values())
             yield from self._list_document(document, contents, found, images)
             class_ids[document.file.location], counts[contents.keypoints] = contents.class_ids, document.file.location
         yield from self._facts(class_ids, counts)
