@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -27,7 +28,7 @@ JOBS = {
     "glow": "raw pixels for Glow",
     "paired": "tuples of float planes from EXR, PNG or TIFF",
     "segmentation": "images with masks, for DeepLab or iDS",
-    "detection": "COCO or VOC boxes, for the Object Detection API",
+    "detection": "boxes as COCO, VOC, YOLO and more, for the Object Detection API",
     "ssd": "augmented SSD batches for each worker, from detection records",
     "sequences": "frames or videos in time order, as JPEGs or CNN vectors",
     "records": "existing TFRecord files: resharded, merged, shuffled and checked",
@@ -66,7 +67,10 @@ def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) 
             logger.error("Stopped. Run the same command to carry on: finished shards are kept.")
         status = 128 + signals[0] if signals else _report(error)
     if any(word.startswith("--runner") for word in words):
-        atexit._run_exitfuncs()  # Beam stops the job server that it started, such as Prism, from there
+        # Beam stops the job server that it started, such as Prism, at exit. Its threads that still listen then raise.
+        threading.excepthook = lambda _: None
+        logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
+        atexit._run_exitfuncs()
     # A normal exit would wait for Beam's threads, and spend 0.3 s unloading modules.
     with suppress(OSError):
         sys.stdout.flush()
