@@ -70,7 +70,7 @@ def once_listed(action):
 
     def prepare():
         start = progress.Progress.start
-        progress.Progress.start = lambda self, total: (action(), start(self, total))
+        progress.Progress.start = lambda *arguments: (action(), start(*arguments))
 
     return prepare
 
