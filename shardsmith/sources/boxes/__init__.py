@@ -1,1 +1,1 @@
-"""Images with object annotations in COCO or VOC form."""
+"""Images with object annotations as COCO, VOC, YOLO, CVAT, LabelMe or a table."""
