@@ -1,8 +1,9 @@
 """Which image and split each annotation gets, and that every file is accounted for."""
 
+import cProfile
 import json
 import logging
-import time
+import pstats
 
 import pytest
 
@@ -123,22 +124,22 @@ def test_coco_takes_no_namesake_for_its_image(tmp_path, document, place, expecte
 
 
 @pytest.mark.parametrize("split", [None, "test"])
-def test_namesakes_take_no_longer_to_pair_than_others(tmp_path, split):
+def test_namesakes_take_no_more_work_to_pair_than_others(tmp_path, split):
     path = str(support.put(tmp_path / "a.xml", xml()))
     layout = Voc(input=Input(str(tmp_path)), split=split)
 
-    def seconds(name):
+    def calls(name):
         stems = [f"{'train' if clip else 'test'}/{clip}/{name(clip)}" for clip in range(3000)]
         tree = KnownFiles([(f"{stem}.{kind}", file) for stem in stems for kind in ("jpg", "xml") for file in [ref()]])
-        started = time.process_time()
-        assert sum(map(len, layout.pieces(tree))) > 3000
-        return time.process_time() - started
+        with cProfile.Profile() as profile:
+            assert sum(map(len, layout.pieces(tree))) > 3000
+        return pstats.Stats(profile).total_calls
 
     def ref():
         return FileRef(path, len(xml()), version)
 
     version = (tmp_path / "a.xml").stat().st_mtime_ns
-    assert seconds(lambda clip: "frame") < 4 * seconds(str) + 0.2
+    assert calls(lambda clip: "frame") < 4 * calls(str)
 
 
 # Splits
