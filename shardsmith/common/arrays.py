@@ -39,9 +39,14 @@ def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 def connect(*keys: np.ndarray) -> np.ndarray:
     """Gives each row the first row that a chain of shared keys leads to. A key of 0 is shared with none."""
-    leaders = rows = np.arange(len(keys[0]))
+    rows = np.arange(len(keys[0]))
     left = np.tile(rows, len(keys))
     right = np.concatenate([np.where(key == 0, rows, first_alike(key)) for key in keys])
+    return merge(rows, left, right)
+
+
+def merge(leaders: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Does union-find on whole arrays: hangs each group under the lowest that it touches, then flattens."""
     while (apart := leaders[left] != leaders[right]).any():
         left, right = leaders[left[apart]], leaders[right[apart]]
         np.minimum.at(leaders, np.maximum(left, right), np.minimum(left, right))

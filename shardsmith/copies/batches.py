@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardsmith.common.arrays import merge
 from shardsmith.copies import candidates, search
 from shardsmith.copies.candidates import Candidates, Hashes
 from shardsmith.copies.columns import joined, shared_out, taken
@@ -136,7 +137,7 @@ def _confirmed(images: Images, asked: Asked) -> Links:
 def to_groups(pieces: Iterable[Links]) -> Groups:
     nothing = np.zeros(0, np.uint64)
     ids, (left, right) = _numbered(joined([Links(nothing, nothing), *pieces]))
-    return Groups(ids, ids[search.merge(np.arange(len(ids)), left, right)])
+    return Groups(ids, ids[merge(np.arange(len(ids)), left, right)])
 
 
 def _by_kind(tables: Iterable[Any]) -> dict[type, Any]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import xxhash
 
+from shardsmith.common.arrays import merge
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
 from shardsmith.copies.columns import ranks
@@ -63,16 +64,6 @@ def confirm(
             verdicts = [judge(due[start : start + _BATCH]) for start in range(0, len(due), _BATCH)]
             due = due[np.concatenate(verdicts)]
             leaders = merge(leaders, later[due], earlier[due])
-    return leaders
-
-
-def merge(leaders: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Does union-find on whole arrays: hangs each group under the lowest that it touches, then flattens."""
-    while (apart := leaders[left] != leaders[right]).any():
-        left, right = leaders[left[apart]], leaders[right[apart]]
-        np.minimum.at(leaders, np.maximum(left, right), np.minimum(left, right))
-        while not np.array_equal(above := leaders[leaders], leaders):
-            leaders = above
     return leaders
 
 
