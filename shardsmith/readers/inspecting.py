@@ -16,7 +16,7 @@ from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tfrecord
 from shardsmith.readers import describing
-from shardsmith.readers.random_access import Payloads
+from shardsmith.readers.payloads import Payloads
 from shardsmith.storage import trees
 
 # Features are surveyed in the first records only: parsing costs far more than counting.
