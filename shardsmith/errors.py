@@ -38,6 +38,24 @@ class Unusable(Exception):
         self.path = path
 
 
+def missing_package(error: ModuleNotFoundError) -> ShardsmithError:
+    """Says what to install, for work that needs more than `shardsmith-reader` brings."""
+    return ShardsmithError(
+        f"This needs the package {(error.name or '').partition('.')[0]!r}, which is not installed. shardsmith-reader "
+        "brings only what `open`, `stream` and `verify` need. For the rest, run `pip uninstall shardsmith-reader`, "
+        "and then install shardsmith."
+    )
+
+
+@contextmanager
+def needing_all_of_shardsmith() -> Iterator[None]:
+    """Turns a failed import from within into the message of `missing_package`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_package(error) from None
+
+
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
     """Names the file that any Unusable from within is about."""
