@@ -4,6 +4,7 @@ The receipt is written last. Files without one are debris, which the next succes
 """
 
 import dataclasses
+import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.core.encoding import without_pixels
+from shardsmith.core.parts import Description
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
 from shardsmith.dataset import manifest
@@ -70,8 +72,16 @@ class _SideFiles:
 class TaskWriter(ExitStack):
     """Takes a task's outcomes in order. If the recipe writes nothing, it only counts them."""
 
-    def __init__(self, recipe: Recipe, part_name: str, fingerprint: str, is_piece: bool = False) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        part_name: str,
+        fingerprint: str,
+        is_piece: bool = False,
+        describe: Callable[[], Description] | None = None,
+    ) -> None:
         super().__init__()
+        self._describe = describe and functools.cache(describe)
         self._output = recipe.output if recipe.options.writes else None
         self._will_sync = recipe.options.syncs and not is_piece
         self._format = recipe.format.seekable() if is_piece else recipe.format
