@@ -1,6 +1,8 @@
 """Getting our own errors back from the wrapping and the logging that runners give them."""
 
+import importlib.util
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +16,19 @@ _FALSE_ALARM = re.compile(r'shardsmith-[^/"]+\.whl" provided in --extra_package|
 _BEAM_SUFFIX = re.compile(r" \[while running \\?'.*", re.DOTALL)
 
 
+def check_not_shadowed() -> None:
+    """Is called before `transforms` is imported, since many projects have a module of that name."""
+    found = importlib.util.find_spec("transforms")
+    origin = found and found.origin
+    if not origin or not os.path.exists(os.path.join(os.path.dirname(origin), "publishing.py")):
+        raise ShardsmithError(
+            f"{origin or 'A folder called transforms'} hides Shardsmith's own `transforms` package. Use the "
+            "`shardsmith` command, run from another folder, or rename it."
+        )
+
+
 def recover(error: BaseException) -> ShardsmithError | None:
-    """The expected failure behind `error`, if there is one. From another process it arrives as a traceback's text."""
+    """Gives the expected failure behind `error`, if any. From another process it arrives as a traceback's text."""
     if isinstance(error, ShardsmithError):
         return type(error)(_BEAM_SUFFIX.sub("", str(error)))
     if not (found := _OUR_ERROR.findall(str(error))):
