@@ -1,5 +1,6 @@
 """Carrying out one plan: keep what an earlier run finished, or encode it into staging."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -83,7 +84,8 @@ def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog
         context.advance(packed.samples)
         return TaskResult(packed.split, packed.position, *earlier, reused=True, is_piece=is_piece)
 
-    with TaskWriter(recipe, entry.part, key, is_piece) as writer:
+    describe = functools.partial(recipe.encoder.describe, packed.split, catalog)
+    with TaskWriter(recipe, entry.part, key, is_piece, describe) as writer:
         _encode(recipe, plan, writer, context, work)
         staged = writer.finish()
     notes = () if recipe.options.writes else tuple(writer.notes)
