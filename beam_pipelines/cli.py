@@ -1,4 +1,4 @@
-"""The `shardsmith` command. Nothing heavy is imported until a command needs it."""
+"""The `shardsmith` command. It imports nothing of the jobs until one is run, as shardsmith-reader cannot run them."""
 
 import atexit
 import difflib
@@ -11,14 +11,14 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import shardsmith
-from beam_pipelines import launch
-from beam_pipelines.command import arguments
-from beam_pipelines.runners import console, quick_start
-from shardsmith.errors import ShardsmithError, UsageError, UserCodeError
-from shardsmith.jobs.job import Job
+from beam_pipelines.runners import console
+from shardsmith.errors import ShardsmithError, UsageError, UserCodeError, missing_package
+
+if TYPE_CHECKING:
+    from shardsmith.jobs.job import Job
 
 logger = logging.getLogger("shardsmith")
 
@@ -45,7 +45,7 @@ TOOLS = {
 """Each is a module of `beam_pipelines.command.tools`, with a `main` that takes the arguments."""
 
 
-def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) -> NoReturn:
+def main(argv: Sequence[str] | None = None, job: "str | type[Job] | None" = None) -> NoReturn:
     """Runs a command and ends the process. With `job`, one of ours or a class of yours, it takes flags only."""
     words = [*([job] if isinstance(job, str) else []), *(sys.argv[1:] if argv is None else argv)]
     console.log_to_stderr()
@@ -80,6 +80,8 @@ def main(argv: Sequence[str] | None = None, job: str | type[Job] | None = None) 
 
 def _report(error: BaseException) -> int:
     """Says what went wrong and returns the exit status."""
+    if isinstance(error, ModuleNotFoundError):
+        error = missing_package(error)
     if isinstance(error, UserCodeError):
         logger.error("%s", str(error).partition("\n")[0], exc_info=error)
         return 1
@@ -100,7 +102,7 @@ def _dispatch(words: Sequence[str]) -> int:
         return 0 if words else 2
     name, *rest = words
     if name == "--version":
-        print(f"shardsmith {shardsmith.__version__}")
+        print(_version())
         return 0
     if name in TOOLS:
         return importlib.import_module(f"beam_pipelines.command.tools.{name}").main(rest) or 0
@@ -110,15 +112,23 @@ def _dispatch(words: Sequence[str]) -> int:
     return _run(importlib.import_module(f"beam_pipelines.{name}").JOB, rest)
 
 
-def _run(job_type: type[Job], words: Sequence[str]) -> int:
-    if not any(word.startswith(("--runner", "--help")) or word == "-h" for word in words):
-        quick_start.import_beam()
-    launch.run_job(*arguments.parse(job_type, words))
+def _run(job_type: type["Job"], words: Sequence[str]) -> int:
+    from beam_pipelines.command import running
+
+    running.main(job_type, words)
     return 0
 
 
+def _version() -> str:
+    from shardsmith.images import jpeg_kernel
+
+    state = "built" if jpeg_kernel.KERNEL else "turned off" if os.environ.get(jpeg_kernel.SWITCH) else "not built"
+    kernel = f"The JPEG kernel is {state}. {jpeg_kernel.slower_path_notice()}".strip()
+    return f"shardsmith {shardsmith.__version__}\n{kernel}"
+
+
 def _overview() -> str:
-    lines = ["usage: shardsmith JOB --input PATH --output PATH [flags]", "       shardsmith TOOL ..."]
+    lines = ["usage: shardsmith JOB INPUT OUTPUT [flags]", "       shardsmith TOOL ..."]
     for heading, commands in (("jobs", JOBS), ("tools", TOOLS)):
         lines += ["", f"{heading}:", *(f"  {name:<16}{purpose}" for name, purpose in commands.items())]
     return "\n".join([*lines, "", "Each has its own --help."])

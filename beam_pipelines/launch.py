@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from beam_pipelines.runners import beam_flags, failures, notebooks, quick_start
+from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
@@ -18,12 +19,18 @@ from shardsmith.jobs.job import Job, recipe_of
 logger = logging.getLogger(__name__)
 
 
-@notebooks.showing_the_log()
 def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
     """Runs any job and logs its summary. Returns None if a remote runner gave none, as after --no_wait.
 
     Raises ShardsmithError for every expected failure.
     """
+    outcome = start(job, beam_args)
+    return outcome if isinstance(outcome, Summary) else None
+
+
+@notebooks.showing_the_log()
+def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
+    """Does as `run_job`, but says what became of a run that gave no summary."""
     started = time.monotonic()
     recipe_of(job).check_output()
     checked_args = beam_flags.check_beam_args(beam_args)
@@ -39,14 +46,14 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
         )
     with failures.unwrapped():
         if job.plan or runner in ("direct", "switchingdirect"):
-            summary: Summary | None = _run_here(job, quick_start.with_cached_views(options))
+            outcome: Summary | Handover = _run_here(job, quick_start.with_cached_views(options))
         else:
             from beam_pipelines.runners import remote
 
-            summary = remote.run_elsewhere(job, options)
-    if summary:
-        summary.log(logger, time.monotonic() - started)
-    return summary
+            outcome = remote.run_elsewhere(job, options) or Handover("described" if only_describes else "submitted")
+    if isinstance(outcome, Summary):
+        outcome.log(logger, time.monotonic() - started)
+    return outcome
 
 
 def _check_not_shadowed() -> None:
@@ -60,7 +67,7 @@ def _check_not_shadowed() -> None:
 
 
 def _run_here(job: Job, options: Any) -> Summary:
-    """On Beam's in-process engine. Left to choose, DirectRunner would download another one."""
+    """Runs the job on Beam's in-process engine. Left to choose, DirectRunner would download another one."""
     import apache_beam as beam
     from apache_beam.options.pipeline_options import DirectOptions, StandardOptions
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner

@@ -4,15 +4,22 @@ import argparse
 import inspect
 import itertools
 import logging
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from beam_pipelines.runners.beam_flags import check_beam_args, with_underscores
+from beam_pipelines.command import help_pages
+from beam_pipelines.runners.beam_flags import check_beam_args, take_positionals, with_underscores
 from shardsmith import flags
 from shardsmith.errors import UsageError
-from shardsmith.jobs.job import Job
+
+if TYPE_CHECKING:
+    from shardsmith.jobs.job import Job
 
 logger = logging.getLogger(__name__)
+
+Declared = Mapping[str, tuple[flags.Flag, Any]]  # as `flags.flags_of` gives them
+
+_POSITIONALS = {"input": "-i", "output": "-o"}  # each is a flag too, with this short form
 
 
 class _Once(argparse.Action):
@@ -28,8 +35,14 @@ class _Once(argparse.Action):
 class Parser(argparse.ArgumentParser):
     """Takes `--some-flag` for `--some_flag`, never guesses from a prefix, and raises instead of exiting."""
 
-    def __init__(self, command: str = "", **options: Any) -> None:
-        super().__init__(prog=f"shardsmith {command}".strip(), allow_abbrev=False, **options)
+    def __init__(self, command: str = "", description: str | None = None, **options: Any) -> None:
+        super().__init__(
+            prog=f"shardsmith {command}".strip(),
+            description=help_pages.opening(command, description),
+            formatter_class=help_pages.Formatter,
+            allow_abbrev=False,
+            **options,
+        )
         self._switches: set[str] = set()
         self.register("action", None, _Once)
 
@@ -37,37 +50,89 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        words = [with_underscores(word) for word in args]
+        flagged, plain = _around_dashes(args)
+        words = [with_underscores(word) for word in flagged]
         for index, (word, following) in enumerate(itertools.pairwise(words)):
             if word in self._switches and following.lower() not in flags.BOOLEANS:
                 words[index] += "=true"  # or it would take a positional argument for its value
-        return super().parse_known_args(words, namespace)
+        return super().parse_known_args([*words, "--", *plain] if plain else words, namespace)
 
-    def add_switch(self, *names: str, help: str, **options: Any) -> None:
-        """A boolean flag that also takes `=False`, which is how Airflow passes a templated one."""
+    def add_switch(self, *names: str, help: str, group: Any = None, **options: Any) -> None:
+        """Adds a boolean flag that also takes `=False`, which is how Airflow passes a templated one."""
         self._switches.update(names)
-        self.add_argument(*names, nargs="?", const=True, type=flags.boolean, metavar="BOOL", help=help, **options)
+        (group or self).add_argument(
+            *names, nargs="?", const=True, type=flags.boolean, metavar=help_pages.SWITCH, help=help, **options
+        )
 
 
-def parse(job_type: type[Job], words: Sequence[str]) -> tuple[Job, list[str]]:
-    declared = flags.flags_of(job_type)
-    parser = Parser(
-        job_type.name,
-        usage="%(prog)s --input PATH --output PATH [flags] [Beam's flags]",
-        description=inspect.getdoc(job_type),
-        epilog="Beam's flags, such as --runner and --direct_num_workers, are passed on. --no_wait returns "
-        "as soon as a remote runner has the job.",
-        argument_default=argparse.SUPPRESS,
-    )
-    for name, (flag, default) in declared.items():
-        shown = default not in (None, "", flags.REQUIRED) and default is not False
-        text = (flag.help + (f" (default: {default})" if shown else "")).replace("%", "%%")
+class JobParser(Parser):
+    """Reads INPUT and OUTPUT, the flags that are declared, and Beam's."""
+
+    def __init__(self, command: str, description: str | None, declared: Declared, groups: Mapping[str, Sequence[str]]):
+        """Makes the parser. Its help shows the flags that `groups` has under each heading, and no others."""
+        super().__init__(
+            command,
+            description,
+            usage="%(prog)s INPUT OUTPUT [flags] [Beam's flags]",
+            epilog=help_pages.JOB_EPILOG,
+            argument_default=argparse.SUPPRESS,
+            add_help=False,
+        )
+        self._declared = declared
+        sections = {heading: self.add_argument_group(heading) for heading in groups}
+        for heading, names in groups.items():
+            for name in names:
+                self._add_flag(name, sections[heading])
+        for name in declared.keys() - set(itertools.chain(*groups.values())):
+            self._add_flag(name, None)
+        common = sections[help_pages.COMMON]
+        if "json" not in declared:  # `json_output` acts on it
+            self.add_switch("--json", help="print the summary, or the error, on stdout as JSON", group=common)
+        common.add_argument("-h", "--help", action="help", help="show this page")
+
+    def _add_flag(self, name: str, group: Any) -> None:
+        flag, default = self._declared[name]
+        spellings = [f"--{name}", *flag.aliases]
+        taken = {alias for other, _ in self._declared.values() for alias in other.aliases}
+        if (short := _POSITIONALS.get(name)) and short not in taken:
+            spellings.insert(0, short)
+        text = help_pages.flag_text(flag, default) if group else argparse.SUPPRESS
         if flag.parse is flags.boolean:
-            parser.add_switch(f"--{name}", *flag.aliases, dest=name, help=text)
+            self.add_switch(*spellings, dest=name, help=text, group=group)
         else:
-            metavar = flag.metavar or getattr(flag.parse, "metavar", "PATH" if flag.parse is flags.path else None)
-            parser.add_argument(f"--{name}", *flag.aliases, dest=name, metavar=metavar, help=text)
-    known, others = parser.parse_known_args(words)
-    beam_args = check_beam_args(others, declared)
+            (group or self).add_argument(*spellings, dest=name, metavar=help_pages.metavar(name, flag), help=text)
+
+    def read(self, words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+        """Gives the declared flags that are there, INPUT and OUTPUT among them, and Beam's as they were typed."""
+        flagged, plain = _around_dashes(words)
+        known, others = self.parse_known_args(flagged)
+        positionals, beam_words = take_positionals(others)
+        check_beam_args(beam_words, [*self._declared, "json"])
+        given = {name: value for name, value in vars(known).items() if name in self._declared}
+        return _with_positionals(given, [*positionals, *plain]), beam_words
+
+
+def _around_dashes(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """Gives the words before `--` and those after it, none of which is a flag."""
+    end = words.index("--") if "--" in words else len(words)
+    return words[:end], words[end + 1 :]
+
+
+def _with_positionals(given: dict[str, Any], positionals: Sequence[str]) -> dict[str, Any]:
+    """Takes the first for INPUT even beside `--input`, or `--input *.jpg` would make an image the output."""
+    advice = "If it comes from a glob, put the glob in quotes."
+    placed = dict(zip(_POSITIONALS, positionals, strict=False))
+    for name, word in placed.items():
+        if name in given:
+            raise UsageError(f"{name.upper()} is given twice: as {word!r}, and as --{name} {given[name]!r}. {advice}")
+    if len(positionals) > len(placed):
+        raise UsageError(f"Unexpected argument {positionals[len(placed)]!r} after INPUT and OUTPUT. {advice}")
+    return placed | given
+
+
+def parse(job_type: type["Job"], words: Sequence[str]) -> tuple["Job", list[str]]:
+    declared = flags.flags_of(job_type)
+    parser = JobParser(job_type.name, inspect.getdoc(job_type), declared, help_pages.groups_of(job_type))
+    given, beam_words = parser.read(words)
     missing = {name: None for name, (_, default) in declared.items() if default is flags.REQUIRED}
-    return job_type(**missing | vars(known)), beam_args
+    return job_type(**missing | given), check_beam_args(beam_words)

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +15,29 @@ def with_underscores(word: str) -> str:
     return "--" + name[2:].replace("-", "_") + equals + value if name.startswith("--") else word
 
 
-def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> list[str]:
-    """The arguments as Beam takes them. Beam itself passes over a flag that it does not know."""
-    if not words:
-        return []
+def take_positionals(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Gives the words that are neither one of Beam's flags nor its value, and then the others."""
+    positionals, others = [], []
+    for before, word in itertools.pairwise(["", *words]):
+        if word.startswith("-") or (before.startswith("--") and "=" not in before and _takes(before, word)):
+            others.append(word)
+        else:
+            positionals.append(word)
+    return positionals, others
+
+
+def _takes(name: str, word: str) -> bool:
+    return word.lower() in flags.BOOLEANS or not _is_switch(with_underscores(name))
+
+
+def _is_switch(name: str) -> bool:
+    """Counts --dry_run as one. Beam would take any value of it, "false" included, for a yes."""
+    action = _declared().get(_spellings().get(name, ""), {}).get("action")
+    return name == "--dry_run" or action in ("store_true", "store_false")
+
+
+def _declared() -> dict[str, dict[str, Any]]:
+    """Gives what Beam declares of each flag. Importing a runner may add more."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     declared: dict[str, dict[str, Any]] = {}
@@ -30,13 +50,23 @@ def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> li
 
     for options_type in PipelineOptions.__subclasses__():
         options_type._add_argparse_args(Recorder())  # the documented hook, despite its name
-    spellings = {with_underscores(name): name for name in declared} | {"--no_wait": "--no_wait_until_finish"}
+    return declared
 
+
+def _spellings() -> dict[str, str]:
+    return {with_underscores(name): name for name in _declared()} | {"--no_wait": "--no_wait_until_finish"}
+
+
+def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> list[str]:
+    """Gives the arguments as Beam takes them. Beam itself passes over a flag that it does not know."""
+    if not words:
+        return []
+    declared, spellings = _declared(), _spellings()
     checked, waiting = [], list(reversed(words))
     while waiting:
         word = waiting.pop()
         name, equals, value = with_underscores(word).partition("=")
-        if not name.startswith("--"):
+        if not name.startswith("-"):
             raise UsageError(f"Unexpected argument {word!r}. If it comes from a glob, put the glob in quotes.")
         if name not in spellings:
             candidates = ([f"--{own}" for own in own_names], spellings)
@@ -44,8 +74,7 @@ def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> li
             close.sort(key=lambda match: -difflib.SequenceMatcher(None, name, match).ratio())
             raise UsageError(f"There is no flag {name}. " + (f"Did you mean {close[0]}?" if close else "See --help."))
         spelling = spellings[name]
-        # Beam would take any value of --dry_run, "false" included, for a yes.
-        if name == "--dry_run" or declared[spelling].get("action") in ("store_true", "store_false"):
+        if _is_switch(name):
             if not equals:
                 value = waiting.pop() if waiting and waiting[-1].lower() in flags.BOOLEANS else "true"
             if _switch_value(name, value):
@@ -64,7 +93,7 @@ def check_beam_args(words: Sequence[str], own_names: Collection[str] = ()) -> li
 
 
 def _check_value(name: str, text: str, declared: Mapping[str, Any]) -> None:
-    """Left to Beam, a bad value prints all of its usage and exits the process."""
+    """Raises for a bad value, for which Beam would print all of its usage and exit the process."""
     try:
         value = (declared.get("type") or str)(text)
     except (TypeError, ValueError, argparse.ArgumentTypeError) as error:

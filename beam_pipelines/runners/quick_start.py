@@ -5,7 +5,7 @@ import gc
 import importlib
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
@@ -29,6 +29,12 @@ def _replaced(names: Iterable[str], stand_in: ModuleType | None = None) -> Itera
     finally:
         for name in absent:
             del sys.modules[name]
+
+
+def prepare_for(words: Sequence[str]) -> None:
+    """Imports Beam in the quick way if this command line is that of a local run."""
+    if not any(word.startswith(("--runner", "--help")) or word == "-h" for word in words):
+        import_beam()
 
 
 def import_beam() -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardsmith import storage
@@ -31,7 +31,7 @@ class PartSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """Of the run's own parts. After `--plan` the figures are estimates, and `written` is what is to be tried."""
+    """Describes the run's own parts. After `--plan` the figures are estimates, and `written` is what is to be tried."""
 
     output: str
     action: str  # "wrote", "checked" or "planned"
@@ -50,7 +50,7 @@ class Summary:
         return "\n".join(self.lines())
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        """Is how a notebook shows a cell's result."""
+        """Shows the summary as a notebook cell's result."""
         printer.text(str(self))
 
     def log(self, logger: logging.Logger, seconds: float | None = None) -> None:
@@ -61,6 +61,14 @@ class Summary:
             logger.info("  took %.1f s", seconds)
         for warning in self.warnings:
             logger.warning("%s", one_line(warning))
+
+    def to_json(self) -> dict[str, Any]:
+        """Gives the fields as plain values."""
+        return asdict(self) | {
+            "counts": {"listed": self.counts.listed, **asdict(self.counts)},
+            "tallies": dict(self.tallies or {}),
+            "copies": self.copies and self.copies._asdict(),
+        }
 
     def lines(self) -> Iterator[str]:
         return map(one_line, [*self._facts(), *(f"warning: {warning}" for warning in self.warnings)])

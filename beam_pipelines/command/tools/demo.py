@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 
 from beam_pipelines import launch
+from beam_pipelines.command import running
 from beam_pipelines.command.arguments import Parser
 from beam_pipelines.command.tools import verify
 from shardsmith import storage
@@ -24,14 +25,15 @@ def main(words: Sequence[str]) -> int:
     images, dataset = storage.join(folder, "images"), storage.join(folder, "dataset")
     logger.info("Drawing shapes in %s", images)
     draw_dataset(images)
-    launch.run_job(Classification(input=images, output=dataset, num_shards={"train": 4, "validation": 1}))
+    summary = launch.run_job(Classification(input=images, output=dataset, num_shards={"train": 4, "validation": 1}))
     status = verify.main([dataset])
-    logger.info("Read it with: shardsmith.load(%r, split='train')", dataset)
+    if summary and not status:
+        running.say_how_to_load(summary)
     return status
 
 
 def draw_dataset(folder: str) -> None:
-    """Files that are there already are left alone."""
+    """Draws the images, and leaves alone any that are there already."""
     for split, count in _IMAGES_PER_CLASS.items():
         for shape in _CORNERS:
             for number in range(count):

@@ -1,0 +1,37 @@
+"""The line of Python that loads what a run wrote."""
+
+from shardsmith.common.names import split_order
+from shardsmith.dataset.manifest import Part, read_manifest
+from shardsmith.engine.summary import Summary
+from shardsmith.errors import StorageError
+from shardsmith.readers.sequences import windows
+
+_SEQUENCE_LENGTH, _BATCH_SIZE = 16, 4
+
+
+def load_line(summary: Summary) -> str | None:
+    """Gives the line for the run's training part, or else its first. Gives None if there is nothing to load."""
+    if summary.action != "wrote":
+        return None
+    try:
+        parts = read_manifest(summary.output).parts
+    except StorageError:  # an account that may submit a job need not be one that may read its output
+        return None
+    filled = [parts[part.name] for part in summary.parts if part.records and part.name in parts]
+    if not filled:
+        return None
+    part = min(filled, key=lambda part: split_order(part.split))
+    arguments = f"{summary.output!r}, split={part.name!r}"
+    call = f"load_sequences({arguments}, {window})" if (window := _window(part)) else f"load({arguments})"
+    return f"import shardsmith; dataset = shardsmith.{call}"
+
+
+def _window(part: Part) -> str | None:
+    """Gives arguments of `load_sequences` that the recordings are long enough for, if they can be batched at all."""
+    if part.job != "sequences":
+        return None
+    sizes = {tuple(size) for shard in part.shards if shard.info for size in shard.info["sizes"]}
+    longest = max(map(len, windows.unbroken_runs(part.shards)))
+    if longest < 2 or (len(sizes) > 1 and "model" not in part.info):
+        return None
+    return f"sequence_length={min(_SEQUENCE_LENGTH, longest - 1)}, batch_size={_BATCH_SIZE}, stride=1"
