@@ -4,12 +4,14 @@ import io
 import json
 import os
 import pickle
+import pickletools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.formats import limits
 
 ClassMap = list[tuple[int, ...]]
 ClassMapSource = str | os.PathLike[str] | Iterable[Sequence[int]]
@@ -24,7 +26,7 @@ def label_of(name: str) -> tuple[int, ...]:
 
 
 def resolve(source: ClassMapSource) -> ClassMap:
-    """From the vectors themselves, or from the path of a JSON list or a pickled one."""
+    """Takes the vectors themselves, or the path of a JSON list or a pickled one."""
     name, rows = "class_map", source
     if isinstance(source, str | os.PathLike):
         name = storage.normalize(source)
@@ -52,13 +54,24 @@ def _whole(value: Any) -> int:
 
 
 def _read(path: str) -> Any:
-    data = storage.read_bytes(path)
+    file = storage.stat(path)
+    data = limits.CLASS_LIST.read(file) if file else storage.read_bytes(path)
     try:
-        return json.loads(data) if path.lower().endswith(".json") else _PlainUnpickler(io.BytesIO(data)).load()
+        rows = json.loads(data) if path.lower().endswith(".json") else _unpickled(data)
+        limits.check_nesting(rows, most_items=limits.MOST_CELLS_A_CHARACTER * len(data))
     except Exception as error:  # a damaged pickle raises nearly any kind
+        cause = limits.TOO_DEEP if isinstance(error, RecursionError) else str(error)[:200]
         raise ShardsmithError(
-            f"{path} is not a plain list of label vectors ({error}). Give the class map as a list or a .json file."
+            f"{path} is not a plain list of label vectors ({cause}). Give the class map as a list or a .json file."
         ) from None
+    return rows
+
+
+def _unpickled(data: bytes) -> Any:
+    """Checks the lengths and places first, since the unpickler takes as much memory as they claim."""
+    if any(code.name.endswith("PUT") and place > len(data) for code, place, _ in pickletools.genops(data)):  # type: ignore[operator]
+        raise pickle.UnpicklingError("it is damaged")
+    return _PlainUnpickler(io.BytesIO(data)).load()
 
 
 class _IntegerType:

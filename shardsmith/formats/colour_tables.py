@@ -4,9 +4,8 @@ import re
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 
-from shardsmith import storage
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 
 VOC = "voc"
 LARGEST_ID = 0xFFFF
@@ -44,7 +43,7 @@ def _voc_table() -> dict[int, int]:
 
 
 def _read_rows(path: str, encoding: str | None) -> list[tables.Row]:
-    data = storage.read_bytes(path)
+    data = text_files.read(path, limits.CLASS_LIST)
     lines = [line for line in tables.read_lines(path, data, encoding) if not line.text.startswith("#")]
     cvat = [tables.Row(number, found.groups()) for number, text in lines if (found := _CVAT.fullmatch(text))]
     return cvat if cvat and len(cvat) == len(lines) else tables.read_rows(path, data, encoding)

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import limits, yaml_files
 from shardsmith.formats.text_files import decode
 from shardsmith.storage import FileRef
 
 CARD = "README.md"
 _FOLDERS_UP = 4  # as in REPOSITORY/data/CONFIGURATION/SPLIT/0000.parquet
-_LARGEST_CARD = 16 << 20
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
@@ -27,6 +27,7 @@ def in_schema(metadata: Mapping[bytes, bytes] | None) -> dict[str, Any]:
     """Gives each column's feature, as `datasets` stores it under the key `huggingface`."""
     try:
         features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+        limits.check_nesting(features)
     except (KeyError, TypeError, ValueError, RecursionError):
         return {}
     return features if isinstance(features, dict) else {}
@@ -72,21 +73,11 @@ def _read_card(card: FileRef, text_encoding: str | None) -> dict[str, dict[str, 
 
 
 def _front_matter(card: FileRef, text_encoding: str | None) -> Any:
-    import yaml
-
-    if card.size > _LARGEST_CARD:
-        raise ShardsmithError(f"{card.path} is over {_LARGEST_CARD >> 20} MB, too large to look for class names in.")
-    data = storage.read(card)
+    data = limits.YAML.read(card)
     if b"dataset_info" not in data.replace(b"\0", b""):
         return None
     found = _FRONT_MATTER.match(decode(card.path, data, text_encoding).removeprefix("\ufeff"))
-    try:
-        return found and yaml.load(found[1], yaml.BaseLoader)  # only text, so that the class `no` is not False
-    except (yaml.YAMLError, RecursionError) as error:
-        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 2
-        raise ShardsmithError(
-            f"Line {line} of {card.path} is not valid YAML, so its class names are lost. Mend it."
-        ) from None
+    return found and yaml_files.parse(card.path, found[1], first_line=2)
 
 
 def _in_order(names: Any, card: FileRef) -> list[str]:

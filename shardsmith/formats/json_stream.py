@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import limits
 
 WINDOW = 1 << 20
 _OTHER_STARTS = {"": "is empty", "[": "holds a list, as a model's results or Label Studio's own export do"}
@@ -74,7 +75,7 @@ class _Reader:
         self._line, self._column = 1, 1  # of the window's start
 
     def peek(self) -> str:
-        """The next character that is not a space, or "" at the end."""
+        """Gives the next character that is not a space, or "" at the end."""
         while True:
             self._position = _SPACE.match(self._text, self._position).end()  # type: ignore[union-attr]
             if self._position < len(self._text) or self._ended:
@@ -102,12 +103,16 @@ class _Reader:
                 at_edge = error.pos + _LONGEST_TOKEN >= len(self._text) or error.msg.startswith("Unterminated")
                 if self._ended or not at_edge:
                     raise self.fault(error.msg.removesuffix(" at"), error.pos) from None
-            except (ValueError, RecursionError):
-                raise self.fault("This value is nested too deeply, or holds an overlong number") from None
+            except RecursionError:
+                raise self.fault(limits.TOO_DEEP) from None
+            except ValueError:
+                raise self.fault("This value holds an overlong number") from None
+            if len(self._text) - self._position > limits.JSON_VALUE.most:
+                raise self.fault(f"This value is over {limits.JSON_VALUE}")
             self._slide()
 
     def further_items(self) -> Iterator[Any]:
-        """A list's next items, as long as they are sound and well inside the window. Only for speed."""
+        """Yields a list's next items while they are sound and well inside the window. It is only for speed."""
         yield from self._stretch()
         text, limit = self._text, len(self._text) - _LONGEST_TOKEN
         with suppress(ValueError, RecursionError):
@@ -119,7 +124,7 @@ class _Reader:
                 yield value
 
     def _stretch(self) -> list[Any]:
-        """The rest of the window's objects at once, if they all belong to this list. One try for each window."""
+        """Gives the rest of the window's objects at once, if they all belong to this list. Each window gets one try."""
         is_first_try, self._is_new_window = self._is_new_window, False
         comma = _COMMA.match(self._text, self._position)
         if is_first_try and comma and (stretch := _UP_TO_LAST_OBJECT.match(self._text, comma.end())):
@@ -145,7 +150,7 @@ class _Reader:
         """Drops what was read. The window doubles while one value fills it."""
         self._line, self._column = self._place(self._position)
         self._text, self._position = self._text[self._position :], 0
-        data = self._stream.read(max(WINDOW, len(self._text)))
+        data = self._stream.read(max(WINDOW, min(len(self._text), limits.JSON_VALUE.most - len(self._text))))
         self._ended, self._is_new_window = not data, True
         try:
             self._text += self._decoder.decode(data, self._ended)

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from shardsmith import storage
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables, text_files, yolo_config
+from shardsmith.formats import limits, tables, text_files, yolo_config
 
 LARGEST_ID = (1 << 31) - 1
 _ITEM = re.compile(r"^item[\s:]*\{", re.MULTILINE)
@@ -22,17 +21,18 @@ def serialize(classes: Mapping[str, int]) -> bytes:
 
 
 def read(path: str, encoding: str | None = None) -> dict[str, int]:
-    """Each class's id, by its display name if it has one. The background is left out."""
+    """Gives each class's id, by its display name if it has one. The background is left out."""
     from google.protobuf import text_format
 
     from shardsmith.formats import messages
 
     message = messages.LabelMap()
-    text = text_files.decode(path, storage.read_bytes(path), encoding).removeprefix("\ufeff")
+    text = text_files.decode(path, text_files.read(path, limits.CLASS_LIST), encoding).removeprefix("\ufeff")
     try:
         text_format.Parse(text.replace("\r", "\n") if "\n" not in text else text, message, allow_unknown_field=True)
     except (text_format.ParseError, UnicodeError, RecursionError) as error:
-        raise ShardsmithError(f"{path} is not a label map: {str(error)[:200]}") from None
+        cause = limits.TOO_DEEP if isinstance(error, RecursionError) else str(error)[:200]
+        raise ShardsmithError(f"{path} is not a label map: {cause}") from None
 
     items = [item for item in message.item if (item.id, item.name) != (0, "background")]
     classes = {item.display_name or item.name: item.id for item in items if item.HasField("id")}
@@ -46,11 +46,11 @@ def read(path: str, encoding: str | None = None) -> dict[str, int]:
 def read_any(path: str, encoding: str | None = None) -> dict[str, int]:
     """Gives each class's id from a label map, or numbers from 1 the names in data.yaml, labelmap.txt or a list."""
     if path.lower().endswith(yolo_config.YAML):
-        named = yolo_config.read(path, storage.read_bytes(path), encoding).names
+        named = yolo_config.read(path, text_files.read(path, limits.YAML), encoding).names
         if not named:
             raise ShardsmithError(f"{path} names no class. Give it a list such as names: [cat, dog].")
         return {name: number + 1 for number, name in named.items()}
-    lines = tables.read_lines(path, encoding=encoding)
+    lines = tables.read_lines(path, text_files.read(path, limits.CLASS_LIST), encoding)
     if _ITEM.search("\n".join(text for _, text in lines)):
         return read(path, encoding)
     if any(_CVAT_SIGN.search(text) for _, text in lines):

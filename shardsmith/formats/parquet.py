@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, StorageError, Unusable
+from shardsmith.formats import limits
 from shardsmith.storage import FileRef
 from shardsmith.storage.base import RangeReader, changed_since_listing
 
@@ -48,10 +49,18 @@ class ParquetFile:
                 self.schema = self._reader.schema_arrow
                 self._footer = self._reader.metadata
                 self._leaves = {column.path: place for place, column in enumerate(self._reader.schema)}
+                counts = list(map(self.rows_in, range(self._footer.num_row_groups)))
+                if min(counts, default=0) < 0 or sum(counts) != self.rows:
+                    raise ValueError("its footer's counts of rows disagree")
         except Unusable as fault:
             if RangeReader(file, storage.read).read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise ShardsmithError(f"{file.location} is only a Git LFS pointer. Run `git lfs pull`.") from None
             raise ShardsmithError(f"{file.location} is cut short, or {fault.detail} Download it again.") from None
+        if max(counts, default=0) > limits.MOST_GROUP_ROWS:
+            raise ShardsmithError(
+                f"{file.location} is over the limit of {limits.MOST_GROUP_ROWS:,} rows in a row group. Write it again "
+                "with smaller ones."
+            )
 
     @property
     def rows(self) -> int:

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from shardsmith import storage
 from shardsmith.common.names import split_named
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.formats.tables import Line, Row
 from shardsmith.images import EXTENSIONS
 
@@ -28,7 +27,7 @@ _ROWS_TO_JUDGE = 200
 
 def read_paths(path: str, encoding: str | None = None) -> list[Line]:
     """Gives each path as it is written, with its line. docs/excluding.md says what the file may look like."""
-    data = storage.read_bytes(path)
+    data = text_files.read(path, limits.TABLE)
     if data.isascii() and b"\0" not in data:  # as our logs are, whatever the encoding of the user's tables
         encoding = "ascii"
     lines = [line for line in tables.read_lines(path, data, encoding) if not _COMMENT.match(line.text)]
@@ -112,7 +111,7 @@ def _harmful_copies(path: str, rows: Sequence[Row]) -> Iterator[Line]:
             if int(group.get("count") or 0) > len(copies):
                 message = "Line %d of %s names only %d of %s copies. Use --dedupe to reach them all."
                 logger.warning(message, line, path, len(copies), group["count"])
-        except (ValueError, TypeError, AttributeError):
+        except (ValueError, TypeError, AttributeError, RecursionError):
             raise ShardsmithError(f"Line {line} of {path} is not a group of copies. Mend or remove it.") from None
 
 

@@ -11,14 +11,12 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from shardsmith import storage
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import limits, text_files
 from shardsmith.formats.cells import Text
-from shardsmith.formats.text_files import decode
 
 logger = logging.getLogger(__name__)
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = "\ufeff\u200b\x1a"  # the marks of files joined together, pasted text, and DOS's end of file
 _DELIMITERS = ",;\t|"
 _ROWS_TO_JUDGE = 200
@@ -41,13 +39,13 @@ class Row(NamedTuple):
 
 
 def read_lines(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Line]:
-    """The lines that are not blank, stripped. `data` is the file's content, if it is at hand."""
+    """Gives the lines that are not blank, stripped. `data` is the file's content, if it is at hand."""
     lines = map(str.strip, _read_text(path, data, encoding).split("\n"))
     return [Line(number, line) for number, line in enumerate(lines, 1) if line]
 
 
 def read_rows(path: str, data: bytes | None = None, encoding: str | None = None, typed: bool = False) -> list[Row]:
-    """A table's rows as stripped text, its header included, without blank rows and any title above it.
+    """Gives a table's rows as stripped text, its header included, without blank rows and any title above it.
 
     Spaces never divide cells. Short rows are filled up with empty cells, and a row that is too long keeps
     its own. JSON Lines gives its keys as the header, and a list as its JSON text. If `typed`, the cells are to be
@@ -65,13 +63,21 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
     title = _title_length(rows) if delimiter else 0
     if title:
         logger.info("Taking what stands above line %d of %s for a title.", rows[title].line, path)
-    return _squared(_without_margin(rows[title:]))
+    return _squared(path, _without_margin(rows[title:]), len(text))
+
+
+def read_name_lines(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Line]:
+    """Does as `read_lines`, for a file that has a class on each line."""
+    lines = read_lines(path, text_files.read(path, limits.CLASS_LIST) if data is None else data, encoding)
+    if long := next((line for line in lines if len(line.text) > limits.CLASS_NAME.most), None):
+        raise limits.CLASS_NAME.refusal(f"Line {long.number} of {path}")
+    return lines
 
 
 def read_class_names(path: str, encoding: str | None = None) -> list[str]:
-    """One name a line, in the order of their ids."""
+    """Gives the names, which are one a line, in the order of their ids."""
     lines: dict[str, int] = {}
-    for number, text in read_lines(path, encoding=encoding):
+    for number, text in read_name_lines(path, encoding=encoding):
         quoted = re.fullmatch(r'"((?:[^"]|"")+)"', text)  # as a spreadsheet saves a name with a comma
         name = quoted[1].replace('""', '"').strip() if quoted else text
         if name in lines:
@@ -83,11 +89,11 @@ def read_class_names(path: str, encoding: str | None = None) -> list[str]:
 
 
 def _read_text(path: str, data: bytes | None, encoding: str | None) -> str:
-    """With every line ended by a line feed."""
-    data = storage.read_bytes(path) if data is None else data
-    if data.startswith(_WORKBOOKS):
-        raise ShardsmithError(f"{path} is a workbook or an archive, not text. Save the table as CSV.")
-    text = decode(path, data, encoding).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
+    """Gives the text with every line ended by a line feed."""
+    data = text_files.read(path, limits.TABLE) if data is None else data
+    text_files.check_lines(path, data)
+    text = text_files.decode(path, data, encoding)
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ShardsmithError(f"Line {line} of {path} is not text: it has a zero byte. Give --text_encoding.")
@@ -101,7 +107,7 @@ def _parse(lines: Iterator[str] | Sequence[str], delimiter: str, strict: bool = 
 
 
 def _split(path: str, text: str, delimiter: str, keeps_quotations: bool) -> Iterator[Row]:
-    """The rows that are not blank, each up to its last cell that is not empty."""
+    """Yields the rows that are not blank, each up to its last cell that is not empty."""
     lines = io.StringIO(text + "\n").readlines()
     reader, start = _parse(lines, delimiter), 0
     for raw in reader:
@@ -109,12 +115,20 @@ def _split(path: str, text: str, delimiter: str, keeps_quotations: bool) -> Iter
             _check_quotes(path, start + 1, lines[start : reader.line_num], delimiter)
         elif keeps_quotations and '"' in lines[start] and len(pieces := lines[start].split(delimiter)) == len(raw):
             raw = [new if _OPENS_WITH_QUOTATION.match(new) else old for old, new in zip(raw, pieces, strict=True)]
+        _check_width(path, start + 1, len(raw))
         cells = [cell.strip() for cell in raw]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield Row(start + 1, tuple(cells))
         start = reader.line_num
+
+
+def _check_width(path: str, line: int, columns: int) -> None:
+    if columns > limits.MOST_COLUMNS:
+        raise ShardsmithError(
+            f"Line {line} of {path} is over the limit of {limits.MOST_COLUMNS:,} columns. Write one row a line."
+        )
 
 
 def _check_quotes(path: str, line: int, lines: Sequence[str], delimiter: str) -> None:
@@ -128,7 +142,7 @@ def _check_quotes(path: str, line: int, lines: Sequence[str], delimiter: str) ->
 
 
 def _find_delimiter(path: str, text: str) -> str | None:
-    """The one that divides the most rows, and most evenly. None for a single column."""
+    """Gives the one that divides the most rows, and most evenly, or None for a single column."""
     numbered = enumerate(io.StringIO(text[: 1 << 22]), 1)
     filled = ((number, line) for number, line in numbered if re.search(r'[^\s,;|"]', line))
     sample = dict(itertools.islice(filled, _ROWS_TO_JUDGE))
@@ -180,7 +194,7 @@ def _shape(cell: str) -> str:
 
 
 def _title_length(rows: Sequence[Row]) -> int:
-    """How many rows stand above the table. In doubt none do, since a caller can refuse a row but not miss one."""
+    """Counts the rows above the table. In doubt there are none, since a caller can refuse a row but not miss one."""
     width = max(2, _usual_width(rows))
     first = next((index for index, row in enumerate(rows[:_LONGEST_TITLE]) if len(row.cells) >= width), 0)
     if not first:
@@ -196,8 +210,17 @@ def _title_length(rows: Sequence[Row]) -> int:
     return first
 
 
-def _squared(rows: list[Row]) -> list[Row]:
+def _is_too_sparse(columns: int, rows: int, characters: int) -> bool:
+    """Says whether filling up the rows would make a table that is vastly larger than its file."""
+    return columns * rows > max(limits.MOST_CELLS_A_CHARACTER * characters, limits.MOST_COLUMNS)
+
+
+def _squared(path: str, rows: list[Row], characters: int) -> list[Row]:
     width = max(_usual_width(rows), len(rows[0].cells)) if rows else 0
+    if _is_too_sparse(width, len(rows), characters):
+        raise ShardsmithError(
+            f"{path} starts with {width:,} columns, and its other rows have far fewer. Write one row a line."
+        )
     return [
         row if len(row.cells) >= width else Row(row.line, row.cells + ("",) * (width - len(row.cells))) for row in rows
     ]
@@ -207,7 +230,7 @@ def _json_rows(path: str, text: str, typed: bool) -> list[Row]:
     objects = list(_json_objects(path, text, Decimal if typed else str))
     as_cell = _typed_json_cell if typed else _json_cell
     keys = list(dict.fromkeys(key for _, found in objects for key in found))
-    if len(keys) * len(objects) > 100 * len(text):
+    if _is_too_sparse(len(keys), len(objects), len(text)):
         raise ShardsmithError(f"The objects in {path} do not share their keys. Write one object a row.")
     rows = [Row(line, tuple([as_cell(found.get(key)) for key in keys])) for line, found in objects]
     rows = [row for row in rows if any(row.cells)]
@@ -215,7 +238,7 @@ def _json_rows(path: str, text: str, typed: bool) -> list[Row]:
 
 
 def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One after another, or in an array. Numbers stay as they are written."""
+    """Yields objects that follow one another or lie in an array. Numbers stay as they are written."""
     constants = {} if number is str else {word: number(word) for word in ("Infinity", "-Infinity")}
     decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=constants.get)
     line, counted, end = 1, 0, 0
@@ -223,11 +246,14 @@ def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dic
         line, counted = line + text.count("\n", counted, start), start
         try:
             found, end = decoder.raw_decode(text, start)
+            if text.count("[", start, end) + text.count("{", start, end) > limits.MOST_LEVELS:
+                limits.check_nesting(found)
         except (json.JSONDecodeError, RecursionError, ArithmeticError) as error:
-            cause = getattr(error, "msg", "it is nested too deeply, or a number is too large")
+            cause = limits.TOO_DEEP if isinstance(error, RecursionError) else getattr(error, "msg", "a number is vast")
             raise ShardsmithError(f"Line {line} of {path} is not valid JSON ({cause}). Mend it.") from None
         if not isinstance(found, dict):
             raise ShardsmithError(f"Line {line} of {path} is not a JSON object. Write one object a line.")
+        _check_width(path, line, len(found))
         yield line, found
 
 

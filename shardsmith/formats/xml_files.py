@@ -1,19 +1,21 @@
 """Parsing a user's XML file, without ever expanding an entity."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, fromstring
+from typing import Any, NoReturn
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 from xml.parsers import expat
 
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import text_files
+from shardsmith.formats import limits, text_files
 
 _BAD_BYTE = expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]
 _WESTERN = ("ascii", "us-ascii", "latin", "iso-8859", "iso8859", "windows-125", "cp125")
 _PLAIN_START = re.compile(
     rb"""(<\?xml version=["']1\.0["']( encoding=["']utf-8["'])? ?\?>)?\s*<[a-z]{2}""", re.IGNORECASE
 )
+_CHUNK = 1 << 20
 
 
 class _Declares(Exception):
@@ -35,7 +37,8 @@ def parse(data: bytes, encoding: str | None = None) -> Element:
 
 def _quick_tree(data: bytes) -> Element:
     """Takes half the time. It is for UTF-8 that starts with its root, and so cannot declare an entity."""
-    root = fromstring(data)
+    parser = XMLParser(target=(builder := TreeBuilder()))
+    root = _build(data, builder, parser.feed, parser.close)
     if odd := {tag for tag in {element.tag for element in root.iter()} if tag != _plain(tag)}:
         for element in root.iter():
             element.tag = _plain(element.tag) if element.tag in odd else element.tag
@@ -81,8 +84,23 @@ def _tree(document: bytes | str) -> Element:
     parser.CharacterDataHandler = builder.data
     parser.XmlDeclHandler = check_declaration
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
-    parser.Parse(document, True)
-    return builder.close()
+    return _build(document, builder, parser.Parse, lambda: parser.Parse(document[:0], True))
+
+
+def _build(
+    document: bytes | str, builder: TreeBuilder, feed: Callable[[Any], object], end: Callable[[], object]
+) -> Element:
+    """Parses in growing chunks, so that elements which are never closed are refused before they fill the memory."""
+    holder, start = builder.start("holder", {}), 0
+    try:
+        while start < len(document):
+            feed(document[start : (start := 2 * start + _CHUNK)])
+            limits.check_nesting(holder, inside=lambda element: element[-1:])
+        end()
+        limits.check_nesting(holder, inside=iter)
+    except limits.TooDeep:
+        raise Unusable("bad_annotation", limits.TOO_DEEP) from None
+    return holder[0]
 
 
 def _plain(tag: str) -> str:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from shardsmith.common.names import split_named
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables, text_files
+from shardsmith.formats import limits, tables, text_files, yaml_files
+from shardsmith.storage import FileRef
 
 YAML = (".yaml", ".yml")
 _NOTHING = ("", "~", "null", "Null", "NULL", "None")
-_MOST_KEYPOINTS = 10_000
 
 
 class Config(NamedTuple):
@@ -21,28 +21,21 @@ class Config(NamedTuple):
     names_file: str = ""
 
 
+def read_file(file: FileRef, encoding: str | None = None) -> Config:
+    limit = limits.YAML if file.name.lower().endswith(YAML) else limits.CLASS_LIST
+    return read(file.location, text_files.read(file, limit), encoding)
+
+
 def read(path: str, data: bytes, encoding: str | None = None) -> Config:
     """Goes by the file's extension. Any but a YAML or .data file is a list of names."""
     if path.lower().endswith(YAML):
-        return _from_fields(path, _yaml_fields(path, text_files.decode(path, data, encoding)))
-    lines = [text for _, text in tables.read_lines(path, data, encoding)]
+        fields = yaml_files.parse(path, text_files.decode(path, data, encoding))
+        return _from_fields(path, fields if isinstance(fields, dict) else {})
+    lines = [text for _, text in tables.read_name_lines(path, data, encoding)]
     if path.lower().endswith(".data"):
         pairs = (line.partition("=") for line in lines if not line.startswith("#"))
         return _from_fields(path, {key.strip(): value.strip() for key, _, value in pairs})
     return Config(_unique(dict(enumerate(lines))))
-
-
-def _yaml_fields(path: str, text: str) -> dict[str, Any]:
-    import yaml
-
-    try:
-        fields = yaml.load(text, yaml.BaseLoader)  # all text, so that the classes `no` and `007` keep their names
-    except (yaml.YAMLError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or "it is not YAML"
-        raise ShardsmithError(
-            f"{path} is malformed{f' at line {mark.line + 1}' if mark else ''}: {problem}. Mend it."
-        ) from None
-    return fields if isinstance(fields, dict) else {}
 
 
 def _from_fields(path: str, fields: Mapping[str, Any]) -> Config:
@@ -87,8 +80,11 @@ def _texts(path: str, key: str, value: Any) -> list[str]:
 
 def _keypoint_shape(path: str, value: Any) -> tuple[int, int]:
     found = re.fullmatch("([1-9][0-9]{0,8}) ([23])", " ".join(_texts(path, "kpt_shape", value)))
-    if not found or int(found[1]) > _MOST_KEYPOINTS:
-        raise ShardsmithError(f"In {path}, kpt_shape is not the number of keypoints and 2 or 3, as in [17, 3].")
+    if not found or int(found[1]) > limits.MOST_KEYPOINTS:
+        raise ShardsmithError(
+            f"In {path}, kpt_shape is not the number of keypoints and 2 or 3, as in [17, 3], or is over the limit of "
+            f"{limits.MOST_KEYPOINTS:,} keypoints."
+        )
     return int(found[1]), int(found[2])
 
 

@@ -13,6 +13,7 @@ from shardsmith.images import tiff
 from shardsmith.images.header import Header
 
 _UNSIGNED_BYTE = np.dtype(np.uint8)
+_MOST_PAGES = 100_000
 
 
 class Stack:
@@ -72,6 +73,8 @@ def _all_pages(file: Any) -> Iterator[Any]:
     for page in file.pages:
         if page.offset in seen:
             raise Unusable("damaged", "the TIFF's pages run in a circle")
+        if len(seen) == _MOST_PAGES:
+            raise Unusable("oversized", f"the TIFF is over the limit of {_MOST_PAGES:,} pages")
         seen.add(page.offset)
         yield page
     file.filehandle.seek(file.pages.next_page_offset)

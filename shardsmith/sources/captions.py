@@ -8,12 +8,12 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core.columns import CAPTION, Wanted
 from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, understood
 from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import limits
 from shardsmith.formats.text_files import decode
 from shardsmith.sources.columns import with_columns
 from shardsmith.storage import FileRef
 
 _EXTENSIONS = ("txt", "caption")
-_LONGEST = 1 << 16  # bytes; captions pass through the shuffle
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,7 @@ class Captions:
 
     def read(self, file: FileRef) -> str:
         """Gives a file's text, with plain line ends and no blanks round it. Raises Unusable."""
-        if not 0 <= file.size <= _LONGEST:
-            raise Unusable("bad_caption", f"{file.location} is not a file of at most {_LONGEST:,} bytes")
-        data = storage.read(file)
+        data = limits.CAPTION.read_or_reject(file, "bad_caption")
         is_utf8 = b"\0" not in data and data.decode(errors="ignore").encode() == data  # far quicker than recognising
         try:
             text = decode(file.location, data, self.text_encoding or ("utf-8" if is_utf8 else None))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from shardsmith.core.columns import Evidence, Wanted, targets_in
 from shardsmith.core.samples import Fact, Listed, Rejection, Sample
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import limits
 from shardsmith.formats.cells import TEXT, Text, as_cell, convert, dtypes_for, is_no_number
 
 logger = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ def examine(
             return Rejection(row.path, "no_target", f"{row.where} has no {names[0]!r}", row.split)
         cells = {name: str(cell) for name, cell in sorted(row.cells.items()) if cell}
         for name, cell in cells.items():
+            if len(cell) > limits.CELL.most:
+                return Rejection(row.path, "oversized", f"{name!r} on {row.where} is over {limits.CELL}", row.split)
             if fault := columns[name].faults.get(cell):
                 return Rejection(row.path, "bad_value", f"in {name!r} on {row.where}, {fault}", row.split)
         return cells

@@ -108,7 +108,7 @@ def test_only_a_guess_of_a_code_page_is_warned_of(caplog):
         (codecs.BOM_UTF16_LE + "a\nb".encode("utf-16-le")[:-1], "Line 2 .* UTF-16"),
         (b'{"a": 1}\n{"a": }\n', "Line 2 .* not valid JSON"),
         (b'{"a": 1}\n7\n', "Line 2 .* not a JSON object"),
-        (b'{"a": ' + b"[" * 100_000, "Line 1 .* nested too deeply"),
+        (b'{"a": ' + b"[" * 100_000, "Line 1 .* nested more than 100 levels"),
     ],
     ids=range(10),
 )

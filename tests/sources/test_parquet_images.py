@@ -192,7 +192,7 @@ def test_files_that_cannot_be_read_are_named(tmp_path):
         with pytest.raises(ShardsmithError, match=message):
             listing(support.put(tmp_path / name, data))
     support.put(tmp_path / "README.md", b"---\ndataset_info:\n  a: [\n---\n")
-    with pytest.raises(ShardsmithError, match=r"README.md is not valid YAML"):
+    with pytest.raises(ShardsmithError, match=r"README.md is malformed at line 4"):
         listing(tmp_path / "good.parquet")
 
 

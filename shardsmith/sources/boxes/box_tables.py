@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardsmith.common.names import split_named
-from shardsmith.common.text import format_bytes
-from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.formats import tables
+from shardsmith.errors import UsageError
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.formats.tables import Row
 from shardsmith.sources.boxes import open_images
 from shardsmith.sources.boxes.documents import ClassIds, Contents, Described, Documents, witnesses_among
@@ -18,11 +17,10 @@ from shardsmith.sources.boxes.finding import ImageIndex, clean_name
 from shardsmith.sources.boxes.reading import Witness
 from shardsmith.sources.boxes.table_columns import Columns, find_columns, has_boxes
 from shardsmith.sources.boxes.table_rows import ONLY_CLASS, Cells, Rows
-from shardsmith.storage import FileRef, archives
+from shardsmith.storage import FileRef
 
 logger = logging.getLogger(__name__)
 
-_LARGEST_FILE = 128_000_000  # it is parsed whole
 _COLUMNS = "columns such as filename, xmin, ymin, xmax, ymax and class"
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
 _DECIMAL_COMMA = re.compile(r"-?(0?,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)")  # which 1,234 need not be
@@ -41,7 +39,8 @@ class BoxTable(Documents):
     def read(self, file: FileRef, images: ImageIndex, download: Download) -> Contents:
         self.refuse_shapes("a table of boxes")
         is_open_images = open_images.is_table(download.start_of(file))
-        rows = self._read_rows(file, open_images.rows_of(images, file, _LARGEST_FILE) if is_open_images else None)
+        data = open_images.rows_of(images, file) if is_open_images else text_files.read(file, limits.BOX_TABLE)
+        rows = tables.read_rows(file.location, data, self.text_encoding)
         header = rows[0].cells if rows else ()
         if not (columns := find_columns(header)):
             raise UsageError(f"{file.location} starts with {', '.join(header) or 'nothing':.200}. Give it {_COLUMNS}.")
@@ -77,12 +76,6 @@ class BoxTable(Documents):
         """Classes that are numbers keep them. If they start at 0, which is the background's id, each gets one more."""
         numbers = {name: label for name, label in merged.items() if label is not None}
         return {name: label + ("0" in numbers) for name, label in numbers.items()} if numbers == merged else None
-
-    def _read_rows(self, file: FileRef, data: bytes | None) -> list[Row]:
-        if (len(data) if data else file.size) > _LARGEST_FILE:
-            most = format_bytes(_LARGEST_FILE)
-            raise ShardsmithError(f"{file.location} has over {most} of boxes. Divide it, and use --append.")
-        return tables.read_rows(file.location, data or archives.read_whole(file), self.text_encoding)
 
 
 def _has_decimal_commas(rows: Sequence[Row], columns: Columns) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 
 from shardsmith.core.objects import bad_annotation, declared_size
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import json_stream
+from shardsmith.formats import json_stream, limits
 from shardsmith.sources.boxes.coco_objects import Id, Image, Written, parsed, witness_of
 from shardsmith.sources.boxes.download import open_file
 from shardsmith.sources.boxes.reading import Witness
@@ -22,7 +22,6 @@ _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,40}")
 _DIGIT: Any = re.compile(rb"[0-9]")
 _FIRST_WITNESSES, _WITNESS_STEP = 500, 499  # the first annotations, and then one in so many
 _NO_OUTLINE: tuple[Any, ...] = (None, "", [], [[]], {})
-_MOST_KEYPOINTS = 10_000
 
 
 class _Item(TypedDict, total=False):
@@ -180,7 +179,7 @@ def _further(document: Document, item: dict[str, Any], has_box: bool) -> tuple[A
 def _keypoints(document: Document, item: dict[str, Any], each: int) -> list[Any]:
     """Gives a category's names or an annotation's numbers, of which a keypoint has `each`."""
     values = parsed(_plain(item.get("keypoints"))) or []
-    if not isinstance(values, list) or len(values) % each or len(values) > _MOST_KEYPOINTS * each:
+    if not isinstance(values, list) or len(values) % each or len(values) > limits.MOST_KEYPOINTS * each:
         raise bad_annotation(f"its keypoints are not a list of {'names' if each == 1 else 'x, y and visibility'}")
     document.keypoints = max(document.keypoints, len(values) // each)
     return values

@@ -21,6 +21,7 @@ from shardsmith.core.objects import (
 )
 from shardsmith.dataset import manifest
 from shardsmith.errors import Unusable
+from shardsmith.formats import limits
 from shardsmith.sources.boxes import reading
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
@@ -127,7 +128,7 @@ def parsed(value: Any) -> Any:
     try:
         return manifest.parse_json(value) if isinstance(value, bytes) else value
     except (ValueError, RecursionError):
-        raise bad_annotation("its segmentation is nested too deeply, or holds an overlong number") from None
+        raise bad_annotation(f"its segmentation has an overlong number, or {limits.TOO_DEEP}") from None
 
 
 def _area(item: Written) -> float | None:

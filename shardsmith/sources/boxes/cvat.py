@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 from shardsmith.common.names import split_named
-from shardsmith.common.text import counted, format_bytes
+from shardsmith.common.text import counted
 from shardsmith.core import keypoints
 from shardsmith.core.objects import Size, bad_annotation, declared_size, number, numbers
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import xml_files
+from shardsmith.formats import limits, xml_files
 from shardsmith.sources.boxes import shapes
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.documents import Contents, Described, Documents, witnesses_among
@@ -22,10 +22,9 @@ from shardsmith.sources.boxes.download import Download
 from shardsmith.sources.boxes.finding import ImageIndex
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
-from shardsmith.storage import FileRef, archives
+from shardsmith.storage import FileRef
 
 _CONTENT = re.compile(r"<annotations\s*>.*<(meta|version|image|track)\b", re.DOTALL | re.IGNORECASE)
-_LARGEST_FILE = 256_000_000  # it is parsed whole
 _NO_OBJECTS = ("tag", "polyline", "points")
 _BOX = ("xtl", "ytl", "xbr", "ybr")
 _ELLIPSE = ("cx", "cy", "rx", "ry")
@@ -65,12 +64,8 @@ class Cvat(Documents):
 
 
 def _parse(file: FileRef, encoding: str | None) -> Element:
-    if file.size > _LARGEST_FILE:
-        raise ShardsmithError(
-            f"{file.location} is over {format_bytes(_LARGEST_FILE)}. Export it as COCO, or task by task."
-        )
     try:
-        root = xml_files.parse(archives.read_whole(file), encoding)
+        root = xml_files.parse(limits.CVAT.read(file), encoding)
     except Unusable as fault:
         raise ShardsmithError(f"Cannot read {file.location}: {fault.detail}.") from None
     if root.find("track") is not None or root.find("image") is None:

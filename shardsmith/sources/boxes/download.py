@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeVar
 from shardsmith import storage
 from shardsmith.common.names import split_in_name
 from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import limits
 from shardsmith.storage import FileRef, archives, stretches, trees
 from shardsmith.storage.trees import Entry, Input, KnownFiles, Tree
 
@@ -115,16 +116,7 @@ def spread(entries: Sequence[T], most: int = 20) -> Sequence[T]:
 
 
 def open_file(file: FileRef) -> BinaryIO:
-    return io.BytesIO(archives.read_whole(file)) if file.zip_entry else stretches.open_file(file)
-
-
-def read_small(file: FileRef, most: int = 256 << 20) -> bytes:
-    """Reads the annotations of one image, or raises Unusable."""
-    if file.size == storage.UNREADABLE:
-        raise Unusable("not_a_file", "a dangling link or a special file")
-    if file.size > most:
-        raise Unusable("oversized", f"{file.size} bytes is over the {most} that one image's annotations may have")
-    return storage.read(file)
+    return io.BytesIO(limits.ZIPPED.read(file)) if file.zip_entry else stretches.open_file(file)
 
 
 def _first_bytes(file: FileRef) -> bytes:

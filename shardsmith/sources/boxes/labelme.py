@@ -6,6 +6,7 @@ import math
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
@@ -16,10 +17,10 @@ from shardsmith.common.threads import batched
 from shardsmith.core.objects import Size, bad_annotation, declared_size, numbers
 from shardsmith.core.samples import Listed, understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.formats import text_files
+from shardsmith.formats import limits, text_files
 from shardsmith.sources.boxes import reading, shapes, voc_splits
 from shardsmith.sources.boxes.annotated import PIECE, Labelled, Pending, Piece
-from shardsmith.sources.boxes.download import Download, download_of, read_small, spread, with_extension
+from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
@@ -105,26 +106,27 @@ def _annotate(read_as: Reading, with_masks: bool, encoding: str | None, file: Fi
 
 
 def _parse(file: FileRef, encoding: str | None) -> _File:
-    data = read_small(file)
+    data = limits.LABELME.read_or_reject(file)
     try:
-        return _DECODER.decode(data if encoding is None else b"")
-    except (
-        msgspec.DecodeError,
-        ValueError,
-        RecursionError,
-    ):  # the standard decoder takes more, and says where it stops
-        pass
-    try:
-        # No code page is guessed, as a wrong one would rename classes.
-        text = text_files.decode("this file", data, encoding or json.detect_encoding(data))
-        document = json.loads(text.removeprefix("\ufeff"), strict=False)
+        limits.check_nesting(document := _decode(data, encoding))
     except json.JSONDecodeError as error:
         raise bad_annotation(
             f"the JSON is malformed at line {error.lineno}, column {error.colno}: {error.msg}"
         ) from None
-    except (ShardsmithError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise bad_annotation(limits.TOO_DEEP) from None
+    except (ShardsmithError, ValueError) as error:
         raise bad_annotation(str(error).rstrip(".")) from None
     return document if isinstance(document, dict) else {}  # type: ignore[return-value]
+
+
+def _decode(data: bytes, encoding: str | None) -> Any:
+    if encoding is None:
+        with suppress(msgspec.DecodeError, ValueError):  # the standard decoder takes more, and says where it stops
+            return _DECODER.decode(data)
+    # No code page is guessed, as a wrong one would rename classes.
+    text = text_files.decode("this file", data, encoding or json.detect_encoding(data))
+    return json.loads(text.removeprefix("\ufeff"), strict=False)
 
 
 def _read(file: FileRef, encoding: str | None, with_masks: bool) -> tuple[Size | None, list[Shape]]:
@@ -136,20 +138,19 @@ def _read(file: FileRef, encoding: str | None, with_masks: bool) -> tuple[Size |
         try:
             if not isinstance(item, dict):
                 raise bad_annotation("it is not an object")
-            if item.get("shape_type") not in _NO_OBJECTS:
+            if _kind(item) not in _NO_OBJECTS:
                 drawn.append(_shape(place, item, size, with_masks))
         except Unusable as fault:
             raise bad_annotation(f"shape {place}: {fault.detail}") from None
     return size, drawn
 
 
+def _kind(item: dict[str, Any]) -> str:
+    return str(item.get("shape_type") or "polygon").strip().lower()
+
+
 def _shape(place: int, item: dict[str, Any], size: Size | None, with_masks: bool) -> Shape:
-    kind, pairs, label, group = (
-        item.get("shape_type") or "polygon",
-        item.get("points"),
-        item.get("label"),
-        item.get("group_id"),
-    )
+    kind, pairs, label, group = _kind(item), item.get("points"), item.get("label"), item.get("group_id")
     if not isinstance(label, str | int) or not (label := str(label).strip()):
         raise bad_annotation("it has no label")
     if not isinstance(pairs, list) or not all(type(pair) is list and len(pair) == 2 for pair in pairs):

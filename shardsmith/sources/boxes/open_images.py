@@ -2,13 +2,14 @@
 
 import logging
 import re
+from functools import partial
 
 from shardsmith import storage
 from shardsmith.common.text import counted
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.boxes.download import Download, open_file
 from shardsmith.sources.boxes.finding import ImageIndex, stem
-from shardsmith.storage import FileRef, archives, trees
+from shardsmith.storage import FileRef, trees
 
 logger = logging.getLogger(__name__)
 
@@ -21,17 +22,19 @@ def is_table(start: str) -> bool:
     return bool(_START.match(start))
 
 
-def rows_of(images: ImageIndex, file: FileRef, most: int) -> bytes:
-    """Gives the table with the rows of absent images left blank. It stops once it has more than `most` bytes."""
+def rows_of(images: ImageIndex, file: FileRef) -> bytes:
+    """Gives the table with the rows of absent images left blank. Only the others count towards its limit."""
     wanted = {stem(key).rpartition("/")[2].encode("utf-8", "replace") for key in images.files}
-    absent = 0
+    kept, absent = bytearray(), 0
     with open_file(file) as stream:
-        kept = bytearray(stream.readline())
-        for line in stream:
-            if line.partition(b",")[0] in wanted:
+        lines = iter(partial(stream.readline, limits.LINE.most + 1), b"")
+        for number, line in enumerate(lines, 1):
+            if len(line) > limits.LINE.most:
+                raise limits.LINE.refusal(f"Line {number} of {file.location}")
+            if number == 1 or line.partition(b",")[0] in wanted:
                 kept += line
-                if len(kept) > most:
-                    break
+                if len(kept) - absent > limits.BOX_TABLE.most:
+                    raise limits.BOX_TABLE.refusal(file.location)
             else:
                 kept += b"\n"
                 absent += 1
@@ -50,7 +53,7 @@ def names_file(table: FileRef, download: Download, annotations: str | None) -> F
 def class_names(file: FileRef, encoding: str | None) -> dict[str, str]:
     """Gives each code's name. A second class of one name is called `name (code)`."""
     codes: dict[str, str] = {}
-    for _, (code, *rest) in tables.read_rows(file.location, archives.read_whole(file), encoding):
+    for _, (code, *rest) in tables.read_rows(file.location, text_files.read(file, limits.CLASS_LIST), encoding):
         if rest and rest[0]:
             codes[f"{rest[0]} ({code})" if rest[0] in codes else rest[0]] = code
     return {code: name for name, code in codes.items()}

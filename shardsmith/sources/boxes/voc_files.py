@@ -19,15 +19,13 @@ from shardsmith.core.objects import (
     switch,
 )
 from shardsmith.errors import Unusable
-from shardsmith.formats import xml_files
+from shardsmith.formats import limits, xml_files
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
-from shardsmith.sources.boxes.download import read_small
 from shardsmith.sources.boxes.finding import clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.storage import FileRef
 
 USUAL = "xyxy"
-_LARGEST_FILE = 64 << 20
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _TURNED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's
 _COORDINATE = re.compile(r"([xy])(\d*|_\w+)")  # x, x1 or x_left_top
@@ -35,7 +33,7 @@ _NOT_SHAPES = ("part", "parts", "actions", "attributes", "point", "keypoints")
 
 
 def read(file: FileRef, encoding: str | None = None) -> Element:
-    root = xml_files.parse(read_small(file, _LARGEST_FILE), encoding)
+    root = xml_files.parse(limits.IMAGE_BOXES.read_or_reject(file), encoding)
     if root.tag == "annotations" and root.find("meta") is not None:
         raise bad_annotation("it is in CVAT's own format; give it as --annotations")
     if root.tag != "annotation":

@@ -1,4 +1,4 @@
-"""Which splits each VOC file belongs to: by the lists in ImageSets/Main, or by its folder."""
+"""Which splits each VOC file belongs to: by the lists in ImageSets, or by its folder."""
 
 import itertools
 import logging
@@ -7,19 +7,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from shardsmith import storage
 from shardsmith.common.names import same_split, split_named, split_order, splits_among
 from shardsmith.common.text import counted
 from shardsmith.core.samples import Rejection
 from shardsmith.errors import UsageError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.boxes.finding import clean_name, stem, without_roles
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
 
 logger = logging.getLogger(__name__)
 
-_LIST = re.compile(r"(.*/|)ImageSets/Main/([^/.][^/]*)\.txt", re.IGNORECASE)
+_LIST = re.compile(r"(.*/|)ImageSets/(Main/)?([^/.][^/]*)\.txt", re.IGNORECASE)
 _LIST_OF_CLASS = re.compile(r"(.+)[-_]([A-Za-z]+)")
 Lists = dict[str, FileRef]  # of one tree, by their names
 
@@ -32,12 +31,16 @@ class Membership:
 
 
 def find_lists(entries: Iterable[Entry]) -> dict[str, Lists]:
-    """Gives the lists of every tree in the input, by what the keys of that tree start with."""
-    found: dict[str, Lists] = defaultdict(dict)
+    """Gives the lists of every tree in the input, by what the keys of that tree start with.
+
+    Those that lie in ImageSets itself count only in a tree that has none in ImageSets/Main.
+    """
+    in_main: dict[str, Lists] = defaultdict(dict)
+    loose: dict[str, Lists] = defaultdict(dict)
     for key, file in entries:
         if match := _LIST.fullmatch(key):
-            found[match[1]][match[2]] = file
-    return found
+            (in_main if match[2] else loose)[match[1]][match[3]] = file
+    return {**loose, **in_main}
 
 
 def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None, encoding: str | None) -> Membership:
@@ -46,7 +49,8 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     if not followed:
         return by_folder(names, split, "XML file", ".xml")
     splits = {name: [] if name.startswith(tuple(followed)) else [split or ""] for name in names}
-    membership = Membership(splits, "the lists in ImageSets/Main")
+    folders = (file.location.split("/")[-2].lower() for start in followed for file in lists[start].values())
+    membership = Membership(splits, "the lists in ImageSets" + "/Main" * ("main" in folders))
     for start, chosen in followed.items():
         for own, files in chosen.items():
             if not (members := _members(files, start, names, encoding)):
@@ -97,7 +101,7 @@ def _members(
     """Gives each id and its first line. A class's list has 1, 0 or -1 after the id, and some people list the images."""
     members: dict[str, tuple[FileRef, int]] = {}
     for file in files:
-        for line, text in tables.read_lines(file.location, storage.read(file), encoding):
+        for line, text in tables.read_lines(file.location, text_files.read(file, limits.TABLE), encoding):
             first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
             spellings = [start + name for name in (clean_name(text), first, stem(first), stem(first).split("/")[-1])]
             members.setdefault(next((name for name in spellings if name in names), start + first), (file, line))

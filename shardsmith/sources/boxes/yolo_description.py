@@ -9,12 +9,12 @@ from shardsmith.errors import UsageError
 from shardsmith.formats import yolo_config
 from shardsmith.formats.yolo_config import YAML, Config
 from shardsmith.sources.boxes.download import Download
-from shardsmith.storage import FileRef, archives, trees
+from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry
 
 _NAMES_FILES = (".names", ".labels", "/classes.txt", "/_classes.txt", "/labels.txt")
 _KEY = re.compile(r"""(^|[{,])\s*["']?(names|train)["']?\s*[:=]""", re.MULTILINE)
-_LARGEST_FILE = 16 << 20
+_LARGEST_NAMES = 16 << 20  # a larger labels.txt is something else than a list of names
 
 
 class Description(NamedTuple):
@@ -34,7 +34,7 @@ def among(entries: Sequence[Entry], download: Download) -> list[Entry]:
     return sorted(
         (key, file)
         for key, file in named
-        if 0 < file.size <= _LARGEST_FILE and (_lists_names(key) or _KEY.search(download.start_of(file)))
+        if (0 < file.size <= _LARGEST_NAMES if _lists_names(key) else _KEY.search(download.start_of(file)))
     )
 
 
@@ -69,7 +69,7 @@ def _agreed(files: Sequence[FileRef], encoding: str | None) -> Config:
     """Reads files of one kind. One may name more classes than another, as labelImg adds them when they are met."""
     if not files:
         return Config()
-    configs = {file.location: yolo_config.read(file.location, archives.read_whole(file), encoding) for file in files}
+    configs = {file.location: yolo_config.read_file(file, encoding) for file in files}
     own, fullest = max(configs.items(), key=lambda item: len(item[1].names))
     for path, config in configs.items():
         if not config.names.items() <= fullest.names.items() or config.splits != fullest.splits:

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from shardsmith.core import keypoints
 from shardsmith.core.objects import LARGEST_FRACTION, bad_annotation, numbers
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables
 from shardsmith.formats.yolo_config import Config
 from shardsmith.sources.boxes import shapes
 from shardsmith.sources.boxes.annotated import Labelled
-from shardsmith.sources.boxes.download import read_small
 from shardsmith.sources.boxes.reading import Reading
 from shardsmith.sources.boxes.shapes import Shape
 from shardsmith.storage import FileRef
@@ -27,7 +26,7 @@ class Line(NamedTuple):
 
 
 def read_lines(file: FileRef, encoding: str | None) -> Iterator[Line]:
-    data = read_small(file)
+    data = limits.IMAGE_BOXES.read_or_reject(file)
     try:
         lines = (
             tables.read_lines("this file", data, encoding)

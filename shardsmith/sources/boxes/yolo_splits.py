@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from shardsmith.common.names import same_split, split_order
 from shardsmith.common.text import counted
 from shardsmith.errors import UsageError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.boxes.document_splits import split_of
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name, endings_of, stem
 from shardsmith.sources.boxes.sidecars import namesakes
-from shardsmith.storage import FileRef, archives
+from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
 
 logger = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ def _resolve(path: str, start: str, keys: Collection[str]) -> str | None:
 
 def _members(file: FileRef, images: ImageIndex, encoding: str | None) -> Iterator[str]:
     lost = []
-    for line in tables.read_lines(file.location, archives.read_whole(file), encoding):
+    for line in tables.read_lines(file.location, text_files.read(file, limits.TABLE), encoding):
         name = clean_name(line.text)
         if len(keys := images.candidates(name) or namesakes(stem(name), images)) == 1:
             yield keys[0]

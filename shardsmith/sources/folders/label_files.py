@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shardsmith.common.names import split_in_name
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import limits, text_files
 from shardsmith.formats.tables import Row
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.image_index import Image, ImageIndex
@@ -18,7 +19,7 @@ from shardsmith.sources.table.label_columns import (
     names_image,
 )
 from shardsmith.sources.table.label_tables import LabelTable
-from shardsmith.storage import FileRef, archives
+from shardsmith.storage import FileRef
 
 
 class Kind(NamedTuple):
@@ -71,7 +72,7 @@ def read_table(
 ) -> Table | None:
     """Gives None for a table that is about something else than these images, such as a list of classes."""
     folder, split = folder_of(file), _split_of(file, index.areas)
-    rows = options.read_rows(file.location, archives.read_whole(file))
+    rows = options.read_rows(file.location, text_files.read(file, limits.TABLE))
     tried = [cell for row in rows[:: len(rows) // _CELLS_TO_TRY + 1] for cell in row.cells[:_CELLS_TO_TRY]]
     paths = (cell for row in rows for cell in row.cells if names_image(cell))
     if not any(index.candidates(cell, folder, split) for cell in itertools.chain(tried, paths)):

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.formats import tables, xml_files
+from shardsmith.formats import limits, tables, text_files, xml_files
 from shardsmith.formats.imagenet_boxes import CORNERS, Corners, divided
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Tree
 
-_LARGEST_XML = 1 << 20
 _DEEPEST = 5
 _NOT_BOXES = frozenset({"data", "imagesets", "det", "vid"})
 
@@ -90,7 +89,7 @@ def _is_xml(key: str) -> bool:
 
 def _read_table(file: FileRef, encoding: str | None) -> dict[str, list[Box]]:
     boxes: dict[str, list[Box]] = defaultdict(list)
-    rows = tables.read_rows(file.location, archives.read_whole(file), encoding)
+    rows = tables.read_rows(file.location, text_files.read(file, limits.TABLE), encoding)
     rows = columns.select(rows, columns.KAGGLE) or columns.select(rows, CORNERS) or rows
     for position, (line, cells) in enumerate(rows):
         try:
@@ -139,10 +138,8 @@ def read_boxes(
 
 def _read_xml(file: FileRef, encoding: str | None) -> list[Box]:
     """By the size that the file states, because some were drawn on a copy of another size."""
-    if not 0 <= file.size <= _LARGEST_XML:
-        raise Unusable("bad_annotation", "it is too large for a file of boxes, or is no file", file.location)
     try:
-        root = xml_files.parse(storage.read(file), encoding)
+        root = xml_files.parse(limits.IMAGE_BOXES.read_or_reject(file, "bad_annotation"), encoding)
         boxes = []
         for item in root.iterfind("object"):
             size = _numbers(root.findtext(f"size/{side}") for side in ("width", "height"))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardsmith import storage
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, tar, trees
 
@@ -24,14 +24,14 @@ KNOWN_FILES = (
 """In order of preference."""
 
 ADVICE = "Give --validation_labels the list of synsets, the devkit or Kaggle's LOC_val_solution.csv."
-_LARGEST_DEVKIT = 256 << 20  # unpacked; the real one is a small part of this
+_LIMIT = limits.IMAGENET_LABELS._replace(fix=ADVICE.rstrip("."))
 _SYNSET_LINE = re.compile(r'"?(n[0-9]{8})"?(?:[\s,;:|]+(.*))?')
 
 
 def read_synsets(path: str, encoding: str | None = None) -> dict[str, str]:
     """Each synset's text, which is the synset itself where the file has none, in sorted order."""
     texts: dict[str, str] = {}
-    for position, (number, line) in enumerate(tables.read_lines(path, encoding=encoding)):
+    for position, (number, line) in enumerate(tables.read_name_lines(path, encoding=encoding)):
         if not (found := _SYNSET_LINE.fullmatch(line)):
             if position == 0 and not names.SYNSET.search(line):  # a heading
                 continue
@@ -79,8 +79,7 @@ def _stat_all(folder: str, wanted: Iterable[str]) -> Iterator[FileRef]:
 
 def read(file: FileRef, neighbours: Sequence[FileRef], encoding: str | None) -> dict[str, str]:
     """Gives synsets by image id. The devkit's ids need a second file, from among the `neighbours`."""
-    if file.size > _LARGEST_DEVKIT:
-        raise ShardsmithError(f"{file.location} is too large to be a file of labels. {ADVICE}")
+    _LIMIT.check(file)
     if archives.is_archive(file.name):
         packed = _devkit_files(file)
         return _parse(f"{file.location}/{GROUND_TRUTH}", packed[GROUND_TRUTH], packed[META], None)
@@ -92,8 +91,8 @@ def read(file: FileRef, neighbours: Sequence[FileRef], encoding: str | None) -> 
         file = beside[GROUND_TRUTH]
     return _parse(
         file.location,
-        archives.read_whole(file),
-        archives.read_whole(beside[META]) if META in beside else None,
+        text_files.read(file, _LIMIT),
+        _LIMIT.read(beside[META]) if META in beside else None,
         encoding,
     )
 
@@ -101,9 +100,9 @@ def read(file: FileRef, neighbours: Sequence[FileRef], encoding: str | None) -> 
 def _devkit_files(devkit: FileRef) -> dict[str, bytes]:
     """The devkit is small, so it may stay compressed."""
     wanted = (GROUND_TRUTH, META)
-    if (data := archives.read_whole(devkit)).startswith(b"\x1f\x8b"):
+    if (data := _LIMIT.read(devkit)).startswith(b"\x1f\x8b"):
         try:
-            data = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(data, _LARGEST_DEVKIT)
+            data = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(data, _LIMIT.most)
             members = tar.list_members(lambda offset, size: data[offset : offset + size], len(data))
         except (zlib.error, tar.BadTar) as error:
             raise archives.unreadable(devkit, str(error)) from None
@@ -111,11 +110,7 @@ def _devkit_files(devkit: FileRef) -> dict[str, bytes]:
         found = {name: data[slice(*spans[name])] for name in wanted if name in spans}
     else:
         files = [file for key, file in archives.list_members(devkit) if not trees.is_hidden(key)]
-        found = {
-            file.name: archives.read_whole(file)
-            for file in files
-            if file.name in wanted and file.size < _LARGEST_DEVKIT
-        }
+        found = {file.name: _LIMIT.read(file) for file in files if file.name in wanted}
     if missing := [name for name in wanted if name not in found]:
         raise ShardsmithError(f"{devkit.location} is not the devkit: it has no {missing[0]}. {ADVICE}")
     return found

@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Iterator, Mapping
 
-from shardsmith import storage
 from shardsmith.common.names import some_of, split_named
 from shardsmith.core.samples import Listed, Rejection, Skipped, understood
 from shardsmith.errors import ShardsmithError
 from shardsmith.flags import split_name
-from shardsmith.formats import tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources import pairing
 from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.masks.pairs import Found, MaskLayout, outcome
@@ -53,7 +52,7 @@ class VocTree(MaskLayout):
         by_id = {pairing.stem(match.name): match for match in matches}
         unlisted = set(by_id)
         for split, file in lists.items():
-            lines = tables.read_lines(file.location, storage.read(file), self.options.text_encoding)
+            lines = tables.read_lines(file.location, text_files.read(file, limits.TABLE), self.options.text_encoding)
             ids = [_listed_id(line.text, by_id) for line in lines]
             is_optional = split not in ("train", "validation", "trainval") and not self.options.lists
             if is_optional and not any(name in by_id and _has_mask(by_id[name]) for name in ids):

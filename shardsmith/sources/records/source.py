@@ -13,10 +13,9 @@ from shardsmith.core.existing import Roles
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Fact, Ignored, Listed, Skipped, understood
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import text_files
+from shardsmith.formats import limits, text_files
 from shardsmith.sources.records import finding, listing, roles, splits
 from shardsmith.sources.records.finding import Found, RecordFile
-from shardsmith.storage import archives
 from shardsmith.storage.trees import Input
 
 _MOST_PIECES = 256  # each carries its files' class names, which may be many
@@ -84,7 +83,9 @@ class ExistingRecords(Source):
         """The library joins the steps of a nested key by hyphens, and turns the slashes within one into dots."""
         for joint in "-.":
             if listed := found.beside(file, f"{key.replace('/', joint)}.labels.txt"):
-                text = text_files.decode(listed.location, archives.read_whole(listed), self.text_encoding)
+                text = text_files.decode(
+                    listed.location, text_files.read(listed, limits.CLASS_LIST), self.text_encoding
+                )
                 lines = text.removeprefix("\ufeff").replace("\r", "\n").split("\n")
                 return dict(enumerate(filter(None, map(str.strip, lines))))
         return {}

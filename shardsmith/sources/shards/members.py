@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from shardsmith import storage
 from shardsmith.core.columns import CAPTION, Wanted
 from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.formats import limits
 from shardsmith.formats.text_files import decode
 from shardsmith.sources.captions import Captions
 from shardsmith.sources.shards.labels import Labels, usual_label
@@ -21,7 +21,6 @@ from shardsmith.storage.trees import Entry, Tree, is_hidden, is_image
 
 CLS, JSON, TXT = "cls", "json", "txt"
 _FILES_TO_TRY, _JSONS_TO_TRY = 300, 20
-_LONGEST_LABEL, _LONGEST_JSON = 1000, 1 << 20  # bytes
 _NO_LABEL = ("", "-1")
 
 Members = Mapping[str, FileRef]  # by extension, in lower case
@@ -114,7 +113,7 @@ class MemberReader:
         return Captions.of(self.wanted, self.text_encoding)
 
     def label_text(self, file: FileRef) -> str:
-        text = self._text(file, _LONGEST_LABEL).strip()
+        text = self._text(file, limits.LABEL).strip()
         if not text.isprintable():
             raise _unusable(file, f"{text[:60]!r} is not one line of text")
         number = re.fullmatch(r"0*([0-9]+)(\.0*)?", text)
@@ -122,24 +121,23 @@ class MemberReader:
 
     def _json(self, file: FileRef) -> dict[str, Any]:
         try:
-            row = json.loads(self._text(file, _LONGEST_JSON))
-        except (ValueError, RecursionError) as error:
+            limits.check_nesting(row := json.loads(self._text(file, limits.JSON_MEMBER)))
+        except RecursionError:
+            raise _unusable(file, limits.TOO_DEEP) from None
+        except ValueError as error:
             raise _unusable(file, f"it is not JSON: {error}") from None
         if not isinstance(row, dict):
             raise _unusable(file, "it is not a JSON object")
         return row
 
-    def _text(self, file: FileRef, longest: int) -> str:
-        if not 0 <= file.size <= longest:
-            raise _unusable(file, f"it is not a file of at most {longest} bytes")
-        data = storage.read(file)
+    def _text(self, file: FileRef, limit: limits.Size) -> str:
+        data = limit.read_or_reject(file, "bad_label")
+        is_plain = data.isascii() and b"\0" not in data
         try:
-            is_plain = data.isascii() and b"\0" not in data
-            return decode(file.location, data, self.text_encoding or ("ascii" if is_plain else None)).removeprefix(
-                "\ufeff"
-            )
+            text = decode(file.location, data, self.text_encoding or ("ascii" if is_plain else None))
         except ShardsmithError as error:
             raise _unusable(file, str(error)) from None
+        return text.removeprefix("\ufeff")
 
 
 def _unusable(file: FileRef, why: str) -> Unusable:

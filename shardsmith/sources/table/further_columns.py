@@ -1,6 +1,7 @@
 """The columns of a table that `--columns` and `--target` store, and each image's values in them."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +33,8 @@ def with_further(table: str, columns: Columns, wanted: Wanted | None) -> Columns
     if wanted.takes_all:
         taken = {columns.path, columns.split, *columns.labels, *further.values()}
         further |= {name: column for column, name in enumerate(names) if name and column not in taken}
-    if twice := next((names[at] for at in further.values() if names and names.count(names[at]) > 1), None):
+    uses = Counter(names)
+    if twice := next((names[at] for at in further.values() if names and uses[names[at]] > 1), None):
         raise ShardsmithError(f"{table} has two columns called {twice[:60]!r}. Rename one of them.")
     return columns._replace(further=further)
 
