@@ -72,6 +72,7 @@ class FakeDataflow(ThreadingHTTPServer):
         self.submissions = []
         self.work = lambda submission: ("RUNNING", None)
         self.refusal = None  # a message to answer a submission with
+        self.has_namesake = False  # a job of the same name is running
         self.polls = 0
         self.outcome = None
 
@@ -99,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.server.refusal:
             return self.reply({"error": {"code": 403, "message": self.server.refusal}}, 403)
+        if self.server.has_namesake:
+            return self.reply({"id": JOB_ID, "name": request["name"], "clientRequestId": "an earlier request's"})
         self.server.submissions.append(submission := Submission(request))
         self.server.outcome = self.server.work(submission)
         return self.reply({"id": JOB_ID, **{key: request[key] for key in ("name", "type", "clientRequestId")}})

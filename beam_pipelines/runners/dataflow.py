@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -16,9 +17,11 @@ from shardsmith.jobs.job import Job
 
 logger = logging.getLogger(__name__)
 
+_BUCKET = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]")  # as Beam has it
+
 
 def local_paths(job: Job) -> list[str]:
-    """Each flag that names something on this machine, with its value."""
+    """Gives each flag that names something on this machine, with its value."""
     return [
         f"--{name} {text}"
         for name, (declared, _) in flags.flags_of(job).items()
@@ -45,8 +48,7 @@ def prepare(job: Job, options: Any, runner: Any) -> None:
     """Refuses what cannot work, all at once, and fills in the defaults."""
     cloud, workers = options.view_as(GoogleCloudOptions), options.view_as(WorkerOptions)
     cloud.region = cloud.region or runner.get_default_gcp_region()
-    # With neither location, Beam would create a bucket unasked.
-    cloud.temp_location = cloud.temp_location or cloud.staging_location
+    _settle_locations(cloud)
     examples = {"project": "PROJECT_ID", "region": "REGION", "temp_location": "gs://BUCKET/tmp"}
     missing = [f"--{name} {example}" for name, example in examples.items() if not getattr(cloud, name)]
     local = local_paths(job) + [
@@ -70,8 +72,20 @@ def prepare(job: Job, options: Any, runner: Any) -> None:
         logger.warning("Without public IPs, workers need Cloud NAT to install packages, or --sdk_container_image.")
 
 
+def _settle_locations(cloud: Any) -> None:
+    """Beam creates a bucket of its own if neither location suits it, and does so even for --dry_run."""
+    for name in ("temp_location", "staging_location"):
+        path = getattr(cloud, name)
+        if path and storage.store_of(path).IS_SERVICE:
+            if not _BUCKET.fullmatch(storage.root(path)) or not path.isprintable():
+                raise UsageError(f"--{name} {path!r}: expected gs://BUCKET/FOLDER, with a valid bucket name.")
+            if path == storage.root(path):  # which Beam takes only with a slash
+                setattr(cloud, name, f"{path}/")
+    cloud.temp_location = cloud.temp_location or cloud.staging_location
+
+
 def check_staging(options: Any) -> None:
-    """Beam would retry a missing or forbidden bucket for many minutes."""
+    """Refuses a bucket that cannot take the staged files. Beam would retry a missing or forbidden bucket for many minutes."""
     cloud = options.view_as(GoogleCloudOptions)
     if cloud.impersonate_service_account:  # then it is not this account that writes
         return

@@ -23,7 +23,6 @@ from apache_beam.options.pipeline_options import (
     WorkerOptions,
 )
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
-from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 from apache_beam.runners.runner import PipelineState, create_runner
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
@@ -34,11 +33,11 @@ from shardsmith.dataset import manifest
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
 from shardsmith.jobs.job import Job
-from transforms import ConvertDataset
+from transforms import ConvertDataset, beam_internals
 
 logger = logging.getLogger(__name__)
 
-_REFUSALS = (DataflowJobAlreadyExistsError, GoogleAPIError, GoogleAuthError, OSError, grpc.RpcError)
+_REFUSALS = (GoogleAPIError, GoogleAuthError, OSError, grpc.RpcError)
 
 
 def run_elsewhere(job: Job, options: Any) -> Summary | None:
@@ -68,8 +67,8 @@ def run_elsewhere(job: Job, options: Any) -> Summary | None:
                 _ = summaries | "SendSummary" >> beam.Map(_send_summary, summary_path)
         try:
             result = pipeline.run()
-        except _REFUSALS as error:
-            if is_local:
+        except Exception as error:
+            if is_local or not (isinstance(error, _REFUSALS) or beam_internals.is_duplicate_job(error)):
                 raise
             raise ShardsmithError(f"The job could not be submitted: {_last_line(error)}") from None
 

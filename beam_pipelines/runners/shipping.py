@@ -12,6 +12,7 @@ import importlib.util
 import tomllib
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -27,31 +28,28 @@ PACKAGES = ("beam_pipelines", "shardsmith", "transforms")
 
 _BINARIES = (".so", ".pyd")
 _TENSORFLOW = ("keras", "tensorflow")
-_WORKER = {"os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
+# Beam's container has these, in versions that suit each other, and none is a codec. A pin would replace them.
+_FROM_THE_CONTAINER = (
+    *("google-cloud-storage", "google-crc32c", "jinja2", "numpy", "packaging", "protobuf"),
+    *("pyarrow", "pyyaml", "scipy", "tenacity", "tqdm"),
+)
+_WORKER = {"extra": "", "os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
 
 
 def worker_requirements(tensorflow: bool, pinned: bool = True) -> list[str]:
-    """What workers must install. Pinned, they encode with this machine's codecs and so write the same bytes."""
+    """Gives what workers must install. Pinned, they encode with this machine's codecs and so write the same bytes."""
     wanted = [item for item in _applicable(_declared()) if tensorflow or item.name not in _TENSORFLOW]
-    if not pinned:
-        return sorted(map(str, wanted))
-    lines = {canonicalize_name(item.name): str(item) for item in wanted}  # the range, for what is not installed here
-    seen = set()
-    while wanted:
-        item = wanted.pop()
-        name = canonicalize_name(item.name)
-        if (key := (name, frozenset(item.extras))) in seen:
-            continue
-        seen.add(key)
-        try:
-            installed = metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            continue
-        # `public` drops a suffix such as +cpu, which no index has.
-        lines[name] = f"{name}=={Version(installed.version).public}"
-        if name != "apache-beam":  # its container comes with all that it needs
-            wanted += _applicable(installed.requires or (), item.extras)
-    return sorted(lines.values())
+    return sorted(map(_pinned if pinned else str, wanted))
+
+
+def _pinned(item: Requirement) -> str:
+    """Gives the installed version of a package that is ours to choose, and otherwise its range."""
+    name = canonicalize_name(item.name)
+    if name not in _FROM_THE_CONTAINER:
+        with suppress(metadata.PackageNotFoundError):
+            # `public` drops a suffix such as +cpu, which no index has.
+            return f"{name}=={Version(metadata.version(name)).public}"
+    return str(item)
 
 
 def _declared() -> list[str]:
@@ -69,9 +67,9 @@ def _declared() -> list[str]:
         ) from None
 
 
-def _applicable(lines: Iterable[str], extras: Iterable[str] = ()) -> Iterator[Requirement]:
+def _applicable(lines: Iterable[str]) -> Iterator[Requirement]:
     for item in map(Requirement, lines):
-        if not item.marker or any(item.marker.evaluate(_WORKER | {"extra": extra}) for extra in ("", *extras)):
+        if not item.marker or item.marker.evaluate(_WORKER):
             yield item
 
 

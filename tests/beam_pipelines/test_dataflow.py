@@ -10,21 +10,26 @@ import sys
 import time
 import types
 import zipfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import metadata
 
 import apache_beam as beam
 import pytest
+from apache_beam.io.gcp import gcsio
 from apache_beam.metrics import MetricsFilter
 from apache_beam.portability import common_urns
 from apache_beam.runners.dataflow import dataflow_runner
 from apache_beam.utils import retry
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from beam_pipelines import classification, launch
 from beam_pipelines.command import arguments
 from beam_pipelines.runners import dataflow, remote, shipping
 from shardsmith import ShardsmithError, UsageError, flags, storage
-from tests import support
+from shardsmith.engine import cataloguing
+from tests import environments, support
 from tests.fake_dataflow import JOB_ID, NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of
 from transforms import ConvertDataset
 
@@ -74,9 +79,17 @@ def test_workers_get_the_launchers_versions_and_tensorflow_only_if_used(submit, 
     plain, heavy = (staged_requirements(job, tmp_path / str(n)) for n, job in enumerate(service.submissions))
     pins = {name: f"{name}=={metadata.version(name)}" for name in ("simplejpeg", "pillow", "tensorflow", "keras")}
     assert {pins["simplejpeg"], pins["pillow"]} <= set(plain)
-    assert all("==" in line for line in plain)
     assert not [line for line in plain if re.match("tensorflow|keras|pytest", line)]
     assert {*plain, *pins.values()} <= set(heavy)
+
+
+def test_workers_keep_what_beam_depends_on_bar_the_codecs():
+    """Replacing google-auth and the like breaks other packages in Beam's container."""
+    pinned = {
+        item.name for item in map(Requirement, shipping.worker_requirements(False)) if "==" in str(item.specifier)
+    }
+    assert pinned & environments.distributions(["apache-beam[gcp]"]).keys() == {"apache-beam", "pillow"}
+    assert pinned >= set(map(canonicalize_name, cataloguing.codec_versions()))
 
 
 def test_a_users_image_keeps_its_own_versions(submit, service, tmp_path):
@@ -141,6 +154,12 @@ def test_a_refused_submission_is_explained(submit, service):
         submit()
 
 
+def test_a_job_of_the_same_name_is_explained(submit, service):
+    service.has_namesake = True
+    with pytest.raises(ShardsmithError, match=r"could not be submitted: There is already active job named nightly"):
+        submit("--job_name=nightly")
+
+
 def test_a_missing_staging_bucket_is_explained(submit):
     with pytest.raises(ShardsmithError, match=r"--temp_location cannot take .*gs://no-such-bucket/tmp"):
         submit("--temp_location=gs://no-such-bucket/tmp")
@@ -193,6 +212,22 @@ def test_beams_own_validation_passes(bucket, caplog):
     assert dry_run(bucket, "--num_workers=4", "--machine_type=n2d-standard-8", "--labels=team=ml") is None
     assert "Nothing was submitted" in caplog.text
     assert not list(storage.walk(bucket))
+
+
+@pytest.mark.parametrize(
+    ("words", "outcome"),
+    [
+        (["--temp_location=gs://my-bucket"], nullcontext()),
+        (["--temp_location=", "--staging_location=gs://my-bucket"], nullcontext()),
+        (["--temp_location=gs://My-Bucket/tmp"], pytest.raises(UsageError, match="valid bucket name")),
+    ],
+)
+def test_beam_is_given_no_cause_to_create_a_bucket(bucket, monkeypatch, words, outcome):
+    asked = []
+    monkeypatch.setattr(gcsio, "get_or_create_default_gcs_bucket", asked.append)
+    with outcome:
+        dry_run(bucket, *words)
+    assert not asked
 
 
 @pytest.mark.parametrize(
