@@ -24,6 +24,10 @@ class NotFoundError(StorageError):
     """The file is not there."""
 
 
+class AccessDeniedError(StorageError):
+    """This account has no credentials, or lacks a permission. Another account might succeed."""
+
+
 class Unusable(Exception):
     """This sample's content is at fault. The engine logs a rejection and carries on.
 

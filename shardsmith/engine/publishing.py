@@ -1,5 +1,6 @@
 """Turning a draft into the dataset: stage its documents, flush everything, and claim the journal."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -17,11 +18,12 @@ _DOCUMENTS = "commit"  # how the names of a commit's own staged files start
 
 
 def publish(recipe: Recipe, draft: Draft, documents: Mapping[str, bytes], parts: Sequence[Part], found: Survey) -> bool:
-    """Returns False if another commit came between."""
+    """Commits the draft, and returns False if another commit came between."""
     stored = manifest.serialize(draft.manifest)
     prefix = f"{staging_folder(parts[0].name)}/{attempts.unique_name(_DOCUMENTS)}"
     contents = {**documents, manifest.MANIFEST: stored}
-    places = {name: f"{prefix}.{number}" for number, name in enumerate(contents)}
+    # On GCS the extension decides a file's content type, which its move keeps.
+    places = {name: f"{prefix}.{number}{posixpath.splitext(name)[1]}" for number, name in enumerate(contents)}
     run_all(lambda name: storage.write_bytes(storage.join(draft.output, places[name]), contents[name]), contents)
 
     moves = {**draft.places, **places}

@@ -23,7 +23,7 @@ class Survey:
     files: Mapping[str, FileRef] = field(default_factory=dict)  # by name relative to the dataset
 
     def holds(self, task: Task, staged: Staged | None = None) -> bool:
-        """Whether all of a task's files are there, in their final places or staged."""
+        """Says whether all of a task's files are there, in their final places or staged."""
         places = staged.places if staged else {name: name for name in task.files}
         return all(place in self.files for place in places.values()) and all(
             self.files[places[shard.name]].size == shard.bytes for shard in task.shards
@@ -31,12 +31,13 @@ class Survey:
 
     def touched(self, tasks: Iterable[Task]) -> frozenset[str]:
         """Gives the shards that were written after the manifest: copied here, or damaged since."""
-        names = (shard.name for task in tasks for shard in task.shards)
-        return frozenset(name for name in names if self.files[name].version > self.files[manifest.MANIFEST].version)
+        names = {self.files[shard.name]: shard.name for task in tasks for shard in task.shards}
+        later = storage.written_after(self.files[manifest.MANIFEST], list(names)) if names else ()
+        return frozenset(names[file] for file in later)
 
 
 def take_survey(recipe: Recipe, splits: Iterable[str]) -> Survey:
-    """Finishes a pending commit first, unless the run must not write."""
+    """Looks at the output. It finishes a pending commit first, unless the run must not write."""
     if not recipe.output:
         return Survey()
     # In this order: any commit that overlaps the listing below then shows as a changed manifest.
@@ -50,7 +51,7 @@ def take_survey(recipe: Recipe, splits: Iterable[str]) -> Survey:
 
 
 def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without what is unset, so that a flag added by a later release changes nothing for older parts."""
+    """Leaves out what is unset, so that a flag added by a later release changes nothing for older parts."""
     return {name: value for name, value in sorted(settings.items()) if value is not None and value is not False}
 
 

@@ -2,16 +2,16 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 from shardsmith.common.threads import IO_THREADS
 from shardsmith.errors import UsageError
 from shardsmith.storage import local, zipped
-from shardsmith.storage.base import UNREADABLE, FileRef, Store, Writer
+from shardsmith.storage.base import BILLING_VARIABLE, UNREADABLE, FileRef, Store, Writer, billing_project
 
-__all__ = ["UNREADABLE", "FileRef", "Store", "Writer"]
+__all__ = ["BILLING_VARIABLE", "UNREADABLE", "FileRef", "Store", "Writer", "billing_project"]
 
 
 def _is_gcs(path: str) -> bool:
@@ -27,22 +27,25 @@ def store_of(path: str) -> Store:
 
 
 def threads_for(path: str, most: int = IO_THREADS) -> int:
-    """How many requests to keep in flight. On a local disk, threads only cost."""
+    """Says how many requests to keep in flight. On a local disk, threads only cost."""
     return most if store_of(path).IS_SERVICE else 1
 
 
-def is_emulated(path: str) -> bool:
-    """Whether only our own client can reach the path. TensorFlow's would go to the real service."""
-    return _is_gcs(path) and bool(os.environ.get("STORAGE_EMULATOR_HOST"))
+def needs_our_client(path: str) -> bool:
+    """Says whether TensorFlow's own client would fail at the path: it knows no emulator, and names no payer."""
+    return _is_gcs(path) and bool(os.environ.get("STORAGE_EMULATOR_HOST") or billing_project())
+
+
+is_emulated = needs_our_client
 
 
 def root(path: str) -> str:
-    """The bucket or the disk that a path starts from, or "" if the path is relative."""
+    """Gives the bucket or the disk that a path starts from, or "" if the path is relative."""
     return "/".join(path.split("/")[:3]) if _is_gcs(path) else "/" * path.startswith("/")
 
 
 def parent(path: str) -> str:
-    """The top of a disk or a bucket is its own parent."""
+    """Gives the folder above. The top of a disk or a bucket is its own parent."""
     return path if path == root(path) else posixpath.dirname(path)
 
 
@@ -52,7 +55,7 @@ def tidy(path: str) -> str:
 
 
 def can_exist(path: str) -> bool:
-    """Whether the store allows a file of this name. Asking it for one that it does not is an error."""
+    """Says whether the store allows a file of this name. Asking it for one that it does not is an error."""
     name = path.encode("utf-8", "surrogateescape")
     if _is_gcs(path):
         return len(name) < 1100 and path != root(path)
@@ -60,7 +63,7 @@ def can_exist(path: str) -> bool:
 
 
 def normalize(path: str | os.PathLike[str]) -> str:
-    """An absolute path without a trailing slash, which means the same on every worker."""
+    """Gives an absolute path without a trailing slash, which means the same on every worker."""
     text = os.fspath(path)
     if not text:
         raise UsageError("the path is empty")
@@ -78,7 +81,7 @@ def join(folder: str, *names: str) -> str:
 
 
 def stat(path: str) -> FileRef | None:
-    """The file's current version, or None if there is no such file."""
+    """Gives the file's current version, or None if there is no such file."""
     return store_of(path).stat(path)
 
 
@@ -87,13 +90,18 @@ def is_folder(path: str) -> bool:
 
 
 def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
-    """The files directly in a folder and the names of its subfolders, sorted. Empty if it is missing."""
+    """Gives the files directly in a folder and the names of its subfolders, sorted. A missing folder has none."""
     return store_of(path).list_folder(path)
 
 
 def walk(path: str, exclude: str | None = None) -> Iterator[FileRef]:
-    """Every file below a folder, except below `exclude`. Follows links, but not round a loop."""
+    """Yields every file below a folder, except below `exclude`. It follows links, but not round a loop."""
     return store_of(path).walk(path, exclude)
+
+
+def written_after(mark: FileRef, files: Sequence[FileRef]) -> list[FileRef]:
+    """Gives those of the listed files that were written later than `mark`, or that may have been."""
+    return store_of(mark.path).written_after(mark, files)
 
 
 def same_folder(first: str, second: str) -> bool:
@@ -103,7 +111,7 @@ def same_folder(first: str, second: str) -> bool:
 
 
 def read(ref: FileRef) -> bytes:
-    """Exactly the listed version's bytes, or an error. A damaged member of a zip archive raises Unusable."""
+    """Gives exactly the listed version's bytes, or raises. A damaged member of a zip archive raises Unusable."""
     if ref.stretch:
         return ref.stretch.read(ref)
     read_range = store_of(ref.path).read
@@ -111,12 +119,21 @@ def read(ref: FileRef) -> bytes:
 
 
 def read_bytes(path: str) -> bytes:
+    """Gives the bytes of the file's current version."""
     return store_of(path).read_bytes(path)
 
 
 def open_read(path: str) -> BinaryIO:
-    """A buffered, seekable stream."""
+    """Gives a buffered, seekable stream."""
     return store_of(path).open_read(path)
+
+
+def open_listed(ref: FileRef, buffer_bytes: int = 1 << 20) -> BinaryIO:
+    """Gives a buffered stream over the listed version of a file, or of a range in one, to be read from its start.
+
+    Unlike a read by ranges, it also serves an object that GCS stores compressed.
+    """
+    return store_of(ref.path).open_listed(ref, buffer_bytes)
 
 
 def create(path: str, will_sync: bool = False) -> AbstractContextManager[Writer]:
@@ -147,7 +164,7 @@ def create_if_absent(path: str, data: bytes, synced: bool = False) -> bool:
 
 
 def move(source: str, target: str) -> None:
-    """Replaces `target`. Does nothing if `source` is gone, so that it can be repeated."""
+    """Replaces `target`, on the same disk or bucket. Does nothing if `source` is gone, so that it can be repeated."""
     store_of(source).move(source, target)
 
 
@@ -158,3 +175,13 @@ def delete(path: str, version: int | None = None) -> None:
 
 def remove_empty_folder(path: str) -> None:
     store_of(path).remove_empty_folder(path)
+
+
+def check_output(folder: str) -> None:
+    """Checks that a commit could create, read, list, move and delete files in the folder, which need not exist.
+
+    Raises AccessDeniedError if this account may not, though another might, and any other StorageError if it would
+    fail for every account. It leaves nothing behind, but for one empty object in a bucket that retains new objects
+    and does not show this account its settings.
+    """
+    store_of(folder).check_output(folder)

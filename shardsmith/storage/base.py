@@ -1,6 +1,7 @@
 """What Shardsmith needs from a file system."""
 
 import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, Protocol
@@ -13,7 +14,7 @@ class FileRef(NamedTuple):
 
     path: str
     size: int  # UNREADABLE for a dangling link or a special file
-    version: int  # modification time in nanoseconds, or the GCS generation; later writes are larger
+    version: int  # modification time in nanoseconds, or the GCS generation; see `written_after` for their order
     offset: int | None = None  # where the `size` bytes start, if they are not the whole file
     member: str = ""  # what the range is called inside the file
     zip_entry: tuple[int, ...] = ()  # how a member of a zip archive is stored; see `zipped.read`
@@ -21,7 +22,7 @@ class FileRef(NamedTuple):
 
     @property
     def location(self) -> str:
-        """The name to show to people."""
+        """Gives the name to show to people."""
         return f"{self.path}/{self.member}" if self.member else self.path
 
     @property
@@ -30,6 +31,12 @@ class FileRef(NamedTuple):
 
 
 UNREADABLE = -1
+BILLING_VARIABLE = "GOOGLE_CLOUD_QUOTA_PROJECT"  # Google's own libraries read it too
+
+
+def billing_project() -> str | None:
+    """Gives the project that pays for requests to GCS, if one is named. A Requester Pays bucket needs one."""
+    return os.environ.get(BILLING_VARIABLE) or None
 
 
 class Writer(Protocol):
@@ -49,9 +56,11 @@ class Store(Protocol):
     def is_folder(self, path: str) -> bool: ...
     def list_folder(self, path: str) -> tuple[list[FileRef], list[str]]: ...
     def walk(self, path: str, exclude: str | None) -> Iterator[FileRef]: ...
+    def written_after(self, mark: FileRef, files: Sequence[FileRef]) -> list[FileRef]: ...
     def read(self, ref: FileRef) -> bytes: ...
     def read_bytes(self, path: str) -> bytes: ...
     def open_read(self, path: str) -> BinaryIO: ...
+    def open_listed(self, ref: FileRef, buffer_bytes: int) -> BinaryIO: ...
     def create(self, path: str, will_sync: bool) -> AbstractContextManager[Writer]: ...
     def sync(self, paths: Sequence[str]) -> None: ...
     def write_bytes(self, path: str, data: bytes) -> None: ...
@@ -59,6 +68,7 @@ class Store(Protocol):
     def move(self, source: str, target: str) -> None: ...
     def delete(self, path: str, version: int | None) -> None: ...
     def remove_empty_folder(self, path: str) -> None: ...
+    def check_output(self, folder: str) -> None: ...
 
 
 def changed_since_listing(ref: FileRef) -> StorageError:
@@ -66,7 +76,7 @@ def changed_since_listing(ref: FileRef) -> StorageError:
 
 
 class RangeReader(io.RawIOBase):
-    """A seekable stream over one version of a file, or of a range in one. Each read is one call of `read`."""
+    """Streams one version of a file, or of a range in one, and can seek. Each read is one call of `read`."""
 
     def __init__(self, file: FileRef, read: Callable[[FileRef], bytes]) -> None:
         self._file = file

@@ -1,6 +1,7 @@
 """The storage functions for local disks."""
 
 import errno
+import io
 import os
 import time
 import uuid
@@ -10,8 +11,8 @@ from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
 from shardsmith.common.threads import run_all
-from shardsmith.errors import NotFoundError, StorageError
-from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_listing
+from shardsmith.errors import AccessDeniedError, NotFoundError, StorageError
+from shardsmith.storage.base import UNREADABLE, FileRef, RangeReader, Writer, changed_since_listing
 
 IS_SERVICE = False
 
@@ -82,7 +83,7 @@ def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
 
 
 def _leads_back(link: str) -> bool:
-    """Whether the link's target holds any folder on the way to the link, which makes a loop."""
+    """Says whether the link's target holds any folder on the way to the link, which makes a loop."""
     target = os.path.join(os.path.realpath(link), "")
     folder = link
     while folder != (folder := os.path.dirname(folder)):
@@ -100,6 +101,10 @@ def walk(path: str, exclude: str | None) -> Iterator[FileRef]:
             files, folders = list_folder(folder)
             yield from files
             pending.extend(os.path.join(folder, name) for name in reversed(folders))
+
+
+def written_after(mark: FileRef, files: Sequence[FileRef]) -> list[FileRef]:
+    return [file for file in files if file.version > mark.version]
 
 
 def read(ref: FileRef) -> bytes:
@@ -139,6 +144,10 @@ def read_bytes(path: str) -> bytes:
 def open_read(path: str) -> BinaryIO:
     with _explained("read", path):
         return open(path, "rb")
+
+
+def open_listed(ref: FileRef, buffer_bytes: int) -> BinaryIO:
+    return io.BufferedReader(RangeReader(ref, read), buffer_bytes)
 
 
 @contextmanager
@@ -264,3 +273,13 @@ def delete(path: str, version: int | None) -> None:
 def remove_empty_folder(path: str) -> None:
     with suppress(OSError):
         os.rmdir(path)
+
+
+def check_output(folder: str) -> None:
+    nearest = os.path.abspath(folder)
+    while not os.path.exists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
+        raise StorageError(f"Cannot write {folder}: {nearest} is a file, not a folder.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise AccessDeniedError(f"Cannot write {folder}: this user may not change {nearest}. Check its permissions.")
