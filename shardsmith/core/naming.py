@@ -1,9 +1,11 @@
 """What a trainer expects a dataset's files to be called."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 USUAL_PATTERNS = ("{part}-*", "*.tfrecord", "*.tfrecords", "*.tfrecord-*")
+_TFRECORD = re.compile(r"\.tfrecords?")
 
 
 def literal(text: str) -> str:
@@ -21,6 +23,11 @@ class Naming:
     spellings: Mapping[str, str] = field(default_factory=dict)  # the trainer's own names for splits
     workers: int = 1
     folders: Sequence[str] = ("", "worker_*/")
+
+    def with_extension(self, extension: str) -> "Naming":
+        """Gives the same names for shards of another format than TFRecord."""
+        patterns = dict.fromkeys(_TFRECORD.sub(extension, pattern) for pattern in self.patterns)
+        return replace(self, shard=_TFRECORD.sub("", self.shard) + extension, patterns=tuple(patterns))
 
     def part_name(self, split: str) -> str:
         return self.part.format(split=self.spellings.get(split, split))

@@ -1,21 +1,20 @@
-"""The protocols of a recipe's parts. The sixth, Store, is in `shardsmith.storage`.
+"""The protocols of a recipe's parts. Format and Store lie lower, in `formats.framing` and `storage`, for readers.
 
 Every part is a frozen value that is pickled to workers, so its constructor touches no storage. Its methods are
 deterministic and thread-safe, and may be called twice for the same work. A method with a body is optional.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.naming import Naming
 from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Sample
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import UsageError
-from shardsmith.storage import Writer
+from shardsmith.formats.framing import Format as Format
 from shardsmith.storage.stretches import Scratch
 
 if TYPE_CHECKING:
@@ -190,20 +189,3 @@ class Encoder(Protocol):
     def hidden_inputs(self, census: Census) -> Any:
         """Gives plain data for what shapes the records besides settings and samples, such as a model's digest."""
         return None
-
-
-class Format(Protocol):
-    """Says how records lie in a file."""
-
-    @property
-    def frame_bytes(self) -> int:
-        """What each record takes beyond its payload, before any compression."""
-
-    def writer(self, file: Writer) -> AbstractContextManager[Callable[[bytes], object]]:
-        """Gives a function that adds one payload to the file. The same payloads always give the same bytes."""
-
-    def read(self, stream: BinaryIO) -> Iterator[bytes]:
-        """Yields the payloads from the stream's position on. It raises at damage, and never yields a wrong one."""
-
-    def seekable(self) -> "Format":
-        """Gives the variant that can be read from any record's offset."""

@@ -16,5 +16,5 @@ class Draft:
     places: Mapping[str, str]  # where the files that have yet to be moved are
 
     def locate(self, name: str) -> str:
-        """The path at which the file that will be called `name` can be read now."""
+        """Gives the path at which the file that will be called `name` can be read now."""
         return storage.join(self.output, self.places.get(name, name))

@@ -15,9 +15,11 @@ from shardsmith import storage
 from shardsmith.common.names import META, SPLIT_ALIASES, same_split
 from shardsmith.dataset.schema import Field, Schema, fields_from_json
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
-from shardsmith.formats.tfrecord import TFRecord
+from shardsmith.formats import containers
+from shardsmith.formats.framing import Format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this release reads. It adds a part's `shard_format`; a dataset without one is still written as 1."""
 
 MANIFEST = f"{META}/manifest.json"
 JOURNAL = f"{META}/journal.json"
@@ -43,7 +45,7 @@ CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"} 
 
 
 def shard_hasher() -> xxhash.xxh3_128:
-    """XXH3-128. It is there to find damage, and SHA-256 would add 7% to a conversion, or more on older CPUs."""
+    """Gives XXH3-128. It is there to find damage, and SHA-256 would add 7% to a conversion, or more on older CPUs."""
     return xxhash.xxh3_128()
 
 
@@ -164,7 +166,7 @@ class Staged:
 
     @property
     def places(self) -> dict[str, str]:
-        """Where each of the task's files is, by its final name."""
+        """Says where each of the task's files is, by its final name."""
         places = {
             name: f"{self.prefix}.{number}.{suffix}"
             for number, shard in enumerate(self.task.shards)
@@ -189,6 +191,7 @@ class Part:
     tasks: tuple[Task, ...]  # in reading order
     info: dict[str, Any] = field(default_factory=dict)  # the job's own
     patterns: tuple[str, ...] = ()  # the globs by which a trainer finds its shards
+    shard_format: str = containers.DEFAULT
 
     @property
     def shards(self) -> list[Shard]:
@@ -216,8 +219,8 @@ class Part:
         return self.info.get(BATCHES) or [{"input": self.input, "shards": len(self.shards)}]
 
     @property
-    def format(self) -> TFRecord:
-        return TFRecord(self.compression)
+    def format(self) -> Format:
+        return containers.format_named(self.shard_format, self.compression)
 
     @property
     def compression(self) -> str:
@@ -232,7 +235,7 @@ class Manifest:
 
     @property
     def files(self) -> set[str]:
-        """Everything that we may replace or delete."""
+        """Gives everything that we may replace or delete."""
         of_tasks = {name for part in self.parts.values() for task in part.tasks for name in task.files}
         return of_tasks | set(self.side_files)
 
@@ -258,6 +261,7 @@ def _part_json(part: Part) -> dict[str, Any]:
         "job": part.job,
         "split": part.split,
         "input": part.input,
+        **({} if part.shard_format == containers.DEFAULT else {"shard_format": part.shard_format}),
         "settings": part.settings,
         "schema": dataclasses.asdict(part.schema),
         "classes": part.classes,
@@ -286,12 +290,15 @@ def _part_from_json(name: str, data: Mapping[str, Any]) -> Part:
         raise ValueError(f"part {name} lists {len(data['shards'])} shards, but its tasks wrote {start}")
     schema = Schema.from_json(data["schema"])
     described = (data["job"], data["split"], data["input"], data["settings"], schema, data["classes"])
-    return Part(name, *described, tuple(tasks), data["info"], tuple(data.get("patterns", ())))
+    if (shard_format := data.get("shard_format", containers.DEFAULT)) not in containers.NAMES:
+        raise ValueError(f"part {name} has the shard format {shard_format!r}")
+    return Part(name, *described, tuple(tasks), data["info"], tuple(data.get("patterns", ())), shard_format)
 
 
 def serialize(manifest: Manifest) -> bytes:
+    is_all_tfrecord = all(part.shard_format == containers.DEFAULT for part in manifest.parts.values())
     document = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if is_all_tfrecord else 2,
         "counts": _counts_json(sum((part.counts for part in manifest.parts.values()), Counts())),
         "parts": {name: _part_json(part) for name, part in sorted(manifest.parts.items())},
         "side_files": sorted(manifest.side_files),
@@ -334,19 +341,19 @@ def read_stored(dataset: str) -> bytes | None:
 
 
 def read_current(dataset: str) -> Manifest:
-    """What a run finds in its output, which is an empty manifest at first."""
+    """Gives what a run finds in its output, which is an empty manifest at first."""
     stored = read_stored(dataset) if dataset else None
     return Manifest() if stored is None else parse(stored, storage.join(dataset, MANIFEST))
 
 
 def growing_parts(dataset: str, job: str, appends: bool) -> dict[str, Part]:
-    """By split, the parts of a job whose samples stay in the shards that they are in."""
+    """Gives, by split, the parts of a job whose samples stay in the shards that they are in."""
     parts = read_current(dataset).parts.values()
     return {part.split: part for part in parts if part.job == job and (appends or BATCHES in part.info)}
 
 
 def read_manifest(dataset: str | os.PathLike[str]) -> Manifest:
-    """The manifest of a whole dataset. Refuses one that is in the middle of a commit."""
+    """Gives the manifest of a whole dataset. It refuses one that is in the middle of a commit."""
     folder = storage.normalize(dataset)
     data = read_stored(folder)
     if storage.stat(storage.join(folder, JOURNAL)):

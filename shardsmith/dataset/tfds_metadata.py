@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _JOBS = ("classification", "imagenet", "detection")
+_FILE_FORMATS = ("tfrecord", "array_record")  # that library has our names for them
 _INFO = "dataset_info.json"
 _FEATURES = "features.json"
 _NAMES_SUFFIX = ".labels.txt"
@@ -34,7 +35,7 @@ class _Indescribable(Exception):
 
 
 def side_files(draft: "Draft") -> dict[str, bytes | None]:
-    """The files to write, by name, and None for each of an earlier commit that no longer holds."""
+    """Gives the files to write, by name, and None for each of an earlier commit that no longer holds."""
     ours = [name for name in draft.manifest.side_files if name in (_INFO, _FEATURES) or name.endswith(_NAMES_SUFFIX)]
     removals: dict[str, bytes | None] = dict.fromkeys(ours)
     parts = [part for _, part in sorted(draft.manifest.parts.items()) if part.job in _JOBS]
@@ -56,7 +57,7 @@ def side_files(draft: "Draft") -> dict[str, bytes | None]:
 
 
 def _describe(parts: Sequence[Part]) -> dict[str, bytes]:
-    info: _Node = {"name": parts[0].job, "version": "1.0.0", "fileFormat": "tfrecord"}
+    info: _Node = {"name": parts[0].job, "version": "1.0.0", "fileFormat": _file_format(parts)}
     info["splits"] = [_split(part) for part in parts]
     if supervised := next((part for part in parts if part.schema.supervised), None):
         keys = [supervised.schema.fields[name].key for name in supervised.schema.supervised or ()]
@@ -79,6 +80,15 @@ def _describe(parts: Sequence[Part]) -> dict[str, bytes]:
     return files | {
         name: json.dumps(data, indent=1).encode() + b"\n" for name, data in ((_INFO, info), (_FEATURES, root))
     }
+
+
+def _file_format(parts: Sequence[Part]) -> str:
+    name, *others = {part.shard_format for part in parts}
+    if others:
+        raise _Indescribable("that library needs one shard format for all splits", expected=True)
+    if name not in _FILE_FORMATS:
+        raise _Indescribable(f"that library cannot read --shard_format {name}", expected=True)
+    return name
 
 
 def _split(part: Part) -> _Node:
@@ -105,7 +115,7 @@ def _split(part: Part) -> _Node:
 
 
 def _stored_fields(part: Part) -> Iterator[tuple[str, Field]]:
-    """By the key in the record, which is the only name that TensorFlow Datasets can give a feature."""
+    """Yields each with its key in the record, the only name that TensorFlow Datasets can give a feature."""
     for field in part.schema.fields.values():
         yield from ((size, Field(size, "int64")) for size in field.shape if isinstance(size, str))
         if field.encoding == "columns":
@@ -115,7 +125,7 @@ def _stored_fields(part: Part) -> Iterator[tuple[str, Field]]:
 
 
 def _merged(versions: Sequence[Field]) -> Field:
-    """One field that reads every split's version: a dataset has a single set of features."""
+    """Gives one field that reads every split's version: a dataset has a single set of features."""
     first = versions[0]
     shapes = {tuple(size if isinstance(size, int) else None for size in field.shape) for field in versions}
     same_rank = len(set(map(len, shapes))) == 1

@@ -97,6 +97,7 @@ def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[T
         tasks=tasks,
         info={**info, **{name: value for name, value in said.items() if value}},
         patterns=tuple(recipe.sharding.naming.shard_patterns(split)),
+        shard_format=recipe.format.name,
     )
     return appending.with_history(recipe, catalog, part)
 

@@ -13,14 +13,13 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.catalog import Catalog
-from shardsmith.core.parts import Format
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard
 from shardsmith.engine.planning import join_fingerprint
-from shardsmith.engine.staging import TaskWriter
+from shardsmith.engine.staging import PIECE_FORMAT, TaskWriter
 from shardsmith.engine.tasks import TaskContext, TaskResult, earlier_work, is_committed_already
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats.tfrecord import DamagedRecord
+from shardsmith.formats.tfrecord import FRAME_BYTES, DamagedRecord
 
 _BATCH_BYTES = 4 << 20
 
@@ -63,7 +62,7 @@ def plan_joins(recipe: Recipe, split: str, results: Iterable[TaskResult], catalo
         return [(PieceRange(data, sources, row, offset, 1), size) for row, (offset, size) in enumerate(frames)]
 
     records = list(itertools.chain.from_iterable(ordered_map(read_index, pieces)))
-    files = list(cut(split, [size - recipe.format.frame_bytes for _, size in records]))
+    files = list(cut(split, [size - FRAME_BYTES for _, size in records]))
     if sum(count for _, count in files) != len(records):
         raise RuntimeError(f"{recipe.job} did not cut all {len(records)} records of {split} into files")
     remaining = (record for record, _ in records)
@@ -81,7 +80,7 @@ def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Cata
         return TaskResult(plan.split, position, *earlier, reused=True)
     with TaskWriter(recipe, entry.part, plan.fingerprint) as writer:
         writer.start_shard(NewShard(plan.name))
-        batches = _read_batches(plan.ranges, recipe.format.seekable())
+        batches = _read_batches(plan.ranges)
         for batch in _one_ahead(batches) if context.threads > 1 else batches:
             for payload, line in batch:
                 writer.append(payload, line)
@@ -91,8 +90,8 @@ def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Cata
     return TaskResult(plan.split, position, staged.task, staged, reused=same, keeps_shards=same)
 
 
-def _read_batches(ranges: Iterable[PieceRange], format: Format) -> Iterator[_Batch]:
-    """Each record with its line of the sources file."""
+def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
+    """Yields each record with its line of the sources file."""
     batch: _Batch = []
     size = 0
     for piece in ranges:
@@ -100,7 +99,7 @@ def _read_batches(ranges: Iterable[PieceRange], format: Format) -> Iterator[_Bat
         copied = 0
         with storage.open_read(piece.data) as stream, suppress(DamagedRecord):
             stream.seek(piece.offset)
-            for line, payload in zip(lines, format.read(stream), strict=False):
+            for line, payload in zip(lines, PIECE_FORMAT.read(stream), strict=False):
                 batch.append((payload, line))
                 copied, size = copied + 1, size + len(payload)
                 if size >= _BATCH_BYTES:

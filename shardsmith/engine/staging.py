@@ -20,11 +20,16 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Counts, Note, Shard, Staged, Task, staging_folder
 from shardsmith.dataset.schema import Field, merge_fields
 from shardsmith.engine import attempts
+from shardsmith.errors import ShardsmithError
+from shardsmith.formats.framing import Frame
+from shardsmith.formats.tfrecord import TFRecord
 
 RECEIPT_SUFFIX = ".done"
+PIECE_FORMAT = TFRecord()  # pieces are read again from any record's offset
 _BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
 
 _Source = tuple[Sample, Mapping[str, Any] | None, Any]  # with the record's facts and its Glimpse
+_Further = Mapping[str, Field] | None  # the fields that a record has beyond its encoder's schema
 
 
 class _Measured:
@@ -47,12 +52,11 @@ class _SideFiles:
 
     def __init__(self, index: storage.Writer | None, sources: storage.Writer | None) -> None:
         self._index, self._sources = index, sources
-        self._pending: list[tuple[int, _Source | str]] = []
-        self._offset = 0
+        self._pending: list[tuple[Frame, _Source | str]] = []
         self.records = 0
 
-    def add(self, frame_bytes: int, source: _Source | str) -> None:
-        self._pending.append((frame_bytes, source))
+    def add(self, frame: Frame, source: _Source | str) -> None:
+        self._pending.append((frame, source))
         if len(self._pending) == _BATCH:
             self.flush()
 
@@ -61,11 +65,7 @@ class _SideFiles:
         self.records += len(pending)
         if not (pending and self._index and self._sources):
             return
-        lines = []
-        for size, _ in pending:  # DALI's format: where each frame starts in the uncompressed stream, and its length
-            lines.append(f"{self._offset} {size}\n")
-            self._offset += size
-        self._index.write("".join(lines).encode())
+        self._index.write("".join(frame.line for frame, _ in pending).encode())
         self._sources.write("".join(_source_lines([source for _, source in pending])).encode())
 
 
@@ -84,7 +84,7 @@ class TaskWriter(ExitStack):
         self._describe = describe and functools.cache(describe)
         self._output = recipe.output if recipe.options.writes else None
         self._will_sync = recipe.options.syncs and not is_piece
-        self._format = recipe.format.seekable() if is_piece else recipe.format
+        self._format = PIECE_FORMAT if is_piece else recipe.format
         self._prefix = f"{staging_folder(part_name)}/{attempts.unique_name(fingerprint)}"
         self._fingerprint, self._code = fingerprint, recipe.code
         self._shards: list[Shard] = []
@@ -101,12 +101,12 @@ class TaskWriter(ExitStack):
 
     def append(self, payload: bytes, source_line: str) -> None:
         """Adds a record that another task has accounted for already."""
-        self._append(payload, source_line)
+        self._append(payload, source_line, None)
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Record):
             record = without_pixels(outcome)
-            self._append(record.payload, (record.sample, record.facts, record.image))
+            self._append(record.payload, (record.sample, record.facts, record.image), record.fields)
             self._counts["written"] += record.inputs
             if record.fields is not None:
                 self._fields = merge_fields(self._fields, record.fields, record.sample.location)
@@ -141,10 +141,9 @@ class TaskWriter(ExitStack):
         return Staged(self._prefix, task)
 
     @contextmanager
-    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str], None]]:
-        def append(payload: bytes, source: _Source | str) -> None:
-            write(payload)
-            side_files.add(len(payload) + self._format.frame_bytes, source)
+    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str, _Further], None]]:
+        def append(payload: bytes, source: _Source | str, further: _Further) -> None:
+            side_files.add(write(payload, functools.partial(self._fields_of, source, further)), source)
 
         with ExitStack() as stack:
             paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in manifest.STAGED_SUFFIXES)
@@ -160,6 +159,22 @@ class TaskWriter(ExitStack):
         digest = file.hasher.hexdigest()
         self._shards.append(Shard(shard.name, side_files.records, file.size, digest, shard.worker, info))
         self._side_digests += [other.hasher.hexdigest() for other in others]
+
+    def _fields_of(self, source: _Source | str, further: _Further, payload: bytes) -> dict[str, Any]:
+        """Reads a record back, for a format that shows its fields. Joined and saved records have no such format."""
+        from shardsmith.readers import numpy_records
+
+        assert self._describe
+        assert not isinstance(source, str)
+        schema = self._describe().schema
+        schema = dataclasses.replace(schema, fields={**schema.fields, **(further or {})})
+        try:
+            return numpy_records.decode(payload, schema, images=False)
+        except ValueError as error:
+            raise ShardsmithError(
+                f"The record of {source[0].location} does not fit the job's schema ({error}), so it cannot be "
+                f"written with --shard_format {self._format.name}."
+            ) from None
 
     def _path(self, suffix: str) -> str:
         return storage.join(self._output or "", self._prefix + suffix)

@@ -1,15 +1,15 @@
 """The TFRecord Format: framing and compressing records, and reading them with both checksums checked."""
 
-import functools
 import io
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.framing import AddRecord, Fields, Frame
 from shardsmith.storage import Writer
 
 COMPRESSIONS = ("none", "gzip", "zlib")
@@ -31,7 +31,7 @@ class DamagedRecord(ShardsmithError):
 
 @contextmanager
 def compressing(file: Writer, compression: str) -> Iterator[Writer]:
-    """One gzip or zlib stream around a whole file. ISA-L deflates ten times faster than zlib."""
+    """Puts one gzip or zlib stream around a whole file. ISA-L deflates ten times faster than zlib."""
     from isal import isal_zlib
 
     deflate = isal_zlib.compressobj(2, wbits=-15)
@@ -87,7 +87,7 @@ class _Inflater(io.RawIOBase):
         raise self._fault
 
     def _up_to_fault(self, inflate: Any, source: bytes) -> bytes:
-        """A byte at a time, because zlib drops all the output of a call that fails."""
+        """Inflates a byte at a time, because zlib drops all the output of a call that fails."""
         pieces = []
         with suppress(self._error):
             for position in range(len(source)):
@@ -113,7 +113,7 @@ def is_head(start: bytes) -> bool:
 
 
 def detect_compression(start: bytes) -> str:
-    """From a file's first 12 bytes or more. A plain file can start like a compressed one, so it goes first."""
+    """Tells from a file's first 12 bytes. A plain file can start like a compressed one, so it is tried first."""
     if is_head(start):
         return "none"
     if start[:2] == b"\x1f\x8b":
@@ -124,7 +124,7 @@ def detect_compression(start: bytes) -> str:
 
 
 def starts_with_record(stream: BinaryIO, compression: str) -> bool:
-    """Whether this is a TFRecord file at all, be it damaged further on."""
+    """Says whether this is a TFRecord file at all, be it damaged further on."""
     if compression != "none":
         stream = io.BufferedReader(_Inflater(stream, compression), PAYLOAD_OFFSET)
     with suppress(DamagedRecord):
@@ -134,7 +134,7 @@ def starts_with_record(stream: BinaryIO, compression: str) -> bool:
 
 
 def _read_exactly(stream: BinaryIO, size: int) -> bytes:
-    """In steps, so that a false length costs no more memory than the file holds."""
+    """Reads in steps, so that a false length costs no more memory than the file holds."""
     pieces = []
     while size and (piece := stream.read(min(size, 64 * _READ_BYTES))):
         pieces.append(piece)
@@ -177,15 +177,22 @@ class TFRecord:
 
     compression: str = "none"
     frame: Callable[[Writer, bytes], object] = frame_record
-    frame_bytes = FRAME_BYTES
+    name = "tfrecord"
+    extension = ".tfrecord"
+    needs_index = False
 
     @contextmanager
-    def writer(self, file: Writer) -> Iterator[Callable[[bytes], object]]:
+    def writer(self, file: Writer) -> Iterator[AddRecord]:
+        end = 0
+
+        def add(payload: bytes, fields: Fields) -> Frame:
+            nonlocal end
+            self.frame(target, payload)
+            start, end = end, end + len(payload) + FRAME_BYTES
+            return Frame(start, end - start)
+
         with nullcontext(file) if self.compression == "none" else compressing(file, self.compression) as target:
-            yield functools.partial(self.frame, target)
+            yield add
 
-    def read(self, stream: BinaryIO) -> Iterator[bytes]:
+    def read(self, stream: BinaryIO, frames: Iterable[Frame] = ()) -> Iterator[bytes]:
         return read_records(stream, self.compression)
-
-    def seekable(self) -> "TFRecord":
-        return replace(self, compression="none")

@@ -10,9 +10,10 @@ from shardsmith.core.parts import Limits
 from shardsmith.core.recipe import Options, Recipe
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
-from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD, TFRecord
+from shardsmith.formats import containers
+from shardsmith.formats.tfrecord import COMPRESSIONS, LONGEST_PAYLOAD
 from shardsmith.images.options import BACKGROUNDS, DEFAULT_MAX_PIXELS, ImageOptions, PixelRange
-from shardsmith.jobs import pixel_flags
+from shardsmith.jobs import pixel_flags, shard_formats
 from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.pixel_checks import VisiblePixels
 from shardsmith.selection import numbering
@@ -37,6 +38,9 @@ class CommonFlags:
     seed: int = flag(0, "the shuffle", flags.integer(), metavar="N")
     workers: int | None = flag(
         None, "divide each split among W training hosts, in worker_<i>/", flags.positive, metavar="W"
+    )
+    shard_format: str | None = flag(
+        None, "the shards' container (default: tfrecord)", shard_formats.parse, metavar="|".join(containers.NAMES)
     )
     compression: str = flag("none", "of each shard as a whole", flags.one_of(*COMPRESSIONS))
     check: str = flag("full", "decode every image, or only read its header", flags.one_of("full", "header"))
@@ -92,6 +96,7 @@ class CommonFlags:
             if self.workers and count % self.workers:
                 raise UsageError(f"--num_shards {count} is the total, and must divide by --workers {self.workers}.")
         not_both(self, "append", "overwrite")
+        shard_formats.check_compression(as_asked(self).shard_format, self.compression)
 
     @property
     def writes(self) -> bool:
@@ -104,10 +109,12 @@ class CommonFlags:
         return ImageOptions(**shared | options)
 
     def settings(self, split: str) -> dict[str, Any]:
-        """What a part was built with, as JSON values."""
+        """Gives what a part was built with, as JSON values."""
         values = {name: getattr(self, name) for name, (kind, _) in flags.flags_of(self).items() if kind.is_setting}
         if isinstance(self.num_shards, dict):
             values["num_shards"] = self.num_shards.get(split)
+        if self.shard_format is None:  # so that TFRecord's manifests are what they were before the flag
+            values.pop("shard_format", None)
         return json.loads(json.dumps(values, default=str))
 
 
@@ -142,12 +149,13 @@ def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
         "steps": [AssignSplits()],
         "numbering": numbering.from_zero,
         "sharding": shuffled(job),
-        "format": TFRecord(job.compression),
+        "format": containers.format_named(as_asked(job).shard_format or containers.DEFAULT, job.compression),
         "settings": job.settings,
         "annotations": str(getattr(job, "annotations", None) or ""),
         "guesses_split": getattr(job, "split", "") is None,
     }
     parts["checks"] = [SayWhatWasFound(), *parts.get("checks", ()), VisiblePixels(job.input)]
-    return Recipe(
+    recipe = Recipe(
         job=job.name, input=job.input, output=job.output, limits=limits_of(job), options=options, **usual | parts
     )
+    return shard_formats.fitted_to_format(recipe)

@@ -18,6 +18,7 @@ from shardsmith.dataset.schema import Schema
 from shardsmith.errors import UsageError
 from shardsmith.jobs import adapters
 from shardsmith.jobs.common_flags import CommonFlags, make_recipe
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.sharding.in_order import FIXED_ORDER, InOrder
 from shardsmith.sharding.shuffled import FIXED_COUNT, Shuffled
 
@@ -34,6 +35,11 @@ class Job(CommonFlags):
         super().__post_init__()
         if self.append and (reason := self.why_no_append()):
             raise UsageError(f"{self.name} cannot --append: {reason}. Run without it to convert the whole input.")
+        if (shard_format := as_asked(self).shard_format) and self.planning != "shuffled":
+            raise UsageError(
+                f"{self.name} cannot write --shard_format {shard_format}: its files are not shuffled shards, but "
+                "are laid out for a reader that takes only TFRecord. Run without that flag."
+            )
 
     def recipe(self) -> Recipe:
         return make_recipe(self, source=adapters.Missing(), encoder=adapters.Missing())

@@ -102,6 +102,7 @@ class Segmentation(CleaningFlags):
         not_both(self, "size", "max_side")
         if self.layout != "deeplab":
             refuse(self, ["encoding"], f"cannot be used with --layout {self.layout}, which has its own")
+            refuse(as_asked(self), ["shard_format"], f"cannot be used with --layout {self.layout}: iDS reads TFRecord")
         if self.mask_values == "binary" and self.colour_table:
             raise UsageError("Give --mask_values binary or --colour_table, not both.")
         if self.mask_folder in ("images", "JPEGImages"):

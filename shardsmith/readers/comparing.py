@@ -33,7 +33,7 @@ _PLACE = re.compile(r".*\brow \d+/?")
 _ANNOTATED = ("detection", "segmentation")
 # They say which samples go where, and change no record.
 _LAYOUT_SETTINGS = {"seed", "num_shards", "shard_size", "workers", "compression", "label_offset", "limit", "dedupe"}
-_LAYOUT_SETTINGS |= {"splits", "split_by", "stratify", "folds", "group_pattern"}
+_LAYOUT_SETTINGS |= {"splits", "split_by", "stratify", "folds", "group_pattern", "shard_format"}
 
 
 class Change(NamedTuple):

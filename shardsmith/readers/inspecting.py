@@ -12,11 +12,12 @@ from shardsmith import storage
 from shardsmith.common.names import natural_key
 from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Part
+from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import tfrecord
+from shardsmith.formats.containers import ArrayRecord, WebDataset
 from shardsmith.readers import describing
-from shardsmith.readers.payloads import Payloads
+from shardsmith.readers.payloads import Payloads, read_index
 from shardsmith.storage import trees
 
 # Features are surveyed in the first records only: parsing costs far more than counting.
@@ -24,6 +25,8 @@ _SURVEYED_RECORDS = 200
 _SURVEYED_BYTES = 64 << 20
 _SURVEYED_VALUES = 8
 _NOT_RECORDS = (".json", ".jsonl", ".txt", ".idx", ".pbtxt")
+_OTHER_ENDS = (ArrayRecord.extension, WebDataset.extension)
+_OTHER_FORMATS = " If Shardsmith wrote it with --shard_format, name the dataset's folder instead."
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Request:
 
 @dataclass
 class _Findings:
-    """Of one run of records: a part of a dataset, or loose files."""
+    """What was seen in one run of records: a part of a dataset, or loose files."""
 
     request: Request
     label: str
@@ -103,7 +106,7 @@ class _Findings:
 
 
 def inspect(paths: Sequence[str], request: Request, split: str | None = None) -> list[dict[str, Any]]:
-    """One description for each part of a dataset, or one for all the files that `paths` name or match."""
+    """Gives one description for each part of a dataset, or one for all the files that `paths` name or match."""
     paths = [storage.normalize(path) for path in paths]
     signs = (manifest.MANIFEST, manifest.JOURNAL)
     if len(paths) == 1 and any(storage.stat(storage.join(paths[0], sign)) for sign in signs):
@@ -126,7 +129,7 @@ def _inspect_part(folder: str, part: Part, request: Request) -> dict[str, Any]:
         wanted = _positions(request.chosen, start, start + shard.records)
         try:
             if not findings.has_seen_enough or (wanted and part.compression != "none"):
-                for number, payload in enumerate(_read(path, part.compression)):
+                for number, payload in enumerate(_read_shard(folder, part, shard)):
                     if not findings.has_seen_enough:
                         findings.survey(payload)
                     if wanted and wanted[-1] == start + number:
@@ -142,11 +145,11 @@ def _inspect_part(folder: str, part: Part, request: Request) -> dict[str, Any]:
         start += shard.records
     schema = dataclasses.asdict(part.schema)
     about = {"name": part.name, "job": part.job, "split": part.split, "classes": part.classes, "schema": schema}
-    return about | findings.to_json(files)
+    return about | {"shard_format": part.shard_format} | findings.to_json(files)
 
 
 def _positions(chosen: Sequence[range], start: int, stop: int) -> list[int]:
-    """The last first."""
+    """Gives the chosen positions in this span, the last first."""
     found = {position for span in chosen for position in range(max(start, span.start), min(stop, span.stop))}
     return sorted(found, reverse=True)
 
@@ -169,13 +172,20 @@ def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: Reques
     return findings.to_json(files)
 
 
+def _read_shard(folder: str, part: Part, shard: Shard) -> Iterator[bytes]:
+    frames = list(read_index(folder, part, shard).frames()) if part.format.needs_index else []
+    with storage.open_read(storage.join(folder, shard.name)) as stream:
+        stream.seek(frames[0].offset if frames else 0)
+        yield from part.format.read(stream, frames)
+
+
 def _read(path: str, compression: str) -> Iterator[bytes]:
     with storage.open_read(path) as stream:
         yield from tfrecord.read_records(stream, compression)
 
 
 def _compression_of(file: storage.FileRef) -> str | None:
-    """None if this is no TFRecord file."""
+    """Gives None if this is no TFRecord file."""
     with storage.open_read(file.path) as stream:
         compression = tfrecord.detect_compression(stream.read(tfrecord.PAYLOAD_OFFSET))
         stream.seek(0)
@@ -183,12 +193,14 @@ def _compression_of(file: storage.FileRef) -> str | None:
 
 
 def _find_files(path: str) -> list[tuple[storage.FileRef, str]]:
-    """Each with its compression. In a folder or a glob, what is no TFRecord file is passed over."""
+    """Gives each with its compression. In a folder or a glob, what is no TFRecord file is passed over."""
     if file := storage.stat(path):
         if (compression := _compression_of(file)) is None:
             raise ShardsmithError(
                 f"{path} is no TFRecord file, or is damaged at its very start: plain or decompressed, "
                 "it does not begin with a record's length and checksum."
+                + _OTHER_FORMATS
+                * file.name.endswith(_OTHER_ENDS)
             )
         return [(file, compression)]
     if storage.is_folder(path):

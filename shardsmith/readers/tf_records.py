@@ -1,13 +1,16 @@
 """Reading and decoding records with TensorFlow's own ops. Importing this imports TensorFlow."""
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
 from shardsmith import storage
+from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import MISSING, Field, Schema
 from shardsmith.formats import tfrecord
+from shardsmith.readers.payloads import Payloads
 from shardsmith.readers.shares import Stretch
 
 _READ_BUFFER = 4 << 20
@@ -25,24 +28,51 @@ def open_file(path: tf.Tensor, compression: str, buffer_bytes: int, is_emulated:
     return tf.data.TFRecordDataset(path, "" if compression == "none" else compression.upper(), buffer_bytes)
 
 
+def read_part(
+    folder: str, part: Part, stretches: Sequence[Stretch], seed: int | None = None, files_at_once: int = 1
+) -> tf.data.Dataset:
+    """Gives the serialised records, in any format. TensorFlow reads only TFRecord, so the others come from Python."""
+    if part.shard_format == tfrecord.TFRecord.name:
+        return read(folder, stretches, part.compression, seed, files_at_once)
+    payloads = Payloads(folder, part)
+    ends = itertools.accumulate(shard.records for shard in part.shards)
+    firsts = {shard.name: end - shard.records for shard, end in zip(part.shards, ends, strict=True)}
+    starts = [firsts[stretch.shard.name] + stretch.skip for stretch in stretches]
+
+    @tf.autograph.experimental.do_not_convert
+    def open_run(start: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
+        def run(start: int, take: int) -> Iterator[bytes]:
+            return payloads.read_run(int(start), int(start + take))
+
+        return tf.data.Dataset.from_generator(run, args=[start, take], output_signature=tf.TensorSpec((), tf.string))
+
+    runs = (tf.constant(starts, tf.int64), tf.constant([stretch.take for stretch in stretches], tf.int64))
+    return _read_each(runs, open_run, seed, files_at_once)
+
+
 def read(
     folder: str, stretches: Sequence[Stretch], compression: str, seed: int | None = None, files_at_once: int = 1
 ) -> tf.data.Dataset:
-    """The serialised records. With a seed, the files come in a new order on each pass."""
+    """Gives the serialised records of TFRecord files. With a seed, the files come in a new order on each pass."""
 
     def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
         return open_file(path, compression, _READ_BUFFER, storage.is_emulated(folder)).skip(skip).take(take)
 
     paths = [os.fsencode(storage.join(folder, stretch.shard.name)) for stretch in stretches]
     skips, takes = [stretch.skip for stretch in stretches], [stretch.take for stretch in stretches]
-    files = tf.data.Dataset.from_tensor_slices(
-        (tf.constant(paths, tf.string), tf.constant(skips, tf.int64), tf.constant(takes, tf.int64))
-    )
+    columns = (tf.constant(paths, tf.string), tf.constant(skips, tf.int64), tf.constant(takes, tf.int64))
+    return _read_each(columns, open_stretch, seed, files_at_once)
+
+
+def _read_each(
+    columns: tuple[tf.Tensor, ...], open_row: Callable[..., tf.data.Dataset], seed: int | None, at_once: int
+) -> tf.data.Dataset:
+    rows = tf.data.Dataset.from_tensor_slices(columns)
     if seed is not None:
-        files = files.shuffle(max(1, len(stretches)), seed)
-    if files_at_once == 1:
-        return files.flat_map(open_stretch)
-    return files.interleave(open_stretch, files_at_once, num_parallel_calls=files_at_once, deterministic=True)
+        rows = rows.shuffle(max(1, columns[0].shape[0]), seed)
+    if at_once == 1:
+        return rows.flat_map(open_row)
+    return rows.interleave(open_row, at_once, num_parallel_calls=at_once, deterministic=True)
 
 
 def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, tf.Tensor]:

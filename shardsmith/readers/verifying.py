@@ -3,7 +3,8 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from shardsmith.dataset import integrity, logs, manifest, strays
 from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.formats import tfrecord
+from shardsmith.formats.framing import Frame, Index
 
 _Decoder = Callable[[bytes], str | None]
 
@@ -53,11 +55,11 @@ def verify(dataset: str | os.PathLike[str], *, decode: bool = False) -> Verifica
     found = manifest.read_manifest(folder)
     parts = found.parts.values()
     decoders = {part.name: _tensorflow_decoder(part) for part in parts} if decode else {}
-    shards = [(part, shard) for part in parts for shard in part.shards]
+    shards = [(part, task, shard) for part in parts for task in part.tasks for shard in task.shards]
 
-    def check(item: tuple[Part, Shard]) -> list[Problem]:
-        part, shard = item
-        return _with_sources(folder, shard, list(_check_shard(folder, part, shard, decoders.get(part.name))))
+    def check(item: tuple[Part, Task, Shard]) -> list[Problem]:
+        part, task, shard = item
+        return _with_sources(folder, shard, list(_check_shard(folder, part, task, shard, decoders.get(part.name))))
 
     threads = max(usable_cores(), storage.threads_for(folder, 8))
     problems = list(itertools.chain.from_iterable(ordered_map(check, shards, threads)))
@@ -103,30 +105,66 @@ class _Hashing(io.RawIOBase):
         return size
 
 
-def _check_shard(folder: str, part: Part, shard: Shard, decoder: _Decoder | None) -> Iterator[Problem]:
-    index, offset = [], 0
+def _check_shard(folder: str, part: Part, task: Task, shard: Shard, decoder: _Decoder | None) -> Iterator[Problem]:
+    path, index_name = storage.join(folder, shard.name), manifest.index_file(shard.name)
     try:
-        with storage.open_read(storage.join(folder, shard.name)) as stream:
-            hashing = _Hashing(stream)
-            for number, payload in enumerate(part.format.read(io.BufferedReader(hashing))):
-                index.append(b"%d %d" % (offset, len(payload) + tfrecord.FRAME_BYTES))
-                offset += len(payload) + tfrecord.FRAME_BYTES
-                if decoder and (complaint := decoder(payload)):
-                    yield Problem(shard.name, f"TensorFlow cannot decode it: {complaint}", number)
+        if not part.format.needs_index:
+            sizes: list[int] = []
+            if (yield from _check_records(path, part, shard, [], decoder, sizes)):
+                yield from _check_offsets(folder, index_name, sizes)
+        elif (index := _intact_index(folder, task, shard)) is not None:
+            yield from _check_records(path, part, shard, list(index.frames()), decoder, [])
+        else:
+            yield _fault(folder, index_name)
+            if not integrity.has_digest(path, shard.digest):
+                yield _fault(folder, shard.name)
     except NotFoundError:
         yield Problem(shard.name, "the shard is missing")
+
+
+def _intact_index(folder: str, task: Task, shard: Shard) -> Index | None:
+    """Gives an index of checksums only if it is as it was written, or its faults would pass for the shard's."""
+    name = manifest.index_file(shard.name)
+    with suppress(NotFoundError, ValueError):
+        if manifest.digest_of(data := storage.read_bytes(storage.join(folder, name))) == task.digests[name]:
+            return Index.parse(data, shard.records, has_checksums=True)
+    return None
+
+
+def _check_records(
+    path: str, part: Part, shard: Shard, frames: Sequence[Frame], decoder: _Decoder | None, sizes: list[int]
+) -> Generator[Problem, None, bool]:
+    """Reads the whole shard, and notes each payload's size. It returns whether the file is as it was written."""
+    try:
+        with storage.open_read(path) as file:
+            stream = io.BufferedReader(hashing := _Hashing(file))
+            stream.read(frames[0].offset if frames else 0)  # what stands before and after the frames is hashed too
+            for number, payload in enumerate(part.format.read(stream, frames)):
+                sizes.append(len(payload))
+                if decoder and (complaint := decoder(payload)):
+                    yield Problem(shard.name, f"TensorFlow cannot decode it: {complaint}", number)
+            while stream.read(1 << 20):
+                pass
     except tfrecord.DamagedRecord as damage:
         yield Problem(shard.name, str(damage), damage.index)
-    else:
-        if len(index) != shard.records:
-            message = f"it has {len(index):,} records, and the manifest says {shard.records:,}"
-            yield Problem(shard.name, message, len(index) if len(index) < shard.records else None)
-        elif hashing.hasher.hexdigest() != shard.digest:
-            yield Problem(shard.name, "its digest is not the one in the manifest")
-        elif not (file := storage.stat(storage.join(folder, manifest.index_file(shard.name)))):
-            yield _fault(folder, manifest.index_file(shard.name))
-        elif storage.read(file).splitlines() != index:
-            yield Problem(manifest.index_file(shard.name), "the offsets are not those of the shard")
+        return False
+    if len(sizes) != shard.records:
+        message = f"it has {len(sizes):,} records, and the manifest says {shard.records:,}"
+        yield Problem(shard.name, message, len(sizes) if len(sizes) < shard.records else None)
+        return False
+    if not (is_sound := hashing.hasher.hexdigest() == shard.digest):
+        yield Problem(shard.name, "its digest is not the one in the manifest")
+    return is_sound
+
+
+def _check_offsets(folder: str, index_name: str, payload_sizes: Sequence[int]) -> Iterator[Problem]:
+    """Compares a TFRecord file's index with its records, since the first release kept no digest of it."""
+    sizes = [size + tfrecord.FRAME_BYTES for size in payload_sizes]
+    lines = [b"%d %d" % frame for frame in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)]
+    if not (file := storage.stat(storage.join(folder, index_name))):
+        yield _fault(folder, index_name)
+    elif storage.read(file).splitlines() != lines:
+        yield Problem(index_name, "the offsets are not those of the shard")
 
 
 def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Problem]:

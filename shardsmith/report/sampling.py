@@ -1,5 +1,6 @@
 """Reading a few chosen records, at a cost that does not grow with the dataset."""
 
+import io
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,8 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import tfrecord
+from shardsmith.formats.framing import Index
+from shardsmith.formats.tfrecord import DamagedRecord
 from shardsmith.report.contents import Contents
 
 R = TypeVar("R")
@@ -24,13 +26,13 @@ _INFLATED_BYTES = 32 << 20  # how far into a compressed shard we go for a record
 
 
 def spread(count: int, total: int) -> list[int]:
-    """Up to `count` evenly spaced positions below `total`."""
+    """Gives up to `count` evenly spaced positions below `total`."""
     count = min(count, total)
     return [position * total // count for position in range(count)]
 
 
 def record_bytes(draft: Draft, part: Part) -> float:
-    """The usual size of a record before compression."""
+    """Gives the usual size of a record before compression."""
     shard = next(shard for shard in part.shards if shard.records)
     size = shard.bytes
     if part.compression != "none":
@@ -40,7 +42,7 @@ def record_bytes(draft: Draft, part: Part) -> float:
 
 
 def sample_rows(contents: Contents, part: Part, count: int) -> list[int]:
-    """Spaced evenly through a few shards, or from their starts if they are compressed and so cannot seek."""
+    """Gives rows spaced evenly through a few shards, or their first ones if they are compressed and cannot seek."""
     starts = itertools.accumulate((shard.records for shard in part.shards), initial=contents.rows(part).start)
     shards = [(start, shard.records) for start, shard in zip(starts, part.shards, strict=False) if shard.records]
     needed = -(-count * len(shards) // max(1, part.records))
@@ -61,7 +63,7 @@ def sample_rows(contents: Contents, part: Part, count: int) -> list[int]:
 def map_records(
     function: Callable[[int, bytes], R], draft: Draft, contents: Contents, rows: Iterable[int]
 ) -> dict[int, R]:
-    """`function` of each row and its payload. Rows that are out of reach or damaged are left out."""
+    """Gives `function` of each row and its payload. Rows that are out of reach or damaged are left out."""
     wanted: dict[str, dict[int, int]] = defaultdict(dict)
     by_name: dict[str, tuple[Part, Shard]] = {}
     for row in sorted(set(rows)):
@@ -88,20 +90,21 @@ def map_records(
     return dict(filter(None, results))
 
 
-def _payloads(draft: Draft, part: Part, shard: Shard, indexes: list[int]) -> Iterator[tuple[int, bytes]]:
-    lines = storage.read_bytes(draft.locate(manifest.index_file(shard.name))).splitlines()
+def _payloads(draft: Draft, part: Part, shard: Shard, numbers: list[int]) -> Iterator[tuple[int, bytes]]:
+    lines = storage.read_bytes(draft.locate(manifest.index_file(shard.name)))
     try:
-        frames = {index: (int(lines[index].split()[0]), int(lines[index].split()[1])) for index in indexes}
-    except (ValueError, IndexError):
+        index = Index.parse(lines, shard.records, part.format.needs_index)
+    except ValueError:
         return
-    frames = {index: frame for index, frame in frames.items() if tfrecord.FRAME_BYTES <= frame[1] <= _LARGEST_RECORD}
+    frames = {number: frame for number in numbers if (frame := index.frame(number)).size <= _LARGEST_RECORD}
     if part.compression != "none":
-        reach = max((index + 1 for index, (offset, _) in frames.items() if offset <= _INFLATED_BYTES), default=0)
+        reach = max((number + 1 for number, frame in frames.items() if frame.offset <= _INFLATED_BYTES), default=0)
         if reach:
             with storage.open_read(draft.locate(shard.name)) as stream:
-                payloads = itertools.islice(part.format.read(stream), reach)
-                yield from ((index, payload) for index, payload in enumerate(payloads) if index in frames)
+                payloads = itertools.islice(part.format.read(stream, index.frames()), reach)
+                yield from ((number, payload) for number, payload in enumerate(payloads) if number in frames)
     elif file := storage.stat(draft.locate(shard.name)):
-        for index, (offset, size) in frames.items():
-            payload = file._replace(offset=offset + tfrecord.PAYLOAD_OFFSET, size=size - tfrecord.FRAME_BYTES)
-            yield index, storage.read(payload)
+        for number, frame in frames.items():
+            stream = io.BytesIO(storage.read(file._replace(offset=frame.offset, size=frame.size)))
+            with suppress(DamagedRecord):
+                yield from ((number, payload) for payload in part.format.read(stream, [frame]))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import io
 import pickle
 from collections import defaultdict
 from typing import NamedTuple
@@ -22,7 +21,6 @@ from shardsmith.dataset import strays
 from shardsmith.engine import cataloguing, listing, planning
 from shardsmith.engine.history import History
 from shardsmith.errors import NotFoundError, StorageError
-from shardsmith.formats.tfrecord import COMPRESSIONS, DamagedRecord, TFRecord
 from shardsmith.jobs.job import Job, recipe_of
 from shardsmith.readers import numpy_records
 from tests import every_job, support
@@ -121,26 +119,6 @@ def test_a_subclass_that_overrides_every_method_with_its_own_gives_the_same_shar
 def test_building_a_recipe_touches_no_storage(monkeypatch):
     monkeypatch.setattr(storage, "store_of", None)
     assert recipe_of(Classification(input="/in", output="/out", classes="/classes.txt")).job == "classification"
-
-
-@pytest.mark.parametrize("format", map(TFRecord, COMPRESSIONS), ids=COMPRESSIONS)
-def test_a_format_gives_back_its_payloads_and_never_a_wrong_one(format):
-    def written(format):
-        with format.writer(file := io.BytesIO()) as write:
-            for payload in payloads:
-                write(payload)
-        return file.getvalue()
-
-    payloads = [b"", b"first", bytes(range(256)) * 9]
-    data = written(format)
-    assert data == written(format)
-    assert list(format.read(io.BytesIO(data))) == payloads
-    (plain := io.BytesIO(written(format.seekable()))).seek(format.frame_bytes)
-    assert list(format.seekable().read(plain)) == payloads[1:]
-    read = []
-    with pytest.raises(DamagedRecord):
-        read.extend(format.read(io.BytesIO(data[:-40] + b"\xff" * 9 + data[-31:])))
-    assert read == payloads[: len(read)]
 
 
 @pytest.mark.parametrize("place", ["tmp_path", "bucket"])

@@ -1,0 +1,15 @@
+"""The Formats that a dataset's shards can have. docs/containers.md describes each."""
+
+from shardsmith.formats.containers.array_record import ArrayRecord
+from shardsmith.formats.containers.webdataset import WebDataset
+from shardsmith.formats.framing import Format
+from shardsmith.formats.tfrecord import TFRecord
+
+DEFAULT = TFRecord.name
+NAMES = (DEFAULT, ArrayRecord.name, WebDataset.name)
+
+
+def format_named(name: str, compression: str = "none") -> Format:
+    """Only TFRecord takes a compression."""
+    formats: list[Format] = [TFRecord(compression), ArrayRecord(), WebDataset()]
+    return {each.name: each for each in formats}[name]
