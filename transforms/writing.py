@@ -1,4 +1,4 @@
-"""Writing planned shards through Beam's TFRecord sink. `_sink` is the one private name of Beam's that we use."""
+"""Writing planned shards through Beam's TFRecord sink."""
 
 import functools
 import operator
@@ -13,6 +13,7 @@ from shardsmith.engine import joining, tasks
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.formats.tfrecord import TFRecord
 from shardsmith.jobs.job import Job, recipe_of
+from transforms import beam_internals
 from transforms.local import RunTasks
 from transforms.unpacking import UnpackStretches
 
@@ -32,15 +33,15 @@ def _count(result: TaskResult) -> TaskResult:
 class WriteShards(beam.io.WriteToTFRecord):
     """A WriteToTFRecord that is given plans, not records, so that no pixel goes through a shuffle.
 
-    Beam's sink frames and checksums each record. We choose the shard and supply the file handle. Shards
-    stay in staging; the output is one TaskResult per plan, for CommitDataset.
+    Beam's sink frames and checksums each record, unless the recipe has another format. We choose the shard and
+    supply the file handle. Shards stay in staging; the output is one TaskResult per plan, for CommitDataset.
     """
 
     def __init__(self, job: Job | Recipe, catalog: beam.PCollection, run_id: str = "") -> None:
         recipe = recipe_of(job)
         super().__init__(storage.join(recipe.output, recipe.job))
         if isinstance(recipe.format, TFRecord):
-            recipe = replace(recipe, format=replace(recipe.format, frame=self._sink.write_encoded_record))
+            recipe = replace(recipe, format=replace(recipe.format, frame=beam_internals.record_writer(self)))
         self._recipe = recipe
         self._catalog = catalog
         self._run_id = run_id
