@@ -102,7 +102,7 @@ def test_a_file_that_is_cut_off_names_the_record(format):
 
 @pytest.mark.parametrize("format", [ArrayRecord(), WebDataset()], ids=name_of)
 def test_the_bytes_are_pinned(format):
-    pinned = {"array_record": "PIN_A", "webdataset": "PIN_W"}
+    pinned = {"array_record": "73c43f00ba08a1bd", "webdataset": "2d64c7e6b197fe02"}
     assert xxhash.xxh3_64_hexdigest(written(format)[0]) == pinned[format.name]
 
 

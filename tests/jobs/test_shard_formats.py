@@ -82,6 +82,7 @@ def test_our_readers_give_what_they_give_of_tfrecord(converted, format):
     assert payloads_of(dataset) == payloads_of(usual)
     np.testing.assert_equal(list(shardsmith.open(dataset)), list(shardsmith.open(usual)))
     assert shardsmith.verify(dataset) == shardsmith.verify(usual)
+    assert not any(comparing.compare(str(usual), str(dataset)).changes.values())
     request = inspecting.Request([range(11, 13)])
     (shown,), (usually,) = (inspecting.inspect([str(each)], request) for each in (dataset, usual))
     assert [each["features"] for each in shown["shown"]] == [each["features"] for each in usually["shown"]]
@@ -288,9 +289,10 @@ def test_the_first_release_refuses_them_by_their_version(converted, tmp_path):
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
 
     def count_records(format):
-        words = [sys.executable, "-c", "import shardsmith as s, sys; print(len(s.open(sys.argv[1])))"]
+        words = [sys.executable, "-c", "import shardsmith as s, sys; print(s.verify(sys.argv[1]).records)"]
         options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "text": True}
         return subprocess.run([*words, converted / format], capture_output=True, **options)
 
+    assert count_records("tfrecord").stdout == "13\n"
     for format in OTHERS:
         assert "has format version 2, and this Shardsmith reads up to version 1" in count_records(format).stderr
