@@ -366,6 +366,15 @@ def read_manifest(dataset: str | os.PathLike[str]) -> Manifest:
     return parse(data, storage.join(folder, MANIFEST))
 
 
+def require_tfrecord(dataset: str, part: Part) -> None:
+    """Stops a job that takes a dataset's shards as its input, and would take another format's for damaged."""
+    if part.shard_format != containers.DEFAULT:
+        raise ShardsmithError(
+            f"{part.name} of {dataset} was written with --shard_format {part.shard_format}, and this job reads only "
+            "TFRecord files. Convert its images again without that flag."
+        )
+
+
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
