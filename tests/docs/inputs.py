@@ -1,0 +1,177 @@
+"""Tiny inputs of each kind that the manual speaks of. Each function fills the path that it is given."""
+
+import json
+import pickle
+
+import numpy as np
+
+from beam_pipelines import classification
+from shardsmith.formats import wire
+from tests import detection_support as boxes
+from tests import mini_imagenet, raster_support, recordings, support
+from tests.support import encoded, picture, put
+
+PETS = ("cat", "dog")
+
+
+def jpeg(seed, side=72):
+    return encoded(picture(seed, side, side))
+
+
+def class_folders(path, each=6, first_seed=0):
+    for number in range(each * len(PETS)):
+        put(path / PETS[number % len(PETS)] / f"{number}.jpg", jpeg(first_seed + number))
+    return path
+
+
+def captioned(path):
+    for image in list(class_folders(path).glob("*/*.jpg")):
+        image.with_suffix(".txt").write_text(f"a {image.parent.name}")
+
+
+def named_files(path):
+    for number, name in enumerate(PETS):
+        put(path / f"{name}_1.jpg", jpeg(number))
+        put(path / f"{name}_1.txt", f"a {name}".encode())
+
+
+def more_class_folders(path):
+    return class_folders(path, each=2, first_seed=100)
+
+
+def archive(path):
+    """A zip or a tar of class folders, which lie in `photos/`."""
+    files = {f"photos/{PETS[number % 2]}/{number}.jpg": jpeg(number) for number in range(4)}
+    put(path, (mini_imagenet.zip_bytes if path.suffix == ".zip" else mini_imagenet.tar_bytes)(files))
+
+
+def dataset(path, each=6, **settings):
+    """What `classification` writes."""
+    images = class_folders(path.with_name(f".{path.name}"), each)
+    classification.run(images, path, beam_args=raster_support.INLINE, **settings)
+
+
+def table(path):
+    """It has a label and further columns, or a price if it is of houses."""
+    rows = ["path,price" if path.stem == "houses" else "path,label,age,site"]
+    for number in range(6):
+        put(path.parent / "images" / f"{number}.jpg", jpeg(number))
+        cells = f"{number}.5" if path.stem == "houses" else f"{PETS[number % 2]},{number or ''},north"
+        rows.append(f"images/{number}.jpg,{cells}")
+    put(path, "\n".join(rows).encode())
+
+
+def parquet(path):
+    from tests.sources.test_parquet_images import TRAIN, write
+
+    images = [{"bytes": jpeg(number), "path": f"{number}.jpg"} for number in range(4)]
+    write(path / TRAIN, {"labels": PETS}, image=images, labels=[0, 1, 0, 1])
+
+
+def webdataset_tars(path):
+    """`path` is the start of their names."""
+    for seed, name in enumerate(f"{split}-{number:03d}" for split in ("train", "val") for number in range(16)):
+        members = {"0.jpg": jpeg(seed), "0.cls": b"%d" % (seed % 2)}
+        put(path.with_name(f"{path.name}-{name}.tar"), mini_imagenet.tar_bytes(members))
+
+
+def many_bands(path):
+    for number in range(4):
+        put(path / PETS[number % 2] / f"{number}.tif", raster_support.tiff(raster_support.values("uint16", 13, number)))
+
+
+def coco(path):
+    point = {"keypoints": [20, 20, 2], "num_keypoints": 1}
+    document = {
+        "images": [boxes.image_entry(number) for number in range(8)],
+        "annotations": [boxes.annotation(number, number, **point) for number in range(8)],
+        "categories": [{"id": 1, "name": "person", "keypoints": ["nose"]}],
+    }
+    for number in range(8):
+        put(path / "train2017" / f"{number}.jpg", encoded(picture(number)))
+    for kind in ("instances", "person_keypoints"):
+        put(path / "annotations" / f"{kind}_train2017.json", json.dumps(document).encode())
+    return path
+
+
+def yolo_zip(path):
+    files = {"data.yaml": b"names: [cat]\ntrain: ../train/images\nval: ../valid/images\n"}
+    for number, split in enumerate(("train", "train", "valid")):
+        files[f"{split}/images/{number}.jpg"] = jpeg(number)
+        files[f"{split}/labels/{number}.txt"] = boxes.YOLO_LINE.encode()
+    put(path, mini_imagenet.zip_bytes(files))
+
+
+def box_table(path):
+    """It names the images of `class_folders`."""
+    rows = (f"{PETS[number % 2]}/{number}.jpg,{PETS[number % 2]},8,12,40,36\n" for number in range(12))
+    put(path, "".join(["filename,class,xmin,ymin,xmax,ymax\n", *rows]).encode())
+
+
+def voc(path):
+    """It has both boxes and masks."""
+    boxes.write_voc(path, {name: boxes.voc_xml(boxes.voc_object(name)) for name in ("cat", "dog", "person")})
+    for name in ("cat", "dog", "person"):
+        put(path / "SegmentationClass" / f"{name}.png", encoded(picture(len(name))[..., 0] // 64, "PNG"))
+    for task in ("Main", "Segmentation"):
+        boxes.write_files(path / "ImageSets" / task, {"train.txt": "cat\nperson\n", "val.txt": "dog\n"})
+
+
+def masked_images(path, colours=(0, 1)):
+    for number in range(4):
+        pixels = picture(number)
+        put(path / "images" / f"{number}.png", encoded(pixels, "PNG"))
+        put(path / "masks" / f"{number}.png", encoded(np.array(colours, np.uint8)[pixels[..., 0] // 128], "PNG"))
+
+
+def colour_masked_images(path):
+    masked_images(path, [(128, 64, 128), (70, 130, 180)])
+
+
+def colour_table(path):
+    put(path, b"id,name,r,g,b\n0,road,128,64,128\n1,sky,70,130,180\n")
+
+
+def small_pngs(path):
+    for number in range(3):
+        put(path / f"{number}.png", encoded(picture(number + ord(path.name[0]) * 10, 64, 64), "PNG"))
+
+
+def tuples(path):
+    for number, key in enumerate(("amp", "phs", "img", "depth") * 2):
+        plane = picture(number, 8, 8)[..., 0].astype(np.float32) / 255
+        put(path / key / f"{number // 4}.tif", encoded(plane, "TIFF"))
+
+
+def imagenet(path):
+    train = {f"n0144076{number % 2}_{number}.JPEG": jpeg(number) for number in range(4)}
+    download = mini_imagenet.Miniature(train, {1: jpeg(4), 2: jpeg(5)}, ["n01440761", "n01440760"])
+    mini_imagenet.write(path, download.tars())
+
+
+def frames(path):
+    for day in ("monday", "tuesday"):
+        recordings.write_frames(path / day, range(24))
+
+
+def model(path):
+    import keras
+
+    keras.Sequential([keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D()]).save(path)
+
+
+def foreign_records(path):
+    def example(seed):
+        return wire.example({"image": wire.bytes_feature(jpeg(seed)), "label": wire.int64_feature(seed % 2)})
+
+    for number in range(2):
+        support.write_records(path / f"train{number}.tfrec", map(example, range(number * 4, number * 4 + 4)))
+
+
+def vector_records(path):
+    """The old vector writer's files, `train.tfrec` and `validation.tfrec`, with their `class_map.p`."""
+    from tests.readers.test_sequence_loading import CLASS_MAP, write_vectors
+
+    put(path / "class_map.p", pickle.dumps(CLASS_MAP))
+    for split in ("train", "validation"):
+        write_vectors(path / f"{split}.tfrec", range(24), 4)

@@ -1,0 +1,121 @@
+"""Follows a page as its reader would: in one folder, with a real shell and a Python that remembers earlier blocks."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests import support
+from tests.docs import examples, manual
+
+PROGRAMS = {"shardsmith", "python", "deploy/template.py", "cat", "cp", "export", "grep", "ls", "mkdir", "touch"}
+"""A block may call only these, so that a new one cannot install something or reach a service by accident."""
+
+_TIMEOUT = 600
+
+# Each line of its input is a block and that block's place. It answers on the descriptor that it is given.
+_INTERPRETER = """
+def _serve():
+    import json, os, sys
+    answers = int(sys.argv.pop())
+    for line in sys.stdin:
+        exec(compile(*json.loads(line), "exec"), globals())
+        os.write(answers, b".")
+_serve()
+"""
+
+
+def pages_of(group, groups):
+    """Gives one share of the pages that have code."""
+    waiting = ("README.md", "docs/cli.md", "docs/reading.md")  # they are being rewritten
+    return [page for page in manual.PAGES if manual.code_blocks(page) and page not in waiting][group::groups]
+
+
+def programs_of(command):
+    """Gives the first word of each part of a pipe or a list, passing over quotations, remarks and assignments."""
+    bare = re.sub(r"""'[^']*'|"[^"]*"|(^|\s)#.*""", "", command)
+    parts = (re.sub(r"^(\s*\w+=\S*)*", "", part).split() for part in re.split(r"\||&&|;|\$\(", bare))
+    return {words[0] for words in parts if words}
+
+
+def follow(page, folder, bucket):
+    """Runs every block. What they print goes to the test's own output, which `pytest -s` shows."""
+    setting = examples.setting_of(page)
+    _furnish(folder, setting, bucket)
+    python = os.environ.get("SHARDSMITH_DOCS_PYTHON") or sys.executable  # to try an installed wheel
+    with ExitStack() as stack:
+        interpreters = {}
+        for block in manual.code_blocks(page):
+            place = f"{page}:{block.line}"
+            if block.language != "python":
+                script = _adapted("\n".join(_commands_to_run(block)), setting, bucket)
+                _run(["bash", "-euxo", "pipefail", "-c", script], python, folder, place)
+            elif '__name__ == "__main__"' in block.text:
+                program = support.put(folder / "program.py", _adapted(block.text, setting, bucket).encode())
+                _run([python, program, *setting.arguments, f"--output=line{block.line}"], python, folder, place)
+            else:
+                owner = next((text for text in setting.alone if text in block.text), "")
+                if owner not in interpreters:
+                    interpreters[owner] = stack.enter_context(_Interpreter(python, folder))
+                    interpreters[owner].run("" if owner else setting.given, "what the page is given")
+                interpreters[owner].run("\n" * block.line + _adapted(block.text, setting, bucket), support.ROOT / page)
+
+
+def _furnish(folder, setting, bucket):
+    for name, make in setting.inputs.items():
+        make(folder / name)
+    support.upload(folder / examples.BUCKET, bucket)
+    for name in ("benchmarks", "deploy", "examples"):  # but not the packages, which must be found as installed
+        (folder / name).symlink_to(support.ROOT / name)
+
+
+def _commands_to_run(block):
+    commands = [command for command in manual.commands(block) if not examples.why_not_run(command)]
+    assert all(programs_of(command) <= PROGRAMS for command in commands), block.text
+    return commands
+
+
+def _adapted(text, setting, bucket):
+    for change in (*examples.CHANGED_EVERYWHERE, *setting.changes):
+        text = text.replace(change.old, change.new)
+    assert "DataflowRunner" not in text or "--dry_run" in text, f"This would submit a job: {text}"
+    return re.sub(r"gs://[\w.-]+", bucket, text)
+
+
+def _environment(python):
+    variables = os.environ | {"PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # compiling anew is a third of each command's time
+    return variables
+
+
+def _run(command, python, folder, place):
+    if status := subprocess.run(command, cwd=folder, env=_environment(python), timeout=_TIMEOUT).returncode:
+        pytest.fail(f"The block at {place} ended with status {status}.", pytrace=False)
+
+
+class _Interpreter:
+    """A Python process that runs one block after another in its `__main__`."""
+
+    def __init__(self, python, folder):
+        self._answers, answering = os.pipe()
+        command = [python, "-c", _INTERPRETER, str(answering)]
+        options = {"cwd": folder, "env": _environment(python), "pass_fds": [answering], "text": True}
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, **options)
+        os.close(answering)
+
+    def run(self, code, place):
+        print(json.dumps([code, str(place)]), file=self._process.stdin, flush=True)
+        if not os.read(self._answers, 1):
+            pytest.fail(f"Python failed in {place}.", pytrace=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        os.close(self._answers)
+        self._process.communicate(timeout=_TIMEOUT)
