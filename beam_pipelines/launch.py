@@ -1,8 +1,6 @@
 """Running a job on a Beam runner and reporting how it went."""
 
-import importlib.util
 import logging
-import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +11,7 @@ from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.progress import Progress
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import UsageError
 from shardsmith.jobs.job import Job, recipe_of
 
 logger = logging.getLogger(__name__)
@@ -34,7 +32,7 @@ def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
     started = time.monotonic()
     recipe_of(job).check_output()
     checked_args = beam_flags.check_beam_args(beam_args)
-    _check_not_shadowed()
+    failures.check_not_shadowed()
     from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions, TestOptions
 
     options = PipelineOptions(["--direct_num_workers=0", *checked_args])  # 0 is every core
@@ -54,16 +52,6 @@ def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
     if isinstance(outcome, Summary):
         outcome.log(logger, time.monotonic() - started)
     return outcome
-
-
-def _check_not_shadowed() -> None:
-    found = importlib.util.find_spec("transforms")
-    origin = found and found.origin
-    if not origin or not os.path.exists(os.path.join(os.path.dirname(origin), "publishing.py")):
-        raise ShardsmithError(
-            f"{origin or 'A folder called transforms'} hides Shardsmith's own `transforms` package. Use the "
-            "`shardsmith` command, run from another folder, or rename it."
-        )
 
 
 def _run_here(job: Job, options: Any) -> Summary:

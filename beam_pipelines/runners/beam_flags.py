@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from beam_pipelines.runners import failures
 from shardsmith import flags
 from shardsmith.errors import UsageError
 
@@ -38,19 +39,10 @@ def _is_switch(name: str) -> bool:
 
 def _declared() -> dict[str, dict[str, Any]]:
     """Gives what Beam declares of each flag. Importing a runner may add more."""
-    from apache_beam.options.pipeline_options import PipelineOptions
+    failures.check_not_shadowed()
+    from transforms import beam_internals
 
-    declared: dict[str, dict[str, Any]] = {}
-
-    class Recorder:
-        def add_argument(self, *names: str, **options: Any) -> None:
-            declared.update(dict.fromkeys(names, options))
-
-        add_value_provider_argument = add_argument
-
-    for options_type in PipelineOptions.__subclasses__():
-        options_type._add_argparse_args(Recorder())  # the documented hook, despite its name
-    return declared
+    return beam_internals.declared_flags()
 
 
 def _spellings() -> dict[str, str]:

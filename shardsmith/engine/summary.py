@@ -16,6 +16,7 @@ from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.manifest import Counts, Part
 from shardsmith.engine.replacing import Differences
 from shardsmith.engine.tasks import TaskResult
+from shardsmith.engine.workload import Workload
 from shardsmith.report.building import report_lines
 
 _REJECTIONS_SHOWN = 5
@@ -45,6 +46,7 @@ class Summary:
     has_report: bool = False
     remarks: tuple[str, ...] = ()  # what the counts alone would hide
     warnings: tuple[str, ...] = ()  # what the run took away, or could not use
+    workload: Workload | None = None  # after `--plan`, what the run would read
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
