@@ -17,12 +17,12 @@ _READ_BUFFER = 4 << 20
 
 
 @tf.autograph.experimental.do_not_convert
-def open_file(path: tf.Tensor, compression: str, buffer_bytes: int, is_emulated: bool) -> tf.data.Dataset:
+def open_file(path: tf.Tensor, compression: str, buffer_bytes: int, needs_our_client: bool) -> tf.data.Dataset:
     def through_our_client(path: bytes) -> Iterator[bytes]:
         with storage.open_read(os.fsdecode(path)) as stream:
             yield from tfrecord.read_records(stream, compression)
 
-    if is_emulated:
+    if needs_our_client:
         signature = tf.TensorSpec((), tf.string)
         return tf.data.Dataset.from_generator(through_our_client, args=[path], output_signature=signature)
     return tf.data.TFRecordDataset(path, "" if compression == "none" else compression.upper(), buffer_bytes)
@@ -56,7 +56,7 @@ def read(
     """Gives the serialised records of TFRecord files. With a seed, the files come in a new order on each pass."""
 
     def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-        return open_file(path, compression, _READ_BUFFER, storage.is_emulated(folder)).skip(skip).take(take)
+        return open_file(path, compression, _READ_BUFFER, storage.needs_our_client(folder)).skip(skip).take(take)
 
     paths = [os.fsencode(storage.join(folder, stretch.shard.name)) for stretch in stretches]
     skips, takes = [stretch.skip for stretch in stretches], [stretch.take for stretch in stretches]
