@@ -5,10 +5,11 @@ A page that is not in `SETTINGS` runs as it is written, beside `photos/`.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.docs import inputs
-from tests.support import put
+from tests.support import ROOT, put
 
 BUCKET = "bucket"
 """What is made in this folder goes to the emulator, which stands for every gs:// bucket in the manual."""
@@ -52,9 +53,11 @@ class Setting(NamedTuple):
 PHOTOS = Setting().inputs
 
 SETTINGS = {
+    "CONTRIBUTING.md": Setting({"tests": partial(Path.symlink_to, target=ROOT / "tests")}),
     "docs/airflow.md": Setting(
         {"data/pets": inputs.class_folders}, changes=[Change("/data/", "data/", "tests stay in their folder")]
     ),
+    "docs/archives.md": Setting({"flowers.zip": inputs.archive, "data.tar": inputs.archive}),
     "docs/cleaning.md": Setting(PHOTOS | {"benchmark/test": inputs.more_class_folders}),
     "docs/columns.md": Setting({"photos": inputs.captioned, "labels.csv": inputs.table, "houses.csv": inputs.table}),
     "docs/dataflow.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
@@ -67,10 +70,7 @@ SETTINGS = {
         {"voc": inputs.voc, "photos": inputs.captioned, "pets": inputs.named_files},
         arguments=["--input=pets"],
     ),
-    "docs/imagenet.md": Setting(
-        {f"{BUCKET}/ilsvrc2012": inputs.imagenet, "flowers.zip": inputs.archive, "data.tar": inputs.archive},
-        changes=[SMALL_IMAGENET],
-    ),
+    "docs/imagenet.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
     "docs/migrating.md": Setting(
         {"data/train_384": inputs.tuples, ".": inputs.vector_records},
         given="train_files, validation_files = [['train.tfrec']], [['validation.tfrec']]",

@@ -55,6 +55,8 @@ def follow(page, folder, bucket):
             if block.language != "python":
                 script = _adapted("\n".join(_commands_to_run(block)), setting, bucket)
                 _run(["bash", "-euxo", "pipefail", "-c", script], python, folder, place)
+            elif name := re.match(r"# (\w+\.py)\n", block.text):  # a file for the reader to save
+                support.put(folder / name[1], block.text.encode())
             elif '__name__ == "__main__"' in block.text:
                 program = support.put(folder / "program.py", _adapted(block.text, setting, bucket).encode())
                 _run([python, program, *setting.arguments, f"--output=line{block.line}"], python, folder, place)

@@ -19,7 +19,7 @@ FLAG = r"(?<![\w-])--[a-z][\w-]*"
 
 OTHER_PROGRAMS = {
     "docs/migrating.md": {  # the old scripts
-        *("--data_dir", "--include_masks", "--output_path", "--set", "--year"),
+        *("--data_dir", "--include_masks", "--label_map_path", "--output_path", "--set", "--year"),
         *("--train_annotations_file", "--train_image_dir"),
     },
     "docs/performance.md": {"--gzip"},  # the benchmark called `records`

@@ -85,7 +85,7 @@ def test_a_changed_byte_never_gives_a_wrong_payload(format):
             given.extend(read(format, changed, frames))
         except DamagedRecord as damage:
             noticed += 1
-            assert damage.index == len(given)  # noqa: PT017
+            assert damage.index == len(given)
             assert given == PAYLOADS[: len(given)]
         else:
             assert given == PAYLOADS
