@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def read_files(folder: str, names: Sequence[str]) -> "tf.data.Dataset":
-    """The files' records in order. Each file's first bytes say whether it is compressed."""
+    """Gives the files' records in order. Each file's first bytes say whether it is compressed."""
     from shardsmith.readers import tf_records
 
     if storage.stat(storage.join(folder, manifest.JOURNAL)):

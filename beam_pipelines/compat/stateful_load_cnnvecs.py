@@ -24,7 +24,7 @@ _FileList = _Path | Iterable[_Path]
 def read_tfrecord(
     example: tf.Tensor, class_map: ClassMapSource | None = None, vector_length: int = 2048
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """One record's vector and its label: one-hot if there is a class map, and otherwise as it is stored."""
+    """Gives one record's vector and its label: one-hot if there is a class map, and otherwise as it is stored."""
     classes = None if class_map is None else class_maps.resolve(class_map)
     if classes:
         parsed = tf.io.parse_single_example(
@@ -42,7 +42,7 @@ def read_tfrecord(
 def load_dataset(
     filenames: _FileList, sequence_length: int, class_map: ClassMapSource | None = None
 ) -> tf.data.Dataset:
-    """One pass over one stream, as (inputs [L, vector length], one-hot targets [L, classes]).
+    """Gives one pass over one stream, as (inputs [L, vector length], one-hot targets [L, classes]).
 
     Without a class map, the classes are the distinct labels of these files, sorted.
     """
@@ -53,7 +53,7 @@ def load_dataset(
 def combined_dataset(
     dataset: tf.data.Dataset | Sequence[tf.data.Dataset], length_of_tensorslices: int | None = None
 ) -> tf.data.Dataset:
-    """Batches in which row i always continues stream i. A stream that has ended gives zeros until all have.
+    """Gives batches in which row i always continues stream i. A stream that has ended gives zeros until all have.
 
     `dataset` holds what `load_dataset` gave for each stream, as a list or as a dataset of datasets.
     """
@@ -87,7 +87,7 @@ def get_datasets(
     validation_files: Iterable[_FileList] = (),
     class_map: ClassMapSource | None = None,
 ) -> tuple[tf.data.Dataset, tf.data.Dataset | None, int, int]:
-    """Training batches, validation batches, and the exact number of each in one pass.
+    """Gives the training batches, the validation batches, and the exact number of each in one pass.
 
     Args:
       sequence_length: the frames in a window.

@@ -82,7 +82,7 @@ class TFRecordGenerator(ABC):
 
     @abstractmethod
     def _convert_one_example(self, img_paths: Sequence[Any]) -> "tf.train.Example":
-        """The Example for one file of each label."""
+        """Makes the Example for one file of each label."""
 
     def generate_record(self) -> None:
         """Calls `_convert_one_example` in order, on this thread. The file appears only once it is whole."""
@@ -104,7 +104,7 @@ class TFRecordGenerator(ABC):
 
 
 class TFRecordGeneratorforTH(TFRecordGenerator):
-    """One float list for each label: B, G and R planes, or one plane if the label starts with `depth`."""
+    """Writes one float list for each label: B, G and R planes, or one plane if the label starts with `depth`."""
 
     def _convert_one_example(self, img_paths: Sequence[Any]) -> "tf.train.Example":
         import tensorflow as tf
@@ -158,7 +158,7 @@ def _unusable(rejection: Rejection) -> ShardsmithError:
 
 
 def _warn_of_mismatched_names(labels: Sequence[str], samples: Sequence[Sample]) -> None:
-    """If the names pair the files otherwise than their positions do, one of the two is wrong."""
+    """Warns if the names pair the files otherwise than their positions do, since one of the two is then wrong."""
     columns = zip(*(sample.files for sample in samples), strict=True)
     folders = {label: [(file.name, file) for file in files] for label, files in zip(labels, columns, strict=False)}
     named = {match.refs for match in pairing.by_name(folders) if match.is_whole} if folders else set()
@@ -190,7 +190,7 @@ class TFRecordExtractor:
         raise NotImplementedError(f"{type(self).__name__} must define _extract_fn, which parses one record.")
 
     def build_dataset(self) -> Any:
-        """A TF1 one-shot iterator. It works in a Session, and eagerly too."""
+        """Gives a TF1 one-shot iterator, which works in a Session, and eagerly too."""
         import tensorflow as tf
 
         options = self.dataset_params

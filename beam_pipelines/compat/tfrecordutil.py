@@ -37,12 +37,12 @@ _ToFeatures = Callable[..., Mapping[str, tf.train.Feature]]
 
 
 def bytes_feature(tensor: Any) -> tf.train.Feature:
-    """The tensor, serialised with its type and shape. `tf.io.parse_tensor` reads it back."""
+    """Makes a feature of the tensor, serialised with its type and shape. `tf.io.parse_tensor` reads it back."""
     return tf.train.Feature(bytes_list={"value": [tf.io.serialize_tensor(tensor).numpy()]})
 
 
 def int64_feature(value: Any) -> tf.train.Feature:
-    """One integer or boolean, which may be a scalar tensor."""
+    """Makes a feature of one integer or boolean, which may be a scalar tensor."""
     if (number := int(value)) != (value.numpy() if tf.is_tensor(value) else value):
         raise TypeError(f"int64_feature takes a whole number, not {value!r}")
     return tf.train.Feature(int64_list={"value": [number]})
@@ -54,7 +54,7 @@ def _example(element: Any, to_features: _ToFeatures) -> tf.train.Example:
 
 
 def map_ds_to_example_string(tensors: Any, example_mapping_fn: _ToFeatures) -> tf.Tensor:
-    """One element as a serialised Example, in a scalar string tensor."""
+    """Gives one element as a serialised Example, in a scalar string tensor."""
     return tf.constant(_example(tensors, example_mapping_fn).SerializeToString(deterministic=True))
 
 
@@ -122,7 +122,7 @@ def read_tensor_ds_from_tfrecords_dir(
     compress: bool = False,
     debug_mode: bool = False,
 ) -> tf.data.Dataset:
-    """`example_mapping_fn` of each record of `<input_prefix>-<n><input_ext>`, in the order they were saved.
+    """Maps `example_mapping_fn` over the records of `<input_prefix>-<n><input_ext>`, in the order they were saved.
 
     The files show whether they are compressed, so `compress` is not needed. `debug_mode` first reads each
     file through, and names one that fails.

@@ -22,14 +22,14 @@ def is_ours(module_name: str) -> bool:
 
 
 def is_users(module_name: str | None) -> bool:
-    """Whether a module is a script, a notebook or a file of the user's, and no installed library."""
+    """Says whether a module is a script, a notebook or a file of the user's, and no installed library."""
     if not module_name or is_ours(module_name) or module_name.partition(".")[0] in sys.stdlib_module_names:
         return False
     return not (getattr(sys.modules.get(module_name), "__file__", None) or "").startswith(_LIBRARIES)
 
 
 def code_digest(value: Any) -> str:
-    """Covers a function or a class, and the user's functions, classes, modules and constants that it names.
+    """Gives a digest of a function or a class, and of the user's code and constants that it names.
 
     Comments and line numbers do not count. A library counts by its name alone, and a file that the code reads does
     not count at all.

@@ -11,7 +11,7 @@ _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 def stable_hash(salt: str, key: str) -> bytes:
-    """Decides the order of records and the division into splits."""
+    """Gives the hash of a key that decides the order of records and the division into splits."""
     return hashlib.blake2b(f"{salt}\0{key}".encode("utf-8", "surrogateescape"), digest_size=HASH_BYTES).digest()
 
 

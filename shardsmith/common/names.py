@@ -74,12 +74,12 @@ def _take_apart(name: str) -> tuple[str | None, tuple[str, ...]]:
 
 
 def split_order(split: str) -> tuple[int, str]:
-    """Sorts train, validation and test first."""
+    """Gives a sort key that puts train, validation and test first."""
     return USUAL_SPLITS.index(split) if split in USUAL_SPLITS else len(USUAL_SPLITS), split
 
 
 def natural_key(name: str) -> list[str | int]:
-    """Sorts 2 before 10."""
+    """Gives a sort key that puts 2 before 10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]{1,100})", name))]
 
 

@@ -8,7 +8,7 @@ _LONG_WORD = re.compile(rf"(?<!\S)\S{{{_LONGEST_WORD},}}")
 
 
 def printable(text: str) -> str:
-    """A file name may hold control characters, which a terminal would obey, or bytes that are no text."""
+    """Escapes the control characters of a name, which a terminal would obey, and its bytes that are no text."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace("\\udc", "\\x"), text)
 
 

@@ -30,7 +30,7 @@ def ordered_map(
     size_of: Callable[[T], int] | None = None,
     keep_busy: bool = False,
 ) -> Iterator[R]:
-    """Like `map`, working ahead of the consumer by a few items per thread.
+    """Does what `map` does on threads, working ahead of the consumer by a few items per thread.
 
     With `size_of`, it also stops working ahead at 64 MB. `keep_busy` allows one item per thread even
     then, which suits work that is bound by the processor.

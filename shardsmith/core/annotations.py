@@ -8,5 +8,5 @@ ANNOTATION = "annotation"  # its name among a record's facts
 
 
 def annotation_fact(value: Any) -> dict[str, str]:
-    """Takes bytes or plain data without sets. It must hold no class id, path or time, as those are no change."""
+    """Gives a digest of bytes or of plain data without sets. A class id, path or time is no change: leave them out."""
     return {ANNOTATION: xxhash.xxh3_64_hexdigest(value if isinstance(value, bytes) else ascii(value).encode())}

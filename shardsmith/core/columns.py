@@ -43,7 +43,7 @@ class Wanted:
 
     @classmethod
     def of(cls, columns: Sequence[str] | None, targets: Sequence[str] | None) -> "Wanted | None":
-        """Takes the items of the two flags, such as `all` and `age:int`."""
+        """Reads the items of `--columns` and `--target`, such as `all` and `age:int`."""
         columns, targets = columns or (), targets or ()
         named: dict[str, str | None] = {}
         for name, dtype in map(name_and_type, [*(item for item in columns if item != ALL), *targets]):

@@ -93,7 +93,7 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
 
 @functools.cache
 def _image_modules() -> tuple[Any, Any, Any]:
-    """Late, so that `--help` loads no NumPy, and once, because an import statement costs microseconds."""
+    """Imports the image modules late, so that `--help` loads no NumPy, and once, as each import costs microseconds."""
     from shardsmith.images import flatness, likeness, prepare
 
     return flatness, likeness, prepare
@@ -102,7 +102,7 @@ def _image_modules() -> tuple[Any, Any, Any]:
 def map_samples(
     function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], work: Work
 ) -> Iterator[R | Rejection]:
-    """`function` of each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
+    """Calls `function` on each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
     max_file_bytes, threads = work.limits.max_file_bytes, work.threads
     reader = stretches.Reader(work.scratch or {})
 

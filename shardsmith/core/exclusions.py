@@ -20,7 +20,7 @@ class Exclusion(NamedTuple):
 
 
 def as_fact(exclusions: Sequence[Exclusion]) -> Fact:
-    """Names the Fact by its content, so that those of different pieces all reach the Census."""
+    """Makes a Fact that is named by its content, so that those of different pieces all reach the Census."""
     return Fact(_PREFIX + digest([tuple(each) for each in exclusions]), tuple(exclusions))
 
 

@@ -65,7 +65,10 @@ class Survey(NamedTuple):
 
 
 def join_traits(seen: Iterable[tuple[str, Trait, int]], total: int) -> dict[str, Trait]:
-    """Takes keys with a trait and how many of `total` have it. Of lengths that vary, it keeps only that they do."""
+    """Joins the traits seen for each key, each in so many of `total` records.
+
+    Of lengths that vary, it keeps only that they do.
+    """
     traits: dict[str, Trait] = {}
     holders: Counter[str] = Counter()
     for key, trait, count in seen:

@@ -26,7 +26,7 @@ def count_in(facts: Mapping[str, Any]) -> int:
 
 
 def pack(names: Sequence[str], points: Sequence[Point], count: int) -> Packed:
-    """Fills up to `count` with unlabelled points, since trainers need the same number for every object."""
+    """Gives the points as plain data, filled up to `count` with unlabelled ones, as trainers need one number."""
     if odd := [point[2] for point in points if point[2] not in (UNLABELLED, HIDDEN, VISIBLE)]:
         raise bad_annotation(f"a keypoint's visibility is {odd[0]:g}, and not 0, 1 or 2")
     filled = [*names, *map(str, range(len(names), count))]

@@ -48,7 +48,7 @@ class Instance(NamedTuple):
         return self.top, self.left, self.bottom, self.right
 
     def pack(self) -> PackedInstance:
-        """Numbers as bytes take less memory, and a fraction of the time to fingerprint."""
+        """Gives plain data. Its numbers are bytes, which take less memory and are much quicker to fingerprint."""
         packed = self[0], _NUMBERS.pack(*self[1:-2]), self[-2]
         return packed if self[-1] is None else (*packed, self[-1])
 
@@ -88,7 +88,7 @@ class Annotation(NamedTuple):
 
 
 def make_sample(key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str]) -> Sample:
-    """`names` are the classes of the instances. Only plain tuples go in, which pickle fast and small."""
+    """Packs an annotation into a Sample as plain tuples, which pickle fast. `names` are its instances' classes."""
     return Sample(key, split, (file,), tuple(names), tuple(annotation))
 
 
@@ -109,7 +109,7 @@ def bad_annotation(detail: str) -> Unusable:
 
 
 def number(value: Any, what: str) -> float:
-    """From a number or its text."""
+    """Reads a number or its text. It rejects the annotation if that is no number, or is too large."""
     try:
         if abs(result := float(value)) < _LARGEST:
             return result
@@ -119,7 +119,7 @@ def number(value: Any, what: str) -> float:
 
 
 def numbers(values: Sequence[Any], names: Sequence[str]) -> list[float]:
-    """`number` of each, without a call for each when all are sound."""
+    """Reads each value as `number` does, without a call for each when all are sound."""
     try:
         if sum(map(abs, result := list(map(float, values)))) < _LARGEST:
             return result
@@ -129,7 +129,7 @@ def numbers(values: Sequence[Any], names: Sequence[str]) -> list[float]:
 
 
 def switch(value: Any, what: str) -> bool:
-    """Tools write 0 and 1, true and false, or nothing."""
+    """Reads a yes or a no, which tools write as 0 and 1, true and false, or nothing."""
     word = str(value).strip().lower()
     if word in ("0", "", "none", "false", "no", "unspecified"):
         return False
@@ -137,6 +137,6 @@ def switch(value: Any, what: str) -> bool:
 
 
 def declared_size(height: Any, width: Any) -> Size | None:
-    """None if it is left out or is zero, which is what tools write when they could not open the image."""
+    """Gives the size, or None if it is left out or is zero, as tools write when they could not open the image."""
     size = round(number(height or 0, "the height")), round(number(width or 0, "the width"))
     return size if min(size) > 0 else None

@@ -69,7 +69,7 @@ def bounds(segmentation: Any) -> Sides:
 
 
 def _bounds_of_runs(runs: list[int], height: int) -> Sides:
-    """Runs go down the columns, so one that reaches the next column touches both the top and the bottom."""
+    """Gives the box round a mask. Runs go down the columns, so one that reaches the next touches top and bottom."""
     ends = list(itertools.accumulate(runs))
     spans = [(start, end - 1) for start, end in zip(ends[::2], ends[1::2], strict=False) if end > start]
     if not spans:
@@ -130,7 +130,9 @@ def _runs(height: int, width: int, counts: str | list[Any]) -> list[int]:
 
 
 def _read_counts(text: str) -> list[int]:
-    """Five bits a character, lowest first; from the fourth on, each run is relative to the last of its colour.
+    """Decodes COCO's compressed run lengths.
+
+    A character holds five bits, lowest first. From the fourth on, each run is relative to the last of its colour.
 
     pycocotools is not given users' strings: it leaves the rest of a mask uninitialised if the runs fall short.
     """

@@ -39,7 +39,7 @@ class FramePlace(NamedTuple):
 
     @property
     def spelling(self) -> str:
-        """The text that fingerprints have for it, which stays whatever this class and its fields are called."""
+        """Gives the text that fingerprints have for it, which stays whatever this class and its fields are called."""
         values = (self.slot, self.number, self.video_bytes, self.timestamp, self.fault)
         return "Place(slot={}, number={}, video_bytes={}, timestamp={}, fault={!a})".format(*values)
 

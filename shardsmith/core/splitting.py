@@ -17,7 +17,7 @@ def share_below(points: Any) -> Any:
 
 
 def choose_split(key: str, fractions: Mapping[str, float]) -> str:
-    """Goes by the key alone, so a sample stays in its split when the seed or the other files change."""
+    """Gives a split from the key alone, so a sample stays in it when the seed or the other files change."""
     point = share_below(point_of(key))
     for split, share in fractions.items():
         point -= share

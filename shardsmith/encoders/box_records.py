@@ -35,7 +35,7 @@ class Canvas(NamedTuple):
 
 
 def find_canvas(measure: Measure, header: Header, apply_exif: bool) -> Canvas:
-    """Some tools show an image upright and some as stored. Unless the view is known, the declared size tells which."""
+    """Finds whether the image was labelled upright or as stored. Unless that is known, the declared size tells."""
     stored, upright, declared = (header.height, header.width), header.upright_size, measure.size
     if apply_exif:
         views = {UPRIGHT: Canvas(upright, 1), STORED: Canvas(stored, header.orientation)}
@@ -57,13 +57,13 @@ def find_canvas(measure: Measure, header: Header, apply_exif: bool) -> Canvas:
 
 
 def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    """Whether the smaller is the larger scaled down, to within a pixel."""
+    """Says whether the smaller is the larger scaled down, to within a pixel."""
     small, large = sorted((first, second))
     return abs(small[0] * large[1] - small[1] * large[0]) <= max(large) < 1 << 31
 
 
 def fit_box(instance: Instance, canvas: Canvas) -> tuple[Box | None, str]:
-    """The part inside the image, if there is one, and the reason to log, if there is one."""
+    """Gives the part of the box that is inside the image, if any, and the reason to log, if any."""
     height, width = canvas.size
     box = top, left, bottom, right = (
         instance.top / height,

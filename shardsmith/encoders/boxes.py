@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BoxExamples(ImageEncoder):
-    """It takes the samples of `objects.make_sample`, from any source."""
+    """Encodes an image with its objects. It takes the samples of `objects.make_sample`, from any source."""
 
     masks: bool = False
     keypoints: bool = False

@@ -95,7 +95,7 @@ class FrameExamples(SampleEncoder):
 
 
 def label_width(facts: Mapping[str, tuple[str, int, list[str]]], split: str) -> int:
-    """How many integers label each frame of a split. Raises if its recordings disagree."""
+    """Says how many integers label each frame of a split. Raises if its recordings disagree."""
     described = (fact for name, fact in sorted(facts.items(), reverse=True) if name.startswith(FRAME_LABELS))
     examples = sorted({width: path for path, width, splits in described if {split, ""} & {*splits}}.items())
     if len(examples) > 1:
@@ -108,7 +108,7 @@ def label_width(facts: Mapping[str, tuple[str, int, list[str]]], split: str) -> 
 
 
 def runs(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """Cuts wherever the recording changes or time runs backwards, as it may in a pipeline of the user's."""
+    """Cuts the samples wherever the recording changes or time runs backwards, as it may in a user's pipeline."""
     run: list[Sample] = []
     for sample in samples:
         if run and (sample.group != run[-1].group or sample.extra.slot <= run[-1].extra.slot):
@@ -120,7 +120,7 @@ def runs(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
 
 
 def features(sample: Sample) -> dict[str, wire.Feature]:
-    """All but the image."""
+    """Gives all of a frame's features but its image."""
     described = {"recording": wire.bytes_feature(sample.group), "frame": wire.int64_feature(sample.extra.number)}
     if sample.classes:
         described["label"] = wire.int64_list(class_maps.label_of(sample.classes[0]))
@@ -128,7 +128,7 @@ def features(sample: Sample) -> dict[str, wire.Feature]:
 
 
 def resized(pixels: "Pixels", size: tuple[int, int] | None) -> "Pixels":
-    """The whole frame, stretched: a crop would lose what is at the edge of a screen or a road."""
+    """Stretches the whole frame, since a crop would lose what is at the edge of a screen or a road."""
     from shardsmith.images import geometry
 
     return pixels._replace(array=geometry.resize(pixels.array, size)) if size else pixels
@@ -153,7 +153,7 @@ def image_record(sample: Sample, image: "PreparedImage") -> Record:
 def map_video(
     function: Callable[[Sample, "Pixels"], R], samples: Sequence[Sample], threads: int
 ) -> Iterator[R | Rejection]:
-    """`function` of each of one video's samples and its pixels, from a single pass of the decoder."""
+    """Calls `function` on each of one video's samples and its pixels, in a single pass of the decoder."""
     from shardsmith.formats import video
 
     def apply(item: tuple[Sample, Any]) -> R | Rejection:

@@ -21,7 +21,7 @@ TileEncoder = Callable[[Window, "PreparedImage", Features], Record]
 
 @dataclass(frozen=True)
 class ImageEncoder(SampleEncoder):
-    """A sample's first file is its image."""
+    """Encodes samples whose first file is their image."""
 
     options: ImageOptions
 
@@ -68,7 +68,7 @@ def outline(pixels: "Pixels") -> "PreparedImage":
 
 @functools.cache
 def _prepare() -> Any:
-    """Imports late, so that `--help` loads no NumPy."""
+    """Imports the module that prepares images. It does so late, so that `--help` loads no NumPy."""
     from shardsmith.images import prepare
 
     return prepare

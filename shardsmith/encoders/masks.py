@@ -27,7 +27,7 @@ _IGNORED = 255  # the id that trainers learn nothing from
 
 @dataclass(frozen=True)
 class DeepLabExamples(ImageEncoder):
-    """A sample's files are its image and its mask, and its `extra` is a MaskExtra."""
+    """Writes DeepLab's records. A sample's files are its image and its mask, and its `extra` is a MaskExtra."""
 
     bytes_per_pixel = 0.55
 
@@ -80,7 +80,7 @@ class DeepLabExamples(ImageEncoder):
 
 
 class IdsExamples(DeepLabExamples):
-    """iDS's records. With the `raw` encoding they hold float pixels, and otherwise the image's file."""
+    """Writes iDS's records. With the `raw` encoding they hold float pixels, and otherwise the image's file."""
 
     @property
     def bytes_per_pixel(self) -> float:  # type: ignore[override]
@@ -99,7 +99,7 @@ class IdsExamples(DeepLabExamples):
         return self._estimate_by_pixels(sample)
 
     def _check_ids(self, ids: "np.ndarray") -> None:
-        """Any will do, since they are stored in 32 bits."""
+        """Accepts any ids, since they are stored in 32 bits."""
 
     def _record(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray", further: Features) -> Record:
         image = image if image.format == "RAW" else _with_three_channels(image, self.options)
@@ -110,7 +110,7 @@ class IdsExamples(DeepLabExamples):
 
 
 def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":
-    """iDS decodes whatever channels there are and reshapes them to three. PNG keeps the pixels as they were."""
+    """Stores any image but plain RGB as an RGB PNG, since iDS reshapes whatever channels it decodes to three."""
     import numpy as np
 
     from shardsmith.images import channels, geometry, png, prepare

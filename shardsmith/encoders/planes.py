@@ -25,7 +25,7 @@ def schema(keys: Sequence[str], size: Size) -> Schema:
 
 @dataclass(frozen=True)
 class PlaneExamples(SampleEncoder):
-    """A sample's `extra` is the size that its files must have. Without one, they need only agree."""
+    """Encodes a tuple of files. A sample's `extra` is the size that they must have; without one they must agree."""
 
     keys: Sequence[str]
     max_pixels: int
@@ -33,7 +33,7 @@ class PlaneExamples(SampleEncoder):
     bands: tuple[int, ...] | None = None
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        """Every size is checked before anything is decoded."""
+        """Makes the tuple's record. Every size is checked before anything is decoded."""
         import numpy as np
 
         from shardsmith.images import planes

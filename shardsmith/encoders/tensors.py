@@ -53,7 +53,7 @@ class _Specimen(NamedTuple):
 
 @dataclass(frozen=True)
 class Tensors(SampleEncoder):
-    """It needs the step NameSpecimens, and `inner`'s encoding must be TENSOR."""
+    """Holds every image to one kind. It needs the step NameSpecimens, and `inner`'s encoding must be TENSOR."""
 
     inner: ImageEncoder
     tiling: Tiling | None

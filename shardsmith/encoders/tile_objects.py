@@ -57,7 +57,7 @@ class Patch(NamedTuple):
 
 class TileObjects:
     def __init__(self, encode_whole: Callable[[Callable[[np.ndarray], bytes]], Record], size: tuple[int, int]) -> None:
-        """`encode_whole` makes the image's record, and passes each instance mask through the function given."""
+        """Calls `encode_whole`, which makes the image's record and passes each mask through the function given."""
         self._patches: list[Patch] = []
         self._whole, self._size = encode_whole(self._keep_mask), size
         self._values = wire.parse_example(self._whole.payload)
@@ -94,7 +94,7 @@ class TileObjects:
         return b""
 
     def _moved_keypoints(self, values: _Values, window: Window, count: int) -> _Values:
-        """Those outside the tile become unlabelled."""
+        """Gives the keypoints in fractions of the tile. Those outside it become unlabelled."""
         points = np.column_stack([values[_KEYPOINT + "y"], values[_KEYPOINT + "x"]]).astype(float) * self._size
         points -= window[:2]
         is_inside = ((points >= -_ROUNDING) & (points <= np.add(window[2:], _ROUNDING))).all(axis=1)
@@ -105,7 +105,7 @@ class TileObjects:
         return {_KEYPOINT + name: column for name, column in moved.items()}
 
     def _record(self, payload: bytes, kept: Sequence[int], window: Window) -> Record:
-        """What was mended in the whole image is tallied with its first tile."""
+        """Makes a tile's record. What was mended in the whole image is tallied with its first tile."""
         whole, sample = self._whole, self._whole.sample
         classes, labels = tuple(sample.classes[at] for at in kept), tuple(sample.labels[at] for at in kept)
         tallies = dict(whole.tallies or {}) if window[:2] == (0, 0) else {}
@@ -118,7 +118,7 @@ def _sides(boxes: np.ndarray) -> np.ndarray:
 
 
 def _image_features(tile: PreparedImage, source_id: bytes, window: Window) -> Features:
-    """COCO's evaluation takes records with one id for one image, so each tile gets its own."""
+    """Gives a tile's own features. They include an id, since COCO's evaluation takes one id for one image."""
     return {
         "image/encoded": wire.bytes_feature(tile.data),
         "image/format": wire.bytes_feature(tile.format.lower()),

@@ -43,7 +43,7 @@ class _Opened(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiled(SampleEncoder):
-    """Splits and shards are given to whole files, so an image's tiles stay together.
+    """Makes a record of each tile. Splits and shards are given to whole files, so an image's tiles stay together.
 
     Copies and flatness are judged on the whole image too. Tiles of sea, sky or blank glass would all look alike.
     """
@@ -109,7 +109,7 @@ def tiled(encoder: Any, tiling: Tiling | None) -> SampleEncoder:
 
 
 def _within(limits: Limits, record: Record) -> Record:
-    """Raises, and does not reject, since the image's earlier tiles may be written already."""
+    """Stops the run at a tile that is too large. It cannot reject the image, whose earlier tiles may be written."""
     if isinstance(refusal := encoding.within_limit(record, limits.max_record_bytes), Rejection):
         raise ShardsmithError(f"A tile of {refusal.path} is too large: {refusal.detail}. Give a smaller --tile.")
     return record

@@ -26,7 +26,7 @@ _OURS = frozenset(("image", "filename", "key", "class_name", "class_names", "lab
 
 @dataclass(frozen=True)
 class WithColumns(Encoder):
-    """A sample with several rows gives `inner`'s records once for each. `inner` sees the row as its `extra`."""
+    """Adds columns to `inner`'s records, once for each of a sample's rows. `inner` sees the row as its `extra`."""
 
     inner: Encoder
     wanted: Wanted
@@ -113,7 +113,7 @@ def _by_sample(outcomes: Iterable[Any], row_counts: Iterable[int]) -> Iterator[I
 
 
 def _with_features(record: Record, features: ColumnFeatures, work: Work) -> Record | Rejection:
-    """Stops the run at a record that is too large, if earlier ones of its sample may be written already."""
+    """Adds the columns. A record that is too large stops the run, if others of its sample may be written already."""
     location = record.sample.location
     try:
         if record.fields and (taken := record.fields.keys() & features.fields().keys()):
@@ -130,7 +130,7 @@ def _with_features(record: Record, features: ColumnFeatures, work: Work) -> Reco
 
 
 def _as_one_input(outcomes: Sequence[Outcome]) -> Sequence[Outcome]:
-    """A sample is rejected if any of its rows is, and skipped if all are."""
+    """Counts the outcomes of a sample's rows as one input: rejected if any row is, and skipped if all are."""
     if rejections := [outcome for outcome in outcomes if isinstance(outcome, Rejection)]:
         return rejections[:1]
     records = [outcome for outcome in outcomes if isinstance(outcome, Record)]

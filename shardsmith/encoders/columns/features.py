@@ -26,7 +26,7 @@ class ColumnFeatures(NamedTuple):
 
     @classmethod
     def name(cls, types: Mapping[str, str], targets: Sequence[str], ours: Collection[str]) -> "ColumnFeatures":
-        """Lets each column keep its name, unless that is one of `ours`."""
+        """Names the columns' features. Each keeps its column's name, unless that is one of `ours`."""
         reserved = {*ours, *(_IS_MISSING.format(source) for source in types), *[VECTOR] * (len(targets) > 1)}
         taken, columns = {*reserved, *types}, {}
         for source, dtype in types.items():
@@ -47,7 +47,7 @@ class ColumnFeatures(NamedTuple):
         return VECTOR if len(self.targets) > 1 else self.targets[0].name
 
     def fields(self) -> dict[str, Field]:
-        """Every column but a target may lack values, if only after an append, so its fields never depend on that."""
+        """Gives the columns' fields. All but a target's are optional, since an append may bring missing values."""
         fields = {name: _required(name, dtype, ()) for _, name, dtype in self.targets}
         if len(self.targets) > 1:
             fields[VECTOR] = _required(VECTOR, self.targets[0].dtype, (len(self.targets),))
@@ -60,7 +60,7 @@ class ColumnFeatures(NamedTuple):
         return Values({name: _convert(cells.get(source), name, dtype) for source, name, dtype in self.columns})
 
     def example(self, values: Mapping[str, Any]) -> bytes:
-        """Raises ValueError if a target is missing, or if a user's function has left a value that does not fit."""
+        """Gives the values as an Example. It raises ValueError if a target is missing or a value does not fit."""
         values = {name: _convert(values[name], name, dtype) for _, name, dtype in self.columns}
         features = {
             name: _feature([values[name]], dtype) for _, name, dtype in self.columns if values[name] is not None

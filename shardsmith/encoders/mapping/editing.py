@@ -23,7 +23,10 @@ from shardsmith.readers import numpy_records
 
 
 class Editor:
-    """`stored` is the sample's record as it would be without the function, and `full` one with all its raw pixels."""
+    """Shows one sample to a user's function, and applies what that returns.
+
+    `stored` is the sample's record as it would be without the function, and `full` one with all its raw pixels.
+    """
 
     def __init__(
         self, stored: Record, full: Record, schema: Schema, options: ImageOptions, class_ids: Mapping[str, int]
@@ -50,7 +53,7 @@ class Editor:
         return copy.deepcopy(self._shown)
 
     def apply(self, edit: Mapping[str, Any]) -> Record:
-        """A key that `edit` leaves out counts as unchanged."""
+        """Gives the record with the function's changes. A key that `edit` leaves out counts as unchanged."""
         edit = self._shown | dict(edit)
         changed = {name for name, value in self._shown.items() if not _same(value, edit[name])}
         values = wire.parse_example(self.stored.payload)

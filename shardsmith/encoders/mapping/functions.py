@@ -33,7 +33,7 @@ class UserFunction:
         return self.name
 
     def __call__(self, argument: Any, about: str) -> Any:
-        """`about` names the argument if the function fails."""
+        """Calls the user's function. `about` names the argument if that fails."""
         function = _load(self.name, self.path, self.code, self.modules)
         try:
             result = function(argument)
@@ -45,7 +45,7 @@ class UserFunction:
 
 
 def parse(value: Any) -> UserFunction:
-    """Takes a callable, or FILE.py:NAME."""
+    """Makes a UserFunction of a callable, or of FILE.py:NAME."""
     if isinstance(value, UserFunction):
         return value
     if callable(value):
@@ -75,7 +75,7 @@ def _imports(tree: ast.AST) -> Iterator[str]:
 
 
 def _pickled(function: Any) -> bytes:
-    """By value, since workers do not have the user's modules."""
+    """Pickles a function by value, since workers do not have the user's modules."""
     import cloudpickle
 
     registered = cloudpickle.list_registry_pickle_by_value()

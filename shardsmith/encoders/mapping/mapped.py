@@ -15,7 +15,10 @@ from shardsmith.errors import ShardsmithError, Unusable
 
 @dataclass(frozen=True)
 class Mapped(SampleEncoder):
-    """The function sees the image upright and at its full size. `inner`'s `options` then apply to what it returns."""
+    """Passes each sample through a user's function.
+
+    The function sees the image upright and at its full size. `inner`'s `options` then apply to what it returns.
+    """
 
     inner: Any  # a SampleEncoder that is a dataclass with ImageOptions as its `options`
     function: UserFunction

@@ -62,7 +62,10 @@ def _checked(returned: Any, count: int) -> np.ndarray:
 
 
 def _origins(old: np.ndarray, new: np.ndarray) -> list[int]:
-    """A box is known by its corners. If boxes moved and their number is the same, it is known by its position."""
+    """Gives each new box's position among the old ones.
+
+    A box is known by its corners. If boxes moved and their number is the same, it is known by its position.
+    """
     positions = defaultdict(list)
     for position, box in reversed(list(enumerate(old))):
         positions[box.tobytes()].append(position)

@@ -30,7 +30,7 @@ _OF_THE_FILE = frozenset(
 
 @dataclass(frozen=True)
 class SameRecords(SampleEncoder):
-    """It takes the samples of ExistingRecords. A payload changes only if a class of one of our datasets has moved."""
+    """Passes on the records of ExistingRecords. One changes only if a class of one of our datasets has moved."""
 
     options: ImageOptions
 

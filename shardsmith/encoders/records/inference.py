@@ -85,7 +85,7 @@ def _plain_field(key: str, trait: Trait) -> Field:
 
 
 def _other_field(key: str, trait: Trait, is_list: bool = False) -> Field:
-    """Leaves images encoded if some record lacks one, or if a reader would lose half of their 16 bits."""
+    """Gives a feature's field. Images stay encoded if a record lacks one, or if a reader would lose 8 of 16 bits."""
     is_single = trait.fewest == trait.most == 1
     if not trait.images or trait.images - {existing.GREY, existing.COLOUR} or not (is_single or is_list):
         return _plain_field(key, trait)
@@ -103,7 +103,7 @@ def _agreed_fields(schemas: Sequence[Schema]) -> Iterator[tuple[str, Field]]:
 
 
 def _as_loose_as(earlier: Schema, traits: Mapping[str, Trait]) -> dict[str, Trait]:
-    """Lets appended records be more regular than those that the split holds already."""
+    """Loosens the traits to the earlier schema, so that appended records may be more regular than the split's."""
     loose = dict(traits)
     for field in earlier.fields.values():
         if field.encoding == "optional" or (field.encoding in ("list", "columns") and field.shape[:1] == (None,)):

@@ -17,7 +17,7 @@ _LEAST_SIDE = 0.3
 def augment(
     pixels: np.ndarray, boxes: np.ndarray, classes: np.ndarray, chance: np.random.Generator, normalize: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A float32 image of 300x300 from uint8 RGB, with the boxes that are left and their classes."""
+    """Turns uint8 RGB into a float32 image of 300x300, and gives it with the boxes that are left and their classes."""
     crop = choose_crop(boxes, chance)
     kept = _holds_centres(crop[None], boxes)[0]
     boxes = crop_boxes(boxes[kept], crop)
@@ -42,7 +42,7 @@ def choose_crop(boxes: np.ndarray, chance: np.random.Generator) -> np.ndarray:
 
 
 def valid_crops(crops: np.ndarray, boxes: np.ndarray, threshold: float) -> np.ndarray:
-    """Which are under twice as long as wide, overlap every box by more than `threshold`, and hold a centre."""
+    """Says which crops are under twice as long as wide, overlap every box by over `threshold`, and hold a centre."""
     valid = iou(boxes, crops).min(axis=0) > threshold
     if valid.any():
         heights, widths = (crops[:, 2:] - crops[:, :2]).T
@@ -68,7 +68,7 @@ def flip_boxes(boxes: np.ndarray) -> np.ndarray:
 
 
 def resample(pixels: np.ndarray, crop: np.ndarray, size: tuple[int, int], flip: bool = False) -> np.ndarray:
-    """`tf.image.crop_and_resize`, except that a sample which rounding puts outside takes the edge, not black."""
+    """Does what `tf.image.crop_and_resize` does, but gives a point that rounding puts outside the edge's colour."""
     height, width = pixels.shape[:2]
     top, left, bottom, right = (crop.astype(float) * [height - 1, width - 1, height - 1, width - 1]).tolist()
     window = pixels[int(top) : int(bottom) + 2, int(left) : int(right) + 2].astype(np.float32)
@@ -91,5 +91,5 @@ def jitter(image: np.ndarray, brightness: float, contrast: float, saturation: fl
 
 
 def _scale_and_shift(image: np.ndarray, scales: ArrayLike, shifts: ArrayLike) -> np.ndarray:
-    """By channel. NumPy is slow to broadcast along an axis of three."""
+    """Scales and shifts each channel in OpenCV, since NumPy is slow to broadcast along an axis of three."""
     return cv2.transform(image, np.column_stack([np.diag(scales), shifts]))

@@ -30,7 +30,7 @@ class Example(NamedTuple):
 
 
 def make_example(labelled: Labelled, place: Sequence[int], normalize: bool, options: ImageOptions) -> Example:
-    """`place` is the seed, the worker, the step and the position in the batch. Nothing else is random."""
+    """Augments and encodes one image. All chance comes from `place`: the seed, worker, step and place in the batch."""
     chance = np.random.Generator(np.random.PCG64(int.from_bytes(stable_hash("ssd", "/".join(map(str, place))))))
     pixels = decode_image(labelled.image, options)
     image, corners, classes = augmenting.augment(pixels, labelled.boxes, labelled.classes, chance, normalize)
@@ -38,7 +38,7 @@ def make_example(labelled: Labelled, place: Sequence[int], normalize: bool, opti
 
 
 def decode_image(data: bytes, options: ImageOptions) -> np.ndarray:
-    """RGB as the trainer's own loader sees it: by the fast DCT, and whatever the EXIF orientation."""
+    """Gives RGB as the trainer's own loader sees it: by the fast DCT, and whatever the EXIF orientation."""
     if data.startswith(jpeg.SIGNATURE):
         with suppress(ValueError):  # the slower way below mends it, or says what is wrong
             return simplejpeg.decode_jpeg(data, "RGB", fastdct=True)

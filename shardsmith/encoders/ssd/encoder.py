@@ -19,7 +19,7 @@ from shardsmith.images.options import ImageOptions
 
 @dataclass(frozen=True, kw_only=True)
 class SsdBatches(Encoder):
-    """It takes the plans of the Dealt sharding."""
+    """Makes one batch from each plan of the Dealt sharding."""
 
     seed: int
     batch_size: int

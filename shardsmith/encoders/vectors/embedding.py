@@ -81,7 +81,7 @@ def _pixel_bytes(batch: Iterable[Decoded]) -> int:
 
 
 def _batches(images: Iterable[Decoded]) -> Iterator[list[Decoded]]:
-    """Runs of images of one size. Rejections ride along, to keep their place."""
+    """Gives runs of images of one size. Rejections ride along, to keep their place."""
     batch: list[Decoded] = []
     size, room = None, 0
     for item in images:

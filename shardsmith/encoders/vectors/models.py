@@ -39,7 +39,7 @@ class Model:
 
 
 def load(source: str, size: Size | None) -> Model:
-    """A network's name, or the path of a Keras file or SavedModel. It is read again only if its files change."""
+    """Loads a named network, a Keras file or a SavedModel. It is read again only if its files change."""
     files = () if source in NETWORKS else _find_files(source)
     with _lock:  # a worker's threads all ask at once
         return _load(source, size, files)
@@ -86,7 +86,7 @@ def _load(source: str, size: Size | None, files: _Files) -> Model:
 
 @contextmanager
 def _blaming(what: str, fix: str) -> Iterator[None]:
-    """Keras and TensorFlow raise every kind of exception, bare Exception included, with pages of text."""
+    """Turns any exception into one short message. Keras and TensorFlow raise every kind, with pages of text."""
     try:
         yield
     except (ShardsmithError, MemoryError):

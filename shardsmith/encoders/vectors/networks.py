@@ -37,5 +37,5 @@ _BY_SPELLING = {name.lower(): name for name in NETWORKS}
 
 
 def find(text: str) -> str | None:
-    """Keras's spelling of `resnet50`, `ResNet-50` or `mobilenet_v2`."""
+    """Gives Keras's spelling of `resnet50`, `ResNet-50` or `mobilenet_v2`."""
     return _BY_SPELLING.get(re.sub("[-_]", "", text).lower())

@@ -40,7 +40,7 @@ def open_stream(paths: Sequence[str]) -> Stream:
 
 
 def _measure(path: str) -> _File:
-    """Hops from header to header. TensorFlow checks the checksums when it reads the records."""
+    """Measures a file by its first record and the others' headers. TensorFlow checks the checksums as it reads."""
     with storage.open_read(path) as stream:
         size = stream.seek(0, io.SEEK_END)
         count = position = 0

@@ -25,7 +25,7 @@ def load_sequences(
     *,
     class_map: ClassMapSource | None = None,
 ) -> "tf.data.Dataset":
-    """One pass over a split, as (inputs, targets, reset), with known cardinality.
+    """Gives one pass over a split, as (inputs, targets, reset), with known cardinality.
 
     Row i of each batch continues row i of the batch before, except where `reset` is true: there the model's
     state must be cleared first. No window crosses a break or the end of a recording. A row with nothing left,

@@ -51,7 +51,7 @@ class Layout:
         return {"image": tf.io.FixedLenFeature(*image), **label}
 
     def blank_record(self) -> bytes:
-        """What an idle row reads. Its label is a real one, and is masked."""
+        """Gives the record that an idle row reads. Its label is a real one, and is masked."""
         if self.holds_frames:
             image = wire.bytes_feature(tf.io.encode_png(tf.zeros(self.shape, tf.uint8)).numpy())
         else:
@@ -60,7 +60,7 @@ class Layout:
 
 
 def one_hot(labels: tf.Tensor, class_map: ClassMap) -> tf.Tensor:
-    """From [..., label width] to float32 [..., classes]. A label that is not in the map fails, and is named."""
+    """Turns [..., label width] into float32 [..., classes]. A label that is not in the map fails, and is named."""
     matches = tf.reduce_all(labels[..., None, :] == tf.constant(class_map, tf.int64), axis=-1)
     known = tf.reshape(tf.reduce_any(matches, axis=-1), [-1])
     worst = tf.reshape(labels, [-1, len(class_map[0])])[tf.argmin(tf.cast(known, tf.int32))]
@@ -71,7 +71,7 @@ def one_hot(labels: tf.Tensor, class_map: ClassMap) -> tf.Tensor:
 
 
 def read_payloads(files: Files, start: tf.Tensor | int = 0, step: tf.Tensor | int = 1) -> tf.data.Dataset:
-    """Every `step`th record from `start` on, numbered through all the files."""
+    """Gives every `step`th record from `start` on, numbered through all the files."""
     buffer = _REMOTE_BUFFER if any(storage.store_of(path).IS_SERVICE for path in files.paths) else _LOCAL_BUFFER
     paths = tf.constant([os.fsencode(path) for path in files.paths], tf.string)
     firsts = tf.constant([0, *itertools.accumulate(files.records)], tf.int64)
@@ -88,7 +88,7 @@ def read_payloads(files: Files, start: tf.Tensor | int = 0, step: tf.Tensor | in
 
 
 def batches(files: Files, layout: Layout, windowing: Windowing, rows: Sequence[Row]) -> tf.data.Dataset:
-    """Of (inputs, targets, reset). At least one row must have a window."""
+    """Gives a dataset of (inputs, targets, reset). At least one row must have a window."""
     steps = max(row.windows for row in rows)
     stretches = [stretch for row in rows for stretch in row.stretches]
     starts = np.concatenate([np.arange(stretch.start, stretch.stop, stretch.step) for stretch in stretches])
@@ -159,7 +159,7 @@ def batches(files: Files, layout: Layout, windowing: Windowing, rows: Sequence[R
 
 
 def _hop(row: Row, stride: int) -> int:
-    """The longest step that lands on every record that the row needs."""
+    """Gives the longest step that lands on every record that the row needs."""
     return math.gcd(stride, *(stretch.start - row.stretches[0].start for stretch in row.stretches))
 
 

@@ -30,7 +30,7 @@ class Windowing:
 
     @property
     def span(self) -> int:
-        """How many records one window reaches over."""
+        """Says how many records one window reaches over."""
         return self.stride * (self.length + self.target_offset - 1) + 1
 
     def starts(self, run: range) -> range:
@@ -48,7 +48,7 @@ class Row(NamedTuple):
 
 
 def unbroken_runs(shards: Iterable[Shard]) -> list[range]:
-    """As ranges of a split's records, numbered through all its shards."""
+    """Gives the stretches between breaks as ranges of a split's records, numbered through all its shards."""
     edges, first = [], 0
     continues: tuple[str, int] | None = None
     for shard in shards:
