@@ -63,7 +63,7 @@ def flags_of(command):
 
 @functools.cache
 def all_flags():
-    scripts = flags_in("benchmarks/*.py", "deploy/*.py", "examples/*.py", "tests/stress*.py", "tests/fuzz*.py")
+    scripts = flags_in("benchmarks/**/*.py", "deploy/*.py", "examples/*.py", "tests/*.py", "tests/*/__main__.py")
     return scripts.union(*map(flags_of, [*cli.JOBS, *cli.TOOLS]))
 
 
@@ -91,6 +91,8 @@ def test_each_command_takes_its_flags(page):
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_each_job_that_is_given_an_input_parses(page):
     for name, *words in shardsmith_commands(page):
+        if "--map" in words:  # parsing would load the function, which only a run of the page has saved
+            continue
         if name in cli.JOBS and words and (not words[0].startswith("-") or {"--input", "-i"} & set(words)):
             has_positionals = len(words) > 1 and not any(word.startswith("-") for word in words[:2])
             has_output = has_positionals or {"--output", "-o", "--tfrecord_dir"} & set(words)
@@ -116,8 +118,8 @@ def test_make_targets_and_modules_exist_with_their_flags(page):
         if found := re.match(r"make ([\w-]+)", command):
             assert found[1] in targets
         if found := re.match(r"(?:python -m )?((?:benchmarks|tests)\.\w+)(.*)", command):
-            source = found[1].replace(".", "/") + ".py"
-            assert (ROOT / source).exists()
+            module = found[1].replace(".", "/")
+            (source,) = (path for path in (f"{module}.py", f"{module}/__main__.py") if (ROOT / path).exists())
             assert set(re.findall(FLAG, found[2].partition("#")[0])) <= flags_in(source, "benchmarks/harness.py")
 
 
