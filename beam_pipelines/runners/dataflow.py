@@ -85,7 +85,7 @@ def _settle_locations(cloud: Any) -> None:
 
 
 def check_staging(options: Any) -> None:
-    """Refuses a bucket that cannot take the staged files. Beam would retry a missing or forbidden bucket for many minutes."""
+    """Refuses a missing or forbidden bucket, which Beam would retry for many minutes."""
     cloud = options.view_as(GoogleCloudOptions)
     if cloud.impersonate_service_account:  # then it is not this account that writes
         return

@@ -1,13 +1,9 @@
 """Running a job on any runner but the default one."""
 
-import dataclasses
-import io
 import logging
 import os
-import pickle
+import shlex
 import tempfile
-import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +23,10 @@ from apache_beam.runners.runner import PipelineState, create_runner
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
-from beam_pipelines.runners import dataflow, failures, notebooks, shipping
-from shardsmith import storage
-from shardsmith.dataset import manifest
+from beam_pipelines.runners import billing, dataflow, failures, notebooks, preflight, shipping, summaries
+from beam_pipelines.runners.handover import Handover
 from shardsmith.engine.summary import Summary
-from shardsmith.errors import NotFoundError, ShardsmithError, StorageError, UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.jobs.job import Job
 from transforms import ConvertDataset, beam_internals
 
@@ -40,8 +35,8 @@ logger = logging.getLogger(__name__)
 _REFUSALS = (GoogleAPIError, GoogleAuthError, OSError, grpc.RpcError)
 
 
-def run_elsewhere(job: Job, options: Any) -> Summary | None:
-    """Returns None if the job was not waited for or not submitted, or if this account may not read its summary."""
+def run_elsewhere(job: Job, options: Any) -> Summary | Handover:
+    """Gives a Handover if the job was not waited for or not submitted, or if this account may not read its summary."""
     runner = _create_runner(options.view_as(StandardOptions).runner)
     on_dataflow = isinstance(runner, DataflowRunner)
     is_local = _works_on_this_machine(runner, options)
@@ -57,30 +52,25 @@ def run_elsewhere(job: Job, options: Any) -> Summary | None:
     with tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch:
         if not is_local:
             _ship(job, options, Path(scratch))
+            billing.send_to_workers(options)
         pipeline = _create_pipeline(runner, options)
-        if on_dataflow and not options.view_as(TestOptions).dry_run:
-            dataflow.check_staging(options)
-        summary_path = _summary_path(job, options, scratch, is_local)
+        _check_paths(job, options, on_dataflow, is_local)
+        summary_path = summaries.choose_path(job, options, scratch, is_local)
         with notebooks.hidden_from_beam():
-            summaries = pipeline | ConvertDataset(job)
+            converted = pipeline | ConvertDataset(job)
             if waits:
-                _ = summaries | "SendSummary" >> beam.Map(_send_summary, summary_path)
-        try:
-            result = pipeline.run()
-        except Exception as error:
-            if is_local or not (isinstance(error, _REFUSALS) or beam_internals.is_duplicate_job(error)):
-                raise
-            raise ShardsmithError(f"The job could not be submitted: {_last_line(error)}") from None
+                _ = converted | "SendSummary" >> beam.Map(summaries.send, summary_path)
+        result = _submit(pipeline, is_local)
 
-        if on_dataflow:
-            _follow_on_dataflow(result, options, waits)
-        elif waits:
+        handover = _follow_on_dataflow(result, options, waits) if on_dataflow else Handover("submitted")
+        if waits and not on_dataflow:
             _wait(result, "The job", "See the runner's logs.")
         if waits:
-            return _receive_summary(summary_path)
+            return summaries.receive(summary_path) or handover
     if _is_submitted(options):
-        logger.info("Not waiting. Once the job is done, check it with `shardsmith verify %s`.", job.output)
-    return None
+        check = shlex.join(["shardsmith", "verify", job.output])
+        logger.info("Not waiting. Once the job is done, check it with `%s`.", check)
+    return handover
 
 
 def _create_runner(name: str) -> Any:
@@ -140,19 +130,41 @@ def _create_pipeline(runner: Any, options: Any) -> beam.Pipeline:
         raise UsageError(f"Beam refuses its options: {' '.join((problems or str(error)).split())}") from None
 
 
-def _follow_on_dataflow(result: Any, options: Any, waits: bool) -> None:
+def _check_paths(job: Job, options: Any, on_dataflow: bool, is_local: bool) -> None:
+    preflight.check_inputs(job, shares_disks=is_local)
+    if is_local or options.view_as(TestOptions).dry_run:  # the other checks write
+        return
+    preflight.check_output(job)
+    if on_dataflow:
+        dataflow.check_staging(options)
+
+
+def _submit(pipeline: beam.Pipeline, is_local: bool) -> Any:
+    try:
+        return pipeline.run()
+    except Exception as error:
+        if is_local or not (isinstance(error, _REFUSALS) or beam_internals.is_duplicate_job(error)):
+            raise
+        raise ShardsmithError(f"The job could not be submitted: {_last_line(error)}") from None
+
+
+def _follow_on_dataflow(result: Any, options: Any, waits: bool) -> Handover:
     if options.view_as(TestOptions).dry_run:
         logger.info("The options and the job graph are valid. Nothing was submitted.")
-        return
+        return Handover("described")
     if template := options.view_as(GoogleCloudOptions).template_location:
         logger.info("Wrote the job's description to %s.", template)
-        return
+        return Handover("described")
     job_id = result.job_id()
     url = dataflow.console_url(options, job_id)
     logger.info("Follow the job at %s", url)
     logger.info("Created job with id: [%s]", job_id)  # Airflow looks for these very words, and reads no further
-    if not waits:
-        return
+    if waits:
+        _wait_on_dataflow(result, options, job_id, url)
+    return Handover("submitted", job_id, url)
+
+
+def _wait_on_dataflow(result: Any, options: Any, job_id: str, url: str) -> None:
     progress = logging.getLogger(DataflowRunner.__module__)
     level = progress.level
     progress.setLevel(level or logger.getEffectiveLevel())
@@ -186,54 +198,3 @@ def _wait(result: Any, name: str, advice: str) -> None:
 def _last_line(error: BaseException) -> str:
     text = error.details() if isinstance(error, grpc.Call) else str(error)
     return (text.strip().splitlines() or [type(error).__name__])[-1].strip().rstrip(".") + "."
-
-
-# Runners hand no element back to the launcher, and the manifest does not say what this run did. So the
-# summary travels through a file.
-
-
-def _summary_path(job: Job, options: Any, scratch: str, is_local: bool) -> str:
-    temp_location = options.view_as(GoogleCloudOptions).temp_location or ""
-    if is_local:
-        folder = scratch
-    elif storage.store_of(temp_location).IS_SERVICE:
-        folder = temp_location
-    elif job.writes:
-        folder = storage.join(job.output, manifest.META)
-    else:
-        folder = storage.normalize(temp_location or scratch)
-    return storage.join(folder, f"summary-{uuid.uuid4().hex}")
-
-
-def _send_summary(summary: Summary, path: str) -> None:
-    storage.write_bytes(path, pickle.dumps(summary))
-
-
-class _SummaryReader(pickle.Unpickler):
-    """Builds only our own plain values, so that the right to write to a bucket runs no code here."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = (
-            super().find_class(module, name)
-            if module in ("shardsmith.dataset.manifest", "shardsmith.engine.summary", "shardsmith.dataset.copies")
-            else None
-        )
-        if isinstance(found, type) and (dataclasses.is_dataclass(found) or issubclass(found, tuple)):
-            return found
-        raise pickle.UnpicklingError(f"{module}.{name} is no part of a summary")
-
-
-def _receive_summary(path: str) -> Summary | None:
-    try:
-        summary = _SummaryReader(io.BytesIO(storage.read_bytes(path))).load()
-    except NotFoundError:
-        raise ShardsmithError(
-            f"The runner says that the job is done, but {path} did not arrive, so the workers may have written "
-            "to disks of their own. Give --output and --temp_location as gs:// paths, or on a shared disk."
-        ) from None
-    except StorageError as error:  # an account that may submit need not be one that may read
-        logger.warning("The job is done, but its summary is out of reach. %s", error)
-        return None
-    with suppress(StorageError):
-        storage.delete(path)
-    return summary

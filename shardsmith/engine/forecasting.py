@@ -7,7 +7,7 @@ from shardsmith.core.catalog import Bucket, Catalog
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts, Manifest, Part, Task
-from shardsmith.engine import planning, replacing, traces
+from shardsmith.engine import planning, replacing, traces, workload
 from shardsmith.engine.planning import PackedPlan
 from shardsmith.engine.summary import (
     PartSummary,
@@ -37,6 +37,7 @@ def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, byte
             *warnings,
             *rejection_warnings(counts + Counts(written=catalog.census.held.total())),
         ),
+        workload=workload.measure(catalog, runs),
     )
 
 

@@ -26,9 +26,12 @@ from packaging.utils import canonicalize_name
 
 from beam_pipelines import classification, launch
 from beam_pipelines.command import arguments
-from beam_pipelines.runners import dataflow, remote, shipping
+from beam_pipelines.runners import dataflow, shipping, summaries
 from shardsmith import ShardsmithError, UsageError, flags, storage
+from shardsmith.dataset.manifest import Counts
 from shardsmith.engine import cataloguing
+from shardsmith.engine.summary import Summary
+from shardsmith.images import jpeg_kernel
 from tests import environments, support
 from tests.fake_dataflow import JOB_ID, NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of
 from transforms import ConvertDataset
@@ -45,6 +48,7 @@ class WithModel(classification.Classification):
 
 @pytest.fixture
 def service(bucket, monkeypatch):
+    storage.write_bytes(f"{bucket}/in/notes.txt", b"")
     hurried = types.SimpleNamespace(time=time.time, sleep=lambda seconds: time.sleep(seconds / 500))
     monkeypatch.setattr(dataflow_runner, "time", hurried)  # Beam polls every five seconds
     monkeypatch.setattr(retry, "time", hurried)
@@ -71,6 +75,13 @@ def test_no_wait_logs_the_line_that_airflow_reads_and_returns(submit, service, c
     assert f"Created job with id: [{JOB_ID}]" in caplog.messages
     assert service.polls == 0
     assert service.submissions[0].request["name"].startswith("shardsmith-classification-")
+
+
+def test_a_job_that_is_not_waited_for_is_known_by_its_id(service, bucket):
+    job = classification.Classification(input=f"{bucket}/in", output=f"{bucket}/out")
+    handover = launch.start(job, [*service.flags(bucket), NO_PIP_FREEZE, "--no_wait"])
+    assert (handover.action, handover.job_id) == ("submitted", JOB_ID)
+    assert f"/us-central1/{JOB_ID}?project=my-project" in handover.url
 
 
 def test_workers_get_the_launchers_versions_and_tensorflow_only_if_used(submit, service, tmp_path):
@@ -105,6 +116,26 @@ def test_a_users_packages_are_staged_after_ours(submit, service, tmp_path):
     submit("--no_wait", "--extra_package", str(support.put(tmp_path / "mine-1-py3-none-any.whl", b"mine")))
     packages = service.submissions[0].download(tmp_path / "staged")
     assert [path.name.split("-")[0] for path in packages] == ["shardsmith", "mine"]
+
+
+START_WORKER = """
+import os
+from apache_beam.runners.worker import sdk_worker_main
+from shardsmith import storage
+sdk_worker_main.create_harness(os.environ, dry_run=True)
+print(storage.billing_project())
+"""
+
+
+@pytest.mark.slow
+def test_workers_learn_who_pays_for_requests(submit, service, monkeypatch):
+    monkeypatch.setenv(storage.BILLING_VARIABLE, "the-payer")
+    submit("--no_wait")
+    monkeypatch.delenv(storage.BILLING_VARIABLE)
+    options = {name: service.submissions[0].options[name] for name in ("experiments", "beam_plugins")}
+    monkeypatch.setenv("PIPELINE_OPTIONS", json.dumps({"options": options}))
+    monkeypatch.setenv("CONTROL_API_SERVICE_DESCRIPTOR", "")
+    assert environments.run(sys.executable, "-c", START_WORKER).stdout == "the-payer\n"
 
 
 def test_the_wheel_is_the_same_every_time(tmp_path):
@@ -160,6 +191,22 @@ def test_a_job_of_the_same_name_is_explained(submit, service):
         submit("--job_name=nightly")
 
 
+@pytest.mark.parametrize(
+    ("flag", "message"), [("input", "--input gs://.* does not exist"), ("output", "--output cannot take the dataset")]
+)
+def test_a_mistyped_path_starts_no_job(submit, service, flag, message):
+    with pytest.raises(ShardsmithError, match=message):
+        submit("--no_wait", **{flag: "gs://no-such-bucket/photos"})
+    assert not service.submissions
+
+
+def test_paths_that_only_the_workers_may_see_are_warned_of(submit, service, proxy, caplog):
+    proxy.fault = lambda method, path: "403" if "/b/theirs" in path else None
+    submit("--no_wait", input="gs://theirs/in", output="gs://theirs/out")
+    assert len(service.submissions) == 1
+    assert re.findall(r"without checking (--\w+)", caplog.text) == ["--input", "--output"]
+
+
 def test_a_missing_staging_bucket_is_explained(submit):
     with pytest.raises(ShardsmithError, match=r"--temp_location cannot take .*gs://no-such-bucket/tmp"):
         submit("--temp_location=gs://no-such-bucket/tmp")
@@ -186,7 +233,7 @@ def test_every_local_path_is_named_before_anything_is_staged(submit, service, bu
     for name, path in (local | {"staging_location": "/staging"}).items():
         assert f"--{name} {path}" in str(refusal.value)
     assert not service.submissions
-    assert not list(storage.walk(bucket))
+    assert [file.name for file in storage.walk(bucket)] == ["notes.txt"]
 
 
 @pytest.mark.parametrize("model", ["resnet50", "gs://bucket/model.keras", "/_mask.png", "/"])
@@ -203,6 +250,7 @@ def test_missing_options_are_named_together(bucket, monkeypatch):
 
 def dry_run(bucket, *beam_args):
     """A localhost endpoint turns Beam's validation off. Without one, it is --dry_run that submits nothing."""
+    storage.write_bytes(f"{bucket}/in/notes.txt", b"")
     beam_args = [*cloud_flags(bucket), NO_PIP_FREEZE, "--dry_run", *beam_args]
     return classification.run(f"{bucket}/in", f"{bucket}/out", beam_args=beam_args)
 
@@ -211,7 +259,7 @@ def test_beams_own_validation_passes(bucket, caplog):
     caplog.set_level(logging.INFO, "beam_pipelines")
     assert dry_run(bucket, "--num_workers=4", "--machine_type=n2d-standard-8", "--labels=team=ml") is None
     assert "Nothing was submitted" in caplog.text
-    assert not list(storage.walk(bucket))
+    assert [file.name for file in storage.walk(bucket)] == ["notes.txt"]
 
 
 @pytest.mark.parametrize(
@@ -261,15 +309,25 @@ def test_switches_reach_beam_as_it_means_them(words, expected):
     assert arguments.check_beam_args(expected) == expected
 
 
+def test_the_summary_says_if_workers_have_no_kernel(tmp_path, monkeypatch):
+    monkeypatch.delenv(jpeg_kernel.SWITCH, raising=False)
+    for kernel, warnings in (jpeg_kernel, 0), (None, 1):
+        monkeypatch.setattr(jpeg_kernel, "KERNEL", kernel)
+        summaries.send(Summary("out", "wrote", (), Counts(), 0), path := str(tmp_path / "summary"))
+        assert str(summaries.receive(path)).count("warning: The workers checked JPEGs the slower way") == warnings
+
+
 def test_a_summary_cannot_name_code_to_run(tmp_path):
     with pytest.raises(pickle.UnpicklingError, match="no part of a summary"):
-        remote._receive_summary(str(support.put(tmp_path / "summary", pickle.dumps(print))))
+        summaries.receive(str(support.put(tmp_path / "summary", pickle.dumps(print))))
 
 
-def test_the_graph_is_built_without_the_input(submit, service, bucket, proxy):
+def test_the_graph_is_built_without_listing_the_input(submit, service, bucket, proxy, images):
+    support.upload(images, f"{bucket}/in")
+    proxy.page_size = 1
+    proxy.requests.clear()
     submit("--no_wait")
-    assert proxy.requests
-    assert not [path for _, path in proxy.requests if re.search(r"(prefix=|/o/)(in|out)", path)]
+    assert 0 < len([path for _, path in proxy.requests if re.search(r"(prefix=|/o/)in", path)]) <= 2
     assert len(service.submissions[0].graph_bytes) < 300_000
 
 

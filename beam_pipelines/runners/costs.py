@@ -1,0 +1,104 @@
+"""What `--plan` adds for a remote runner: the requests, bytes and core-hours to expect. See docs/dataflow.md."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from shardsmith import storage
+from shardsmith.common.text import format_bytes
+from shardsmith.core.parts import Sight
+from shardsmith.engine.summary import Summary
+from shardsmith.engine.workload import Workload
+from shardsmith.jobs.job import Job, recipe_of
+from shardsmith.jobs.ssd import Ssd
+from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
+
+
+class Requests(NamedTuple):
+    """Requests to GCS, by how they are billed. Deletions and the chunks of an upload are free."""
+
+    reads: int  # class B
+    writes: int  # class A, which takes in moves and listings
+
+
+# As the GCS emulator counted them. A test compares the formula with a run.
+_FOR_A_RUN = Requests(reads=40, writes=30)
+_FOR_A_SHARD = Requests(reads=5, writes=7)
+_FILES_IN_A_PAGE = 1000
+
+# Core-seconds for one image, from the rows of docs/performance.md: 2 cores times the seconds, over the images.
+_PHOTO_BYTES = 110_000
+_TINY = 2 * 20.4 / 100_000  # `glow`
+_KEPT = 2 * 43.6 / 100_000  # `many`
+_RESIZED = 2 * 35.8 / 20_000  # `resize`
+_AUGMENTED = 2 * 5.4 / (40 * 32)  # `ssd`
+
+
+class Estimate(NamedTuple):
+    requests: Requests
+    bytes_read: int
+    bytes_written: int
+    core_seconds: tuple[float, float]  # if images are stored as they are, and if they are encoded anew
+
+
+def estimate(job: Job, summary: Summary) -> Estimate:
+    """Takes the summary of `--plan`, and assumes that no shard is kept from an earlier run."""
+    work = _all_passes(job, summary.workload or Workload())
+    shards, size = _shards(job, summary) * job.writes, sum(part.bytes for part in summary.parts) * job.writes
+    reads_gcs, writes_gcs = (storage.store_of(path).IS_SERVICE for path in (job.input, job.output))
+    listings = summary.classes + summary.counts.listed // _FILES_IN_A_PAGE
+    requests = Requests(
+        reads_gcs * work.files + writes_gcs * (_FOR_A_RUN.reads + shards * _FOR_A_SHARD.reads),
+        reads_gcs * listings + writes_gcs * (_FOR_A_RUN.writes + shards * _FOR_A_SHARD.writes),
+    )
+    # Scratch files, and the pieces that are joined into files cut by size, are written and read once more.
+    again = work.stretch_bytes + size * bool(recipe_of(job).sharding.cut)
+    return Estimate(requests, work.bytes + again, size + again, _core_seconds(job, work))
+
+
+def _all_passes(job: Job, work: Workload) -> Workload:
+    if isinstance(job, Ssd):  # it goes through its input as often as its batches need
+        passes = job.workers * job.steps * job.batch_size / max(1, work.samples)
+    else:
+        passes = 2 if recipe_of(job).whole_steps(Sight.IMAGES, Sight.LIKENESS) else 1
+    return Workload(*(round(amount * passes) for amount in work[:3]), work.stretch_bytes)
+
+
+def _shards(job: Job, summary: Summary) -> int:
+    """Guesses the number where only the encoding can tell."""
+    records, size = getattr(job, "frames_per_shard", None), job.shard_size or DEFAULT_SHARD_SIZE
+    return sum(
+        part.shards or math.ceil(part.records / records if records else part.bytes / size) for part in summary.parts
+    )
+
+
+def _core_seconds(job: Job, work: Workload) -> tuple[float, float]:
+    if isinstance(job, Ssd):
+        return work.samples * _AUGMENTED, work.samples * _AUGMENTED
+    least, photos = work.samples * _TINY, work.bytes / _PHOTO_BYTES
+    return max(least, photos * _KEPT), max(least, photos * _RESIZED)
+
+
+def with_estimate(job: Job, summary: Summary) -> Summary:
+    """Gives the summary of `--plan` with the estimate among its remarks."""
+    return replace(summary, remarks=(*summary.remarks, *_lines(job, estimate(job, summary))))
+
+
+def _lines(job: Job, expected: Estimate) -> Iterator[str]:
+    yield "on a remote runner, if no shard is kept from an earlier run, expect about:"
+    if any(expected.requests):
+        reads, writes = map(_rounded, expected.requests)
+        yield f"  requests to GCS: {reads} reads (class B), and {writes} writes, moves and listings (class A)"
+        yield f"    from one read for each file and pass, and {sum(_FOR_A_SHARD)} requests for each shard"
+    yield f"  bytes: {format_bytes(expected.bytes_read)} read and {format_bytes(expected.bytes_written)} written"
+    kept, anew = (_rounded(seconds / 3600) for seconds in expected.core_seconds)
+    hours = kept if kept == anew else f"{kept} if images are stored as they are, or {anew} if they are encoded anew"
+    yield f"  core-hours: {hours}"
+    yield "    from rates measured on a local machine, not in the cloud, where a vCPU is half a core"
+    yield "    starting workers, waiting for the network, video, --map and --model come on top"
+
+
+def _rounded(number: float) -> str:
+    """Gives two significant digits, since it is an estimate."""
+    return f"{float(f'{number:.2g}'):,.10f}".rstrip("0").rstrip(".")
