@@ -68,6 +68,7 @@ class ParquetFile:
 
     def spans(self, column: str, most_bytes: int, most_rows: int) -> Iterator[Span]:
         """Divides the file into spans that end once they have that much of the column."""
+        self._check_chunks(column)
         first_group = first_row = row = size = 0
         for group in range(count := self._footer.num_row_groups):
             row += self.rows_in(group)
@@ -93,6 +94,33 @@ class ParquetFile:
 
     def rows_in(self, group: int) -> int:
         return self._footer.row_group(group).num_rows
+
+    def _check_chunks(self, column: str) -> None:
+        """Arrow aborts the process when asked about a chunk whose entry in the footer is damaged.
+
+        It raises when told to read that chunk, so we start to read each from a stream that gives nothing.
+        """
+        import pyarrow.parquet
+
+        requests: list[FileRef] = []
+
+        def give_nothing(span: FileRef) -> bytes:
+            requests.append(span)
+            return b""
+
+        probe = pyarrow.parquet.ParquetFile(
+            RangeReader(self.file, give_nothing), metadata=self._footer, pre_buffer=False
+        )
+        for group in range(self._footer.num_row_groups):
+            requests.clear()
+            try:
+                with self._explained():
+                    probe.reader.read_row_group(group, [self._leaves[column]], use_threads=False)
+            except Unusable as fault:
+                if not requests:
+                    raise ShardsmithError(
+                        f"{self.file.location} is damaged: {fault.detail} Download it again."
+                    ) from None
 
     def _bytes_of(self, column: str, group: int) -> int:
         return self._footer.row_group(group).column(self._leaves[column]).total_uncompressed_size

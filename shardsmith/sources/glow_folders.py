@@ -19,6 +19,15 @@ from shardsmith.storage.trees import Input, in_batches
 _DOWNLOAD = re.compile(r"([a-z]+)_([0-9]{1,9})x\2", re.IGNORECASE)
 
 
+def find_downloads(root: Explored) -> dict[str, tuple[str, int]]:
+    """Gives the split and the side of each folder that is named like `train_64x64`."""
+    return {
+        name: (split, int(found[2]))
+        for name in root.folders
+        if (found := _DOWNLOAD.fullmatch(name)) and (split := split_named(found[1]))
+    }
+
+
 @dataclass(frozen=True)
 class GlowFolders(Source):
     input: Input
@@ -27,11 +36,7 @@ class GlowFolders(Source):
 
     def pieces(self) -> Iterator[Branch | Leftovers]:
         root, res = Explored(self.input.open(), self.input.path), self.res
-        downloads = {
-            name: (split, int(found[2]))
-            for name in root.folders
-            if (found := _DOWNLOAD.fullmatch(name)) and (split := split_named(found[1]))
-        }
+        downloads = find_downloads(root)
         sides = {side for _, side in downloads.values()}
         if res not in sides and not self.resize:
             others = f", only {', '.join(downloads)}" if downloads else ""

@@ -34,11 +34,11 @@ class Layout(Protocol):
 
 def recognise(input: Input, layouts: Sequence[Layout], input_format: str | None = None) -> Source:
     """Makes the Source that reads the input in the layout named `input_format`, or else in the first that fits."""
-    return _Recognised(input, tuple(layouts), input_format)
+    return Recognised(input, tuple(layouts), input_format)
 
 
 @dataclass(frozen=True)
-class _Recognised(Source):
+class Recognised(Source):
     input: Input
     layouts: Sequence[Layout]
     input_format: str | None

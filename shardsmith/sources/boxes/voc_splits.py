@@ -102,7 +102,7 @@ def _members(
     members: dict[str, tuple[FileRef, int]] = {}
     for file in files:
         for line, text in tables.read_lines(file.location, text_files.read(file, limits.TABLE), encoding):
-            first = clean_name(re.sub(r"\s+(-1|0|1)$", "", text))
+            first = clean_name(re.sub(r"\s(-1|0|1)$", "", text).rstrip())
             spellings = [start + name for name in (clean_name(text), first, stem(first), stem(first).split("/")[-1])]
             members.setdefault(next((name for name in spellings if name in names), start + first), (file, line))
     return members
