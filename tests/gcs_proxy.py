@@ -1,9 +1,8 @@
-"""The GCS emulator, and a proxy that gives it what it lacks: paging, preconditions, keep-alive, latency and faults."""
+"""The GCS emulator, and a proxy that gives it what it lacks: the rules of gcs_rules.py, a network, and faults."""
 
 import http.client
 import json
 import os
-import re
 import socket
 import struct
 import subprocess
@@ -15,13 +14,14 @@ import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import urlsplit
 
 import requests
 
-from tests import support
+from tests import gcs_rules, support
 
 FAULTS = ("429", "500", "503", "reset", "short", "stall", "lost_reply")
+_SLOW_BLOCK = 32 << 10
 
 
 def keep_google_clients_on_loopback():
@@ -60,7 +60,7 @@ def new_bucket(address):
 
 
 class GcsProxy(ThreadingHTTPServer):
-    """Set `page_size`, `latency` (seconds) or `fault`, a function of method and path that gives a FAULT or None."""
+    """Behaves as a plain bucket on a good network until a test sets the attributes below."""
 
     daemon_threads = True
     request_queue_size = 256
@@ -70,9 +70,20 @@ class GcsProxy(ThreadingHTTPServer):
         self.emulator = urlsplit(emulator).netloc
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.page_size = 1000
-        self.latency = 0.0
+        self.latency = 0.0  # seconds
+        self.uplink = None  # see `thin_uplink`
         self.stall_seconds = 2.0
-        self.fault = lambda method, path: None
+        self.fault = lambda method, path: None  # gives one of FAULTS, or None
+        self.public = False  # then a download is cached for ever, unless its object says no-store
+        self.requester_pays = False
+        self.retention = None  # "policy" or "hold"
+        self.denied = set()  # of "get", "list", "create", "delete" and "bucket"
+        self.falling_generations = False
+        self.bytes_kept_of_a_chunk = None
+
+        self.cache = {}
+        self.sessions = {}
+        self.soft_deleted = []  # the names whose bytes a bucket would go on billing
         self.requests = []
         self.connections = 0
         self.lock = threading.Lock()  # a precondition and its write are one step
@@ -84,6 +95,12 @@ class GcsProxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def thin_uplink(self, bytes_a_second):
+        """Slows what new connections send. Loopback's huge segments would grow buffers that hide it."""
+        self.uplink = bytes_a_second
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SLOW_BLOCK)
 
     def handle_error(self, request, client_address):
         """Clients are killed in the middle of requests on purpose."""
@@ -112,7 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
     def serve(self):
         server = self.server
         length = int(self.headers.get("Content-Length", 0))
-        body = self.rfile.read(length)
+        body = self.receive(length)
         if len(body) < length:
             return self.reset()
         server.requests.append((self.command, self.path))
@@ -125,41 +142,21 @@ class _Handler(BaseHTTPRequestHandler):
         if fault and fault.isdigit():
             return self.reply(int(fault), {}, b"{}")
         with server.lock:
-            status, headers, content = self.answer(body)
+            status, headers, content = gcs_rules.Exchange(server, self.command, self.path, self.headers, body).reply()
         if fault == "lost_reply":
             return self.reset()
         return self.reply(status, headers, content, cut=fault == "short")
 
     do_GET = do_POST = do_PUT = do_DELETE = do_PATCH = serve
 
-    def answer(self, body):
-        url = urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
-        wanted = query.get("ifGenerationMatch")
-        if wanted is not None and self.generation(url.path, body) != wanted:
-            return 412, {}, b"{}"
-        if query.get("alt") == "media" and query.get("generation") not in (None, self.generation(url.path, body)):
-            return 404, {}, b"{}"
-        status, headers, content = self.server.forward(self.command, self.path, body, dict(self.headers))
-        if self.command == "GET" and url.path.endswith("/o") and status == 200:
-            content = self.page(json.loads(content), query.get("pageToken", ""))
-        if "Location" in headers:
-            headers["Location"] = re.sub("^http://[^/]+", self.server.address, headers["Location"])
-        return status, headers, content
-
-    def generation(self, path, body):
-        path = path.removeprefix("/download").removeprefix("/upload")
-        if path.endswith("/o"):
-            path += "/" + quote(json.loads(re.search(rb"\{.*\}", body)[0])["name"], safe="")
-        status, _, content = self.server.forward("GET", path)
-        return json.loads(content)["generation"] if status == 200 else "0"
-
-    def page(self, listing, after):
-        rows = [(item["name"], item) for item in listing["items"]] + [(name, None) for name in listing["prefixes"]]
-        rows = sorted((row for row in rows if row[0] > after), key=lambda row: row[0])
-        shown = rows[: self.server.page_size]
-        page = {"items": [item for _, item in shown if item], "prefixes": [name for name, item in shown if not item]}
-        return json.dumps(page | ({"nextPageToken": shown[-1][0]} if len(rows) > len(shown) else {})).encode()
+    def receive(self, length):
+        if not self.server.uplink:
+            return self.rfile.read(length)
+        body = bytearray()
+        while block := self.rfile.read(min(_SLOW_BLOCK, length - len(body))):
+            body += block
+            time.sleep(len(block) / self.server.uplink)
+        return bytes(body)
 
     def reply(self, status, headers, content, cut=False):
         self.send_response(status)

@@ -40,11 +40,13 @@ def test_each_image_is_fetched_once_and_a_rerun_fetches_none(images, bucket, pro
     classification.run(source, f"{source}/records")
     assert len(downloads(proxy)) == len(set(downloads(proxy))) == 24
 
+    written = list(storage.walk(f"{source}/records"))
     proxy.requests.clear()
     summary = classification.run(source, f"{source}/records")
     assert summary.counts.listed == 24
     assert not downloads(proxy)
-    assert not [request for request in proxy.requests if request[0] in ("POST", "PUT")]
+    assert sum(path.startswith("/upload") for _, path in proxy.requests) <= 1  # the check of the output
+    assert list(storage.walk(f"{source}/records")) == written
 
 
 def test_connections_are_reused(bucket, proxy):
@@ -123,5 +125,5 @@ def test_a_large_object_streams_up_and_down(bucket):
 def test_missing_buckets_are_named(images, bucket):
     with pytest.raises(ShardsmithError, match="gs://nowhere/in does not exist"):
         classification.run("gs://nowhere/in", f"{bucket}/out")
-    with pytest.raises(ShardsmithError, match=r"Cannot write gs://nowhere/out/.*no such bucket"):
+    with pytest.raises(ShardsmithError, match=r"Cannot write gs://nowhere/out.*no such bucket"):
         classification.run(images, "gs://nowhere/out")

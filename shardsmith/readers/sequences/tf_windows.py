@@ -78,7 +78,9 @@ def read_payloads(files: Files, start: tf.Tensor | int = 0, step: tf.Tensor | in
 
     @_as_written
     def open_file(index: tf.Tensor) -> tf.data.Dataset:
-        file = tf_records.open_file(paths[index], files.compression, buffer, any(map(storage.is_emulated, files.paths)))
+        file = tf_records.open_file(
+            paths[index], files.compression, buffer, any(map(storage.needs_our_client, files.paths))
+        )
         # Directly on the file, `shard` hops over records without copying or checking them.
         ahead = start - firsts[index]
         return file.shard(step, ahead % step).skip(tf.maximum(ahead, 0) // step)
