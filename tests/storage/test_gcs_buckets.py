@@ -155,7 +155,7 @@ def test_an_output_that_cannot_be_is_no_matter_of_accounts(bucket, tmp_path):
 
 def test_requester_pays_names_the_variable_to_set(out, bucket, proxy):
     proxy.requester_pays = True
-    with pytest.raises(StorageError, match="no user project provided. Set GOOGLE_CLOUD_QUOTA_PROJECT to"):
+    with pytest.raises(StorageError, match=r"no user project provided\. Set GOOGLE_CLOUD_QUOTA_PROJECT to"):
         classification.run(f"{bucket}/in", out)
 
 

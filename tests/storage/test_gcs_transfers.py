@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import random
+import socket
 import tarfile
 
 import pytest
@@ -41,10 +42,10 @@ def small_chunks(monkeypatch):
 
 @pytest.mark.parametrize("is_chunked", [False, True])
 def test_an_upload_may_outlast_the_time_out_while_bytes_flow(is_chunked, bucket, proxy, monkeypatch):
-    monkeypatch.setenv("SHARDSMITH_GCS_TIMEOUT", "0.75")
+    monkeypatch.setenv("SHARDSMITH_GCS_TIMEOUT", "1")
     monkeypatch.setattr(gcs_uploads, "CHUNK_BYTES", 1536 * KIB)
-    proxy.thin_uplink(1000 * KIB)
-    data = noise(1536 * KIB + is_chunked)
+    proxy.thin_uplink(900 * KIB)
+    data = bytes(1536 * KIB + is_chunked)  # the emulator is slow to parse noise
     storage.write_bytes(f"{bucket}/a", data)
     assert storage.read_bytes(f"{bucket}/a") == data
     assert len(proxy.sessions) >= is_chunked
@@ -152,10 +153,12 @@ def test_a_failure_gives_googles_reason_however_long_the_names(bucket, proxy):
 
 
 def test_a_broken_connection_gives_its_cause_and_not_the_url(monkeypatch):
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{support.free_port()}")
     monkeypatch.setenv("SHARDSMITH_GCS_ATTEMPTS", "1")
-    with pytest.raises(StorageError, match="Connection refused") as failure:
-        storage.stat(f"gs://bucket/{'n' * 300}")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(StorageError, match="Connection refused") as failure:
+            storage.stat(f"gs://bucket/{'n' * 300}")
     assert "/storage/v1/" not in str(failure.value)
 
 
