@@ -97,9 +97,9 @@ class GcsProxy(ThreadingHTTPServer):
         self.server_close()
 
     def thin_uplink(self, bytes_a_second):
-        """Slows what new connections send. Loopback's huge segments would grow buffers that hide it."""
+        """Slows what new connections send. A large buffer at this end would hide it."""
         self.uplink = bytes_a_second
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)  # loopback's segments are huge
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SLOW_BLOCK)
 
     def handle_error(self, request, client_address):

@@ -4,8 +4,10 @@ import functools
 import io
 import math
 import os
+import socket
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 # Otherwise each client fetches the bucket's metadata, which read-only roles may not even see.
@@ -13,6 +15,7 @@ os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
 
 import requests
 import tenacity
+import urllib3
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
@@ -23,6 +26,7 @@ from shardsmith.storage.gcs_failures import explained, is_passing
 T = TypeVar("T")
 
 _CONNECTIONS = 64
+_UNSENT_BYTES = 128 << 10
 _client_lock = threading.Lock()
 # Data loaders fork while other threads read, and a child must not inherit the lock held.
 os.register_at_fork(
@@ -40,7 +44,7 @@ def _client_for(process_id: int, emulator: str | None) -> Any:
     """Is keyed by process, because a forked child must not share its parent's connections."""
     made = storage.Client(project=None, credentials=AnonymousCredentials() if emulator else None)
     for adapter in made._http.adapters.values():  # widened, not replaced: one may hold a client certificate
-        adapter.init_poolmanager(requests.adapters.DEFAULT_POOLSIZE, _CONNECTIONS)
+        adapter.init_poolmanager(requests.adapters.DEFAULT_POOLSIZE, _CONNECTIONS, socket_options=_socket_options())
     made._http.auth = _send_in_blocks  # the one hook that sees each request; google-auth does not use it
     return made
 
@@ -54,6 +58,16 @@ def _send_in_blocks(prepared: requests.PreparedRequest) -> requests.PreparedRequ
     if isinstance(prepared.body, bytes):
         prepared.body = io.BytesIO(prepared.body)  # type: ignore[assignment]
     return prepared
+
+
+def _socket_options() -> list[Any]:
+    """Keeps the system from queueing megabytes, whose slow departure would pass for a silent server."""
+    options = list(urllib3.connection.HTTPConnection.default_socket_options)
+    with suppress(AttributeError, OSError), socket.socket() as trial:  # not every system has the option
+        option = (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        trial.setsockopt(*option)
+        options.append(option)
+    return options
 
 
 def name_of(path: str) -> str:

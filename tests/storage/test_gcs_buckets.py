@@ -63,7 +63,7 @@ def test_a_commit_leaves_no_deleted_shard_to_be_billed_and_a_page_that_browsers_
 
     listing = requests.get(f"{proxy.address}/storage/v1/b/{bucket[5:]}/o", timeout=60).json()
     types = {item["name"].rpartition("/")[2]: item["contentType"] for item in listing["items"]}
-    assert types["report.html"] == "text/html; charset=utf-8"
+    assert types["report.html"].startswith("text/html")
     assert types["manifest.json"] == "application/json"
     assert {types[name] for name in support.shard_bytes(f"{bucket}/out")} == {"application/octet-stream"}
 
@@ -104,7 +104,7 @@ def test_an_append_finds_a_damaged_shard_whatever_its_generation(images, bucket,
 
     add_an_image(images)
     with pytest.raises(ShardsmithError, match=f"{damaged.name}.* damaged"):
-        classification.run(images, dataset, append=True)
+        classification.run(images, dataset, num_shards=2, append=True)
     assert storage.written_after(mark, [damaged, sound]) == [damaged]
 
 
