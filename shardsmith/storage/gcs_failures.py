@@ -45,7 +45,8 @@ def status_of(error: BaseException | None) -> int:
 
 
 def is_passing(error: BaseException) -> bool:
-    return isinstance(error, _BROKEN_TRANSFER) or status_of(error) in (408, 429, 500, 502, 503, 504)
+    """Says whether another try may succeed. 409 is among them, since two runs may move one object at once."""
+    return isinstance(error, _BROKEN_TRANSFER) or status_of(error) in (408, 409, 429, 500, 502, 503, 504)
 
 
 @contextmanager

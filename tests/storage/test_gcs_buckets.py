@@ -159,6 +159,7 @@ def test_requester_pays_names_the_variable_to_set(out, bucket, proxy):
         classification.run(f"{bucket}/in", out)
 
 
+@pytest.mark.slow
 def test_the_billing_project_reaches_worker_processes_and_readers(images, bucket, proxy, monkeypatch):
     source, dataset = support.upload(images, f"{bucket}/in"), f"{bucket}/out"
     proxy.requester_pays = True
