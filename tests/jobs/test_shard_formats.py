@@ -200,6 +200,11 @@ def test_every_shuffled_job_writes_the_same_records_in_each_format(job, tmp_path
             np.testing.assert_array_equal(sample["mask.png"][..., :1], ours["mask"])
         if job == "detection":
             assert (sample["json"]["boxes"], sample["json"]["class_names"]) == (ours["boxes"].tolist(), ["car"])
+    if job == "detection":
+        import tensorflow_datasets as tfds
+
+        record = tfds.builder_from_directory(tmp_path / "array_record").as_data_source("train")[0]
+        assert list(record["image/object/class/label"]) == [3]
 
 
 @pytest.mark.slow
@@ -296,3 +301,27 @@ def test_the_first_release_refuses_them_by_their_version(converted, tmp_path):
     assert count_records("tfrecord").stdout == "13\n"
     for format in OTHERS:
         assert "has format version 2, and this Shardsmith reads up to version 1" in count_records(format).stderr
+
+
+@pytest.mark.slow
+@other_formats
+def test_a_rerun_keeps_the_shards_that_a_failed_run_staged(converted, format, tmp_path, out):
+    images = shutil.copytree(converted / "images", tmp_path / "images")
+    support.put(images / "ant" / "broken.jpg", b"broken")
+    with pytest.raises(ShardsmithError, match="max_rejected"):
+        convert(images, out, format, max_rejected=0)
+    staged = {path.stat().st_ino for path in out.glob("_meta/staging/train/*.data")}
+    convert(images, out, format)
+    assert {os.stat(path).st_ino for path in shard_paths(out)} == staged
+    assert payloads_of(out) == payloads_of(converted / "tfrecord")
+
+
+@pytest.mark.slow
+def test_reading_imports_neither_formats_library(converted):
+    program = """
+import sys, shardsmith
+for dataset in sys.argv[1:]:
+    assert shardsmith.verify(dataset).ok and len(list(shardsmith.open(dataset))) == 13
+assert not {"array_record", "webdataset", "tensorflow", "apache_beam"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", program, *(converted / format for format in OTHERS)], check=True)

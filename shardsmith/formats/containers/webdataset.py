@@ -61,11 +61,17 @@ def _frame(key: str, payload: bytes, members: Sequence[Member]) -> bytes:
     entries: list[bytes] = []
     cuts, offset = [], 0
     for member in members:
-        if member.stored and (position := payload.find(member.stored)) >= 0:
+        if member.stored and (position := _find(member.stored, payload)) >= 0:
             cuts.append(_Cut(position, len(member.stored), offset + _BLOCK + len(member.made)))
         entries += (entry := _entry(key, member))
         offset += sum(map(len, entry))
     return b"".join(_entry(key, Member("rest", _rest(payload, cuts))) + entries)
+
+
+def _find(stored: bytes, payload: bytes) -> int:
+    """Tries its start first, as searching for a whole image is slow. It gives -1 if the payload lacks it."""
+    position = payload.find(stored[:64])
+    return position if position < 0 or payload.startswith(stored, position) else payload.find(stored)
 
 
 def _entry(key: str, member: Member) -> list[bytes]:
