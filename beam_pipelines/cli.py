@@ -44,6 +44,19 @@ TOOLS = {
 }
 """Each is a module of `beam_pipelines.command.tools`, with a `main` that takes the arguments."""
 
+_OPENING = """\
+usage: shardsmith convert INPUT OUTPUT [flags]
+       shardsmith JOB INPUT OUTPUT [flags]
+       shardsmith TOOL ...
+
+examples:
+  # see which job the input is for, and run that
+  shardsmith convert photos records
+  # name the job yourself
+  shardsmith classification photos records --splits train=0.9,validation=0.1
+  # check the result
+  shardsmith verify records"""
+
 
 def main(argv: Sequence[str] | None = None, job: "str | type[Job] | None" = None) -> NoReturn:
     """Runs a command and ends the process. With `job`, one of ours or a class of yours, it takes flags only."""
@@ -106,10 +119,19 @@ def _dispatch(words: Sequence[str]) -> int:
         return 0
     if name in TOOLS:
         return importlib.import_module(f"beam_pipelines.command.tools.{name}").main(rest) or 0
+    if name == "convert":
+        from beam_pipelines.command import convert
+
+        convert.main({job: _job_type(job) for job in JOBS}, rest)
+        return 0
     if name not in JOBS:
-        close = difflib.get_close_matches(name, [*JOBS, *TOOLS], 1)
+        close = difflib.get_close_matches(name, ["convert", *JOBS, *TOOLS], 1)
         raise UsageError(f"There is no command {name!r}. " + (f"Did you mean {close[0]}?" if close else "See --help."))
-    return _run(importlib.import_module(f"beam_pipelines.{name}").JOB, rest)
+    return _run(_job_type(name), rest)
+
+
+def _job_type(name: str) -> type["Job"]:
+    return importlib.import_module(f"beam_pipelines.{name}").JOB
 
 
 def _run(job_type: type["Job"], words: Sequence[str]) -> int:
@@ -128,7 +150,7 @@ def _version() -> str:
 
 
 def _overview() -> str:
-    lines = ["usage: shardsmith JOB INPUT OUTPUT [flags]", "       shardsmith TOOL ..."]
+    lines = [_OPENING]
     for heading, commands in (("jobs", JOBS), ("tools", TOOLS)):
         lines += ["", f"{heading}:", *(f"  {name:<16}{purpose}" for name, purpose in commands.items())]
-    return "\n".join([*lines, "", "Each has its own --help."])
+    return "\n".join([*lines, "", "Each has its own --help. --version also says whether the JPEG kernel is built."])

@@ -70,6 +70,7 @@ class Summary:
             "counts": {"listed": self.counts.listed, **asdict(self.counts)},
             "tallies": dict(self.tallies or {}),
             "copies": self.copies and self.copies._asdict(),
+            "workload": self.workload and self.workload._asdict(),
         }
 
     def lines(self) -> Iterator[str]:

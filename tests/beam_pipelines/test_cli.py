@@ -72,7 +72,7 @@ def test_exit_statuses_and_streams(images, out, tmp_path):
     assert "Did you mean classification?" in support.cli("clasification", status=2).stderr
 
 
-@pytest.mark.parametrize("name", [*cli.JOBS, *cli.TOOLS])
+@pytest.mark.parametrize("name", ["convert", *cli.JOBS, *cli.TOOLS])
 def test_help_loads_nothing_heavy(name):
     done = support.cli(name, "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

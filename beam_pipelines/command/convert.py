@@ -1,0 +1,97 @@
+"""Looks at INPUT, says which job and layout it sees, prints that job's command and runs it.
+
+If it cannot tell, it lists the candidates. Any flag of the job's is passed on: see `shardsmith JOB --help`.
+"""
+
+import logging
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from beam_pipelines.command import arguments, help_pages, json_output, running
+from beam_pipelines.runners import quick_start
+from shardsmith import flags
+from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.jobs.guessing.candidates import Candidate
+from shardsmith.jobs.guessing.deciding import decide
+from shardsmith.jobs.guessing.glimpse import Glimpse
+from shardsmith.jobs.job import Job
+
+logger = logging.getLogger(__name__)
+
+_FLAGS_SHOWN = ("input", "output", "plan")
+
+
+def main(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> None:
+    as_json = json_output.is_asked_for(words)
+    with json_output.document(as_json) as facts:
+        quick_start.prepare_for(words)
+        given, beam_words = read(jobs, words)
+        glimpse = _glimpse(given)
+        facts |= {"input": glimpse.path, "output": glimpse.output}
+        chosen, others = decide(glimpse, jobs)
+
+        def words_of(candidate: Candidate) -> list[str]:
+            return [*_job_words(candidate, given), *beam_words, *["--json"] * as_json]
+
+        def show(candidate: Candidate, opening: str, level: int = logging.INFO) -> dict[str, str]:
+            command = " ".join(map(_quoted, ["shardsmith", candidate.job, *words_of(candidate)]))
+            logger.log(level, "%s %s:", opening, candidate.sees)
+            print(f"  {command}", file=sys.stderr)  # the log would shorten a long one
+            return {"job": candidate.job, "sees": candidate.sees, "command": command}
+
+        if not chosen:
+            facts["candidates"] = [show(each, f"For {each.job}, there are signs of") for each in others]
+            raise _no_choice(glimpse, others)
+        facts |= show(chosen, f"This is a job for {chosen.job}. The input has")
+        facts["candidates"] = [show(each, "It could also be read as", logging.WARNING) for each in others]
+        running.run(jobs[chosen.job], words_of(chosen), facts)
+
+
+def read(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Takes the flags of all the jobs, since it must know which have values to find INPUT and OUTPUT."""
+    declared = {name: flag for job in reversed([*jobs.values()]) for name, flag in flags.flags_of(job).items()}
+    return arguments.JobParser("convert", __doc__, declared, {help_pages.COMMON: _FLAGS_SHOWN}).read(words)
+
+
+def _glimpse(given: Mapping[str, Any]) -> Glimpse:
+    if not given.get("input") or not (given.get("output") or given.get("plan")):
+        raise UsageError("Give both INPUT and OUTPUT, as in `shardsmith convert photos records`.")
+    rest = {name: value for name, value in given.items() if name not in ("input", "output")}
+    return Glimpse(flags.path(given["input"]), flags.path(given["output"]) if given.get("output") else "", rest)
+
+
+def _no_choice(glimpse: Glimpse, candidates: Sequence[Candidate]) -> ShardsmithError:
+    if candidates:
+        return UsageError(f"The files do not settle what {glimpse.path} is. Run the command above that suits it.")
+    if archives := glimpse.data("archive"):
+        advice = f"It has archives, such as {archives[0][0]}. Give one as INPUT, or unpack them."
+    elif data := glimpse.data():
+        advice = f"It has files such as {data[0][0]}. `shardsmith --help` says what each job reads."
+    else:
+        advice = "Check INPUT."
+    return ShardsmithError(f"Found nothing in {glimpse.path} that a job is known to read. {advice}")
+
+
+def _job_words(candidate: Candidate, given: Mapping[str, Any]) -> list[str]:
+    """Gives the job's arguments. The user's flags have the last word, except on where the input is."""
+    values = {**candidate.flags, **given, "input": candidate.flags.get("input", given["input"])}
+    paths = [path for name in ("input", "output") if (path := values.pop(name, None))]
+    words = [f"./{path}" if path.startswith("-") else path for path in paths]
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--{name}=false")
+        else:
+            words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+    return words
+
+
+def _quoted(word: str) -> str:
+    """Spells out control characters, which a terminal would obey, in the way that a shell reads back."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = re.sub(rb"[^\w /.-]", lambda found: b"\\x%02x" % found[0][0], os.fsencode(word))
+    return f"$'{escaped.decode()}'"

@@ -1,0 +1,119 @@
+"""Asking every job whether an input is for it, and weighing the answers."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from shardsmith import flags
+from shardsmith.errors import ShardsmithError, StorageError, UsageError
+from shardsmith.jobs.classification import Classification
+from shardsmith.jobs.detection import Detection
+from shardsmith.jobs.guessing import annotated, labelled, namesakes, others
+from shardsmith.jobs.guessing.candidates import Candidate, Odds
+from shardsmith.jobs.guessing.glimpse import Glimpse
+from shardsmith.jobs.job import Job
+from shardsmith.jobs.segmentation import Segmentation
+
+Signs = Callable[[Glimpse], Iterable[Candidate]]
+
+_SIGNS: Sequence[tuple[str, Signs]] = (
+    ("glow", others.glow),
+    ("records", others.records),
+    ("sequences", others.recordings),
+    ("detection", annotated.boxes),
+    ("segmentation", annotated.masks),
+    ("paired", namesakes.tuples),
+    ("classification", labelled.labels),
+)
+
+
+class Verdict(NamedTuple):
+    chosen: Candidate | None  # None if a person must choose
+    others: Sequence[Candidate]  # those to choose from, or else those that are worth a mention
+
+
+def decide(glimpse: Glimpse, jobs: Mapping[str, type[Job]]) -> Verdict:
+    """Chooses a candidate only if it has no serious rival."""
+    with_layout = _jobs_with_layout(glimpse.given["input_format"], jobs) if "input_format" in glimpse.given else []
+    if len(with_layout) == 1:
+        return Verdict(Candidate(with_layout[0], "the layout that --input_format names", Odds.CLEAR), [])
+    with _without_warnings():
+        found = [each for each in _candidates(glimpse) if each.job in (with_layout or jobs)]
+    clear = _clear_ones(found)
+    if len(clear) == 1:
+        return Verdict(clear[0], [])
+
+    rivals = clear or sorted(found, key=lambda each: each.odds)
+    if job := _job_of_the_flags(glimpse.given, jobs):
+        rivals = [each for each in rivals if each.job == job] or [Candidate(job, "what the flags say", Odds.CLEAR)]
+        if len(rivals) == 1:
+            return Verdict(rivals[0], [])
+    if rivals and not clear and rivals[0].odds == Odds.PLAIN:
+        return Verdict(rivals[0], rivals[1:])
+    return Verdict(None, rivals)
+
+
+def _candidates(glimpse: Glimpse) -> list[Candidate]:
+    # A wrong flag, or an input that cannot be opened, raises here and is not taken for one job's doubt.
+    for job_type in (Classification, Detection, Segmentation):
+        glimpse.job(job_type)
+    if not glimpse.entries:
+        return []
+    found = _ask("imagenet", others.imagenet, glimpse)
+    if _clear_ones(found):  # its boxes and its class folders are no rivals
+        return found
+    found += [each for job, signs in _SIGNS for each in _ask(job, signs, glimpse)]
+    if not _clear_ones(found):
+        found += annotated.packed_boxes(glimpse)
+    if any(each.flags.get("annotations") == glimpse.path for each in found):  # a table of boxes is a table too
+        found = [each._replace(odds=max(each.odds, Odds.POSSIBLE)) for each in found]
+    return found
+
+
+def _ask(job: str, signs: Signs, glimpse: Glimpse) -> list[Candidate]:
+    """Turns an error into a candidate, since a layout raises if the input is nearly its own."""
+    try:
+        return list(signs(glimpse))
+    except StorageError:
+        raise
+    except ShardsmithError as error:
+        return [Candidate(job, f"something that needs mending first. {error}".removesuffix("."), Odds.POSSIBLE)]
+
+
+def _clear_ones(found: Sequence[Candidate]) -> list[Candidate]:
+    """Counts class folders among them if nothing else says what those folders are, as for boxes of several classes."""
+    clear = [each for each in found if each.odds == Odds.CLEAR]
+    if not clear or any(each.explains_folders for each in clear):
+        return clear
+    classes = (each for each in found if each.job == "classification" and each.explains_folders and not each.flags)
+    return [*clear, *classes]
+
+
+def _jobs_with_layout(input_format: str, jobs: Mapping[str, type[Job]]) -> list[str]:
+    found = []
+    for name, job_type in jobs.items():
+        if declared := flags.flags_of(job_type).get("input_format"):
+            with suppress(ValueError):
+                declared[0].parse(input_format)
+                found.append(name)
+    if not found:
+        raise UsageError(f"No job has the --input_format {input_format!r}. See `shardsmith JOB --help`.")
+    return found
+
+
+def _job_of_the_flags(given: Iterable[str], jobs: Mapping[str, type[Job]]) -> str | None:
+    """Gives the job that alone has one of these flags."""
+    owners = [[name for name, job_type in jobs.items() if flag in flags.flags_of(job_type)] for flag in given]
+    named = {each[0] for each in owners if len(each) == 1}
+    return named.pop() if len(named) == 1 else None
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Silences the layouts. That of the job that runs will speak again."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,121 @@
+"""Signs of labelled images, and of labels that `classification` would leave unread."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from shardsmith.common.names import some_of
+from shardsmith.core.columns import CAPTION, Wanted
+from shardsmith.errors import Unusable
+from shardsmith.jobs.classification import Classification
+from shardsmith.jobs.guessing.annotated import source_of
+from shardsmith.jobs.guessing.candidates import Candidate, Odds
+from shardsmith.jobs.guessing.glimpse import Glimpse
+from shardsmith.sources.boxes.download import spread
+from shardsmith.sources.captions import Captions, caption_files
+from shardsmith.sources.class_files import ClassFiles
+from shardsmith.sources.class_folders import InClasses, InSplits, SplitsInClasses, Unlabelled
+from shardsmith.sources.folders import names
+from shardsmith.sources.folders.arrangement import Arrangement, arrange
+from shardsmith.sources.shards.members import CLS, JSON, some_members
+from shardsmith.storage import FileRef
+from shardsmith.storage.trees import Archive, Entry, KnownFiles, is_image
+
+_JOB = Classification.name
+_BY_FOLDERS = (InSplits, SplitsInClasses, InClasses, Unlabelled)
+_CAPTIONS_READ, _TABLES_OFFERED = 8, 3
+
+
+def labels(glimpse: Glimpse) -> Iterator[Candidate]:
+    layouts = source_of(glimpse.job(Classification)).layouts
+    layout = next(layout for layout in layouts if layout.fit(glimpse.root).fits)
+    if isinstance(layout, _BY_FOLDERS):
+        yield from _by_folders(glimpse, layout.name) if glimpse.images else _tables(glimpse)
+    elif isinstance(layout, ClassFiles) and (members := _members_without_labels(glimpse)):
+        yield from _captions(glimpse, members, Odds.CLEAR)
+        sees = f"images without labels in the layout {layout.name}"
+        yield Candidate(_JOB, sees, Odds.POSSIBLE, explains_folders=False)
+    elif layout.name:  # or a flag asks for a table that is not there
+        yield Candidate(_JOB, f"labelled images in the layout {layout.name}", Odds.CLEAR)
+
+
+def _by_folders(glimpse: Glimpse, layout: str) -> Iterator[Candidate]:
+    found = arrange(glimpse.root)
+    if found.doubt:
+        for name, does in found.doubt.formats.items():
+            sees = f"folders whose names can be read in two ways; this {does}"
+            yield Candidate(_JOB, sees, Odds.POSSIBLE, {"input_format": name}, explains_folders=False)
+        return
+    has_classes = any(map(found.gives_classes, found.areas))
+    sees = f"{_classes_in(found)} in the layout {layout}"
+    unread = [] if _reads_columns(glimpse) else glimpse.data()
+    if unread and (not has_classes or 2 * len(unread) >= len(glimpse.images)):
+        yield from _captions(glimpse, glimpse.entries, Odds.POSSIBLE if has_classes else Odds.CLEAR)
+        yield from _tables(glimpse)
+        doubt = f", which would leave files such as {unread[0][0]} unread"
+    elif drawn := _named_like_masks(glimpse.images):
+        doubt = f", which would make samples of files such as {drawn[0]}"
+    else:
+        doubt = ""
+    yield Candidate(_JOB, sees + doubt, Odds.POSSIBLE if doubt else Odds.PLAIN, explains_folders=has_classes)
+
+
+def _named_like_masks(images: Sequence[Entry]) -> list[str]:
+    """Gives them only if they are a good share of the images, and not all, as in `with_mask/` and `without_mask/`."""
+    drawn = [key for key, _ in images if any(map(_says_drawn, re.findall("[a-z]+", key.lower())))]
+    return drawn if len(images) / 5 <= len(drawn) < len(images) else []
+
+
+def _says_drawn(word: str) -> bool:
+    return names.says_annotations(word) or word in ("seg", "depth")
+
+
+def _tables(glimpse: Glimpse) -> Iterator[Candidate]:
+    for key, file in glimpse.data("table")[:_TABLES_OFFERED]:
+        if not file.member:
+            yield Candidate(_JOB, f"the table {key}, which may give labels", Odds.POSSIBLE, {"input": file.path})
+
+
+def _classes_in(found: Arrangement) -> str:
+    area = next((area for area in found.areas if area.has_classes), None)
+    if not area:
+        return "images without labels"
+    first = [folder.name for folder in area.inner.image_folders(3)]
+    return f"a folder for each class (such as {some_of(first)})"
+
+
+def _reads_columns(glimpse: Glimpse) -> bool:
+    return "target" in glimpse.given or "columns" in glimpse.given
+
+
+def _members_without_labels(glimpse: Glimpse) -> list[Entry]:
+    """Gives the files of the first tar, if its images have nothing but text beside them."""
+    tars = [file for key, file in glimpse.entries if key.lower().endswith(".tar")]
+    if not tars or _reads_columns(glimpse) or "label_column" in glimpse.given:
+        return []
+    members = list(Archive(tars[-1]).walk())  # the last, as `test` sorts before `train` and may have no labels
+    kinds = {kind for each in some_members(KnownFiles(members)) for kind in each}
+    return [] if kinds & {CLS, JSON} else members
+
+
+def _captions(glimpse: Glimpse, entries: Sequence[Entry], odds: Odds) -> Iterator[Candidate]:
+    images = [file.location for key, file in entries if is_image(key)]
+    texts = list(caption_files(images, (file for _, file in entries)).values())
+    if 2 * len(texts) > len(images):
+        are_words = _are_words(spread(texts, _CAPTIONS_READ), glimpse.given.get("text_encoding"))
+        yield Candidate(
+            _JOB,
+            "captions in text files beside the images" if are_words else "text files, which may be captions",
+            odds if are_words else Odds.POSSIBLE,
+            {"target": CAPTION},
+            explains_folders=False,
+        )
+
+
+def _are_words(files: Sequence[FileRef], text_encoding: str | None) -> bool:
+    """Tells captions from coordinates."""
+    captions, text = Captions(Wanted.of(None, (CAPTION,)), text_encoding), ""
+    for file in files:
+        with suppress(Unusable):
+            text += captions.read(file)
+    return sum(map(str.isalpha, text)) > 2 * sum(map(str.isdigit, text))

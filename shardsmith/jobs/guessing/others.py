@@ -1,0 +1,82 @@
+"""Signs of ImageNet, of Glow's download, of TFRecords and of recordings."""
+
+import re
+from collections.abc import Iterator
+
+from shardsmith.common.names import split_named
+from shardsmith.core.unread import kind_of_data
+from shardsmith.formats.tfrecord import is_head
+from shardsmith.jobs.glow import Glow
+from shardsmith.jobs.guessing.candidates import Candidate, Odds
+from shardsmith.jobs.guessing.glimpse import Glimpse
+from shardsmith.jobs.imagenet import ImageNet
+from shardsmith.jobs.records import Records
+from shardsmith.jobs.sequences import Sequences
+from shardsmith.sources.boxes.download import spread
+from shardsmith.sources.glow_folders import find_downloads
+from shardsmith.sources.imagenet import layouts, names
+from shardsmith.sources.records.files import sniff
+from shardsmith.sources.sequences.recordings import find_recordings
+from shardsmith.storage import archives
+from shardsmith.storage.trees import is_image
+
+_IMAGENET_CLASSES = 1000
+_FILES_SNIFFED = 12
+_FILMED = re.compile(
+    r"(?<![a-z])(frame|seq|sequence|clip|video|vid|run|rec|recording|take|episode|drive)s?[-_ ]?[0-9]", re.IGNORECASE
+)
+
+
+def imagenet(glimpse: Glimpse) -> Iterator[Candidate]:
+    if not any(names.SYNSET.search(key) or "ILSVRC" in key for key, _ in glimpse.entries):
+        return
+    download = layouts.Download(archives.NO_INDEXES)
+    download.search(glimpse.root, glimpse.path, "")
+    places = download.places
+    classes = max((len(place.classes) for place in places), default=0)
+    is_packed = any(place.archive and "ILSVRC2012" in place.archive.name for place in places)
+    # `classification` would leave these without labels, or unopened.
+    is_needed = any(names.validation_number(key) for place in places for key, _ in place.loose[:1]) or any(
+        archives.is_archive(key) and names.is_synset(archives.stem(file.name)) for key, file in glimpse.entries
+    )
+    if is_packed or is_needed or classes == _IMAGENET_CLASSES:
+        yield Candidate(ImageNet.name, "the files of ImageNet", Odds.CLEAR)
+    elif classes:
+        yield Candidate(ImageNet.name, "some of ImageNet's classes", Odds.REMOTE, {"allow_partial": True})
+
+
+def glow(glimpse: Glimpse) -> Iterator[Candidate]:
+    sides = {side for _, side in find_downloads(glimpse.root).values() if side.bit_count() == 1}
+    for side in sorted(sides):
+        if len(sides) == 1 or glimpse.given.get("res", str(side)) == str(side):
+            yield Candidate(Glow.name, f"Glow's images of {side}x{side}", Odds.CLEAR, {"res": str(side), "write": True})
+
+
+def records(glimpse: Glimpse) -> Iterator[Candidate]:
+    others = [(key, file) for key, file in glimpse.entries if not is_image(key) and ".tfevents." not in key]
+    likely = glimpse.data("record file") or [entry for entry in others if kind_of_data(entry[0]) in (None, "archive")]
+    if any(is_head(sniff(file)[1]) for _, file in spread(likely, _FILES_SNIFFED)):
+        is_alone = len(glimpse.images) <= len(likely)
+        yield Candidate(Records.name, "TFRecord files", Odds.CLEAR if is_alone else Odds.POSSIBLE)
+
+
+def recordings(glimpse: Glimpse) -> Iterator[Candidate]:
+    if (videos := glimpse.data("video")) and len(videos) >= len(glimpse.images) / 2:  # each may have a thumbnail
+        yield Candidate(Sequences.name, "videos", Odds.CLEAR)
+    elif glimpse.images and all(re.search("[0-9]", file.name) for _, file in spread(glimpse.images)):
+        yield from _frames(glimpse)
+
+
+def _frames(glimpse: Glimpse) -> Iterator[Candidate]:
+    """Numbered images are common, so it takes their names or their labels to make them frames."""
+    are_named_so = 2 * sum(bool(_FILMED.search(key)) for key, _ in glimpse.images) > len(glimpse.images)
+    folders = {key.rpartition("/")[0] for key, _ in glimpse.images}
+    has_tables = any(key.rpartition("/")[0] in folders and not file.member for key, file in glimpse.data("table"))
+    found = find_recordings(glimpse.tree, glimpse.path)[0] if has_tables else []
+    if labelled := [each for each in found if each.labels]:
+        apart = [each for each in labelled if not split_named(each.name.rpartition("/")[2])]
+        have_their_own = len(apart) > 1 and all(str(each.labels).endswith("/labels.csv") for each in apart)
+        odds = Odds.CLEAR if are_named_so or have_their_own else Odds.POSSIBLE
+        yield Candidate(Sequences.name, "folders of numbered frames, with tables of their labels", odds)
+    elif are_named_so:
+        yield Candidate(Sequences.name, "images that are named like the frames of recordings", Odds.POSSIBLE)
