@@ -43,15 +43,18 @@ def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
             "--dry_run and --template_location need --runner DataflowRunner. To write nothing, use --plan."
         )
     with failures.unwrapped():
-        if job.plan or runner in ("direct", "switchingdirect"):
-            outcome: Summary | Handover = _run_here(job, quick_start.with_cached_views(options))
-        else:
-            from beam_pipelines.runners import remote
-
-            outcome = remote.run_elsewhere(job, options) or Handover("described" if only_describes else "submitted")
+        outcome = _run(job, options, is_default_runner=runner in ("direct", "switchingdirect"))
     if isinstance(outcome, Summary):
         outcome.log(logger, time.monotonic() - started)
     return outcome
+
+
+def _run(job: Job, options: Any, is_default_runner: bool) -> Summary | Handover:
+    if is_default_runner:
+        return _run_here(job, options)
+    from beam_pipelines.runners import costs, remote
+
+    return costs.with_estimate(job, _run_here(job, options)) if job.plan else remote.run_elsewhere(job, options)
 
 
 def _run_here(job: Job, options: Any) -> Summary:
@@ -63,6 +66,7 @@ def _run_here(job: Job, options: Any) -> Summary:
     from shardsmith.images import jpeg_kernel
     from transforms import ConvertDataset, local
 
+    options = quick_start.with_cached_views(options)
     if options.view_as(StandardOptions).no_wait_until_finish and not job.plan:
         logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
     if not job.plan and (notice := jpeg_kernel.slower_path_notice()):
