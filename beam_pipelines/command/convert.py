@@ -66,7 +66,9 @@ def _glimpse(given: Mapping[str, Any]) -> Glimpse:
 
 def _no_choice(glimpse: Glimpse, candidates: Sequence[Candidate]) -> ShardsmithError:
     if candidates:
-        return UsageError(f"The files do not settle what {glimpse.path} is. Run the command above that suits it.")
+        return UsageError(
+            f"The files do not settle what {glimpse.path} is. Run a command above if it suits, or name the job."
+        )
     if archives := glimpse.data("archive"):
         advice = f"It has archives, such as {archives[0][0]}. Give one as INPUT, or unpack them."
     elif data := glimpse.data():

@@ -98,3 +98,10 @@ def test_each_jobs_input_is_converted_by_that_job(job, bucket, tmp_path, capfd):
     document = run(capfd, f"{bucket}/in", out := tmp_path / "out", *["--num_shards=1"] * (job == "glow"))
     assert (document["job"], document["action"]) == (job, "wrote")
     assert shardsmith.verify(out).ok
+
+
+@pytest.mark.slow
+def test_workers_start_after_it_has_looked_into_a_bucket(bucket, images):
+    source = support.upload(images, f"{bucket}/in")
+    done = support.cli("convert", source, f"{bucket}/out", "--num_shards=2", "--direct_num_workers=2", "--json")
+    assert json.loads(done.stdout)["counts"]["written"] == shardsmith.verify(f"{bucket}/out").records == 24

@@ -131,6 +131,10 @@ UNTOLD = {
     ),
     "pairs": (files("{low,high}/{17,23}.png"), ["paired --keys=high,low", "classification"]),
     "unknown annotations": (files("images/{1,2}.jpg", "labels/{1,2}.txt", txt=b"Car 0 0 1 2 3 4"), ["classification"]),
+    "unknown annotations of sorted images": (
+        files("images/{day/d,night/n}{1,2}.jpg") | {"annotations/all.json": b"[]"},
+        ["classification"],
+    ),
     "numbers beside": (
         files("{1,2}.{jpg,txt}", txt=b"1,2,30,40,car"),
         ["classification --target=caption", "classification"],
@@ -138,6 +142,10 @@ UNTOLD = {
     "a table of another name": (
         files("{x,y}.jpg") | {"truth.csv": b"image,label\nx.jpg,a\ny.jpg,b\n"},
         ["classification --input={}/truth.csv", "classification"],
+    ),
+    "metadata without labels": (
+        files("train/{x,y}.jpg") | {"train/metadata.csv": b"file_name,text\nx.jpg,A cat\ny.jpg,A dog\n"},
+        ["classification --columns=all", "classification"],
     ),
     "frames": (files("run{0,1}/{5,6}{0,1}.jpg"), ["sequences", "paired --keys=run0,run1", "classification"]),
     "several sets of masks": (
@@ -232,7 +240,8 @@ def test_annotations_may_lie_elsewhere(tmp_path):
 
 def test_classes_with_the_same_file_names_are_not_taken_in_silence(tmp_path):
     make(tmp_path, TOLD["classes that count their images"][0])
-    assert [worded(each) for each in decide(Glimpse(str(tmp_path), "", {}), JOBS).others] == ["paired --keys=cat,dog"]
+    mentioned = decide(Glimpse(str(tmp_path), "", {}), JOBS).others
+    assert list(map(worded, mentioned)) == ["sequences", "paired --keys=cat,dog"]
 
 
 def test_only_some_of_many_folders_are_listed(tmp_path, monkeypatch):

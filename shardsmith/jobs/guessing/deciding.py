@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
 
 
 def decide(glimpse: Glimpse, jobs: Mapping[str, type[Job]]) -> Verdict:
-    """Chooses a candidate only if it has no serious rival."""
+    """Chooses the only clear candidate, or the one that the flags single out, or a plain one with no serious rival."""
     with_layout = _jobs_with_layout(glimpse.given["input_format"], jobs) if "input_format" in glimpse.given else []
     if len(with_layout) == 1:
         return Verdict(Candidate(with_layout[0], "the layout that --input_format names", Odds.CLEAR), [])
@@ -46,7 +46,8 @@ def decide(glimpse: Glimpse, jobs: Mapping[str, type[Job]]) -> Verdict:
 
     rivals = clear or sorted(found, key=lambda each: each.odds)
     if job := _job_of_the_flags(glimpse.given, jobs):
-        rivals = [each for each in rivals if each.job == job] or [Candidate(job, "what the flags say", Odds.CLEAR)]
+        unseen = Candidate(job, "no sign of it, but only this job takes these flags", Odds.POSSIBLE)
+        rivals = [each for each in rivals if each.job == job] or [unseen]
         if len(rivals) == 1:
             return Verdict(rivals[0], [])
     if rivals and not clear and rivals[0].odds == Odds.PLAIN:
@@ -78,7 +79,8 @@ def _ask(job: str, signs: Signs, glimpse: Glimpse) -> list[Candidate]:
     except StorageError:
         raise
     except ShardsmithError as error:
-        return [Candidate(job, f"something that needs mending first. {error}".removesuffix("."), Odds.POSSIBLE)]
+        sees = f"something that needs mending first. {error}".removesuffix(".")
+        return [Candidate(job, sees, Odds.POSSIBLE, explains_folders=False)]
 
 
 def _clear_ones(found: Sequence[Candidate]) -> list[Candidate]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from shardsmith.common.names import some_of
 from shardsmith.core.columns import CAPTION, Wanted
-from shardsmith.errors import Unusable
+from shardsmith.errors import Unusable, UsageError
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.guessing.annotated import source_of
 from shardsmith.jobs.guessing.candidates import Candidate, Odds
@@ -17,6 +17,7 @@ from shardsmith.sources.class_files import ClassFiles
 from shardsmith.sources.class_folders import InClasses, InSplits, SplitsInClasses, Unlabelled
 from shardsmith.sources.folders import names
 from shardsmith.sources.folders.arrangement import Arrangement, arrange
+from shardsmith.sources.layouts import Layout
 from shardsmith.sources.shards.members import CLS, JSON, some_members
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Archive, Entry, KnownFiles, is_image
@@ -27,8 +28,7 @@ _CAPTIONS_READ, _TABLES_OFFERED = 8, 3
 
 
 def labels(glimpse: Glimpse) -> Iterator[Candidate]:
-    layouts = source_of(glimpse.job(Classification)).layouts
-    layout = next(layout for layout in layouts if layout.fit(glimpse.root).fits)
+    layout = _layout(glimpse)
     if isinstance(layout, _BY_FOLDERS):
         yield from _by_folders(glimpse, layout.name) if glimpse.images else _tables(glimpse)
     elif isinstance(layout, ClassFiles) and (members := _members_without_labels(glimpse)):
@@ -37,6 +37,11 @@ def labels(glimpse: Glimpse) -> Iterator[Candidate]:
         yield Candidate(_JOB, sees, Odds.POSSIBLE, explains_folders=False)
     elif layout.name:  # or a flag asks for a table that is not there
         yield Candidate(_JOB, f"labelled images in the layout {layout.name}", Odds.CLEAR)
+
+
+def _layout(glimpse: Glimpse, **flags: str) -> Layout:
+    layouts = source_of(glimpse.job(Classification, **flags)).layouts
+    return next(layout for layout in layouts if layout.fit(glimpse.root).fits)
 
 
 def _by_folders(glimpse: Glimpse, layout: str) -> Iterator[Candidate]:
@@ -48,16 +53,23 @@ def _by_folders(glimpse: Glimpse, layout: str) -> Iterator[Candidate]:
         return
     has_classes = any(map(found.gives_classes, found.areas))
     sees = f"{_classes_in(found)} in the layout {layout}"
-    unread = [] if _reads_columns(glimpse) else glimpse.data()
-    if unread and (not has_classes or 2 * len(unread) >= len(glimpse.images)):
+    if unread := _unread_labels(glimpse, has_classes):
         yield from _captions(glimpse, glimpse.entries, Odds.POSSIBLE if has_classes else Odds.CLEAR)
-        yield from _tables(glimpse)
+        yield from _columns(glimpse) or _tables(glimpse)
         doubt = f", which would leave files such as {unread[0][0]} unread"
     elif drawn := _named_like_masks(glimpse.images):
         doubt = f", which would make samples of files such as {drawn[0]}"
     else:
         doubt = ""
     yield Candidate(_JOB, sees + doubt, Odds.POSSIBLE if doubt else Odds.PLAIN, explains_folders=has_classes)
+
+
+def _unread_labels(glimpse: Glimpse, has_classes: bool) -> list[Entry]:
+    """Gives the files that may hold labels. Beside class folders, it takes their number or their names to suggest it."""
+    data = [] if _reads_columns(glimpse) else glimpse.data()
+    if not has_classes or 2 * len(data) >= len(glimpse.images):
+        return data
+    return [entry for entry in data if any(map(names.says_annotations, entry[0].split("/")[:-1]))]
 
 
 def _named_like_masks(images: Sequence[Entry]) -> list[str]:
@@ -68,6 +80,15 @@ def _named_like_masks(images: Sequence[Entry]) -> list[str]:
 
 def _says_drawn(word: str) -> bool:
     return names.says_annotations(word) or word in ("seg", "depth")
+
+
+def _columns(glimpse: Glimpse) -> list[Candidate]:
+    """Offers the files that describe the images but give no labels, as a `metadata.jsonl` of captions does."""
+    with suppress(UsageError):
+        if not isinstance(layout := _layout(glimpse, columns="all"), _BY_FOLDERS):
+            sees = f"images with further columns in the layout {layout.name}"
+            return [Candidate(_JOB, sees, Odds.POSSIBLE, {"columns": "all"})]
+    return []
 
 
 def _tables(glimpse: Glimpse) -> Iterator[Candidate]:

@@ -22,6 +22,7 @@ from shardsmith.storage.trees import is_image
 
 _IMAGENET_CLASSES = 1000
 _FILES_SNIFFED = 12
+_FIRST_FRAME = re.compile(r"/0*[01]\.\w+\Z")
 _FILMED = re.compile(
     r"(?<![a-z])(frame|seq|sequence|clip|video|vid|run|rec|recording|take|episode|drive)s?[-_ ]?[0-9]", re.IGNORECASE
 )
@@ -80,3 +81,5 @@ def _frames(glimpse: Glimpse) -> Iterator[Candidate]:
         yield Candidate(Sequences.name, "folders of numbered frames, with tables of their labels", odds)
     elif are_named_so:
         yield Candidate(Sequences.name, "images that are named like the frames of recordings", Odds.POSSIBLE)
+    elif len({key.rpartition("/")[0] for key, _ in glimpse.images if _FIRST_FRAME.search(key)}) == len(folders) > 1:
+        yield Candidate(Sequences.name, "recordings, as the images in each folder count from 0 or 1", Odds.REMOTE)
