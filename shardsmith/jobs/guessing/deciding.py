@@ -52,7 +52,7 @@ def decide(glimpse: Glimpse, jobs: Mapping[str, type[Job]]) -> Verdict:
             return Verdict(rivals[0], [])
     if rivals and not clear and rivals[0].odds == Odds.PLAIN:
         return Verdict(rivals[0], rivals[1:])
-    return Verdict(None, rivals)
+    return Verdict(None, [each for each in rivals if each.odds != Odds.REMOTE])
 
 
 def _candidates(glimpse: Glimpse) -> list[Candidate]:

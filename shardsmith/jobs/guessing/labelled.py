@@ -65,7 +65,7 @@ def _by_folders(glimpse: Glimpse, layout: str) -> Iterator[Candidate]:
 
 
 def _unread_labels(glimpse: Glimpse, has_classes: bool) -> list[Entry]:
-    """Gives the files that may hold labels. Beside class folders, it takes their number or their names to suggest it."""
+    """Gives the files that may hold labels. Beside class folders, their number or their place must suggest it."""
     data = [] if _reads_columns(glimpse) else glimpse.data()
     if not has_classes or 2 * len(data) >= len(glimpse.images):
         return data
