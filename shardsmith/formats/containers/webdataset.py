@@ -98,7 +98,8 @@ def _unframe(data: bytes, frame: Frame) -> bytes | None:
     view, size = memoryview(data), int(data[_SIZE_FIELD], 8)
     rest, others = view[_BLOCK : _BLOCK + size], view[_BLOCK + size + -size % _BLOCK :]
     table_end = _COUNT.size + _COUNT.unpack_from(rest)[0] * _CUT.size
-    pieces, left, done = [], rest[table_end:], 0
+    pieces: list[memoryview] = []
+    left, done = rest[table_end:], 0
     for position, length, offset in _CUT.iter_unpack(rest[_COUNT.size : table_end]):
         pieces += (left[: position - done], others[offset : offset + length])
         left, done = left[position - done :], position + length
