@@ -7,18 +7,22 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from shardsmith.errors import AccessDeniedError, NotFoundError, StorageError
+from shardsmith.storage import gcs_downloads
 from shardsmith.storage.base import FileRef, Writer
 from shardsmith.storage.gcs_client import blob_at, bucket_of, name_of, once, request
-from shardsmith.storage.gcs_downloads import describe, open_listed, open_read, read, read_bytes, stat
 from shardsmith.storage.gcs_failures import RETENTION_ADVICE, PreconditionFailed, status_of
 from shardsmith.storage.gcs_uploads import Upload
-
-__all__ = ["open_listed", "open_read", "read", "read_bytes", "stat"]
 
 IS_SERVICE = True
 
 # Always the same names, so that a check clears away what a killed one left, and a bucket never keeps more than one.
 _PROBES = (".shardsmith-probe", ".shardsmith-probe-moved")
+
+stat = gcs_downloads.stat
+read = gcs_downloads.read
+read_bytes = gcs_downloads.read_bytes
+open_read = gcs_downloads.open_read
+open_listed = gcs_downloads.open_listed
 
 
 def _pages(path: str, delimiter: str | None, fields: str = "size,generation") -> Iterator[tuple[list[Any], list[str]]]:
@@ -156,7 +160,8 @@ def check_output(folder: str) -> None:
     write_bytes(probe, b"")
     try:
         with suppress(NotFoundError):  # another run's check has taken it
-            if (blob := describe(probe)).retention_expiration_time or blob.event_based_hold:
+            blob = gcs_downloads.describe(probe)
+            if blob.retention_expiration_time or blob.event_based_hold:
                 raise StorageError(f"The bucket retains new objects, and now the empty {probe}. {RETENTION_ADVICE}")
         move(probe, moved)
     except BaseException:
