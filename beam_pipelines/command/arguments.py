@@ -134,5 +134,5 @@ def parse(job_type: type["Job"], words: Sequence[str]) -> tuple["Job", list[str]
     declared = flags.flags_of(job_type)
     parser = JobParser(job_type.name, inspect.getdoc(job_type), declared, help_pages.groups_of(job_type))
     given, beam_words = parser.read(words)
-    missing = {name: None for name, (_, default) in declared.items() if default is flags.REQUIRED}
+    missing: dict[str, Any] = {name: None for name, (_, default) in declared.items() if default is flags.REQUIRED}
     return job_type(**missing | given), check_beam_args(beam_words)

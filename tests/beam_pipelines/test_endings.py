@@ -107,7 +107,7 @@ def test_the_version_says_whether_the_kernel_is_built(capsys, monkeypatch):
 
 
 def test_with_only_the_readers_packages_the_jobs_say_what_to_install(images, out, tmp_path):
-    absent = ["apache_beam", "cloudpickle", "jinja2", "PIL", "pyarrow", "tensorflow", "tqdm"]
+    absent = ["apache_beam", "cloudpickle", "cv2", "jinja2", "pyarrow", "tensorflow", "tqdm"]
     support.put(tmp_path / "sitecustomize.py", f"import sys; sys.modules.update(dict.fromkeys({absent}))".encode())
     light = {"env": os.environ | {"PYTHONPATH": f"{tmp_path}:{support.ROOT}"}}
     classification.run(images, out, beam_args=[INLINE])

@@ -147,7 +147,7 @@ UNTOLD = {
         files("train/{x,y}.jpg") | {"train/metadata.csv": b"file_name,text\nx.jpg,A cat\ny.jpg,A dog\n"},
         ["classification --columns=all", "classification"],
     ),
-    "frames": (files("run{0,1}/{5,6}{0,1}.jpg"), ["sequences", "classification"]),
+    "frames": (files("run{0,1}/{0..2}.jpg"), ["sequences", "classification"]),
     "several sets of masks": (
         files("{east/images/e,east/masks/e,west/images/w,west/masks/w}1.png"),
         ["classification"],

@@ -135,7 +135,7 @@ def _captions(glimpse: Glimpse, entries: Sequence[Entry], odds: Odds) -> Iterato
 
 def _are_words(files: Sequence[FileRef], text_encoding: str | None) -> bool:
     """Tells captions from coordinates."""
-    captions, text = Captions(Wanted.of(None, (CAPTION,)), text_encoding), ""
+    captions, text = Captions(Wanted({CAPTION: None}, (CAPTION,), False), text_encoding), ""
     for file in files:
         with suppress(Unusable):
             text += captions.read(file)
