@@ -24,7 +24,8 @@ def read(source: str | FileRef, limit: limits.Size) -> bytes:
         return storage.read_bytes(str(source))  # it is a pipe, or this says why it cannot be read
     limit.check(file)
     if file.size > limits.LINE.most and not file.zip_entry:
-        start = storage.read(file._replace(offset=file.offset or 0, size=limits.LINE.most + 1))
+        with storage.open_listed(file) as stream:
+            start = stream.read(limits.LINE.most + 1)
         if not start.startswith(_WORKBOOKS) and _is_binary(start[:_BYTES_TO_JUDGE]):
             raise ShardsmithError(f"{file.location} is not text. Check that it is the right file.")
         check_lines(file.location, start)

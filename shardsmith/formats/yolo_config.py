@@ -49,17 +49,11 @@ def _from_fields(path: str, fields: Mapping[str, Any]) -> Config:
         raise ShardsmithError(f"{path} has a class without a name. Give it one.")
     if names and isinstance(count := fields.get("nc"), str) and count.isdecimal() and count != str(len(names)):
         raise ShardsmithError(f"{path} says nc: {count:.20}, but names {len(names)} classes. Make them agree.")
-    points = fields.get("kpt_names") or {}
-    if isinstance(points, dict):  # a class is given by its number or by its name
-        numbers = {name: str(number) for number, name in names.items() if not name.isdecimal()}
-        points = _by_number(path, "kpt_names", {str(numbers.get(key, key)): own for key, own in points.items()})
-    else:
-        points = dict.fromkeys(names, points)
     return Config(
         _unique({number: name.strip() for number, name in names.items()}),
         {split: places for split, places in splits.items() if places},
         _keypoint_shape(path, fields["kpt_shape"]) if fields.get("kpt_shape") else None,
-        {number: _texts(path, "kpt_names", own) for number, own in points.items()},
+        _keypoint_names(path, fields.get("kpt_names") or {}, names),
         listed if isinstance(listed, str) else "",
     )
 
@@ -76,6 +70,15 @@ def _texts(path: str, key: str, value: Any) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise ShardsmithError(f"In {path}, {key} is not a plain list. Mend it.")
     return value
+
+
+def _keypoint_names(path: str, value: Any, names: Mapping[int, str]) -> dict[int, list[str]]:
+    """Takes one list for all classes, or one for each class, which is given by its number or by its name."""
+    if not isinstance(value, dict):
+        return dict.fromkeys(names, _texts(path, "kpt_names", value)) if names else {}
+    numbers = {name: str(number) for number, name in names.items() if not name.isdecimal()}
+    by_number = _by_number(path, "kpt_names", {numbers.get(key, key): own for key, own in value.items()})
+    return {number: _texts(path, "kpt_names", own) for number, own in by_number.items()}
 
 
 def _keypoint_shape(path: str, value: Any) -> tuple[int, int]:

@@ -109,6 +109,7 @@ def _files_of_split(entries: list[Entry], wanted: str | None, path: str) -> tupl
 def _shards_of_split(dataset: str, wanted: str | None) -> tuple[str, list[Entry]]:
     parts = manifest.read_manifest(dataset).parts
     part = parts[name := _choose_split(parts, wanted, dataset)]
+    manifest.require_tfrecord(dataset, part)
     files = dict(trees.Folder(dataset, exclude=storage.join(dataset, manifest.META)).walk())
     for shard in part.shards:
         if shard.name not in files or files[shard.name].size != shard.bytes:
@@ -130,6 +131,7 @@ def _classes_of(entries: list[Entry], output: str) -> ClassMap | None:
         for part in manifest.read_manifest(root).parts.values():
             if not (own := roots.keys() & {storage.join(root, shard.name) for shard in part.shards}):
                 continue
+            manifest.require_tfrecord(root, part)
             if "boxes" not in part.schema.fields or part.job == "ssd":
                 raise ShardsmithError(f"{root} was written by `{part.job}`. Give the output of `shardsmith detection`.")
             if output and storage.same_folder(root, output):

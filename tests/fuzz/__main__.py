@@ -20,7 +20,7 @@ import psutil
 
 from shardsmith.errors import ShardsmithError, Unusable
 from tests.detection_support import write_files
-from tests.fuzz import binaries, boxes, lists
+from tests.fuzz import binaries, boxes, containers, lists
 from tests.fuzz.damage import mutate
 
 _MORE_BYTES = 512 << 20
@@ -70,7 +70,7 @@ def fuzz(parser, cases, chance):
 
 
 def main():
-    parsers = lists.parsers() | boxes.parsers() | binaries.parsers()
+    parsers = lists.parsers() | boxes.parsers() | binaries.parsers() | containers.parsers()
     arguments = argparse.ArgumentParser(usage=__doc__)
     arguments.add_argument("names", nargs="*", metavar="PARSER", help=f"some of: {', '.join(parsers)}")
     arguments.add_argument("--cases", type=int, default=10_000, help="for each parser")

@@ -14,6 +14,12 @@ _VALUES = [
 ]
 
 
+def _place(data, chance):
+    """Chooses a place that is not deep in padding, which is most of an ArrayRecord file."""
+    places = (chance.randrange(len(data) + 1) for _ in range(500))
+    return next((place for place in places if any(data[max(0, place - 16) : place + 16])), 0)
+
+
 def mutate(data, chance):
     """Most changes of bytes break a text's syntax, so half of the cases swap whole values, and get further."""
     change = chance.choice([_change_bytes, _change_value])
@@ -24,7 +30,7 @@ def mutate(data, chance):
 
 
 def _change_bytes(data, chance):
-    start = chance.randrange(len(data) + 1)
+    start = _place(data, chance)
     copied = data[chance.randrange(len(data) + 1) :][: chance.randint(1, 8)]
     piece = chance.choice([chance.choice(_PIECES), chance.randbytes(1), copied])
     if chance.random() < 0.02:
@@ -33,7 +39,7 @@ def _change_bytes(data, chance):
 
 
 def _change_value(data, chance):
-    start = chance.randrange(len(data) + 1)
+    start = _place(data, chance)
     if b"\0" in data:  # a binary file's offsets must stay as they are
         data[start : start + 1] = bytes([chance.choice([0, 1, 0x7F, 0x80, 0xFF, chance.randrange(256)])])
     elif found := _WORD.search(bytes(data), start):

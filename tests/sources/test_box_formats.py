@@ -299,3 +299,9 @@ def test_what_a_format_lacks_is_refused(tmp_path):
     for files in ({"boxes.csv": f"{HEADER}\na.jpg,1,1,9,9,cat"}, {"a.json": labelme()}, cvat(), {"a.txt": YOLO_LINE}):
         with pytest.raises(UsageError, match="--keypoints needs"):
             listed(tmp_path / next(iter(files)).replace(".", ""), {"a.jpg": JPEG} | files, keypoints=True)
+
+
+def test_labelmes_shape_types_are_read_in_any_case(tmp_path):
+    shapes = [{"label": "cat", "shape_type": kind, "points": [[8, 12], [40, 36]]} for kind in ("RECTANGLE", "Line")]
+    write_files(tmp_path, {"a.jpg": JPEG, "a.json": json.dumps({"shapes": shapes})})
+    assert corners(tmp_path) == [[8, 12, 40, 36]]

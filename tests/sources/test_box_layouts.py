@@ -311,3 +311,10 @@ def test_ssd_takes_a_glob_for_the_start_of_names_only_if_it_matches_nothing(reco
     whole, start = (listing(record_files / glob, Ssd, **BATCHES) for glob in ("*_train.record", "*_train"))
     assert {sample.key.partition(":")[0] for sample in of_kind(Sample, whole)} == {"pets_train.record"}
     assert books(start)[0] == 2 * books(whole)[0]
+
+
+@pytest.mark.parametrize(("main", "expected"), [({}, "train"), ({"ImageSets/Main/test.txt": b"a\nb"}, "test")])
+def test_voc_lists_in_imagesets_itself_count_unless_main_has_some(tmp_path, main, expected):
+    files = contents(*(f"JPEGImages/{name}.jpg" for name in "ab"), *(f"Annotations/{name}.xml" for name in "ab"))
+    files |= {"ImageSets/train.txt": b"a", "ImageSets/val.txt": b"b", **main}
+    assert splits(listing(write(tmp_path, files))) == {"a.jpg": expected, "b.jpg": "test" if main else "validation"}

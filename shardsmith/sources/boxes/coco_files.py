@@ -180,7 +180,10 @@ def _keypoints(document: Document, item: dict[str, Any], each: int) -> list[Any]
     """Gives a category's names or an annotation's numbers, of which a keypoint has `each`."""
     values = parsed(_plain(item.get("keypoints"))) or []
     if not isinstance(values, list) or len(values) % each or len(values) > limits.MOST_KEYPOINTS * each:
-        raise bad_annotation(f"its keypoints are not a list of {'names' if each == 1 else 'x, y and visibility'}")
+        kind = "names" if each == 1 else "x, y and visibility"
+        raise bad_annotation(
+            f"its keypoints are not a list of {kind}, or are over the limit of {limits.MOST_KEYPOINTS:,}"
+        )
     document.keypoints = max(document.keypoints, len(values) // each)
     return values
 

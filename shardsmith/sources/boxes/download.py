@@ -12,7 +12,7 @@ from shardsmith import storage
 from shardsmith.common.names import split_in_name
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import limits
-from shardsmith.storage import FileRef, archives, stretches, trees
+from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Entry, Input, KnownFiles, Tree
 
 T = TypeVar("T")
@@ -116,14 +116,15 @@ def spread(entries: Sequence[T], most: int = 20) -> Sequence[T]:
 
 
 def open_file(file: FileRef) -> BinaryIO:
-    return io.BytesIO(limits.ZIPPED.read(file)) if file.zip_entry else stretches.open_file(file)
+    return io.BytesIO(limits.ZIPPED.read(file)) if file.zip_entry else storage.open_listed(file)
 
 
 def _first_bytes(file: FileRef) -> bytes:
     if file.size <= 0 or (file.zip_entry and file.size > _LARGEST_ZIPPED_START):
         return b""
     if not file.zip_entry:
-        return storage.read(file._replace(offset=file.offset or 0, size=min(file.size, _START_BYTES)))
+        with storage.open_listed(file, _START_BYTES) as stream:
+            return stream.read(_START_BYTES)
     try:
         return storage.read(file)[:_START_BYTES]
     except Unusable:  # whoever reads it will say why

@@ -142,6 +142,8 @@ def _take_shards(root: str, dataset: Manifest, entries: dict[str, Entry]) -> lis
     whole = entries.get(f"{root}/{manifest.MANIFEST}")
     listed = []
     for part in dataset.parts.values():
+        if whole or any(f"{root}/{shard.name}" in entries for shard in part.shards):
+            manifest.require_tfrecord(root, part)
         ours = Ours(root, part.split, part.schema, part.classes)
         for shard in part.shards:
             entry = entries.get(path := f"{root}/{shard.name}")

@@ -72,9 +72,10 @@ def _own_split(cell: str) -> str:
 
 
 def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], dict[str, bool]]:
-    """One entry for each file, with its full path, and by that path whether it was written as a relative one."""
+    """Gives one entry for each file, with its full path, and by that path whether it was written as a relative one."""
     entries: dict[str, Entry] = {}
     relative: dict[str, bool] = {}
+    merged_labels: dict[str, set[str]] = {}
     for line, written, labels, split, group, _, cells, _ in rows:
         path = table_paths.resolve(root, written)
         relative[path] = relative.get(path) or path != written
@@ -85,10 +86,11 @@ def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry
                         f"Lines {first.line} and {line} of {table} put {written} in both {role} {old!r} and "
                         f"{role} {new!r}. Keep one of them."
                     )
-            line, labels = first.line, tuple(sorted({*first.labels, *labels}))
-            split, group = first.split or split, first.group or group
+            merged_labels.setdefault(path, set()).update(first.labels, labels)
+            line, split, group = first.line, first.split or split, first.group or group
             cells = operator.iadd(first.rows, cells)  # in place, since one image may have very many
         entries[path] = Entry(line, path, labels, split, group, "", cells)
+    entries |= {path: entries[path]._replace(labels=tuple(sorted(own))) for path, own in merged_labels.items()}
     if len(entries) < len(rows) and not rows[0].rows:
         logger.info("%d rows of %s name an image again, and are merged.", len(rows) - len(entries), table)
     return list(entries.values()), relative
