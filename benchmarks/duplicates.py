@@ -36,7 +36,7 @@ from shardsmith.core import encoding
 from shardsmith.engine import staging
 from shardsmith.report import building
 encoding.without_pixels = staging.without_pixels = lambda record, source=None: record._replace(image=None)
-building.make_report = lambda draft, notes: building.Report()
+building.make_report = lambda *_: building.Report()
 cli.main(sys.argv[1:])
 """
 

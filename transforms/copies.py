@@ -11,15 +11,17 @@ _Key = tuple[int, int]  # a share's number, and how many there are
 
 
 class GroupCopies(beam.PTransform):
-    """From batches of `Signed` images to one `Groups`. No worker holds more than a share of the signatures."""
+    """Takes batches of `Signed` images, and gives one `Groups`. No worker holds more than a share of the signatures."""
 
     def __init__(self, images_per_share: int = 16_384) -> None:
         super().__init__()
         self._images_per_share = images_per_share
 
     def expand(self, signed: beam.PCollection) -> beam.PCollection:
-        sizes = beam.pvalue.AsList(signed | "Sizes" >> beam.Map(lambda batch: len(batch.ids)))
-        tables = signed | "Spread" >> beam.FlatMap(_spread, sizes, self._images_per_share)
+        sizes = beam.pvalue.AsIter(signed | "Sizes" >> beam.Map(lambda batch: len(batch.ids)))
+        once = signed.pipeline | "CountOnce" >> beam.Impulse()
+        shares = once | "Count" >> beam.Map(_count_shares, sizes, self._images_per_share)
+        tables = signed | "Spread" >> beam.FlatMap(_spread, beam.pvalue.AsSingleton(shares))
         for name, step in {"Hash": batches.hash_images, "Search": batches.search_bucket, "Ask": batches.ask}.items():
             tables = tables | f"To{name}" >> beam.GroupByKey() | name >> beam.FlatMap(_run, step)
         asked = tables | "ToAnswer" >> beam.GroupByKey()
@@ -28,8 +30,11 @@ class GroupCopies(beam.PTransform):
         return signed.pipeline | "Once" >> beam.Impulse() | "Group" >> group
 
 
-def _spread(batch: batches.Signed, sizes: list[int], images_per_share: int) -> Iterator[tuple[_Key, Any]]:
-    shares = batches.count_shares(sum(sizes), images_per_share)
+def _count_shares(_: bytes, sizes: Iterable[int], images_per_share: int) -> int:
+    return batches.count_shares(sum(sizes), images_per_share)
+
+
+def _spread(batch: batches.Signed, shares: int) -> Iterator[tuple[_Key, Any]]:
     return (((number, shares), table) for number, table in batches.spread(batch, shares))
 
 

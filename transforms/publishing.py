@@ -1,6 +1,7 @@
 """Committing inside the pipeline, because Airflow and Flex Templates do not wait for the launcher."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
@@ -15,11 +16,18 @@ from shardsmith.jobs.job import Job, recipe_of
 from transforms.listing import Inventory
 from transforms.writing import NAMESPACE
 
+# These hold all their shuffles in one process, where the commit's own search takes a tenth of the memory.
+_IN_PROCESS_RUNNERS = ("FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner")
+
 
 def _commit(
-    catalog: Catalog, recipe: Recipe, results: Iterable[TaskResult], rejections: Iterable[Rejection]
+    catalog: Catalog,
+    recipe: Recipe,
+    results: Iterable[TaskResult],
+    rejections: Iterable[Rejection],
+    searched: Any = None,
 ) -> Summary:
-    summary = commit(recipe, catalog, results, rejections)
+    summary = commit(recipe, catalog, results, rejections, searched)
     Metrics.counter(NAMESPACE, "listed").inc(summary.counts.listed)
     for entry in catalog.splits.values():
         for name, value in vars(entry.left_out).items():
@@ -28,7 +36,7 @@ def _commit(
 
 
 class CommitDataset(beam.PTransform):
-    """From all of a run's TaskResults to its one Summary."""
+    """Takes all of a run's TaskResults, and gives its one Summary."""
 
     def __init__(self, job: Job | Recipe, inventory: Inventory) -> None:
         super().__init__()
@@ -36,5 +44,10 @@ class CommitDataset(beam.PTransform):
         self._inventory = inventory
 
     def expand(self, results: beam.PCollection) -> beam.PCollection:
-        everything = (beam.pvalue.AsIter(results), beam.pvalue.AsIter(self._inventory.rejections))
-        return self._inventory.catalog | "Commit" >> beam.Map(_commit, self._recipe, *everything)
+        recipe, catalog = self._recipe, self._inventory.catalog
+        sides = [beam.pvalue.AsIter(results), beam.pvalue.AsIter(self._inventory.rejections)]
+        if recipe.options.writes and type(results.pipeline.runner).__name__ not in _IN_PROCESS_RUNNERS:
+            from transforms.searching import SearchDataset
+
+            sides.append(beam.pvalue.AsSingleton(results | SearchDataset(recipe, catalog)))
+        return catalog | "Commit" >> beam.Map(_commit, recipe, *sides)

@@ -17,8 +17,8 @@ from transforms.local import RunTasks
 
 
 def select(recipe: Recipe, history: beam.PCollection, listed: beam.PCollection, run_id: str) -> beam.PCollection:
-    """From what `batches.set_apart` gives for each piece, to Listings."""
-    batches, held = listed | "Samples" >> beam.Map(lambda piece: piece[1]), beam.pvalue.AsSingleton(history)
+    """Takes what `batches.set_apart` gives for each piece, and gives Listings."""
+    batches, held = listed | "Samples" >> beam.FlatMap(lambda piece: piece[1]), beam.pvalue.AsSingleton(history)
     if recipe.whole_steps(Sight.IMAGES, Sight.LIKENESS):
         decide = beam.FlatMap(_by_images, recipe, held, *_first_pass(recipe, batches, run_id))
     else:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
@@ -24,6 +24,9 @@ from shardsmith.engine.tasks import TaskResult
 from shardsmith.errors import ShardsmithError
 from shardsmith.report import building
 
+if TYPE_CHECKING:
+    from shardsmith.report.searching import Searched
+
 logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
@@ -37,8 +40,14 @@ class _Published(NamedTuple):
     differences: Differences
 
 
-def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], rejections: Iterable[Rejection]) -> Summary:
-    """Safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
+def commit(
+    recipe: Recipe,
+    catalog: Catalog,
+    results: Iterable[TaskResult],
+    rejections: Iterable[Rejection],
+    searched: "Searched | None" = None,
+) -> Summary:
+    """It is safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
     unpacking.clear(recipe, catalog)
     parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
     if not recipe.options.writes:
@@ -52,7 +61,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
     for _ in range(_ATTEMPTS):
         found = survey.take_survey(recipe, catalog.splits)
         try:
-            published = _attempt(recipe, catalog, parts, ordered, known_notes, found)
+            published = _attempt(recipe, catalog, parts, ordered, known_notes, found, searched)
         except ShardsmithError:
             if not _overtaken(recipe, found):
                 raise
@@ -66,7 +75,7 @@ def commit(recipe: Recipe, catalog: Catalog, results: Iterable[TaskResult], reje
 
 
 def _overtaken(recipe: Recipe, found: Survey) -> bool:
-    """Whether another commit has begun since the survey, which makes what it saw unreliable."""
+    """Says whether another commit has begun since the survey, which makes what it saw unreliable."""
     pending = storage.stat(storage.join(recipe.output, manifest.JOURNAL))
     return pending is not None or manifest.read_stored(recipe.output) != found.stored
 
@@ -74,7 +83,7 @@ def _overtaken(recipe: Recipe, found: Survey) -> bool:
 def _draft(
     recipe: Recipe, catalog: Catalog, parts: Sequence[Part], results: Sequence[TaskResult], found: Survey
 ) -> Draft:
-    """The dataset that was found, with this run's parts in it. Raises if they do not fit there."""
+    """Gives the dataset that was found, with this run's parts in it. It raises if they do not fit there."""
     splits = list(catalog.splits)
     for split in splits:
         survey.check_settings(recipe, split, found.manifest)
@@ -108,8 +117,9 @@ def _attempt(
     results: Sequence[TaskResult],
     known_notes: Mapping[str, list[Note]],
     found: Survey,
+    searched: "Searched | None",
 ) -> _Published | None:
-    """Puts this run's parts into the dataset. None if another commit came between."""
+    """Puts this run's parts into the dataset. It gives None if another commit came between."""
     draft = _draft(recipe, catalog, parts, results, found)
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
     gates.check_counts(recipe, parts, rejected)
@@ -124,7 +134,7 @@ def _attempt(
         return None if _overtaken(recipe, found) else _Published(rejected, copies, True, differences)
 
     notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
-    report = building.make_report(draft, notes)
+    report = building.make_report(draft, notes, searched)
     if report.fault and _overtaken(recipe, found):
         return None
     gates.check_report(recipe, report)
@@ -184,7 +194,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
 
 
 def _side_files(recipe: Recipe, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
-    """By name. None removes a file that an earlier commit wrote."""
+    """Gives the files by name. None removes a file that an earlier commit wrote."""
     files = {
         name: manifest.json_lines(notes[kind]) if notes[kind] or name in logs.ALWAYS_WRITTEN else None
         for kind, name in logs.LOGS.items()
@@ -193,7 +203,7 @@ def _side_files(recipe: Recipe, draft: Draft, notes: Mapping[str, list[Note]]) -
 
 
 def _with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tuple[Draft, dict[str, bytes]]:
-    """The draft with a manifest that lists them, and those that are to be written."""
+    """Gives the draft with a manifest that lists them, and those that are to be written."""
     documents = {name: data for name, data in side_files.items() if data is not None}
     names = sorted((set(draft.manifest.side_files) - side_files.keys()) | documents.keys())
     digests = {name: digest for name, digest in draft.manifest.side_digests.items() if name not in side_files}

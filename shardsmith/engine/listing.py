@@ -15,6 +15,8 @@ from shardsmith.engine.history import History, stamp
 
 HELD = "shard "  # then an index: the bucket of the samples that one old shard accounts for
 
+_LOOSE_ENTRIES = 1000  # of a bucket. More are compressed, since one folder may hold millions of images
+
 
 def merge(censuses: Iterable[Census]) -> Census:
     total = Census()
@@ -59,11 +61,14 @@ class Lister:
         self._census = Census()
         self._rejections: list[Rejection | Noted] = []
         self._entries: dict[Bucket, list[bytes]] = defaultdict(list)
+        self._compressed: dict[Bucket, list[bytes]] = defaultdict(list)
 
     def add_new(self, sample: Sample) -> None:
         group, order = self._recipe.sharding.place(sample)
         # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
-        self._entries[sample.split, ascii(group)].append(packing.pack(sample, order))
+        bucket = sample.split, ascii(group)
+        self._put(bucket, packing.pack(sample, order))
+        self._census.buckets[bucket] += 1
         self._census.estimated_bytes[sample.split] += self._recipe.encoder.estimate_bytes(sample)
         self._count_classes(sample, sample.split)
 
@@ -72,7 +77,7 @@ class Lister:
         split, index = place
         if not self._recipe.options.append:
             _, order = self._recipe.sharding.place(sample)
-            self._entries[split, f"{HELD}{index}"].append(packing.pack(sample, order))
+            self._put((split, f"{HELD}{index}"), packing.pack(sample, order))
         self._census.held[split] += 1
         self._count_classes(sample, split)
 
@@ -96,9 +101,15 @@ class Lister:
             census.skipped[item.split] += item.inputs
 
     def finish(self) -> Listing:
-        entries = self._entries.items()
-        self._census.buckets.update({bucket: len(run) for bucket, run in entries if not bucket[1].startswith(HELD)})
-        return Listing({bucket: b"".join(run) for bucket, run in entries}, self._rejections, self._census)
+        runs = {bucket: b"".join(self._compressed[bucket] + entries) for bucket, entries in self._entries.items()}
+        return Listing(runs, self._rejections, self._census)
+
+    def _put(self, bucket: Bucket, entry: bytes) -> None:
+        entries = self._entries[bucket]
+        entries.append(entry)
+        if len(entries) == _LOOSE_ENTRIES:
+            self._compressed[bucket].append(packing.compress(b"".join(entries)))
+            entries.clear()
 
     def _count_classes(self, sample: Sample, split: str) -> None:
         for name in sample.classes:

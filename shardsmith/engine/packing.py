@@ -59,6 +59,13 @@ class Packed(Sequence[Sample]):
         return Sample(key, split, tuple(map(FileRef._make, files)), classes, extra, group, labels)
 
 
+def by_name(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> Packed:
+    """Gives the samples in the order of their splits and keys, still packed."""
+    packed = [entry for run in runs for entry in entries(run)]
+    packed.sort(key=lambda entry: "{1}\0{0}".format(*pickle.loads(entry[_HEAD_BYTES:])))
+    return Packed(packed, class_ids)
+
+
 def unpack(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> list[Sample]:
     return list(Packed([entry for run in runs for entry in entries(run)], class_ids))
 

@@ -1,17 +1,48 @@
-"""Finding the members of a dataset again among samples that have other names or places now."""
+"""Finding the members of a dataset again among samples that have other names or places now.
+
+There may be millions of either on this one worker, so members stay compressed and are compared by hashes.
+"""
 
 import itertools
+import pickle
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import zlib
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+import xxhash
 
 from shardsmith import storage
-from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.common.threads import batched, ordered_map, usable_cores
 from shardsmith.core import encoding
 from shardsmith.core.parts import ShardPlan, Work
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Record, Sample
 from shardsmith.engine.history import History, Member, read_members, stamp
+
+_CONVERTED_AT_ONCE = 10_000
+
+
+class _Waiting:
+    """Hands out the numbers of members by their marks, each once and the lowest first."""
+
+    def __init__(self, marked: Iterable[tuple[int, Hashable]]) -> None:
+        rows = np.fromiter(((_token(mark), number) for number, mark in marked), "u8, u8")
+        rows = rows[np.argsort(rows["f0"], kind="stable")]
+        self._tokens, self._numbers = (array("Q", rows[column].tobytes()) for column in ("f0", "f1"))
+        self._taken = array("I", [0]) * len(rows)  # at the first place of each token
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def take(self, mark: Hashable) -> int | None:
+        first = bisect_left(self._tokens, token := _token(mark))
+        if first == len(self) or (place := first + self._taken[first]) == len(self) or self._tokens[place] != token:
+            return None
+        self._taken[first] += 1
+        return self._numbers[place]
 
 
 class Recogniser:
@@ -24,7 +55,7 @@ class Recogniser:
         for position, sample in enumerate(samples):
             if (number := history.find(sample, stamp(sample))) is not None and claimed[number]:
                 self.found[position] = number  # its file is listed a second time, in another split
-        self._members = dict(self._read_candidates())
+        self._candidates = list(self._read_candidates())
 
     def by_path(self, same_size: bool) -> None:
         """The key may differ, as when the input is now the folder above. It decides only if a file has several."""
@@ -44,19 +75,9 @@ class Recogniser:
 
     def by_content(self) -> None:
         """The dataset has the digests of images as they were stored, so a file of a likely size is converted."""
-        sizes = {member.size for number, member in self._members.items() if not self._claimed[number]}
-        likely = {(sample.split, sample.key): at for at, sample in self._left() if _size(sample) in sizes}
-        plan = ShardPlan("", [self._samples[at] for at in likely.values()])
-        classes = {name: 0 for sample in self._samples for name in sample.classes}
-        classes |= {name: 0 for part in self._history.parts.values() for name in part.classes}
-        work = Work(self._recipe.limits, usable_cores(), classes=classes)
-        outcomes = self._recipe.encoder.encode(plan, work) if likely else ()
-        records = (encoding.without_pixels(outcome) for outcome in outcomes if isinstance(outcome, Record))
-        marks = (
-            (likely.get((sample.split, sample.key)), (_size(sample), (facts or {}).get("sha256")))
-            for _, sample, _, facts, *_ in records
-        )
-        self._match(lambda _, member: (member.size, member.sha256) if member.sha256 else None, marks)
+        sizes = {member.size for _, member in self._unclaimed()}
+        likely = ((at, sample) for at, sample in self._left() if _size(sample) in sizes)
+        self._match(lambda _, member: (member.size, member.sha256) if member.sha256 else None, self._converted(likely))
 
     def by_key(self, own_inputs: set[str]) -> None:
         """A name says that it is the same sample, edited, only within one input."""
@@ -77,27 +98,50 @@ class Recogniser:
         marks = ((at, mark(sample.location, _size(sample), sample.key)) for at, sample in self._left())
         self._match(lambda _, member: mark(member.path, member.size, member.key), marks)
 
+    def _converted(self, likely: Iterable[tuple[int, Sample]]) -> Iterator[tuple[int | None, Hashable]]:
+        """Yields, for each record that these samples become, its sample's position and its mark."""
+        classes = {name: 0 for sample in self._samples for name in sample.classes}
+        classes |= {name: 0 for part in self._history.parts.values() for name in part.classes}
+        work = Work(self._recipe.limits, usable_cores(), classes=classes)
+        for some in batched(likely, _CONVERTED_AT_ONCE):
+            positions = {(sample.split, sample.key): at for at, sample in some}
+            plan = ShardPlan("", [self._samples[at] for at in positions.values()])
+            for outcome in self._recipe.encoder.encode(plan, work):
+                if isinstance(outcome, Record):
+                    _, sample, _, facts, *_ = encoding.without_pixels(outcome)
+                    yield positions.get((sample.split, sample.key)), (_size(sample), (facts or {}).get("sha256"))
+
     def _match(self, mark_of: Callable[[int, Member], Hashable], marks: Iterable[tuple[int | None, Hashable]]) -> None:
-        waiting = defaultdict(list)
-        for number, member in reversed(self._members.items()):
-            if not self._claimed[number] and (mark := mark_of(number, member)) is not None:
-                waiting[mark].append(number)
+        marked = ((number, mark_of(number, member)) for number, member in self._unclaimed())
+        waiting = _Waiting((number, mark) for number, mark in marked if mark is not None)
         for position, mark in marks if waiting else ():
-            if position is not None and position not in self.found and waiting.get(mark):
-                self.found[position] = number = waiting[mark].pop()
+            if position is not None and position not in self.found and (number := waiting.take(mark)) is not None:
+                self.found[position] = number
                 self._claimed[number] = True
 
-    def _read_candidates(self) -> Iterable[tuple[int, Member]]:
-        traits = {trait for _, sample in self._left() for trait in (sample.key, sample.location, _size(sample))}
-        shards = [
-            shard for shard in self._history.shards if traits and not all(map(self._claimed.__getitem__, shard.numbers))
-        ]
-        output = self._recipe.output
+    def _unclaimed(self) -> Iterator[tuple[int, Member]]:
+        members = (each for packed in self._candidates for each in pickle.loads(zlib.decompress(packed)))
+        return ((number, member) for number, member in members if not self._claimed[number])
+
+    def _read_candidates(self) -> Iterator[bytes]:
+        """Yields, shard by shard, the unclaimed members that have a key, a path or a size in common with a sample."""
+        shards = [shard for shard in self._history.shards if not all(map(self._claimed.__getitem__, shard.numbers))]
+        left = self._left() if shards else ()
+        traits = {hash(trait) for _, sample in left for trait in (sample.key, sample.location, _size(sample))}
+        shards, output = shards if traits else [], self._recipe.output
         read = ordered_map(lambda shard: read_members(output, shard.task) or (), shards, storage.threads_for(output))
         for shard, members in zip(shards, read, strict=True):
-            for number, member in zip(shard.numbers, members, strict=False):
-                if not self._claimed[number] and not traits.isdisjoint((member.key, member.path, member.size)):
-                    yield number, member
+            candidates = [
+                (number, member)
+                for number, member in zip(shard.numbers, members, strict=False)
+                if not self._claimed[number]
+                and not traits.isdisjoint(map(hash, (member.key, member.path, member.size)))
+            ]
+            yield zlib.compress(pickle.dumps(candidates, 5), 1)
+
+
+def _token(mark: Hashable) -> int:
+    return xxhash.xxh3_64_intdigest(ascii(mark).encode())
 
 
 def _own_name(path: str) -> str:

@@ -24,7 +24,7 @@ def reconcile(recipe: Recipe, history: History, unsettled: Iterable[tuple[bytes,
         for claim in array("I", claims):
             claimed[claim] = True
     # The classes have no ids yet. Any will do for `by_content`, as it compares only the images.
-    samples = sorted(packing.unpack(runs, defaultdict(int)), key=lambda sample: (sample.split, sample.key))
+    samples = packing.by_name(runs, defaultdict(int))
 
     recogniser = Recogniser(recipe, history, claimed, samples)
     recogniser.by_path(same_size=True)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from shardsmith import storage
 from shardsmith.common.text import counted
@@ -13,6 +14,9 @@ from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.logs import FLAGGED
 from shardsmith.dataset.manifest import DUPLICATES, REPORT
 from shardsmith.errors import NotFoundError, ShardsmithError
+
+if TYPE_CHECKING:
+    from shardsmith.report.searching import Searched
 
 FILES = (DUPLICATES, FLAGGED, REPORT)
 
@@ -38,7 +42,7 @@ def flagged_lines(dataset: str) -> list[str]:
 
 @dataclass
 class Report:
-    """What could be made. A fault is handed back, not raised, as it need not stop a conversion."""
+    """Holds what could be made. A fault is handed back, not raised, as it need not stop a conversion."""
 
     files: dict[str, bytes | None] = field(default_factory=lambda: dict.fromkeys(FILES))
     copies: Copies | None = None
@@ -54,14 +58,15 @@ def warm_up() -> None:
         page.template()
 
 
-def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
-    """`notes` are the lines of the logs, by their kind."""
+def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]], searched: "Searched | None" = None) -> Report:
+    """`notes` are the logs' lines by their kind. It searches for copies itself, unless `searched` is of this draft."""
     report = Report()
     try:
         from shardsmith.report import contents, duplicates, flagging, page
 
-        held = contents.read_contents(draft)
-        found = duplicates.find_duplicates(held)
+        leaders = searched.leaders(draft) if searched else None
+        held = contents.read_contents(draft, whole_signatures=leaders is None)
+        found = duplicates.find_duplicates(held, leaders)
         report.files[DUPLICATES] = duplicates.to_json_lines(found, held)
         report.copies = found.copies
         if found.copies.leaks:
@@ -75,7 +80,7 @@ def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]]) -> Report:
 
 
 def stored_copies(dataset: str) -> Copies | None:
-    """From the list that an earlier commit wrote."""
+    """Counts them in the list that an earlier commit wrote."""
     leaks = conflicts = 0
     try:
         for group in manifest.read_json_lines(storage.join(dataset, DUPLICATES)):

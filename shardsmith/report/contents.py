@@ -4,7 +4,7 @@ import functools
 import json
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +20,8 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.images import likeness
 from shardsmith.readers.holdings import source_path
 
+Lines = list[dict[str, Any]]
+
 _BATCH_BYTES = 1 << 20
 _NO_IMAGE = ("", 0, 0)
 _NO_DIGEST = "0" * 16
@@ -33,7 +35,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """A row for each record, part after part in reading order."""
+    """Has a row for each record, part after part in reading order."""
 
     parts: Sequence[Part]
     paths: Sequence[str]
@@ -41,7 +43,7 @@ class Contents:
     label_numbers: np.ndarray  # into `label_sets`
     label_sets: Sequence[tuple[str, ...]]  # the first is the empty one
     digests: np.ndarray  # the first 64 bits of the content's SHA-256, or 0
-    hashes: np.ndarray  # signatures; all zero where there is none
+    hashes: np.ndarray  # signatures, or only their level and contrast; all zero where there is none
     sizes: np.ndarray  # height and width as stored; 0 without an image
     formats: Counter[str]  # of the source files
     source_sizes: np.ndarray  # as `sizes`, but before any resizing or tiling, where the record notes that
@@ -66,7 +68,7 @@ class Contents:
 
     @functools.cached_property
     def class_sizes(self) -> dict[str, Counter[str]]:
-        """Records by part and class, for the parts that have labels."""
+        """Counts the records by part and class, for the parts that have labels."""
         sizes: dict[str, Counter[str]] = {}
         for part in self.parts:
             rows = self.rows(part)
@@ -89,13 +91,19 @@ def shorten(path: str, parts: Sequence[Part]) -> str:
     return path.removeprefix(next((folder for folder in folders if path.startswith(folder)), ""))
 
 
-def read_contents(draft: Draft) -> Contents:
-    parts = sorted(draft.manifest.parts.values(), key=lambda part: (split_order(part.split)[0], part.name))
+def parts_in_order(draft: Draft) -> list[Part]:
+    return sorted(draft.manifest.parts.values(), key=lambda part: (split_order(part.split)[0], part.name))
+
+
+def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
+    """Reads the whole dataset's lines. Only the search for copies needs `whole_signatures`."""
+    parts = parts_in_order(draft)
+    width = likeness.SIGNATURE_BYTES if whole_signatures else likeness.CONTRAST + 1
     total = sum(part.records for part in parts)
     paths: list[str] = []
     label_sets: dict[tuple[str, ...], int] = {(): 0}
     label_numbers, digests = np.zeros(total, np.int32), np.zeros(total, np.uint64)
-    hashes, sizes = np.zeros((total, likeness.SIGNATURE_BYTES), np.uint8), np.zeros((total, 2), np.int32)
+    hashes, sizes = np.zeros((total, width), np.uint8), np.zeros((total, 2), np.int32)
     formats: Counter[str] = Counter()
     source_sizes = np.zeros_like(sizes)
 
@@ -110,9 +118,9 @@ def read_contents(draft: Draft) -> Contents:
                 label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
                 known[ids] = label_sets.setdefault(label_set, len(label_sets))
             label_numbers[rows] = [known[ids] for ids in labels]
-            digests[rows] = _from_hex([line.get("sha256", _NO_DIGEST)[:16] for line in lines]).view("<u8")
-            if part.settings.get("check") != "header":
-                hashes[rows] = likeness.from_texts([line.get("phash", "") for line in lines])
+            digests[rows] = digests_of(lines)
+            if is_decoded(part.settings):
+                hashes[rows] = signatures_of(lines)[:, :width]
             kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.get("image", _NO_IMAGE) for line in lines], strict=True)
             formats.update(kinds)
             source_sizes[rows] = sizes[rows]
@@ -132,24 +140,37 @@ def source_line(draft: Draft, place: Place) -> dict[str, Any]:
     return json.loads(lines[place.position])
 
 
-def _from_hex(texts: list[str]) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex("".join(texts)), np.uint8)
+def is_decoded(settings: Mapping[str, Any]) -> bool:
+    """Says whether the images of a part with these settings have signatures."""
+    return settings.get("check") != "header"
 
 
-def _source_lines(draft: Draft, part: Part) -> Iterator[list[dict[str, Any]]]:
-    """In batches, which parse twice as fast as single lines."""
+def digests_of(lines: Lines) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join([line.get("sha256", _NO_DIGEST)[:16] for line in lines])), "<u8")
+
+
+def signatures_of(lines: Lines) -> np.ndarray:
+    return likeness.from_texts([line.get("phash", "") for line in lines])
+
+
+def parse_lines(path: str, data: bytes, records: int) -> Iterator[Lines]:
+    """Yields a sources file's lines in batches, which parse twice as fast as single lines."""
+    try:
+        if data.count(b"\n") != records or not data.endswith(b"\n"):
+            raise ValueError
+        start = 0
+        while start < len(data):
+            end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
+            yield manifest.parse_json(b"[" + data[start:end].replace(b"\n", b",") + b"]")
+            start = end + 1
+    except ValueError:
+        raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None
+
+
+def _source_lines(draft: Draft, part: Part) -> Iterator[Lines]:
     shards = [shard for shard in part.shards if shard.records]
     paths = [draft.locate(manifest.sources_file(shard.name)) for shard in shards]
     longest = max((shard.records for shard in shards), default=1)
     threads = min(storage.threads_for(draft.output), 50_000 // longest)
     for shard, path, data in zip(shards, paths, ordered_map(storage.read_bytes, paths, threads), strict=True):
-        try:
-            if data.count(b"\n") != shard.records or not data.endswith(b"\n"):
-                raise ValueError
-            start = 0
-            while start < len(data):
-                end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
-                yield manifest.parse_json(b"[" + data[start:end].replace(b"\n", b",") + b"]")
-                start = end + 1
-        except ValueError:
-            raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None
+        yield from parse_lines(path, data, shard.records)

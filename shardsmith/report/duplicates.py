@@ -32,8 +32,10 @@ class Duplicates:
         return Copies(sum(group.leak for group in self.groups), sum(group.conflict for group in self.groups))
 
 
-def find_duplicates(contents: Contents) -> Duplicates:
-    leaders = group_copies(contents.digests, contents.hashes)
+def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Duplicates:
+    """`leaders` are the first row of each row's group, if the search has been made already."""
+    if leaders is None:
+        leaders = group_copies(contents.digests, contents.hashes)
     rows = np.flatnonzero(np.bincount(leaders)[leaders] > 1)
     if not len(rows):
         return Duplicates([], 0)
@@ -43,7 +45,7 @@ def find_duplicates(contents: Contents) -> Duplicates:
     splits = np.array([split_names.index(name) for name in split_names])[parts]
 
     def kinds(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """How many different values each group has."""
+        """Counts how many different values each group has."""
         groups = owners[among]
         return np.bincount(groups[_turns(groups, values[among]) == 0], minlength=len(counts))
 
@@ -72,7 +74,7 @@ def find_duplicates(contents: Contents) -> Duplicates:
 
 
 def _turns(*keys: np.ndarray) -> np.ndarray:
-    """For each position, how many earlier ones have the same keys."""
+    """Counts, for each position, how many earlier ones have the same keys."""
     order = np.lexsort(keys)
     positions = np.arange(len(order))
     is_first = positions == 0

@@ -8,23 +8,12 @@ import shardsmith
 from beam_pipelines import classification
 from benchmarks import messy, planted
 from shardsmith.errors import ShardsmithError
-from tests.support import encoded, make_classes, picture, put, read_log, shard_bytes
+from tests.support import encoded, put, read_log, shard_bytes
 
 
 def groups(dataset, folder, log="duplicates"):
     lines = read_log(dataset, log)
     return [line | {"paths": sorted(path.removeprefix(f"{folder}/") for path in line["paths"])} for line in lines]
-
-
-@pytest.fixture
-def leaky(tmp_path):
-    folder = tmp_path / "leaky"
-    make_classes(folder / "train", each=3)
-    make_classes(folder / "validation", each=1, first_seed=100)
-    shutil.copy(folder / "train/ant/ant0.jpg", folder / "validation/ant/exact.jpg")
-    photo = put(folder / "train/bee/large.jpg", encoded(picture(50, 375, 500)))
-    put(folder / "validation/bee/near.jpg", planted.copy_of(photo.read_bytes(), "halved", 0))
-    return folder
 
 
 def test_leaks_and_conflicts_are_listed_and_harmless_copies_are_not(leaky, out):

@@ -65,7 +65,8 @@ def select(input, job=Classification, backwards=False, **flags):
     recipe = job(input=str(input), **flags).recipe()
     order = -1 if backwards else 1
     pieces = [list(recipe.list_piece(piece))[::order] for piece in recipe.source.pieces()][::order]
-    settled, listed = zip(*(batches.set_apart(recipe, piece) for piece in pieces), strict=True)
+    settled, by_piece = zip(*(batches.set_apart(recipe, piece) for piece in pieces), strict=True)
+    listed = [batch for some in by_piece for batch in some]
     steps, unseen = recipe.whole_steps(Sight.IMAGES, Sight.LIKENESS), []
     if steps:
         items = list(shortlisting.shortlist(recipe, listed))

@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -10,11 +10,14 @@ import numpy as np
 import xxhash
 
 from shardsmith.common.hashing import spell
+from shardsmith.common.threads import batched
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.roster import NAME, Role
 from shardsmith.core.samples import Listed, Sample
 from shardsmith.core.splitting import point_of
 from shardsmith.engine.listing import Lister, Listing
+
+_BATCH_SAMPLES = 50_000  # one folder may hold millions, and a batch is unpacked whole
 
 
 class KnownBy(IntEnum):
@@ -55,12 +58,16 @@ def _hashes(sample: Sample) -> tuple[int, ...]:
     return len(key), token(key), point_of(key), group, token(sample.location), token(files[0]), state
 
 
-def set_apart(recipe: Recipe, listed: Iterable[Listed]) -> tuple[Listing, Batch]:
+def set_apart(recipe: Recipe, listed: Iterable[Listed]) -> tuple[Listing, list[Batch]]:
     """Divides one piece into what is settled already, and its samples, which stay in order."""
-    lister, samples = Lister(recipe), []
-    for item in listed:
-        if isinstance(item, Sample):
-            samples.append(item)
-        else:
-            lister.add_other(item)
-    return lister.finish(), make_batch(samples)
+    lister = Lister(recipe)
+
+    def samples() -> Iterator[Sample]:
+        for item in listed:
+            if isinstance(item, Sample):
+                yield item
+            else:
+                lister.add_other(item)
+
+    batches = [make_batch(some) for some in batched(samples(), _BATCH_SAMPLES)]
+    return lister.finish(), batches

@@ -7,7 +7,7 @@ import numpy as np
 from shardsmith.common.arrays import find, number_rows, turns
 from shardsmith.common.names import split_order
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.roster import LOOK, NAME, Role, Roster
+from shardsmith.core.roster import NAME, Role, Roster
 from shardsmith.engine.selecting.batches import Batch, KnownBy
 from shardsmith.engine.selecting.looks import Looks
 
@@ -38,19 +38,27 @@ def of_images(
     leaders_of: Callable[[np.ndarray], np.ndarray] | None,
 ) -> Roster:
     """`leaders_of` gives the states of near copies one value, if they were looked for."""
-    roster, seen = of_names(recipe, batches), list(seen)
-    states = roster.names["state"]
-    if seen:
-        places = find(states, np.concatenate([each.states for each in seen]))
-        roster.looks = np.concatenate([*(each.looks for each in seen), np.zeros(1, LOOK)])[places]
-        classes = np.concatenate([each.classes for each in seen])
-        roster.classes = np.column_stack([find(classes[:, 0], states), number_rows(classes[:, 1])])
+    roster = of_names(recipe, batches)
+    _add_looks(roster, seen)
     _forget_strays(roster.looks)
     digests = roster.looks["digest"]
-    roster.copies = np.where(digests == 0, digests, leaders_of(states) if leaders_of else digests)
-    known_by = np.repeat([batch.known_by for batch in batches], [len(batch.names) for batch in batches])
-    _recognise(roster, known_by)
+    roster.copies = np.where(digests == 0, digests, leaders_of(roster.names["state"]) if leaders_of else digests)
+    known_by = np.array([batch.known_by for batch in batches], np.uint8)
+    _recognise(roster, known_by.repeat([len(batch.names) for batch in batches]))
     return roster
+
+
+def _add_looks(roster: Roster, seen: Iterable[Looks]) -> None:
+    """Takes them in one by one, so that they are never in memory twice. Rows that have one state get one look."""
+    states, firsts, owners = np.unique(roster.names["state"], return_index=True, return_inverse=True)
+    pieces = [np.zeros((0, 2), np.uint64)]
+    for each in seen:
+        roster.looks[firsts[states.searchsorted(each.states)]] = each.looks
+        pieces.append(each.classes)
+    repeats = np.flatnonzero(firsts[owners] != np.arange(len(owners)))
+    roster.looks[repeats] = roster.looks[firsts[owners[repeats]]]
+    classes = np.concatenate(pieces)
+    roster.classes = np.column_stack([firsts[states.searchsorted(classes[:, 0])], number_rows(classes[:, 1])])
 
 
 def _forget_strays(looks: np.ndarray) -> None:
