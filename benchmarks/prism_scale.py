@@ -6,7 +6,6 @@ worker's peak memory, the largest element that it sent and the largest side inpu
 
 import json
 import shlex
-import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,9 +36,10 @@ def print_stages(log):
     def row(steps, bundles):
         seconds = max(each["end"] for each in bundles) - min(each["start"] for each in bundles)
         sizes = (max(each[name] for each in bundles) for name in ("memory_before", "memory", "element", "side_input"))
-        return (f"{seconds:.1f}", *(f"{size / 1e6:,.2f}" for size in sizes), steps)
+        cpu = sum(each["cpu"] for each in bundles)
+        return (f"{seconds:.1f}", f"{cpu:.1f}", *(f"{size / 1e6:,.2f}" for size in sizes), steps)
 
-    header = ("Seconds", "MB before", "Peak MB", "Element MB", "Side input MB", "Steps")
+    header = ("Seconds", "Of CPU", "MB before", "Peak MB", "Element MB", "Side input MB", "Steps")
     harness.print_table(header, (row(*stage) for stage in stages.items()))
 
 
@@ -63,7 +63,11 @@ def main():
         for job in options.jobs:
             command = harness.shardsmith(job, *flags[job], "--output", work / job, *on_prism)
             with worker_pool(log := work / f"{job}.jsonl") as pool:
-                subprocess.run([*command, f"--environment_config={pool}"], cwd=harness.ROOT, check=True)
+                run = harness.measure([*command, f"--environment_config={pool}"])
+            print(run.log[run.log.rindex("Wrote ") :])
+            print(
+                f"{job} took {run.seconds:.0f} s. The larger of the launcher and Prism had {run.megabytes:,.0f} MB.\n"
+            )
             print_stages(log)
 
 

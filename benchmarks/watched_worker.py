@@ -34,13 +34,14 @@ def process_bundle(self, instruction_id, *arguments, log):
             Path("/proc/self/clear_refs").write_text("5")
         _running.add(instruction_id)
     _bundle.element, _bundle.side_inputs = 0, Counter()
-    start, memory_before = time.time(), _memory("VmRSS")
+    start, cpu_before, memory_before = time.time(), time.thread_time(), _memory("VmRSS")
     result = _process_bundle(self, instruction_id, *arguments)
     transforms = self.process_bundle_descriptor.transforms.values()
     line = {
         "steps": sorted(each.unique_name for each in transforms if each.spec.urn == "beam:transform:pardo:v1"),
         "start": start,
         "end": time.time(),
+        "cpu": time.thread_time() - cpu_before,
         "memory_before": memory_before,
         "memory": _memory("VmHWM"),
         "element": _bundle.element,

@@ -33,12 +33,16 @@ def of_names(recipe: Recipe, batches: Sequence[Batch]) -> Roster:
 
 def of_images(
     recipe: Recipe,
-    batches: Sequence[Batch],
+    batches: list[Batch],
     seen: Iterable[Looks],
     leaders_of: Callable[[np.ndarray], np.ndarray] | None,
 ) -> Roster:
-    """`leaders_of` gives the states of near copies one value, if they were looked for."""
+    """`leaders_of` gives the states of near copies one value, if they were looked for.
+
+    To save memory, the batches are left with views of the roster's names in place of their own.
+    """
     roster = of_names(recipe, batches)
+    batches[:] = [batch._replace(names=roster.names[rows]) for batch, rows in spans(batches)]
     _add_looks(roster, seen)
     _forget_strays(roster.looks)
     digests = roster.looks["digest"]
