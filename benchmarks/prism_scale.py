@@ -49,7 +49,7 @@ def main():
     parser.add_argument("--count", type=int, default=1_281_167)
     parser.add_argument("--input", type=Path, help="where to keep the generated images for another time")
     parser.add_argument("--jobs", nargs="+", default=["imagenet", "classification"])
-    options = parser.parse_args()
+    options, further_flags = parser.parse_known_args()
     harness.print_machine()
     with harness.scratch(options.scratch) as work:
         folder = (options.input or work / "input").resolve()
@@ -61,7 +61,7 @@ def main():
         }
         on_prism = ["--runner=PrismRunner", f"--prism_location={options.prism}", "--environment_type=EXTERNAL"]
         for job in options.jobs:
-            command = harness.shardsmith(job, *flags[job], "--output", work / job, *on_prism)
+            command = harness.shardsmith(job, *flags[job], "--output", work / job, *on_prism, *further_flags)
             with worker_pool(log := work / f"{job}.jsonl") as pool:
                 run = harness.measure([*command, f"--environment_config={pool}"])
             print(run.log[run.log.rindex("Wrote ") :])

@@ -33,6 +33,8 @@ class Inventory(NamedTuple):
 
 def _read_history(_: bytes, recipe: Recipe, with_members: bool) -> History:
     if recipe.output and recipe.publishes:
+        if storage.store_of(recipe.output).IS_SERVICE:  # a disk fails at the first write, a bucket only at the commit
+            storage.check_output(recipe.output)
         journal.finish_pending(recipe.output, recipe.options.syncs)
     return read_history(recipe) if with_members else History(parts_to_extend(recipe))
 
