@@ -38,6 +38,8 @@ def build(options: argparse.Namespace) -> list[Command]:
 def submit(options: argparse.Namespace) -> list[Command]:
     parameters = {name: getattr(options, name) for name in ("job", "input", "output")}
     parameters["sdk_container_image"] = options.image
+    if options.shard_format:
+        parameters["shard_format"] = options.shard_format
     if options.flags:
         parameters["flags"] = shlex.join(options.flags)
     name = options.job_name or f"shardsmith-{options.job}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
@@ -61,7 +63,7 @@ def submit(options: argparse.Namespace) -> list[Command]:
 
 
 def _gcloud_dict(values: dict[str, str]) -> str:
-    """gcloud divides at commas, which `train=8,validation=2` holds, unless ^X^ names another divider."""
+    """Names a divider of its own as ^X^, since gcloud divides at commas, which `train=8,validation=2` holds."""
     pairs = [f"{name}={value}" for name, value in values.items()]
     divider = ";"
     while any(divider in pair for pair in pairs):
@@ -92,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         submitting.add_argument(name, required=True)
     for name in ("--input", "--output", "--temp_location"):
         submitting.add_argument(name, required=True, type=_gcs_path)
-    for name in ("--job_name", "--service_account_email", "--subnetwork"):
+    for name in ("--shard_format", "--job_name", "--service_account_email", "--subnetwork"):
         submitting.add_argument(name)
     submitting.add_argument("--no_use_public_ips", action="store_true")
     submitting.add_argument("flags", nargs="*", help="after --, the job's other flags and Beam's")

@@ -23,8 +23,8 @@ class Requests(NamedTuple):
 
 
 # As the GCS emulator counted them. A test compares the formula with a run.
-_FOR_A_RUN = Requests(reads=40, writes=30)
-_FOR_A_SHARD = Requests(reads=5, writes=7)
+_FOR_A_RUN = Requests(reads=70, writes=30)  # the reads include the report's pictures
+_FOR_A_SHARD = Requests(reads=7, writes=7)
 _FILES_IN_A_PAGE = 1000
 
 # Core-seconds for one image, from the rows of docs/performance.md: 2 cores times the seconds, over the images.

@@ -13,9 +13,21 @@ from typing import Any
 from airflow.providers.apache.beam.operators.beam import BeamRunPythonPipelineOperator
 from airflow.providers.standard.hooks.subprocess import SubprocessHook
 from airflow.sdk import DAG, Param, task
-from airflow.sdk.exceptions import AirflowFailException
+
+try:
+    from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
+except ImportError:  # before Airflow 3.2
+    from airflow.exceptions import AirflowFailException, AirflowNotFoundException
 
 JOBS = ["classification", "imagenet", "glow", "paired", "segmentation", "detection", "ssd", "sequences", "records"]
+SHARD_FORMATS = ["tfrecord", "array_record", "webdataset"]
+
+# The operator repeats a flag for each item of a list, as Beam's flags want. These are given theirs in one word.
+JOINED_BY = {
+    **dict.fromkeys(["bands", "columns", "keys", "lists", "pixel_range", "target"], ","),
+    **dict.fromkeys(["expected_size", "size", "tile"], "x"),
+}
+BY_SPLIT = ["expected_images", "num_shards", "splits"]
 
 
 def setting(name: str, default: Any = None) -> Any:
@@ -36,6 +48,7 @@ PARAMS = {
     "input": text_param("input", "An absolute or gs:// path.", pattern=PATH),
     "output": text_param("output", "The dataset's folder.", pattern=PATH),
     "ready_marker": text_param("ready_marker", "The file to wait for. By default INPUT/_READY.", pattern=PATH),
+    "shard_format": Param(setting("shard_format", "tfrecord"), enum=SHARD_FORMATS),
     "append": Param(
         setting("append", "false").lower() in ("true", "yes", "1"),
         type="boolean",
@@ -57,15 +70,27 @@ def on_dataflow(params: dict[str, Any]) -> bool:
     return params["runner"] == "DataflowRunner"
 
 
+def as_option(name: str, value: Any) -> Any:
+    """Gives a flag's JSON value in the form that the operator turns into the right words."""
+    if value is False:  # the operator would leave the flag out, and so leave on one that is on by default
+        return "false"
+    if isinstance(value, list) and name in JOINED_BY:
+        return JOINED_BY[name].join(map(str, value))
+    if isinstance(value, dict) and name in BY_SPLIT:
+        return ",".join(f"{split}={number}" for split, number in value.items())
+    return value
+
+
 # Functions and not Jinja, so that values keep their types and a path is never read as a template.
 
 
 def pipeline_options(context: Any, jinja_env: Any) -> dict[str, Any]:
     params = context["params"]
-    options = {name.lstrip("-"): value for name, value in (params["flags"] or {}).items()}
-    # The operator leaves out a flag that is False, which would leave on one that is on by default.
-    options = {name: "false" if value is False else value for name, value in options.items()}
+    flags = {name.lstrip("-").replace("-", "_"): value for name, value in (params["flags"] or {}).items()}
+    options = {name: as_option(name, value) for name, value in flags.items()}
     options |= {"input": params["input"], "output": params["output"]}
+    if params["shard_format"] != SHARD_FORMATS[0]:
+        options["shard_format"] = params["shard_format"]
     if params["append"]:
         options["append"] = True
     if on_dataflow(params):
@@ -85,15 +110,27 @@ def check_params(params: dict[str, Any]) -> None:
     if missing := [name for name in needed if not params[name]]:
         variables = ", ".join(f"SHARDSMITH_{name.upper()}" for name in missing)
         raise AirflowFailException(f"Give the run {', '.join(missing)}, or set {variables}.")
+    if on_dataflow(params):
+        cloud_storage()  # `convert` needs the same connection
+
+
+def cloud_storage() -> Any:
+    from airflow.providers.google.cloud.hooks.gcs import GCSHook
+
+    try:
+        return GCSHook()
+    except AirflowNotFoundException:
+        raise AirflowFailException(
+            "Airflow has no connection google_cloud_default. Create it, or to use this machine's credentials set "
+            "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT=google-cloud-platform://"
+        ) from None
 
 
 def exists(path: str) -> bool:
     if not path.startswith("gs://"):
         return os.path.exists(path)
-    from airflow.providers.google.cloud.hooks.gcs import GCSHook
-
     bucket, _, name = path.removeprefix("gs://").partition("/")
-    return GCSHook().exists(bucket, name)
+    return cloud_storage().exists(bucket, name)
 
 
 with DAG(

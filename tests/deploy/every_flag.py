@@ -13,7 +13,7 @@ from tests import support
 
 JOBS = {name: importlib.import_module(f"beam_pipelines.{name}").JOB for name in cli.JOBS}
 
-_PLAIN = [True, False, 0, 8, 0.5, "train", "8x16", "0:255", "train=0.5,test=0.5", "gs://bucket/it's; a ;~ $list"]
+_PLAIN = [True, False, 0, 8, 0.5, "train", "utf-8", "8x16", "0:255", "train=0.5,test=0.5", "gs://bucket/it's; a $list"]
 _NESTED = [["a", "b"], [8, 16], [4, 3, 2], {"train": 8, "test": 2}, {"train": 0.5, "test": 0.5}]
 
 

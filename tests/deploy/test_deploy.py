@@ -1,7 +1,9 @@
 """The Flex Template's files. No image is built and gcloud is never run."""
 
+import ast
 import json
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -13,12 +15,15 @@ from packaging.utils import canonicalize_name
 
 from beam_pipelines import classification, cli
 from shardsmith import storage
+from shardsmith.formats import containers
 from tests import support
+from tests.deploy import every_flag
 from tests.environments import run
 from tests.fake_dataflow import FakeDataflow, Submission
 
 DEPLOY = support.ROOT / "deploy"
 PARAMETERS = {item["name"]: item for item in json.loads((DEPLOY / "metadata.json").read_text())["parameters"]}
+DAG = (DEPLOY / "airflow/shardsmith_dag.py").read_text()
 COMMON = ["--project=my-project", "--image=example.invalid/shardsmith:1", "--template=gs://bucket/template.json"]
 
 
@@ -36,9 +41,9 @@ def printed(action, *words):
     return [shlex.split(line) for line in script(action, "--print", *COMMON, *words).stdout.splitlines()]
 
 
-def submitted_parameters(bucket, *flags):
+def submitted_parameters(bucket, *words):
     paths = [f"--input={bucket}/in", f"--output={bucket}/out", f"--temp_location={bucket}/tmp"]
-    (command,) = printed("submit", "--region=us-central1", "--job=classification", *paths, "--", *flags)
+    (command,) = printed("submit", "--region=us-central1", "--job=classification", *paths, *words)
     assert command[:4] == ["gcloud", "dataflow", "flex-template", "run"]
     (text,) = (word for word in command if word.startswith("--parameters="))
     _, divider, pairs = text.split("^", 2)
@@ -65,10 +70,32 @@ def test_the_dockerfile_agrees_with_the_repository():
         assert name.split("/")[0] in let_in
 
 
-def test_the_template_and_the_dag_offer_every_job():
-    assert set(re.findall(r"\w+", PARAMETERS["job"]["regexes"][0])) == set(cli.JOBS)
-    listed = re.search("^JOBS = (.+)", (DEPLOY / "airflow/shardsmith_dag.py").read_text(), re.MULTILINE)[1]
-    assert set(json.loads(listed)) == set(cli.JOBS)
+@pytest.mark.parametrize(("name", "choices"), [("job", cli.JOBS), ("shard_format", containers.NAMES)])
+def test_the_template_and_the_dag_offer_every_choice(name, choices):
+    assert set(re.findall(r"\w+", PARAMETERS[name]["regexes"][0])) == set(choices)
+    assert set(json.loads(re.search(f"^{name.upper()}S = (.+)", DAG, re.MULTILINE)[1])) == set(choices)
+
+
+def test_every_flag_of_every_job_passes_through_the_template(tmp_path):
+    command_of = runpy.run_path(str(DEPLOY / "flex_main.py"))["command_of"]
+    plain = (each for each in every_flag.examples(tmp_path) if not isinstance(each.value, list | dict))
+    for example in {(each.job, each.name): each for each in plain}.values():
+        assert example.name not in ("job", "flags"), "the template has a parameter of this name"
+        text = shlex.join([f"--{example.name}", str(example.value)])
+        job, *words, last = command_of([f"--job={example.job}", f"--flags={text}"])
+        assert (job, last) == (example.job, "--no_wait")
+        assert example.arrives_in(words), example
+
+
+def test_the_dag_insists_only_on_names_that_airflow_3_1_has():
+    """Before adding a name, run test_airflow.py with SHARDSMITH_AIRFLOW_PYTHON in an environment of Airflow 3.1."""
+    imports = (node for node in ast.parse(DAG).body if isinstance(node, ast.ImportFrom))
+    names = {f"{node.module}.{each.name}" for node in imports for each in node.names if "airflow" in node.module}
+    assert names == {
+        "airflow.providers.apache.beam.operators.beam.BeamRunPythonPipelineOperator",
+        "airflow.providers.standard.hooks.subprocess.SubprocessHook",
+        *("airflow.sdk.DAG", "airflow.sdk.Param", "airflow.sdk.task"),
+    }
 
 
 def test_build_runs_the_commands_that_it_prints_and_stops_at_a_failure(tmp_path):
@@ -87,7 +114,7 @@ def test_a_missing_program_is_named(tmp_path):
 
 def test_submit_passes_declared_parameters_and_keeps_their_text():
     flags = ["--num_shards", "train=8,validation=2", "--classes", "gs://bucket/it's; a ;~ list.txt"]
-    parameters = submitted_parameters("gs://bucket", *flags)
+    parameters = submitted_parameters("gs://bucket", "--shard_format=array_record", "--", *flags)
     assert parameters.keys() == PARAMETERS.keys()
     assert shlex.split(parameters["flags"]) == flags
     for name, value in parameters.items():
@@ -104,7 +131,8 @@ def test_the_entry_point_refuses_bad_parameters(words):
 def test_the_entry_point_writes_a_job_that_runs_without_it(bucket, images, out):
     """Called as the template's launcher calls it, which then submits the file at --template_location."""
     support.upload(images, f"{bucket}/in")
-    words = [f"--{name}={value}" for name, value in submitted_parameters(bucket, "--num_shards", "train=3").items()]
+    parameters = submitted_parameters(bucket, "--shard_format=webdataset", "--", "--num_shards", "train=3")
+    words = [f"--{name}={value}" for name, value in parameters.items()]
     with FakeDataflow() as service:
         words += [*service.flags(bucket), "--job_name=nightly", f"--template_location={bucket}/tmp/job_object"]
         run(sys.executable, DEPLOY / "flex_main.py", *words)
@@ -112,5 +140,5 @@ def test_the_entry_point_writes_a_job_that_runs_without_it(bucket, images, out):
     job = Submission(json.loads(storage.read_bytes(f"{bucket}/tmp/job_object")))
     assert (job.request["name"], job.options["sdk_container_image"]) == ("nightly", "example.invalid/shardsmith:1")
     assert job.run(sys.executable, images) is None
-    classification.run(images, out, num_shards=3)
+    classification.run(images, out, num_shards=3, shard_format="webdataset")
     assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
