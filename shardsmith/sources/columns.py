@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS_POINT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _AMOUNT = re.compile(r"[-+\u2212($€£¥ ]{0,3}[0-9]+([.,'\s][0-9]{3})*([.,][0-9]+)?\s?[-)%$€£¥]?")
 
 
@@ -51,6 +52,9 @@ def examine(
             if cell:
                 by_column[name].append((cell, row.where))
     columns = {name: _Column(wanted, name, cells) for name, cells in by_column.items()}
+    if any(column.shows_decimal_comma for column in columns.values()):
+        for name, column in columns.items():
+            column.doubt_points(name)
     facts = [evidence.as_fact(name) for name, column in columns.items() for evidence in column.evidence]
 
     def lacking(row: Found) -> list[str]:
@@ -102,6 +106,22 @@ class _Column:
 
     def is_missing(self, cell: str) -> bool:
         return not self._holds_text and is_no_number(cell)
+
+    @property
+    def shows_decimal_comma(self) -> bool:
+        cells = (cell for cell in self._places if "," in cell and not isinstance(cell, Text))
+        return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
+
+    def doubt_points(self, name: str) -> None:
+        """Where a table has decimal commas, 1.200 is likely to be more than a thousand."""
+        dotted = [cell for cell in self._places if "." in cell]
+        if dotted and not self._holds_text and all(map(_THOUSANDS_POINT.fullmatch, dotted)):
+            logger.warning(
+                "The table has decimal commas, but in %r, %s, whose point is read as a decimal one. If it divides "
+                "thousands, take it out.",
+                name,
+                self._describe(dotted[-1]),
+            )
 
     def _describe(self, cell: str) -> str:
         return f"{self._places[cell]} has {cell[:60]!r}"

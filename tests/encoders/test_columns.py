@@ -422,3 +422,9 @@ def test_a_models_vectors_have_columns_too(tmp_path):
     keras.Sequential([keras.Input((8, 8, 3)), keras.layers.GlobalAveragePooling2D()]).save(tmp_path / "mean.keras")
     found = Converted(table(tmp_path, *FULL), columns="age", target="y", model=tmp_path / "mean.keras")
     assert (found["age"], found["y"], found["image"][0].shape) == ([3, NO_INTEGER], [2.5, 4], (3,))
+
+
+@pytest.mark.parametrize(("price", "is_doubted"), [("12,25", True), ("12.25", False)])
+def test_a_point_that_may_divide_thousands_is_doubted_beside_decimal_commas(tmp_path, caplog, price, is_doubted):
+    Converted(table(tmp_path, "path;price;area", f"0.jpg;{price};31", "1.jpg;3;1.200"), columns="all")
+    assert ("'1.200', whose point is read as a decimal one" in caplog.text) == is_doubted

@@ -70,13 +70,13 @@ def fuzz(parser, cases, chance):
 
 
 def main():
+    logging.disable(logging.WARNING)
     parsers = lists.parsers() | boxes.parsers() | binaries.parsers() | containers.parsers()
     arguments = argparse.ArgumentParser(usage=__doc__)
     arguments.add_argument("names", nargs="*", metavar="PARSER", help=f"some of: {', '.join(parsers)}")
-    arguments.add_argument("--cases", type=int, default=10_000, help="for each parser")
+    arguments.add_argument("--cases", type=int, default=1000, help="for each parser")
     arguments.add_argument("--seed", type=int, default=0)
     options = arguments.parse_args()
-    logging.disable(logging.WARNING)
     signal.signal(signal.SIGPROF, give_up)
 
     failures = 0

@@ -20,7 +20,7 @@ def _files_of_a_dataset(shard_format):
             image = support.encoded(np.full((2, 2, 3), number, np.uint8), "PNG")
             support.put(Path(folder, "in", f"class{number}", "a.png"), image)
         output, flags = Path(folder, "out"), {"shard_format": shard_format, "num_shards": 1}
-        classification.run(input=f"{folder}/in", output=output, pipeline_args=["--direct_num_workers=1"], **flags)
+        classification.run(input=f"{folder}/in", output=output, beam_args=["--direct_num_workers=1"], **flags)
         files = {str(path.relative_to(output)): path.read_bytes() for path in output.rglob("*") if path.is_file()}
         return files, _images(output)
 

@@ -305,3 +305,8 @@ def test_labelmes_shape_types_are_read_in_any_case(tmp_path):
     shapes = [{"label": "cat", "shape_type": kind, "points": [[8, 12], [40, 36]]} for kind in ("RECTANGLE", "Line")]
     write_files(tmp_path, {"a.jpg": JPEG, "a.json": json.dumps({"shapes": shapes})})
     assert corners(tmp_path) == [[8, 12, 40, 36]]
+
+
+def test_a_data_yaml_with_old_mac_line_ends_is_found(tmp_path):
+    files = {"images/a.jpg": JPEG, "labels/a.txt": YOLO_LINE, "data.yaml": "nc: 1\rnames: [cat]\r"}
+    assert listed(tmp_path, files).ids == {"cat": 1}

@@ -13,7 +13,7 @@ from shardsmith.storage import FileRef, trees
 from shardsmith.storage.trees import Entry
 
 _NAMES_FILES = (".names", ".labels", "/classes.txt", "/_classes.txt", "/labels.txt")
-_KEY = re.compile(r"""(^|[{,])\s*["']?(names|train)["']?\s*[:=]""", re.MULTILINE)
+_KEY = re.compile(r"""(^|[{,\r])[ \t]*["']?(names|train)["']?\s*[:=]""", re.MULTILINE)
 _LARGEST_NAMES = 16 << 20  # a larger labels.txt is something else than a list of names
 
 
