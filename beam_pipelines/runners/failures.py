@@ -4,8 +4,10 @@ import importlib.util
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr
+from typing import Any, TextIO
 
 from shardsmith import errors
 from shardsmith.errors import ShardsmithError
@@ -71,3 +73,22 @@ def unwrapped() -> Iterator[None]:
     finally:
         for handler in handlers:
             handler.removeFilter(_is_unexpected)
+
+
+class _WithoutOurTracebacks:
+    """A stream that drops the traceback of an expected failure, and passes all else on."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return len(text) if text.startswith("Traceback") and _OUR_ERROR.search(text) else self._stream.write(text)
+
+
+def unprinted() -> AbstractContextManager[Any]:
+    """Quietens workers that run in this process, as Prism's do. They print a traceback as well as logging it."""
+    stream: Any = _WithoutOurTracebacks(sys.stderr)
+    return redirect_stderr(stream)

@@ -47,9 +47,11 @@ def run_elsewhere(job: Job, options: Any) -> Summary | Handover:
     direct = options.view_as(DirectOptions)
     if direct.direct_running_mode == "in_memory":
         direct.direct_num_workers = direct.direct_num_workers or 1
+    if not on_dataflow:
+        _lift_deadline(options.view_as(PortableOptions))
 
     waits = _waits(options, on_dataflow, is_local)
-    with tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="shardsmith-") as scratch, failures.unprinted():
         if not is_local:
             _ship(job, options, Path(scratch))
             billing.send_to_workers(options)
@@ -137,6 +139,16 @@ def _check_paths(job: Job, options: Any, on_dataflow: bool, is_local: bool) -> N
     preflight.check_output(job)
     if on_dataflow:
         dataflow.check_staging(options)
+
+
+def _lift_deadline(portable: Any) -> None:
+    """Keeps --job_server_timeout for reaching the server. Beam would apply it to the whole run, which it would end."""
+    if portable.job_endpoint not in (None, "embed"):
+        try:
+            grpc.channel_ready_future(grpc.insecure_channel(portable.job_endpoint)).result(portable.job_server_timeout)
+        except grpc.FutureTimeoutError:
+            raise ShardsmithError(f"No job server answers at --job_endpoint {portable.job_endpoint}.") from None
+    portable.job_server_timeout = None
 
 
 def _submit(pipeline: beam.Pipeline, is_local: bool) -> Any:

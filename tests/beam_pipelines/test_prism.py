@@ -38,6 +38,20 @@ def test_every_job_writes_the_local_bytes(job, on_prism, tmp_path, out):
     check_same(out, tmp_path / "local")
 
 
+def test_a_run_may_outlast_the_job_servers_timeout(on_prism, tmp_path, out):
+    steps = support.put(tmp_path / "steps.py", b"import time\ndef slow(sample): return time.sleep(2) or sample")
+    words = ["classification", support.make_classes(tmp_path / "in", ["ant", "bee"], 1), out, f"--map={steps}:slow"]
+    assert "2 written" in support.cli(*words, *on_prism, "--job_server_timeout=1").stderr
+
+
+def test_an_error_is_not_buried_in_prisms_log(on_prism, images, out):
+    support.put(images / "ant/empty.jpg", b"")
+    for input, message in (images / "none", "does not exist"), (images, "--max_rejected allows 0"):
+        lines = support.cli("classification", input, out, "--max_rejected=0", *on_prism, status=1).stderr.splitlines()
+        assert message in lines[-1]
+        assert len(lines) < 15, "\n".join(lines)
+
+
 def test_an_append_with_a_function_and_a_moved_image(on_prism, images, tmp_path, out):
     steps = support.put(tmp_path / "steps.py", b"def mine(sample): return sample | {'mean': sample['image'].mean()}")
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -55,11 +56,22 @@ def test_no_wait_does_not_abandon_a_run_in_this_process(images, out, runner, cap
 
 @pytest.mark.parametrize(
     ("runner", "message"),
-    [("Dataflw", "no --runner 'Dataflw'"), ("apache_beam.runners.dask.dask_runner.DaskRunner", "drops branches")],
+    [
+        ("Dataflw", "no --runner 'Dataflw'.*Prism"),
+        ("apache_beam.runners.dask.dask_runner.DaskRunner", "drops branches"),
+    ],
 )
 def test_unusable_runners_are_refused(images, out, runner, message):
     with pytest.raises(UsageError, match=message):
         classification.run(images, out, beam_args=["--runner", runner])
+
+
+def test_a_job_server_that_does_not_answer_is_named(images, out):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        beam_args = ["--runner=PortableRunner", "--environment_type=LOOPBACK", "--job_server_timeout=0"]
+        beam_args.append(f"--job_endpoint=127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(shardsmith.ShardsmithError, match="No job server answers at --job_endpoint"):
+            classification.run(images, out, beam_args=beam_args)
 
 
 def test_ctrl_c_inside_a_step_reaches_the_caller_quietly(images, out, monkeypatch, caplog):
