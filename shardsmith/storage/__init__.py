@@ -36,9 +36,6 @@ def needs_our_client(path: str) -> bool:
     return _is_gcs(path) and bool(os.environ.get("STORAGE_EMULATOR_HOST") or billing_project())
 
 
-is_emulated = needs_our_client
-
-
 def root(path: str) -> str:
     """Gives the bucket or the disk that a path starts from, or "" if the path is relative."""
     return "/".join(path.split("/")[:3]) if _is_gcs(path) else "/" * path.startswith("/")
