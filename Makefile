@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AIRFLOW := $(VENV)-airflow
+TORCH := $(VENV)-torch
 PRISM := $(VENV)-prism/prism
 INSTALLED := $(VENV)/.installed
 PINS := deploy/requirements.txt
 HAS_GO := $(shell command -v go)
 PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: install install-prism install-all demo test test-slow test-all stress lint format
+.PHONY: install install-prism install-all bytecode demo test test-slow test-all stress lint format
 
 install: $(INSTALLED)
 
@@ -26,13 +27,24 @@ $(INSTALLED): pyproject.toml setup.py $(PINS) $(wildcard shardsmith/images/jpeg_
 demo: install
 	$(BIN)/shardsmith demo demo
 
-test: install
+# Many tests start a process, and under PYTHONDONTWRITEBYTECODE each would compile the source again.
+bytecode: install
+	$(BIN)/python -m compileall -q beam_pipelines shardsmith transforms
+
+test: bytecode
 	$(PYTEST) -m 'not slow'
 
 # Airflow has an environment of its own, as it would on a scheduler.
 $(AIRFLOW)/.installed: deploy/airflow/requirements.txt | $(INSTALLED)
 	test -x $(AIRFLOW)/bin/python || $(PYTHON) -m venv $(AIRFLOW)
 	$(BIN)/uv pip install --quiet --python $(AIRFLOW)/bin/python --requirement $<
+	touch $@
+
+# So has PyTorch, beside nothing but the light reader, as it would on a training machine.
+$(TORCH)/.installed: reader/pyproject.toml tests/pytorch/requirements.txt | $(INSTALLED)
+	test -x $(TORCH)/bin/python || $(PYTHON) -m venv $(TORCH)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(TORCH)/bin/python \
+		--requirement tests/pytorch/requirements.txt --editable reader
 	touch $@
 
 # Prism, Beam's portable runner, is a second engine to test against. Its version must be Beam's.
@@ -43,10 +55,10 @@ $(PRISM): $(INSTALLED)
 
 install-prism: $(PRISM)
 
-install-all: install $(AIRFLOW)/.installed $(if $(HAS_GO),install-prism)
+install-all: install $(AIRFLOW)/.installed $(TORCH)/.installed $(if $(HAS_GO),install-prism)
 
-test-slow: install-all
-	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python \
+test-slow: install-all bytecode
+	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python SHARDSMITH_TORCH_PYTHON=$(abspath $(TORCH))/bin/python \
 		$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) $(PYTEST) -m slow
 
 test-all: test test-slow

@@ -5,10 +5,13 @@ from glob import glob
 
 from setuptools import Extension, setup
 
+# reader/setup.py runs this file too, from its own folder.
+folder = os.path.relpath(os.path.join(os.path.dirname(os.path.abspath(__file__)), "shardsmith/images/jpeg_kernel"))
+
 kernel = Extension(
     "shardsmith.images.jpeg_kernel._native",
-    sources=sorted(glob("shardsmith/images/jpeg_kernel/*.c")),
-    depends=glob("shardsmith/images/jpeg_kernel/*.h"),
+    sources=sorted(glob(f"{folder}/*.c")),
+    depends=glob(f"{folder}/*.h"),
     extra_compile_args=["/std:c11"] if os.name == "nt" else ["-O3", "-fvisibility=hidden"],
     py_limited_api=True,
     optional=True,

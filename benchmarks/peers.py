@@ -23,9 +23,9 @@ TITLES = {
 }
 
 # Several would otherwise report their use, or look for updates.
-_OFFLINE = {
+OFFLINE = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_OFFLINE": "1",
+    "HF_HUBOFFLINE": "1",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
     "RAY_DATA_USAGE_DISABLED": "1",
@@ -113,7 +113,7 @@ def main(peer, folder, output, max_side=None):
     with tempfile.TemporaryDirectory() as home:
         # Without this file, Ray asks the clouds' metadata servers where it is, whatever else is switched off.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        os.environ.update(_OFFLINE, HOME=home, RAY_TMPDIR=home)
+        os.environ.update(OFFLINE, HOME=home, RAY_TMPDIR=home)
         os.environ.update(DATA_OPTIMIZER_CACHE_FOLDER=f"{home}/chunks", DATA_OPTIMIZER_DATA_CACHE_FOLDER=f"{home}/data")
         {way.__name__: way for way in (tfds, litdata, mosaic, ray, webdataset)}[peer](load, folder, output)
 

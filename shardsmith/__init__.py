@@ -2,9 +2,11 @@
 
 from shardsmith.dataset.manifest import read_manifest
 from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.readers.collating import collate
 from shardsmith.readers.loading import load
 from shardsmith.readers.random_access import open
 from shardsmith.readers.sequences.sequence_loading import load_sequences
+from shardsmith.readers.streaming.stream import stream
 from shardsmith.readers.verifying import verify
 
 __version__ = "0.1.0"
@@ -12,9 +14,11 @@ __version__ = "0.1.0"
 __all__ = [
     "ShardsmithError",
     "UsageError",
+    "collate",
     "load",
     "load_sequences",
     "open",
     "read_manifest",
+    "stream",
     "verify",
 ]

@@ -6,12 +6,15 @@ A detection record has many short lists, which protobuf's own parser reads ten t
 from google.protobuf import descriptor_pb2, message_factory, text_format
 from google.protobuf.message import DecodeError
 
-__all__ = ["DecodeError", "Example", "LabelMap"]
+__all__ = ["DecodeError", "Example", "Feature", "LabelMap"]
 
 _DESCRIPTION = """
 name: "shardsmith/detection.proto"
 message_type { name: "Bytes" field { name: "value" number: 1 type: TYPE_BYTES label: LABEL_REPEATED } }
-message_type { name: "Floats" field { name: "value" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED } }
+message_type {
+  name: "Floats"
+  field { name: "value" number: 1 type: TYPE_FLOAT label: LABEL_REPEATED options { packed: true } }
+}
 message_type { name: "Int64s" field { name: "value" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
 message_type {
   name: "Feature"
@@ -41,4 +44,4 @@ message_type { name: "LabelMap" field { name: "item" number: 1 type_name: ".Item
 """
 
 _classes = message_factory.GetMessages([text_format.Parse(_DESCRIPTION, descriptor_pb2.FileDescriptorProto())])
-Example, LabelMap = _classes["Example"], _classes["LabelMap"]
+Example, Feature, LabelMap = _classes["Example"], _classes["Feature"], _classes["LabelMap"]

@@ -1,5 +1,6 @@
 """PNG: reading the header, checking the chunks, decoding and encoding."""
 
+import io
 import struct
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ _LONGEST_SIDE = 1_000_000  # libpng's limit, and so TensorFlow's
 _BITS, _COLOUR_TYPE = 24, 25  # places in the file
 _PALETTE = 3
 _BANDS = {0: (0,), 2: (2, 1, 0), _PALETTE: (2, 1, 0), 4: (0, 3), 6: (2, 1, 0, 3)}  # by colour type, among OpenCV's
+_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)  # libpng's, in 15 bits; it rounds down and Pillow does not
 _CHUNK_HEAD = struct.Struct(">I4s")
 
 
@@ -52,7 +54,7 @@ def read_header(data: bytes) -> Header:
 
 
 def decode(data: bytes, header: Header) -> np.ndarray:
-    """Grey or RGB in 8 bits, as TensorFlow gives it: the high byte of 16, and no alpha."""
+    """Gives grey or RGB in 8 bits, as TensorFlow does: the high byte of 16, and no alpha."""
     import cv2
 
     return _decode(data, header, _PIXEL_CHUNKS, cv2.IMREAD_GRAYSCALE if header.grey else cv2.IMREAD_COLOR_RGB)
@@ -90,10 +92,25 @@ def _bands(data: bytes) -> tuple[int, ...]:
     return _BANDS[colour_type] + (3,) * has_clear_colours
 
 
-def _decode(data: bytes, header: Header, kinds: frozenset[bytes], mode: int) -> np.ndarray:
-    import cv2
+def decode_with_pillow(data: bytes, header: Header) -> np.ndarray:
+    """Gives what `decode` does, for the light reader, which has no OpenCV."""
+    from PIL import PngImagePlugin
 
-    # libpng prints complaints about colour profiles and the like, so it sees only the chunks that matter.
+    try:
+        image = PngImagePlugin.PngImageFile(io.BytesIO(_only(_PIXEL_CHUNKS, data)))  # `Image.open` refuses large ones
+        if image.mode == "I;16":
+            pixels = (np.asarray(image) >> 8).astype(np.uint8)
+        elif header.grey and image.mode not in ("1", "L", "LA"):
+            pixels = (np.asarray(image.convert("RGB")) @ _GREY_WEIGHTS >> 15).astype(np.uint8)
+        else:
+            pixels = np.array(image.convert("L" if header.grey else "RGB"))
+    except (OSError, SyntaxError, ValueError):
+        raise Unusable("damaged", "the PNG's pixels do not decode") from None
+    return pixels.reshape(header.height, header.width, -1)
+
+
+def _only(kinds: frozenset[bytes], data: bytes) -> bytes:
+    """Gives the file with just these chunks, since decoders complain of colour profiles and the like."""
     view = memoryview(data)
     essential = [view[: len(SIGNATURE)]]
     for kind, start, end in _chunks(data):
@@ -101,8 +118,14 @@ def _decode(data: bytes, header: Header, kinds: frozenset[bytes], mode: int) -> 
             essential.append(view[start:end])
         elif kind in _PIXEL_CHUNKS:
             raise Unusable("damaged", f"the checksum of a PNG {kind.decode()} chunk is wrong")
+    return b"".join(essential)
+
+
+def _decode(data: bytes, header: Header, kinds: frozenset[bytes], mode: int) -> np.ndarray:
+    import cv2
+
     try:
-        pixels = cv2.imdecode(np.frombuffer(b"".join(essential), np.uint8), mode)
+        pixels = cv2.imdecode(np.frombuffer(_only(kinds, data), np.uint8), mode)
     except cv2.error:
         pixels = None
     if pixels is None:

@@ -5,9 +5,10 @@ import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shardsmith import flags, storage
+from shardsmith import storage
 from shardsmith.dataset.manifest import read_manifest
-from shardsmith.errors import UsageError
+from shardsmith.errors import needing_all_of_shardsmith
+from shardsmith.readers.shaping import shaping_for
 from shardsmith.readers.shares import choose, find_shards, share
 
 if TYPE_CHECKING:
@@ -41,31 +42,24 @@ def load(
       equal_lengths: cut every share to the shortest one, as synchronous training needs.
       shuffle: a new order on each pass. Otherwise the order is the stored one.
       seed: makes those orders repeatable.
-      image_size: height and width to stretch `image` to, so that it can be batched. It stays uint8.
-      as_supervised: give (input, target) pairs instead of dicts.
+      image_size: height and width to stretch `image` and its masks to, so that they can be batched.
+      as_supervised: give (input, target) pairs instead of dicts. A detection's target is a dict.
       decode: if False, JPEGs and PNGs stay encoded, for use with `tf.io.decode_and_crop_jpeg` and the like.
     """
     folder = storage.normalize(dataset)
     part = choose(read_manifest(folder), split)
     stretches = share(part, worker_index, num_workers, equal_lengths)
     find_shards(folder, [stretch.shard for stretch in stretches])
-    pair = part.schema.supervised
-    if as_supervised and not pair:
-        raise UsageError(f"{part.name} has no labels, so it cannot be read with as_supervised.")
-    if image_size is not None and not (decode and "image" in part.schema.fields):
-        raise UsageError("image_size needs a decoded field called 'image'.")
-    size = None if image_size is None else flags.height_and_width(image_size)
+    shaping = shaping_for(part, decode, image_size, as_supervised)
 
-    import tensorflow as tf
+    with needing_all_of_shardsmith():
+        import tensorflow as tf
 
-    from shardsmith.readers import tf_records
+    from shardsmith.readers import tf_records, tf_shaping
 
     @tf.autograph.experimental.do_not_convert
     def parse(payload: tf.Tensor) -> object:
-        sample = tf_records.parse(payload, part.schema, decode)
-        if size:
-            sample["image"] = tf_records.stretch(sample["image"], size)
-        return (sample[pair[0]], sample[pair[1]]) if as_supervised and pair else sample
+        return tf_shaping.shape(tf_records.parse(payload, part.schema, decode), part.schema, shaping)
 
     if shuffle:
         seed = random.randrange(1 << 31) if seed is None else seed

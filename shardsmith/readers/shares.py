@@ -1,5 +1,6 @@
 """Which records of which shards a reader takes, and whether those shards are there."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -52,6 +53,11 @@ def _difference(first: Part, part: Part, classes: Mapping[str, int]) -> str | No
     if shares_ids or not part.classes.items() <= classes.items():
         return "class ids"
     return "compression" if first.compression != part.compression else None
+
+
+def content_digest(part: Part) -> str:
+    """Names what a part holds and not where it lies, so that a checkpoint outlives a move."""
+    return hashlib.sha256("".join(shard.digest for shard in part.shards).encode()).hexdigest()[:16]
 
 
 def share(part: Part, worker_index: int, num_workers: int, equal_lengths: bool) -> list[Stretch]:

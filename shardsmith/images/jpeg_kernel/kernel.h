@@ -127,4 +127,7 @@ bool check_scan(const Jpeg *jpeg, uint8_t *luma);
 void average_rows(const uint8_t *pixels, size_t width, const int64_t *rows, const uint16_t *weights, size_t taps,
                   size_t count, uint8_t *out);
 
+/* Swaps the rows and columns of an image that has three bytes to a pixel. */
+void transpose_rgb(const uint8_t *pixels, size_t height, size_t width, uint8_t *out);
+
 #endif

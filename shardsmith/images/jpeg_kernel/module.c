@@ -26,6 +26,8 @@ static PyObject *check(PyObject *module, PyObject *file) {
     Py_RETURN_NONE;
 }
 
+enum { MOST_ENLARGEMENT = 4 }; /* so that the size of the result cannot overflow */
+
 /* `rows` and `weights` are int64 and uint16 arrays of the shape (taps, count). Every size is checked here. */
 static PyObject *average(PyObject *module, PyObject *arguments) {
     (void)module;
@@ -36,7 +38,8 @@ static PyObject *average(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "y*ny#y#n", &pixels, &height, &rows, &rows_size, &weights, &weights_size, &count))
         return NULL;
     Py_ssize_t cells = weights_size / 2;
-    bool fits = count > 0 && count <= height && cells % count == 0 && rows_size == cells * 8;
+    bool fits = count > 0 && height > 0 && count / MOST_ENLARGEMENT <= height && cells % count == 0;
+    fits = fits && rows_size == cells * 8;
     for (Py_ssize_t cell = 0; fits && cell < cells; cell++) fits = rows[cell] >= 0 && rows[cell] < height;
 
     PyObject *out = fits ? PyByteArray_FromStringAndSize(NULL, pixels.len / height * count) : NULL;
@@ -51,9 +54,24 @@ static PyObject *average(PyObject *module, PyObject *arguments) {
     return out;
 }
 
+static PyObject *transpose(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_buffer pixels;
+    Py_ssize_t height;
+    if (!PyArg_ParseTuple(arguments, "y*n", &pixels, &height)) return NULL;
+    bool fits = height > 0 && pixels.len % 3 == 0 && pixels.len / 3 % height == 0;
+
+    PyObject *out = fits ? PyByteArray_FromStringAndSize(NULL, pixels.len) : NULL;
+    if (!fits) PyErr_SetString(PyExc_ValueError, "the height does not fit the pixels");
+    if (out) transpose_rgb(pixels.buf, height, pixels.len / 3 / height, (uint8_t *)PyByteArray_AsString(out));
+    PyBuffer_Release(&pixels);
+    return out;
+}
+
 static PyMethodDef functions[] = {
     {"check", check, METH_O, "Returns the rows, columns and luma of a sound JPEG at 1/8 scale, or None if not sure."},
     {"average_rows", average, METH_VARARGS, "Returns `count` rows, each a weighted mean of some of the pixels' rows."},
+    {"transpose_rgb", transpose, METH_VARARGS, "Returns RGB pixels of this height with rows and columns swapped."},
     {NULL, NULL, 0, NULL},
 };
 

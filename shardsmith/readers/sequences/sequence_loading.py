@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from shardsmith import storage
 from shardsmith.dataset.manifest import Manifest, Part, read_manifest
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import ShardsmithError, UsageError, needing_all_of_shardsmith
 from shardsmith.formats import class_maps
 from shardsmith.formats.class_maps import ClassMap, ClassMapSource
 from shardsmith.readers.sequences import windows
@@ -61,7 +61,8 @@ def load_sequences(
         )
     shape, classes = _input_shape(part), _class_map(manifest, part, class_map)
 
-    from shardsmith.readers.sequences import tf_windows
+    with needing_all_of_shardsmith():
+        from shardsmith.readers.sequences import tf_windows
 
     files = tf_windows.Files(
         [storage.join(folder, shard.name) for shard in shards],
