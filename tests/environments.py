@@ -23,6 +23,7 @@ def copy_source(folder):
     """The working tree's files for a build, since building leaves debris beside them."""
     for name in ("beam_pipelines", "shardsmith", "transforms"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
+    shutil.copytree(ROOT / "reader", folder / "reader", ignore=shutil.ignore_patterns("build"))
     for name in (".gitignore", "README.md", "pyproject.toml", "setup.py"):
         shutil.copy(ROOT / name, folder)
     return folder
@@ -60,9 +61,9 @@ def install(python, source):
     run(python, "-I", "-m", "pip", "--isolated", "install", *offline, source)
 
 
-def build_wheel(folder):
+def build_wheel(folder, subfolder=""):
     source = copy_source(folder / "source")
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, source, cwd=folder)
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, source / subfolder, cwd=folder)
     shutil.rmtree(source)
     (wheel,) = folder.glob("*.whl")
     return wheel

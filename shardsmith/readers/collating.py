@@ -43,7 +43,7 @@ def _batch(values: Sequence[Any], torch: Any, is_ragged: bool) -> Any:
     if shapes == {()} and not _is_tensor(first):
         return torch.from_numpy(np.array(values)) if torch else np.array(values)
     # Only what PyTorch cannot share is copied, such as a flipped view.
-    arrays = [value if _is_tensor(value) else np.require(value, requirements="CW") for value in values]
+    arrays = [value if _is_tensor(value) else np.require(value, requirements=["C", "W"]) for value in values]
     arrays = list(map(torch.as_tensor if torch else np.asarray, arrays))
     if len(shapes) > 1 or (is_ragged and shapes != {()}):
         return arrays

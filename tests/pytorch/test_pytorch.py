@@ -28,6 +28,12 @@ def datasets(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def modest(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # PyTorch's threads spin, and other tests share the cores
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
 def flat(batches):
     return list(itertools.chain.from_iterable(batches))
 
@@ -39,10 +45,7 @@ def test_data_loaders(datasets):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_two_ranks_of_two_workers(datasets, method, tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    run(
-        PYTHON, "-m", "tests.pytorch.two_ranks", datasets / "plain", tmp_path, method, cwd=support.ROOT, env=environment
-    )
+    run(PYTHON, "-m", "tests.pytorch.two_ranks", datasets / "plain", tmp_path, method, cwd=support.ROOT)
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     for epoch in ("first", "second"):
         first, second = (flat(rank[epoch]) for rank in ranks)

@@ -83,6 +83,10 @@ class Stream:
         # A spawned worker has no process group to ask.
         return vars(self) | {"_given_rank": self._given_rank or pytorch.rank()}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        pytorch.declare_iterable(Stream)  # this process may be a spawned rank, which never called `stream`
+
     def __len__(self) -> int:
         return self._plan.length(self._rank)
 
