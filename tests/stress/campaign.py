@@ -1,0 +1,111 @@
+"""Injects faults into conversions, and checks that nothing is lost. See docs/reliability.md."""
+
+import argparse
+import fnmatch
+import gc
+import importlib
+import random
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from beam_pipelines import classification, cli
+from tests import gcs_proxy
+from tests.stress import judge, layouts, prism
+from tests.stress.faults import FAULTS
+from tests.stress.scenarios import SCENARIOS
+from tests.stress.tally import Tally
+from tests.stress.trials import Bench, trial
+
+_IMPORTED_LATE = ("cv2", "shardsmith.storage.gcs", "beam_pipelines.runners.remote")
+
+
+def _matching(names):
+    def parse(patterns):
+        found = [name for name in names if any(fnmatch.fnmatch(name, each) for each in patterns.split(","))]
+        if not found:
+            raise argparse.ArgumentTypeError(f"choose among {', '.join(names)}")
+        return found
+
+    return parse
+
+
+def _options():
+    parser = argparse.ArgumentParser("python -m tests.stress", description=__doc__)
+    parser.add_argument("--scenarios", type=_matching(SCENARIOS), default="*", help="names or globs, with commas")
+    parser.add_argument("--faults", type=_matching(FAULTS), default="*", help="names or globs, with commas")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=1, help="each takes the next seed")
+    parser.add_argument("--log", type=Path, help="trials that it holds are counted, and not run again")
+    return parser.parse_args()
+
+
+def _warm_up(folder):
+    """Loads what a run would load, so that no fork has to."""
+    for name in (*_IMPORTED_LATE, *(f"beam_pipelines.{job}" for job in cli.JOBS)):
+        importlib.import_module(name)
+    layouts.class_folders(folder / "input", 4, 0)
+    classification.run(folder / "input", folder / "output", dedupe="near", beam_args=["--direct_num_workers=1"])
+    gc.freeze()
+
+
+@contextmanager
+def _scratch():
+    """A TemporaryDirectory would be removed by the first fork that runs its exit handlers."""
+    folder = Path(tempfile.mkdtemp())
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def _gcs():
+    with gcs_proxy.emulator() as address, gcs_proxy.GcsProxy(address) as proxy:
+        proxy.page_size = 7
+        with mock.patch.dict("os.environ", STORAGE_EMULATOR_HOST=proxy.address):
+            yield proxy
+
+
+def _applies(fault, scenario):
+    if fault.needs_command and scenario.program is not cli.main:
+        return False
+    return fault.place == "disk" or scenario.in_the_cloud
+
+
+def _run_trials(trials, bench, tally):
+    for each in trials:
+        try:
+            outcomes = trial(bench, FAULTS[each[1]], random.Random(repr(each)))
+        except AssertionError as error:
+            outcomes = [judge.LOST]
+            print("--scenarios={} --faults={} --seed={}: {}".format(*each, error), file=sys.stderr)
+        tally.add(each, outcomes)
+
+
+def main():
+    options = _options()
+    faults = [name for name in options.faults if FAULTS[name].place != "prism" or prism.program()]
+    if faults != options.faults:
+        print("Leaving out Prism, because SHARDSMITH_PRISM is not set.", file=sys.stderr)
+    with _scratch() as scratch:
+        tally = Tally(options.log or Path(scratch, "log"))
+        _warm_up(Path(scratch, "warm"))
+        for on_gcs in (False, True):
+            for name in options.scenarios:
+                trials = [
+                    (name, fault, seed)
+                    for seed in range(options.seed, options.seed + options.rounds)
+                    for fault in faults
+                    if (FAULTS[fault].place == "gcs") == on_gcs and _applies(FAULTS[fault], SCENARIOS[name])
+                ]
+                if trials := [each for each in trials if not tally.has(each)]:
+                    with ExitStack() as stack:
+                        stack.callback(shutil.rmtree, folder := Path(scratch, name))
+                        proxy = stack.enter_context(_gcs()) if on_gcs else None
+                        _run_trials(trials, Bench(SCENARIOS[name], folder, proxy), tally)
+    print(tally.table())
+    return tally.lost

@@ -1,0 +1,61 @@
+"""Deciding what a run has left behind. Whatever is not allowed raises AssertionError."""
+
+import signal
+
+import shardsmith
+from shardsmith import storage
+from shardsmith.dataset import manifest
+
+PREVIOUS, CLEAN, PENDING, LOST = OUTCOMES = ("previous", "clean", "pending", "lost")
+
+_CACHE = f"{manifest.META}/examined/"  # it is no part of the dataset, and may hold more after a failed run
+
+
+def files_of(dataset):
+    """Gives the bytes of every file, by name."""
+    return {file.path[len(dataset) + 1 :]: storage.read(file) for file in storage.walk(dataset)}
+
+
+def outcome(dataset, previous, clean):
+    """Says which of two sets of files the dataset is, byte for byte, or that readers refuse it for now.
+
+    Work in progress may lie in `_meta/`. Nothing else may be added, because trainers pick files by globs.
+    """
+    try:
+        problems = shardsmith.verify(dataset).problems
+    except shardsmith.ShardsmithError as error:
+        if "unfinished commit" in str(error):
+            return PENDING
+        assert not previous, error
+        problems = ()
+    assert not problems, problems
+    found = files_of(dataset)
+    wrong = {}
+    for name, answer in ((CLEAN, clean), (PREVIOUS, previous)):
+        judged = {file for file in found if not file.startswith(f"{manifest.META}/")} | {manifest.MANIFEST, *answer}
+        wrong[name] = _differing(found, answer, judged)
+        if not wrong[name]:
+            return name
+    raise AssertionError(f"the dataset is neither the previous one nor the clean run's: {wrong}")
+
+
+def differences(dataset, answer):
+    """Names the files that are missing, different or too many."""
+    found = files_of(dataset)
+    return _differing(found, answer, {*found, *answer})
+
+
+def check_endings(runs, left):
+    """A run succeeds, is killed, or says in words what went wrong. If any succeeds, the dataset is a winner's.
+
+    `runs` pairs each with the outcome that it aims for.
+    """
+    for run, _ in runs:
+        assert "Traceback" not in run.text, run.text
+        assert run.status in (0, -signal.SIGKILL) or (run.status > 0 and "error: " in run.text), (run.status, run.text)
+    won = [aim for run, aim in runs if run.status == 0]
+    assert left in won or not won, f"a run ended with status 0, and the dataset is {left!r}"
+
+
+def _differing(found, answer, names):
+    return sorted(name for name in names if found.get(name) != answer.get(name) and not name.startswith(_CACHE))

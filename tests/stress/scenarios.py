@@ -1,0 +1,104 @@
+"""What is converted: every source, encoder, step and container, and each way of meeting an earlier dataset."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from beam_pipelines import cli
+from tests import every_job
+from tests.stress import layouts, programs
+
+_HERE = Path(__file__).parent
+_MAP = f"--map={_HERE}/user_code.py:twice_or_never"
+_SPLITS = "--splits=train=0.6,validation=0.4"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    job: str
+    draw: Callable  # takes a folder, a count and a seed, and returns the flags that this input needs
+    flags: str = "--num_shards=2"
+    over: str = "replace"  # what the run does to the earlier dataset: "replace", "append", or "nothing" is there
+    program: Callable = cli.main  # takes the words, and ends the process
+    in_the_cloud: bool = False  # it also meets the faults of GCS and Prism, which cost more
+
+    def plus(self, flags):
+        return replace(self, flags=f"{self.flags} {flags}")
+
+
+def _labelled(draw, flags="", **more):
+    return Scenario("classification", draw, **more).plus(flags)
+
+
+def _boxes(draw, flags="", **more):
+    return Scenario("detection", draw, **more).plus(flags)
+
+
+def _masks(image, mask, flags=""):
+    return Scenario("segmentation", layouts.with_masks(image, mask)).plus(flags)
+
+
+_SOURCES = {job: Scenario(job, draw, "") for job, draw in every_job.JOBS.items()} | {
+    "split_folders": _labelled(layouts.named("{split}/{label}/{number}.jpg"), over="nothing"),
+    "splits_in_classes": _labelled(layouts.named("{label}/{split}/{number}.jpg"), "--compression=gzip"),
+    "unlabelled": _labelled(layouts.named("{number}.jpg"), "--workers=2"),
+    "tar": _labelled(layouts.tar),
+    "zip": _labelled(layouts.zipped),
+    "table_with_columns": _labelled(layouts.with_table("labels.csv", "--input={input}/labels.csv"), "--columns=all"),
+    "metadata_with_target": _labelled(layouts.with_table("metadata.csv"), "--target=price"),
+    "captions": _labelled(layouts.captions, "--target=caption"),
+    "parquet": _labelled(layouts.parquet),
+    "webdataset": _labelled(layouts.webdataset),
+    "imagenet_tars": Scenario("imagenet", layouts.imagenet_tars, "--allow_partial --num_shards=train=2,validation=1"),
+    "coco_masks_keypoints": _boxes(layouts.coco_outlines, "--masks --keypoints"),
+    "voc": _boxes(layouts.voc),
+    "yolo": _boxes(layouts.yolo, over="nothing"),
+    "cvat": _boxes(layouts.cvat),
+    "labelme": _boxes(layouts.labelme),
+    "box_table": _boxes(layouts.box_table),
+    "voc_masks": _masks("JPEGImages/{number}.jpg", "SegmentationClass/{number}.png"),
+    "cityscapes": _masks(
+        "leftImg8bit/{split}/ulm/ulm_{number}_leftImg8bit.jpg", "gtFine/{split}/ulm/ulm_{number}_gtFine_labelIds.png"
+    ),
+    "camvid": _masks("{split}/{number}.jpg", "{split}_labels/{number}.png"),
+    "masks_beside": _masks("{number}.jpg", "{number}_mask.png"),
+    "videos": Scenario("sequences", layouts.videos, "--frames_per_shard=5"),
+}
+
+_ENCODERS = {
+    "map": _labelled(layouts.class_folders, _MAP),
+    "map_boxes": _boxes(layouts.voc, _MAP),
+    "tensors": _labelled(layouts.bands, "--encoding=tensor"),
+    "tiles_with_boxes": _boxes(layouts.coco_outlines, "--tile=32x32 --masks"),
+    "tiles_with_masks": _masks("images/{number}.jpg", "masks/{number}.png", "--tile=32x32 --tile_overlap=8"),
+    "cut_by_size": Scenario("classification", layouts.class_folders, "--encoding=raw --shard_size=30kB"),
+}
+
+_STEPS = {
+    "exclude_limit_classes": _labelled(layouts.with_lists, "--limit=5"),
+    "exclude_like": _labelled(layouts.with_another_dataset),
+    "dedupe_exact": _labelled(layouts.with_copies, "--dedupe=exact", over="nothing"),
+    "dedupe_near_by_content": _labelled(layouts.with_copies, f"--dedupe=near --split_by=content {_SPLITS}"),
+    "groups": _labelled(layouts.class_folders, rf"--group_pattern=(\d+) {_SPLITS}"),
+    "stratified_folds": Scenario("classification", layouts.class_folders, "--folds=3 --stratify"),
+}
+
+_APPENDS = {
+    "append": _labelled(layouts.class_folders, _SPLITS, over="append"),
+    "append_dedupe": _labelled(layouts.with_copies, "--dedupe=near", over="append"),
+    "append_parquet": _labelled(layouts.parquet, over="append"),
+    "append_boxes": _boxes(layouts.voc, over="append"),
+}
+
+_PIPELINES = {
+    "write_rows": _labelled(layouts.class_folders, program=programs.write_rows),
+    "write_samples": _boxes(layouts.voc, program=programs.write_samples),
+}
+
+_IN_THE_CLOUD = (
+    *("classification", "imagenet_tars", "parquet", "yolo", "segmentation", "ssd", "videos", "records"),
+    *("map", "dedupe_near_by_content", "append", "write_rows"),
+)
+
+SCENARIOS = _SOURCES | _ENCODERS | _STEPS | _APPENDS | _PIPELINES
+SCENARIOS |= {name: replace(SCENARIOS[name], in_the_cloud=True) for name in _IN_THE_CLOUD}

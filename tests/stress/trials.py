@@ -1,0 +1,80 @@
+"""One scenario's inputs and right answers, and a trial on them."""
+
+import shutil
+
+from shardsmith import storage
+from tests import gcs_proxy, support
+from tests.stress import judge
+from tests.stress.runs import Run, Tripwire
+
+_SAMPLES = 8
+
+
+class Bench:
+    """Draws two inputs in `folder`, and finds what undisturbed runs make of them, there or behind a GCS `proxy`."""
+
+    def __init__(self, scenario, folder, proxy=None):
+        self.scenario, self.folder, self.proxy = scenario, folder, proxy
+        self._flags = scenario.draw(folder / "input", _SAMPLES, 0)
+        scenario.draw(folder / "old_input", _SAMPLES, 100)
+        self._home = support.upload(folder, gcs_proxy.new_bucket(proxy.address)) if proxy else str(folder)
+        self._outputs = 0
+        self.previous = {}
+        self.reset()
+        if scenario.over != "nothing":
+            self.start_old().succeed()
+            self.previous = judge.files_of(self.output)
+
+        wire, requests = Tripwire(self.output), proxy.requests if proxy else []
+        requests.clear()
+        self.start(prepare=wire.install).succeed()
+        self.requests = len(requests)
+        self.writes, self.writes_before_commit = wire.writes, wire.writes_before_commit
+        self.clean = judge.files_of(self.output)
+        assert 0 < self.writes_before_commit < self.writes and self.clean != self.previous
+
+    def reset(self):
+        """Puts the previous dataset in a new output folder."""
+        shutil.rmtree(self.folder / f"output{self._outputs}", ignore_errors=True)
+        self._outputs += 1
+        self.output = f"{self._home}/output{self._outputs}"
+        self.state, self.is_rerun = judge.PREVIOUS, False
+        self.restore()
+
+    def restore(self):
+        for name, data in self.previous.items():
+            storage.write_bytes(f"{self.output}/{name}", data)
+
+    def start(self, *flags, prepare=None):
+        appends = ["--append"] if self.scenario.over == "append" else []
+        return self._start("input", [*appends, *flags], prepare)
+
+    def start_old(self, prepare=None):
+        """Starts the run that writes the previous dataset."""
+        return self._start("old_input", ["--overwrite"], prepare)
+
+    def _start(self, input_name, more, prepare):
+        flags = ["--input={input}", *self._flags, *self.scenario.flags.split(), *more, "--direct_num_workers=2"]
+        # The last value of each flag counts.
+        flags = {flag.partition("=")[0]: flag.replace("{input}", f"{self._home}/{input_name}") for flag in flags}
+        return Run(self.scenario.program, [self.scenario.job, f"--output={self.output}", *flags.values()], prepare)
+
+
+def trial(bench, fault, chance):
+    """Injects the fault, and again into the reruns if it repeats. Gives the outcome of each that struck.
+
+    In the end an undisturbed rerun must leave the clean run's files, and no debris.
+    """
+    bench.reset()
+    outcomes = []
+    for _ in range(fault.repeats):
+        blow = fault.inject(bench, chance)
+        bench.state, bench.is_rerun = judge.outcome(bench.output, bench.previous, bench.clean), True
+        judge.check_endings(blow.runs, bench.state)
+        outcomes += [bench.state] * blow.struck
+        if bench.state == judge.CLEAN:
+            break
+    if judge.differences(bench.output, bench.clean):
+        bench.start().succeed()
+        assert not (left := judge.differences(bench.output, bench.clean)), f"after the rerun, these differ: {left}"
+    return outcomes
