@@ -31,7 +31,7 @@ class Fault(NamedTuple):
     inject: Callable  # takes a Bench and a Random, and gives a Blow
     place: str = "disk"  # or "gcs", or "prism"
     repeats: int = 1  # how many runs in a row are harmed, each of which starts from what the last one left
-    needs_command: bool = False  # a user's own pipeline has neither our workers nor our handling of signals
+    needs_command: bool = False  # a user's own pipeline lacks our workers, and our messages for signals and runners
 
 
 def _ended(run):
@@ -216,5 +216,5 @@ FAULTS = {
     "gcs_falters": Fault("GCS: one request in ten is spoilt", gcs_falters, "gcs"),
     "gcs_down": Fault("GCS: every request fails from some point on", gcs_goes_down, "gcs"),
     "gcs_two_runs": Fault("GCS: two runs at once", two_runs, "gcs"),
-    "prism_worker": Fault("Prism: the worker process is killed", prism_worker_dies, "prism", repeats=2),
+    "prism_worker": Fault("Prism: the worker process is killed", prism_worker_dies, "prism", 2, needs_command=True),
 }

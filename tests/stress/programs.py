@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipelines.command import arguments
-from beam_pipelines.runners import failures
+from beam_pipelines.runners import failures, quick_start
 from shardsmith import ShardsmithError, storage
 from transforms import ListSamples, WriteDataset
 
@@ -32,7 +32,7 @@ def _run(words, build):
     job, beam_flags = arguments.parse(importlib.import_module(f"beam_pipelines.{words[0]}").JOB, words[1:])
     options = PipelineOptions(["--runner=FnApiRunner", *beam_flags, "--direct_num_workers=1"])
     try:
-        with failures.unwrapped(), beam.Pipeline(options=options) as pipeline:
+        with failures.unwrapped(), beam.Pipeline(options=quick_start.with_cached_views(options)) as pipeline:
             build(pipeline, job)
     except ShardsmithError as error:
         sys.exit(f"error: {error}")
