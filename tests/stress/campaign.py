@@ -20,7 +20,7 @@ from tests.stress.scenarios import SCENARIOS
 from tests.stress.tally import Tally
 from tests.stress.trials import Bench, trial
 
-_IMPORTED_LATE = ("cv2", "shardsmith.storage.gcs", "beam_pipelines.runners.remote")
+_IMPORTED_LATE = ("cv2", "shardsmith.storage.gcs", "beam_pipelines.runners.remote", "beam_pipelines.command.running")
 
 
 def _matching(names):

@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -97,19 +98,22 @@ def worker_dies(bench, chance):
 
 
 def disk_fails(bench, chance):
-    """One write fails, or the disk turns read-only."""
-    code = chance.choice([errno.EIO, errno.ENOSPC, errno.EROFS])
+    """Every write fails from a random one on, as when a disk breaks or turns read-only."""
+    code = chance.choice([errno.EIO, errno.EROFS])
 
     def fail():
         raise OSError(code, os.strerror(code))
 
-    wire = Tripwire(bench.output, _any_write(bench, chance), fail, lasting=code == errno.EROFS)
+    wire = Tripwire(bench.output, _any_write(bench, chance), fail, lasting=True)
     run = _tripped(bench, wire)
     return Blow(wire.struck, [(run, CLEAN)])
 
 
 def disk_fills(bench, chance):
-    """The disk is a small tmpfs. Without the right to mount one, a limit on the size of a file stands in for it."""
+    """The disk, which holds the temporary files too, is a small tmpfs.
+
+    Without the right to mount one, a limit on the size of a file stands in for it.
+    """
     used, needed = (sum(-(-len(data) // _PAGE) for data in each.values()) for each in (bench.previous, bench.clean))
     size = (used + chance.randrange(1, needed)) * _PAGE
     output = Path(bench.output)
@@ -120,7 +124,7 @@ def disk_fills(bench, chance):
         return Blow(run.status != 0, [(run, CLEAN)])
     try:
         bench.restore()
-        run = _ended(bench.start())
+        run = _ended(bench.start(prepare=lambda: setattr(tempfile, "tempdir", bench.output)))
         rescued = shutil.copytree(output, output.with_name("rescued"))
     finally:
         subprocess.run(["umount", output], check=True)
@@ -206,7 +210,7 @@ FAULTS = {
     "kill_commit": Fault("SIGKILL inside the commit", kill_in_the_commit, repeats=4),
     "interrupt": Fault("Ctrl-C or SIGTERM", interrupt, repeats=2, needs_command=True),
     "worker": Fault("A worker process dies", worker_dies, repeats=2, needs_command=True),
-    "disk_fails": Fault("A write fails, or the disk turns read-only", disk_fails, repeats=3),
+    "disk_fails": Fault("Every write fails from some point on", disk_fails, repeats=3),
     "disk_fills": Fault("The disk fills up", disk_fills),
     "source": Fault("A source is changed or deleted after listing", source_changes),
     "twice": Fault("Every bundle runs twice", bundles_run_twice),

@@ -19,7 +19,8 @@ def files_of(dataset):
 def outcome(dataset, previous, clean):
     """Says which of two sets of files the dataset is, byte for byte, or that readers refuse it for now.
 
-    Work in progress may lie in `_meta/`. Nothing else may be added, because trainers pick files by globs.
+    Work in progress may lie in `_meta/`, and the probe of a bucket beside it. Nothing else may be added, because
+    trainers pick files by globs.
     """
     try:
         problems = shardsmith.verify(dataset).problems
@@ -30,10 +31,10 @@ def outcome(dataset, previous, clean):
         problems = ()
     assert not problems, problems
     found = files_of(dataset)
+    visible = {file for file in found if not file.startswith((f"{manifest.META}/", ".shardsmith-probe"))}
     wrong = {}
     for name, answer in ((CLEAN, clean), (PREVIOUS, previous)):
-        judged = {file for file in found if not file.startswith(f"{manifest.META}/")} | {manifest.MANIFEST, *answer}
-        wrong[name] = _differing(found, answer, judged)
+        wrong[name] = _differing(found, answer, {*visible, manifest.MANIFEST, *answer})
         if not wrong[name]:
             return name
     raise AssertionError(f"the dataset is neither the previous one nor the clean run's: {wrong}")

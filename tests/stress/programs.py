@@ -15,7 +15,7 @@ from transforms import ListSamples, WriteDataset
 def write_rows(words):
     def build(pipeline, job):
         rows = [{"path": file.path, "label": file.path.split("/")[-2]} for file in storage.walk(job.input)]
-        flags = {name: getattr(job, name) for name in ("num_shards", "overwrite")}
+        flags = {name: getattr(job, name) for name in ("num_shards", "shard_format", "overwrite")}
         return pipeline | beam.Create(rows) | WriteDataset(job.output, **flags)
 
     _run(words, build)

@@ -95,10 +95,18 @@ _PIPELINES = {
     "write_samples": _boxes(layouts.voc, program=programs.write_samples),
 }
 
+_IN_TFRECORD = _SOURCES | _ENCODERS | _STEPS | _APPENDS | _PIPELINES
+
+_IN_OTHER_CONTAINERS = {
+    f"{name}_to_{container}": _IN_TFRECORD[name].plus(f"--shard_format={container}")
+    for container in ("array_record", "webdataset")
+    for name in ("classification", "coco_masks_keypoints", "cut_by_size", "append_dedupe", "write_rows")
+}
+
 _IN_THE_CLOUD = (
-    *("classification", "imagenet_tars", "parquet", "yolo", "segmentation", "ssd", "videos", "records"),
-    *("map", "dedupe_near_by_content", "append", "write_rows"),
+    *("imagenet_tars", "parquet", "yolo", "segmentation", "map", "dedupe_exact", "append", "write_rows"),
+    *("classification_to_array_record", "cut_by_size_to_webdataset"),
 )
 
-SCENARIOS = _SOURCES | _ENCODERS | _STEPS | _APPENDS | _PIPELINES
+SCENARIOS = _IN_TFRECORD | _IN_OTHER_CONTAINERS
 SCENARIOS |= {name: replace(SCENARIOS[name], in_the_cloud=True) for name in _IN_THE_CLOUD}
