@@ -168,7 +168,7 @@ def test_the_billing_project_reaches_worker_processes_and_readers(images, bucket
     storage.write_bytes(f"{bucket}/large", bytes((8 << 20) + 1))
 
     assert shardsmith.verify(dataset).ok
-    for reader in (shardsmith.open, shardsmith.load):
+    for reader in (shardsmith.open, shardsmith.stream, shardsmith.load):
         assert len(list(reader(dataset))) == 3
 
 
