@@ -64,7 +64,7 @@ def named(detail: str, features: Features) -> str:
 
 @functools.cache
 def _protobuf() -> tuple[Any, Any]:
-    """Late, so that `--help` loads no protobuf, and once, because an import statement costs microseconds."""
+    """Imports late, so that `--help` loads no protobuf, and once, because an import statement costs microseconds."""
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     from shardsmith.formats import messages

@@ -50,7 +50,7 @@ class _Stream:
 
 @contextmanager
 def _opened(file: FileRef) -> Iterator[tuple[Any, Any]]:
-    """The container and its main video stream."""
+    """Gives the container and its main video stream."""
     if file.size <= 0:
         raise Unusable(*(("not_a_file", "a dangling link or a special file") if file.size else ("empty", "no bytes")))
     with storage.open_read(file.path) as raw:
@@ -71,7 +71,7 @@ def _opened(file: FileRef) -> Iterator[tuple[Any, Any]]:
 
 
 def list_frames(file: FileRef, max_pixels: int) -> tuple[list[Frame], tuple[int, int]]:
-    """The frames, and their stored height and width, without decoding. Raises Unusable."""
+    """Gives the frames, and their stored height and width, without decoding. Raises Unusable."""
     with _opened(file) as (container, video):
         size = video.codec_context.height, video.codec_context.width
         if size[0] * size[1] > max_pixels:
@@ -95,7 +95,7 @@ def list_frames(file: FileRef, max_pixels: int) -> tuple[list[Frame], tuple[int,
 
 
 def _declared_end(kind: str, video: Any, packets: int) -> float:
-    """In seconds, by the header. 0 if it does not say, or if all the frames that it promises are there."""
+    """Gives the header's seconds, or 0 if it does not say, or if all the frames that it promises are there."""
     if kind == "matroska":
         found = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", video.metadata.get("DURATION", ""))
         return int(found[1]) * 3600 + int(found[2]) * 60 + float(found[3]) if found else 0
@@ -105,7 +105,7 @@ def _declared_end(kind: str, video: Any, packets: int) -> float:
 
 
 def decode(file: FileRef, wanted: Sequence[Frame]) -> Iterator[Any]:
-    """For each of the ascending `wanted`, something to give to `to_pixels`, or None if it is damaged.
+    """Yields, for each of the ascending `wanted`, something for `to_pixels`, or None if it is damaged.
 
     It reads from the key frame before the first to the last, once.
     """

@@ -77,7 +77,7 @@ def _keypoint_names(path: str, value: Any, names: Mapping[int, str]) -> dict[int
     if not isinstance(value, dict):
         return dict.fromkeys(names, _texts(path, "kpt_names", value)) if names else {}
     numbers = {name: str(number) for number, name in names.items() if not name.isdecimal()}
-    by_number = _by_number(path, "kpt_names", {numbers.get(key, key): own for key, own in value.items()})
+    by_number = _by_number(path, "kpt_names", {str(numbers.get(key, key)): own for key, own in value.items()})
     return {number: _texts(path, "kpt_names", own) for number, own in by_number.items()}
 
 

@@ -8,14 +8,14 @@ _PNG_ALPHA_TYPES = (4, 6)
 
 
 def is_plain_rgb(data: bytes, header: Header) -> bool:
-    """Whether this JPEG or PNG decodes to RGB even if the decoder is not asked for it."""
+    """Says whether this JPEG or PNG decodes to RGB even if the decoder is not asked for it."""
     if header.format != "PNG":
         return not header.grey
     return (data[_PNG_BITS], data[_PNG_COLOUR_TYPE]) == (8, _PNG_RGB)
 
 
 def repairs_for_rgb(data: bytes, header: Header) -> tuple[Repair, ...]:
-    """What to log when this file's pixels are stored as 8-bit RGB."""
+    """Gives what to log when this file's pixels are stored as 8-bit RGB."""
     was = ["grey"] if header.grey else []
     if header.format == "PNG":
         if data[_PNG_BITS] == 16:

@@ -59,7 +59,7 @@ def _size(header: Any) -> tuple[int, int]:
 
 
 def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
-    """Also rejects, without decoding, what cannot be used."""
+    """Gives the size and rejects, without decoding, what cannot be used."""
     with _opened(data, header_only=True) as file:
         headers = [dict(part.header) for part in file.parts]
         if any(header.get("type") in (OpenEXR.deepscanline, OpenEXR.deeptile) for header in headers):
@@ -74,7 +74,7 @@ def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
 
 
 def _is_cut_off(data: bytes) -> bool:
-    """Whether the table of blocks points past the end. The library prints a line for each block it misses."""
+    """Says whether the table of blocks points past the end. The library prints a line for each block it misses."""
     if data[5] & _SEVERAL_PARTS:
         return False
     position = 8

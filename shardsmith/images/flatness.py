@@ -9,7 +9,7 @@ _NOISE = 3  # levels
 
 
 def is_flat(image: PreparedImage | Pixels) -> bool:
-    """Whether the stored pixels are one colour but for noise. An image that was not decoded is not."""
+    """Says whether the stored pixels are one colour but for noise. An image that was not decoded is not."""
     if isinstance(image, Pixels):
         return _is_flat(image.array)
     if image.decoded is None or not _is_flat(image.decoded):

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """A view of stored pixels the way up that their EXIF orientation says."""
+    """Gives a view of stored pixels the way up that their EXIF orientation says."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
@@ -21,7 +21,7 @@ def fit_within(size: tuple[int, int], max_side: int) -> tuple[int, int]:
 
 
 def centre_crop(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """The largest central part with the proportions of `shape`."""
+    """Gives the largest central part with the proportions of `shape`."""
     height, width = pixels.shape[:2]
     kept_height = max(1, min(height, round(width * shape[0] / shape[1])))
     kept_width = max(1, min(width, round(height * shape[1] / shape[0])))
@@ -30,7 +30,7 @@ def centre_crop(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """By area when shrinking, which does not alias, and bilinearly when enlarging."""
+    """Resizes by area when shrinking, which does not alias, and bilinearly when enlarging."""
     if pixels.shape[:2] == size:
         return pixels
     import cv2

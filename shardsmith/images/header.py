@@ -26,7 +26,7 @@ class Header(NamedTuple):
 
 
 def exif_orientation(tiff: bytes) -> int:
-    """The orientation in an EXIF block, or 1 if it has no valid one. Pillow needs 0.1 ms a photo for this."""
+    """Gives the orientation in an EXIF block, or 1 if it has no valid one. Pillow needs 0.1 ms a photo for this."""
     order = {b"II": "<", b"MM": ">"}.get(tiff[:2])
     if order is None:
         return 1

@@ -43,7 +43,7 @@ _TRIPWIRE = SIGNATURE[:2] * 0x8002
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The marker, start and end of each segment up to the first scan, passing over stray bytes."""
+    """Gives the marker, start and end of each segment up to the first scan, passing over stray bytes."""
     position = 2
     while found := _MARKER.search(data, position):
         start = found.start()
@@ -59,7 +59,7 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The same for each segment after the first scan, up to the end marker."""
+    """Gives the same for each segment after the first scan, up to the end marker."""
     position = list(_segments(data))[-1][2]
     while (found := _SEGMENT_AFTER_SCAN.search(data, position)) and found[0] != _END:
         start = found.start()
@@ -87,7 +87,7 @@ def read_header(data: bytes) -> Header:
 
 
 def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
-    """The pixels at 1/`reduction` scale, and a form of the file in which libjpeg finds no damage.
+    """Gives the pixels at 1/`reduction` scale, and a form of the file in which libjpeg finds no damage.
 
     That form is `data` itself when the file is clean, the file less its stray bytes when they could be
     cut out, and None when only the pixels can be trusted.
@@ -117,7 +117,7 @@ def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.
 
 
 def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, str]:
-    """The pixels of any file that TensorFlow decodes, and what libjpeg warns of in it, if anything."""
+    """Gives the pixels of any file that TensorFlow decodes, and what libjpeg warns of in it, if anything."""
     if header.needs_conversion == "format":
         return _decode_with_pillow(data, header), ""
     try:
@@ -191,7 +191,7 @@ def _without_scan_tail(data: bytes, count: int, marker: int) -> bytes | None:
 
 
 def _restarts_are_complete(data: bytes) -> bool:
-    """Whether a baseline scan has every restart marker, in order. Some cameras pad before each of them."""
+    """Says whether a baseline scan has every restart marker, in order. Some cameras pad before each of them."""
     segments = {marker: data[start + 4 : end] for marker, start, end in _segments(data)}
     frame, interval = segments.get(0xC0), int.from_bytes(segments.get(0xDD, b""))
     if not frame or not interval:
@@ -212,6 +212,6 @@ def _decode_with_pillow(data: bytes, header: Header) -> np.ndarray:
 
 
 def encode(pixels: np.ndarray, quality: int) -> bytes:
-    """Without chroma subsampling, which blurs coloured edges for little gain at training qualities."""
+    """Encodes without chroma subsampling, which blurs coloured edges for little gain at training qualities."""
     colours, sampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "444")
     return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colours, sampling, fastdct=False)

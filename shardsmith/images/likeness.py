@@ -43,7 +43,7 @@ class Glimpse(NamedTuple):
 
 
 def glimpse(pixels: np.ndarray, size: tuple[int, int]) -> Glimpse | None:
-    """Of uint8 pixels that show an image of `size`, maybe reduced. None if they are too few to tell it by."""
+    """Takes uint8 pixels that show an image of `size`, maybe reduced. Gives None if they are too few to tell it by."""
     rows, columns, _ = pixels.shape
     if rows < 8 or columns < 8:
         return None
@@ -139,7 +139,7 @@ def _shrink(pixels: np.ndarray, extent: float) -> tuple[np.ndarray, float]:
 
 @functools.lru_cache(4096)
 def _cosines(cells: int, extent: float) -> np.ndarray:
-    """Each cosine's integral over each cell, which makes the transform the same at any resolution."""
+    """Gives each cosine's integral over each cell, which makes the transform the same at any resolution."""
     edges = np.arange(cells + 1) / extent
     edges[-1] = 1
     return np.diff(edges * np.sinc(np.outer(_FREQUENCIES, edges))).astype(np.float32)

@@ -30,6 +30,6 @@ class MaskExtra(NamedTuple):
 
     @property
     def spelling(self) -> str:
-        """The text that fingerprints have for it. The palette only serves a check, so it is left out."""
+        """Gives the text that fingerprints have for it. The palette only serves a check, so it is left out."""
         colours, *choices, _ = self.reading
         return spell((self.position, colours, *(choices if any(choices) else ())))

@@ -40,7 +40,7 @@ def _heic_formats() -> tuple[str, ...]:
 
 @contextmanager
 def opened(data: bytes, formats: tuple[str, ...] = _FORMATS) -> Iterator[Image.Image]:
-    """The image, not yet decoded. Whatever Pillow raises inside the block becomes a rejection."""
+    """Gives the image, not yet decoded. Whatever Pillow raises inside the block becomes a rejection."""
     if formats == _FORMATS and signatures.HEIC.match(data):
         formats = _heic_formats()
     try:

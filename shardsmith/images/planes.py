@@ -26,7 +26,7 @@ def _float_codec(data: bytes) -> ModuleType | None:
 
 
 def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
-    """The height and width, from the header alone."""
+    """Gives the height and width, from the header alone."""
     if not (codec := _float_codec(data)):
         header = prepare.read_header(data, max_pixels)
         return header.height, header.width

@@ -75,7 +75,7 @@ def _layout(page: Any) -> _Layout:
 
 
 def read_size(data: bytes, max_pixels: int) -> tuple[int, int]:
-    """Also rejects, without decoding, what cannot be used."""
+    """Gives the size and rejects, without decoding, what cannot be used."""
     with first_page(data) as page:
         if not _is_plain(page) or page.imagedepth != 1:
             kind = getattr(page.photometric, "name", page.photometric)

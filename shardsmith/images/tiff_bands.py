@@ -69,7 +69,7 @@ def _like_pages(first: Any, may_leave_pages: bool) -> list[Any]:
 
 def _all_pages(file: Any) -> Iterator[Any]:
     """tifffile stops without a word where the chain of pages breaks off, which would lose bands."""
-    seen = set()
+    seen: set[int] = set()
     for page in file.pages:
         if page.offset in seen:
             raise Unusable("damaged", "the TIFF's pages run in a circle")

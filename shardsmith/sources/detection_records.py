@@ -121,7 +121,7 @@ def _shards_of_split(dataset: str, wanted: str | None) -> tuple[str, list[Entry]
 
 
 def _classes_of(entries: list[Entry], output: str) -> ClassMap | None:
-    """From the manifests of the datasets that hold these files. None if they disagree."""
+    """Gives the classes in the manifests of the datasets that hold these files, or None if they disagree."""
     roots = {file.path: re.sub(r"(/worker_\d+)?/[^/]*$", "", file.path) for _, file in entries}
     known: dict[str, int] = {}
     origin, covered = "", set()

@@ -46,7 +46,7 @@ class Match(NamedTuple):
         return self.entries[0][0]
 
     def rejection(self, split: str) -> Rejection:
-        """One for the whole tuple, which names each of its files."""
+        """Gives one for the whole tuple, which names each of its files."""
         found = ", ".join(f"{folder}/{name}" for folder, entries in self.files.items() for name, _ in entries)
         if missing := [f"{folder}/" for folder, entries in self.files.items() if not entries]:
             return Rejection(self.refs[0].location, "orphan", f"nothing in {', '.join(missing)} matches {found}", split)
@@ -62,7 +62,7 @@ def list_images(folder: Explored | None, split: str, extensions: frozenset[str])
 
 
 def stem(name: str) -> str:
-    """Without the extension, and with accents spelt one way."""
+    """Gives the name without its extension, and with accents spelt one way."""
     return unicodedata.normalize("NFC", os.path.splitext(name)[0])
 
 
@@ -127,7 +127,7 @@ def by_name(folders: Mapping[str, Sequence[Entry]], suffixes: Mapping[str, str] 
 
 
 def by_position(folders: Mapping[str, Sequence[Entry]], path: str) -> list[Match]:
-    """The n-th file of each folder, with the names sorted as strings."""
+    """Gives the n-th file of each folder, with the names sorted as strings."""
     if len(set(map(len, folders.values()))) > 1:
         counts = ", ".join(f"{folder}/ has {len(entries):,}" for folder, entries in folders.items())
         raise ShardsmithError(

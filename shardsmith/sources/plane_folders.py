@@ -83,7 +83,7 @@ def _key_folders(parent: Explored, keys: Sequence[str]) -> dict[str, Explored]:
 
 
 def usual_size(samples: Sequence[Sample], max_pixels: int, limits: Limits) -> Size:
-    """The commonest size in a few tuples from all over the input. Readers need one size for all records."""
+    """Gives the commonest size in a few tuples from all over the input. Readers need one size for all records."""
     from shardsmith.images import planes
 
     def sizes(_: Sample, contents: Sequence[bytes]) -> list[Size]:

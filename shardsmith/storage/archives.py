@@ -62,7 +62,7 @@ class Indexes:
             storage.write_bytes(self._path(archive), gzip.compress(document, 1, mtime=0))
 
     def _path(self, archive: FileRef) -> str:
-        """Without the version, so that the index of a replaced archive is replaced too."""
+        """Leaves out the version, so that the index of a replaced archive is replaced too."""
         return storage.join(self.folder, hashlib.sha256(ascii(archive.location).encode()).hexdigest()[:32] + ".json.gz")
 
     def _stamp(self, archive: FileRef) -> list[int | None]:
@@ -73,7 +73,7 @@ NO_INDEXES = Indexes()
 
 
 def list_members(archive: FileRef, indexes: Indexes = NO_INDEXES) -> list[tuple[str, FileRef]]:
-    """Each file's name in the archive and its range, which is pinned to this version of the archive."""
+    """Gives each file's name in the archive and its range, which is pinned to this version of the archive."""
     members = _list_members(archive, indexes)
     if twice := [original for name, _ in members if (original := tar.original_name(name))]:
         message = "%s holds %s more than once. As in unpacking, the last of a name counts, and %d in all are ignored."
@@ -102,7 +102,7 @@ def _list_members(archive: FileRef, indexes: Indexes) -> list[tuple[str, FileRef
 
 
 def read_whole(file: FileRef) -> bytes:
-    """A file that the run cannot do without, which may be a member of an archive."""
+    """Reads a file that the run cannot do without, which may be a member of an archive."""
     if file.size == storage.UNREADABLE:
         raise ShardsmithError(f"{file.location} is a dangling link or a special file. Replace it.")
     try:

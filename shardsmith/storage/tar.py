@@ -55,7 +55,7 @@ def original_name(name: str) -> str | None:
 
 
 def list_members(read: Read, size: int) -> list[Member]:
-    """The files that unpacking would give: a link is its target, and the last of one name wins.
+    """Gives the files that unpacking would give: a link is its target, and the last of one name wins.
 
     The earlier ones of that name are listed too, under `replaced_name`.
     """
@@ -83,7 +83,7 @@ def list_members(read: Read, size: int) -> list[Member]:
 
 
 def _headers(read: Read, size: int) -> Iterator[tuple[tarfile.TarInfo, int]]:
-    """Each header with its extensions applied, and where its data starts."""
+    """Gives each header with its extensions applied, and where its data starts."""
     position = 0
     extension: dict[str, str] = {}
     while (header := _read_header(read, position, size)) is not None:

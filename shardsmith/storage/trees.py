@@ -20,7 +20,7 @@ _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Infor
 
 
 def is_hidden(key: str) -> bool:
-    """Whether any step of the path is a dot file or something that an operating system left."""
+    """Says whether any step of the path is a dot file or something that an operating system left."""
     return key.startswith(".") or "/." in key or not _CLUTTER.isdisjoint(key.split("/"))
 
 
@@ -33,7 +33,7 @@ class Tree(Protocol):
     """Picklable, so that one worker can find a branch and another can list it."""
 
     def children(self) -> tuple[list[Entry], dict[str, "Tree"]]:
-        """The files at this level, and the folders by name."""
+        """Gives the files at this level, and the folders by name."""
 
     def walk(self) -> Iterator[Entry]: ...
 
@@ -108,7 +108,7 @@ def in_batches(entries: Sequence[Entry]) -> Iterator[KnownFiles]:
 
 
 def open_tree(path: str, output: str = "") -> Tree:
-    """The input at `path`, less the dataset at `output` if that lies inside it. An archive is opened."""
+    """Gives the input at `path`, less the dataset at `output` if that lies inside it. An archive is opened."""
     return opened(find_files(path, output), path)
 
 
@@ -131,7 +131,7 @@ def refuse_several_archives(tree: Tree, path: str) -> None:
 
 
 def find_files(path: str, output: str = "") -> Tree:
-    """Like `open_tree`, but an archive that the path ends at stays a file."""
+    """Does as `open_tree`, but an archive that the path ends at stays a file."""
     if storage.is_folder(path):
         return Folder(path, "", _excluded(path, output))
     if file := storage.stat(path):
@@ -178,7 +178,7 @@ def _match_braces(pattern: str, start: int, output: str) -> list[Entry]:
 
 
 def _unwrapped(members: Sequence[Entry]) -> Tree:
-    """Without the folders that wrap all the images, as `flowers/` does in flowers.tar. Splits and classes stay."""
+    """Leaves out the folders that wrap all the images, as `flowers/` does in flowers.tar. Splits and classes stay."""
     folders = {key.rpartition("/")[0] for key, _ in members if is_image(key)}
     prefix = ""
     for name, *others in zip(*(folder.split("/")[:-1] for folder in folders), strict=False):
@@ -191,7 +191,7 @@ def _unwrapped(members: Sequence[Entry]) -> Tree:
 
 
 def _inside_archive(path: str) -> Tree | None:
-    """For a path that goes on into an archive, such as data.zip/photos or data.zip/*/cats."""
+    """Opens a path that goes on into an archive, such as data.zip/photos or data.zip/*/cats."""
     steps = path.split("/")
     for depth in range(2, len(steps)):
         if archives.is_archive(steps[depth - 1]) and (file := storage.stat("/".join(steps[:depth]))):

@@ -14,7 +14,7 @@ LONGEST_HEADER = _HEADER.size + 2 * 0xFFFF
 
 
 def read(ref: FileRef, read_range: Callable[[FileRef], bytes]) -> bytes:
-    """The member's own bytes, never more than `ref.size`. Raises Unusable if they fail their checksum.
+    """Gives the member's own bytes, never more than `ref.size`. Raises Unusable if they fail their checksum.
 
     `ref.offset` is where the member's header starts. `ref.zip_entry` is the length of a range that holds the
     header and the data, the length of the data, its method and its CRC-32.

@@ -28,7 +28,7 @@ _EPSILON = np.float32(1e-8)
 
 @functools.cache
 def default_boxes() -> np.ndarray:
-    """All 8732, by level, row, column and shape. Their corners may lie outside the image."""
+    """Gives all 8732, by level, row, column and shape. Their corners may lie outside the image."""
     rows = []
     for cells, step, scale, next_scale, ratios in _LEVELS:
         small = scale / SIDE
@@ -47,7 +47,7 @@ def default_boxes() -> np.ndarray:
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Intersection over union, with a row for each of `first`. The boxes of `second` must have an area."""
+    """Gives intersection over union, with a row for each of `first`. The boxes of `second` must have an area."""
     top, left, bottom, right = first.T[:, :, None]
     other_top, other_left, other_bottom, other_right = second.T
     shared = other_bottom[None].clip(top, bottom) - other_top[None].clip(top, bottom)
@@ -59,7 +59,7 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def encode(boxes: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The code (ty, tx, th, tw) and the class of each default box, or zeros where it matches no box."""
+    """Gives the code (ty, tx, th, tw) and the class of each default box, or zeros where it matches no box."""
     defaults = default_boxes()
     overlaps = iou(boxes, defaults)
     owners = np.full(DEFAULT_BOXES, -1)

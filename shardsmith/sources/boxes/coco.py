@@ -98,7 +98,7 @@ def _stated_format(document: Document, path: str) -> str | None:
 
 
 def _class_names(document: Document, path: str, is_alone: bool) -> dict[Id, str]:
-    """Unique names by id. Exports often begin with an unused category 0, which may share a class's name.
+    """Gives unique names by id. Exports often begin with an unused category 0, which may share a class's name.
 
     Another category that this file does not use may be used by the next, and all must call it the same.
     """

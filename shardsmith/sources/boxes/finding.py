@@ -42,7 +42,7 @@ def without_roles(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """As Windows and macOS compare names."""
+    """Spells it as Windows and macOS compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 

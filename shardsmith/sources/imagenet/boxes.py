@@ -40,7 +40,7 @@ class Annotations:
 
 
 def find_annotations(path: str, indexes: archives.Indexes, encoding: str | None) -> dict[str, Annotations]:
-    """By synset, and under "" for images whose names give none. Tables count only where there is no XML."""
+    """Gives them by synset, and under "" for images whose names give none. Tables count only where there is no XML."""
     found: dict[str, Annotations] = defaultdict(Annotations)
     table_files: list[FileRef] = []
 
@@ -131,13 +131,13 @@ def _numbers(texts: Iterable[str | None]) -> Corners:
 def read_boxes(
     annotation: Annotation, synset: str, classes: Collection[str], encoding: str | None
 ) -> tuple[tuple[Corners, bool], ...]:
-    """As plain data for `fractions`, less the boxes of other classes. Raises Unusable for a bad XML file."""
+    """Gives plain data for `fractions`, less the boxes of other classes. Raises Unusable for a bad XML file."""
     boxes = _read_xml(annotation, encoding) if isinstance(annotation, FileRef) else annotation
     return tuple((box.corners, box.in_pixels) for box in boxes if box.name == synset or box.name not in classes)
 
 
 def _read_xml(file: FileRef, encoding: str | None) -> list[Box]:
-    """By the size that the file states, because some were drawn on a copy of another size."""
+    """Goes by the size that the file states, because some were drawn on a copy of another size."""
     try:
         root = xml_files.parse(limits.IMAGE_BOXES.read_or_reject(file, "bad_annotation"), encoding)
         boxes = []

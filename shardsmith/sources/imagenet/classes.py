@@ -66,7 +66,7 @@ def find_classes(download: Download, path: str, given_labels: str | None, encodi
 
 
 def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Piece]:
-    """Listed here and now, since they are few, and labels and boxes come by image."""
+    """Lists them here and now, since they are few, and labels and boxes come by image."""
     by_synset = _group(place.loose, [synsets.get(names.image_id(key)) for key, _ in place.loose])
     yield Leftovers(KnownFiles(by_synset.pop(None, [])), VALIDATION, "the validation labels have none for it")
     listings = ordered_map(lambda folder: list(folder.walk()), place.classes.values())

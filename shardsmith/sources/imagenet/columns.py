@@ -8,7 +8,7 @@ KAGGLE = ("predictionstring",)
 
 
 def select(rows: Sequence[Row], wanted: Sequence[str]) -> list[Row] | None:
-    """The image and the wanted cells of each row below the header, or None if no header names them all."""
+    """Gives the image and the wanted cells of each row below the header, or None if no header names them all."""
     header = ["".join(filter(str.isalnum, cell)).lower() for cell in rows[0].cells] if rows else []
     if not set(wanted) < set(header):
         return None

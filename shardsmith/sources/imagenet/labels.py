@@ -29,7 +29,7 @@ _SYNSET_LINE = re.compile(r'"?(n[0-9]{8})"?(?:[\s,;:|]+(.*))?')
 
 
 def read_synsets(path: str, encoding: str | None = None) -> dict[str, str]:
-    """Each synset's text, which is the synset itself where the file has none, in sorted order."""
+    """Gives each synset's text, which is the synset itself where the file has none, in sorted order."""
     texts: dict[str, str] = {}
     for position, (number, line) in enumerate(tables.read_name_lines(path, encoding=encoding)):
         if not (found := _SYNSET_LINE.fullmatch(line)):
@@ -65,7 +65,7 @@ def best(files: Sequence[FileRef]) -> FileRef | None:
 
 
 def files_around(path: str) -> list[FileRef]:
-    """The well-known files beside an input, or at the top of Kaggle's download if the input is deep in it."""
+    """Gives the well-known files beside an input, or at the top of Kaggle's download if the input is deep in it."""
     folder = storage.parent(path)
     folders = dict.fromkeys([folder, re.sub(r"/ILSVRC(/Data(/CLS-LOC)?)?$", "", folder)])
     in_devkit = [f"ILSVRC2012_devkit_t12/data/{name}" for name in (GROUND_TRUTH, META)]
@@ -163,7 +163,7 @@ def _parse_table(path: str, lines: Sequence[tuple[int, list[str]]]) -> dict[str,
 
 
 def _devkit_synsets(path: str, meta: bytes) -> dict[str, str]:
-    """By the devkit's id, which is not the label: its classes are in another order."""
+    """Gives them by the devkit's id, which is not the label: its classes are in another order."""
     from scipy.io import loadmat
 
     try:

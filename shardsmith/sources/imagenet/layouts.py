@@ -93,7 +93,7 @@ class Download:
         return self.places[before:]
 
     def choose(self, split: str, has_labels: bool = True) -> Place | None:
-        """The copy of a split to convert. An archive is surer to be whole than what was unpacked from it."""
+        """Gives the copy of a split to convert. An archive is surer to be whole than what was unpacked from it."""
         copies = [place for place in self.places if place.split == split]
         if self.wanted not in (None, split):
             return None
@@ -128,7 +128,7 @@ def _is_aside(name: str) -> bool:
 
 
 def _guess_split(place: Place) -> str:
-    """By the name of an image, when no folder says."""
+    """Goes by the name of an image, when no folder says."""
 
     def images() -> Iterator[str]:
         for tree in place.classes.values():

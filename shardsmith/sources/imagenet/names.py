@@ -25,7 +25,7 @@ def validation_number(name: str) -> int | None:
 
 
 def image_id(name: str) -> str:
-    """What an image, its XML file and its row in a table have in common."""
+    """Gives what an image, its XML file and its row in a table have in common."""
     number = validation_number(name)
     return _stem(name) if number is None else validation_id(number)
 

@@ -126,7 +126,7 @@ def _index(path: str, rows: Sequence[LabelRow], keys: Iterable[str | int]) -> di
 def match_files(
     path: str, rows: Sequence[LabelRow], numbers: Mapping[str, int]
 ) -> tuple[dict[str, Label], list[LabelRow]]:
-    """The labels by stem, and the rows whose frame is not there. `numbers` has each frame's number, by stem."""
+    """Gives the labels by stem, and the rows whose frame is not there. `numbers` has each frame's number, by stem."""
     given = [number for row in rows if (number := _integer(row.frame)) is not None]
     by_number = len(given) == len(rows)
     indexed = _index(path, rows, given if by_number else [stem(row.frame) for row in rows])
@@ -147,7 +147,7 @@ def match_files(
 
 
 def match_video(path: str, rows: Sequence[LabelRow], video: str, count: int) -> dict[int, Label]:
-    """The labels by frame, counted from 0. The rows may count from 1 if they go up to the last frame."""
+    """Gives the labels by frame, counted from 0. The rows may count from 1 if they go up to the last frame."""
     numbers = []
     for row in rows:
         number = _integer(row.frame)

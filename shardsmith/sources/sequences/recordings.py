@@ -34,7 +34,7 @@ class Recording(NamedTuple):
 
 
 def find_recordings(root: Tree, path: str) -> tuple[list[Recording], list[Ignored]]:
-    """Every video and every folder with images directly in it, at any depth."""
+    """Gives every video and every folder with images directly in it, at any depth."""
     recordings, ignored = [], []
     level = [root]
     while level:
@@ -78,7 +78,7 @@ def _by_kind(files: Sequence[FileRef], read: Collection[str]) -> list[Ignored]:
 
 
 def _loops(tree: Tree) -> bool:
-    """Whether this is a link to a folder that it is itself inside."""
+    """Says whether this is a link to a folder that it is itself inside."""
     if not isinstance(tree, Folder):
         return False
     *above, _ = steps = tree.key.split("/")
@@ -87,7 +87,7 @@ def _loops(tree: Tree) -> bool:
 
 
 def _assign_labels(folder: str, names: Sequence[str], has_frames: bool) -> dict[str, str]:
-    """The path of each video's CSV by the video's name, and under "" that of the folder's frames."""
+    """Gives the path of each video's CSV by the video's name, and under "" that of the folder's frames."""
     videos = [name for name in names if is_image(name, _VIDEO)]
     tables = {_stem(name): name for name in names if is_image(name, _TABLE)}
     assigned = {video: table for video in videos if (table := tables.get(video.lower()) or tables.get(_stem(video)))}
@@ -145,7 +145,7 @@ def describe(recordings: Sequence[Recording]) -> str:
 
 
 def divide(count: int, fractions: Mapping[str, float]) -> Iterator[str]:
-    """The split of each of `count` things in a row, train first. Each split gets one if there are enough."""
+    """Gives the split of each of `count` things in a row, train first. Each split gets one if there are enough."""
     splits = sorted(fractions, key=split_order)
     least = int(count >= len(splits))
     start, share = 0, 0.0
@@ -157,7 +157,7 @@ def divide(count: int, fractions: Mapping[str, float]) -> Iterator[str]:
 
 
 def split_whole(recordings: Sequence[Recording], fractions: Mapping[str, float], path: str) -> list[Recording]:
-    """By rank, not by each name's hash alone: with a handful of recordings that often leaves a split empty."""
+    """Goes by rank, not by each name's hash alone: with a handful of recordings that often leaves a split empty."""
     if len(recordings) < len(fractions):
         raise UsageError(
             f"--splits names {len(fractions)} splits, but {path} has only {len(recordings)} to divide: a "

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 def read_entries(table: str, columns: Columns, separator: str | None, settled: list[Listed]) -> Iterator[Entry]:
-    """One for each row, with the path as it is written."""
+    """Yields one for each row, with the path as it is written."""
     width, further = columns.width, columns.further.items()
     labels_of = label_reader(table, columns, separator)
 

@@ -91,7 +91,7 @@ def _name_reader(table: str, columns: Columns, values: Collection[str], separato
 
 
 def _as_list(cell: str) -> list[str] | None:
-    """A list as JSON or pandas writes it."""
+    """Reads a list as JSON or pandas writes it."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
     for parse in (functools.partial(json.loads, parse_int=str, parse_float=str), ast.literal_eval):

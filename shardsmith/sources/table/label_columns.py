@@ -63,7 +63,7 @@ class Columns(NamedTuple):
 
     @property
     def holds_lists(self) -> bool:
-        """Whether the label column's name says that a cell may hold several."""
+        """Says whether the label column's name says that a cell may hold several."""
         return bool(self.header and any(plain_name(self.header.cells[column]) in _PLURALS for column in self.labels))
 
     def label_values(self) -> set[str]:
@@ -137,7 +137,7 @@ def find_columns(
 
 
 def _divided_at_spaces(rows: Sequence[Row]) -> Sequence[Row]:
-    """Caffe's lists: a path, a space and a label."""
+    """Reads Caffe's lists: a path, a space and a label."""
     divided = []
     for line, cells in rows:
         found = len(cells) == 1 and re.fullmatch(r"(.*\S)\s+(\S+)", cells[0])
@@ -152,7 +152,7 @@ def _filled(row: Row) -> int:
 
 
 def _find_header(rows: Sequence[Row], choices: Choices, wanted: Wanted) -> tuple[Row | None, int]:
-    """The header, if there is one, and the index of the first row of data."""
+    """Gives the header, if there is one, and the index of the first row of data."""
     top = rows[:_ROWS_TO_SEARCH]
     first = next((index for index, row in enumerate(top) if any(map(_is_path, row.cells))), len(top))
     known = {name for tiers in _NAMES.values() for tier in tiers for name in tier.split()} | {*_ID_NAMES}
@@ -267,7 +267,7 @@ def _no_labels(where: str, header: Row, spare: Sequence[int], free: Sequence[int
 
 
 def _by_content(table: str, rows: Sequence[Row], choices: Choices, wanted: Wanted) -> Columns:
-    """`[split,]path[,label...]`, or the same in another order if that is plain to see."""
+    """Takes them for `[split,]path[,label...]`, or the same in another order if that is plain to see."""
     width = max(len(row.cells) for row in rows)
     found = {role: _chosen(table, role, choice, None, width) for role, choice in choices._asdict().items() if choice}
     found["stored"] = list(locate(wanted.named, None, width).values())

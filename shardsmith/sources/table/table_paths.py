@@ -33,7 +33,10 @@ _LISTED_PER_PATH = 100  # a listing that is not over by then has cost a tenth of
 
 
 def tidy(written: str) -> str:
-    """With forward slashes and no needless steps. Raises ValueError for a path that cannot be read from here."""
+    """Gives it with forward slashes and no needless steps.
+
+    Raises ValueError for a path that cannot be read from here.
+    """
     path = written.replace("\\", "/").removeprefix("file://")
     if not storage.root(path) and re.match(r"[A-Za-z][A-Za-z0-9+]*:/", path):
         raise ValueError(f"{written[:80]} is neither a path of this machine nor gs://. Make it relative to the table.")
@@ -65,7 +68,7 @@ def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef |
 
 
 def find_root(table: str, paths: Sequence[str]) -> str:
-    """The table's folder, or one above it if the files are found only from there."""
+    """Gives the table's folder, or one above it if the files are found only from there."""
     relative = sorted({path for path in paths if not storage.root(path)})
     probes = relative[:: max(1, len(relative) // _PROBES)]
     root = beside = storage.parent(table)
@@ -86,7 +89,7 @@ class Name(NamedTuple):
 
 
 def name_files(root: str, relative: Mapping[str, bool], dataset: str, earlier: Iterable[Part]) -> dict[str, Name]:
-    """By path. Keys start at the deepest folder that holds all the images, as if that were the input.
+    """Gives the names by path. Keys start at the deepest folder that holds all the images, as if that were the input.
 
     `relative` says of each path whether it was written so. `earlier` are parts whose keys must stay valid.
     """
@@ -114,7 +117,7 @@ def _relative_to(folder: str, path: str) -> str:
 
 
 def _earlier_start(dataset: str, parts: Iterable[Part], paths: Iterable[str]) -> str | None:
-    """Where the dataset's keys start. New rows may lie outside that folder, and the folder may have moved."""
+    """Says where the dataset's keys start. New rows may lie outside that folder, and the folder may have moved."""
     records = list(itertools.islice(_plain_records(dataset, parts), _PROBES))
     if not records:
         return None
@@ -158,7 +161,7 @@ def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:
 
 
 def _by_child(folder: str, paths: Iterable[str]) -> dict[str, list[str]]:
-    """The paths below each subfolder. Those directly in the folder are under ""."""
+    """Gives the paths below each subfolder. Those directly in the folder are under ""."""
     children = defaultdict(list)
     for path in paths:
         children[path[: max(0, path.find("/", len(folder) + 1))]].append(path)
@@ -177,7 +180,7 @@ def _folders_to_list(paths: Sequence[str]) -> Iterator[Folder]:
 
 
 def look_up(folders: Sequence[Folder]) -> dict[str, FileRef | None]:
-    """The file at each path, if there is one."""
+    """Gives the file at each path, if there is one."""
     files: dict[str, FileRef | None] = {}
     for found in ordered_map(_search_listing, [folder for folder in folders if folder[0]]):
         files |= found
