@@ -3,7 +3,7 @@
 from shardsmith.common.names import split_order
 from shardsmith.dataset.manifest import Part, read_manifest
 from shardsmith.engine.summary import Summary
-from shardsmith.errors import StorageError
+from shardsmith.errors import ShardsmithError
 from shardsmith.readers.sequences import windows
 
 _SEQUENCE_LENGTH, _BATCH_SIZE = 16, 4
@@ -15,7 +15,7 @@ def load_line(summary: Summary) -> str | None:
         return None
     try:
         parts = read_manifest(summary.output).parts
-    except StorageError:  # an account that may submit a job need not be one that may read its output
+    except ShardsmithError:  # this account may only submit jobs, or another run is committing
         return None
     filled = [parts[part.name] for part in summary.parts if part.records and part.name in parts]
     if not filled:
@@ -28,7 +28,7 @@ def load_line(summary: Summary) -> str | None:
 
 def _window(part: Part) -> str | None:
     """Gives arguments of `load_sequences` that the recordings are long enough for, if they can be batched at all."""
-    if part.job != "sequences":
+    if part.job != "sequences" or not all(shard.info for shard in part.shards):
         return None
     sizes = {tuple(size) for shard in part.shards if shard.info for size in shard.info["sizes"]}
     longest = max(map(len, windows.unbroken_runs(part.shards)))

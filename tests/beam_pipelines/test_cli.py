@@ -1,4 +1,5 @@
 import fcntl
+import json
 import os
 import pty
 import signal
@@ -183,6 +184,15 @@ def test_a_stopped_run_leaves_no_process_and_a_rerun_gives_the_same_shards(long_
     assert support.shard_bytes(out) == clean
     assert shardsmith.verify(out).ok
     assert not (out / "_meta" / "staging").exists()
+
+
+@pytest.mark.slow
+def test_a_stopped_run_says_so_in_its_json(long_job, out, capfd):
+    with midway([*long_job[0], "--json"], out) as (process, _):
+        process.terminate()
+        process.communicate(timeout=120)
+    document = json.loads(capfd.readouterr().out)
+    assert (process.returncode, document["action"], document["error"]) == (143, "failed", "Stopped.")
 
 
 def test_a_terminal_gets_a_progress_bar(long_job, out):

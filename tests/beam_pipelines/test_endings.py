@@ -81,6 +81,13 @@ def test_the_last_line_loads_what_each_job_wrote(job, tmp_path, out, capfd):
     assert len(first_loaded(last))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shard_format", ["array_record", "webdataset"])
+def test_the_last_line_loads_every_shard_format(shard_format, images, out, capfd):
+    _, last = run(capfd, "classification", images, out, "--shard_format", shard_format)
+    assert first_loaded(last)["image"].shape == (48, 64, 3)
+
+
 def test_the_last_line_names_this_runs_split_and_quotes_the_path(images, tmp_path, capfd):
     out = tmp_path / 'it\'s a "set"\\\n'
     run(capfd, "classification", images, out)
