@@ -4,6 +4,7 @@ from shardsmith.common.names import split_order
 from shardsmith.dataset.manifest import Part, read_manifest
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.tfrecord import TFRecord
 from shardsmith.readers.sequences import windows
 
 _SEQUENCE_LENGTH, _BATCH_SIZE = 16, 4
@@ -22,7 +23,10 @@ def load_line(summary: Summary) -> str | None:
         return None
     part = min(filled, key=lambda part: split_order(part.split))
     arguments = f"{summary.output!r}, split={part.name!r}"
-    call = f"load_sequences({arguments}, {window})" if (window := _window(part)) else f"load({arguments})"
+    if window := _window(part):
+        call = f"load_sequences({arguments}, {window})"
+    else:  # whoever chooses another container than TFRecord does not train in TensorFlow
+        call = f"{'load' if part.shard_format == TFRecord.name else 'stream'}({arguments})"
     return f"import shardsmith; dataset = shardsmith.{call}"
 
 

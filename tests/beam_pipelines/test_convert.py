@@ -9,6 +9,7 @@ import pytest
 import shardsmith
 from beam_pipelines import cli
 from beam_pipelines.command import convert, help_pages
+from beam_pipelines.command.tools import demo
 from shardsmith import ShardsmithError, UsageError
 from tests import every_job, support
 from tests.jobs.test_guessing import JOBS, TOLD, UNTOLD, make
@@ -83,6 +84,13 @@ def test_what_cannot_be_converted_is_explained(line, message, tmp_path, capfd):
     support.put(tmp_path / "packed/a.7z", b"x")
     with pytest.raises(ShardsmithError, match=message):
         run(capfd, *line.format(tmp_path).split())
+
+
+def test_the_demos_images_leave_no_doubt(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(demo, "_IMAGES_PER_CLASS", {"train": 2, "validation": 1})
+    demo.draw_dataset(str(tmp_path))
+    document = run(capfd, tmp_path, "--plan")
+    assert (document["job"], document["classes"], document["candidates"]) == ("classification", 3, [])
 
 
 def test_its_examples_parse():

@@ -85,6 +85,7 @@ def test_the_last_line_loads_what_each_job_wrote(job, tmp_path, out, capfd):
 @pytest.mark.parametrize("shard_format", ["array_record", "webdataset"])
 def test_the_last_line_loads_every_shard_format(shard_format, images, out, capfd):
     _, last = run(capfd, "classification", images, out, "--shard_format", shard_format)
+    assert "shardsmith.stream(" in last
     assert first_loaded(last)["image"].shape == (48, 64, 3)
 
 

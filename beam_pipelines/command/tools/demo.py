@@ -37,7 +37,7 @@ def draw_dataset(folder: str) -> None:
     for split, count in _IMAGES_PER_CLASS.items():
         for shape in _CORNERS:
             for number in range(count):
-                key = f"{split}/{shape}/{number:03d}.jpg"
+                key = f"{split}/{shape}/{shape}_{number:03d}.jpg"
                 if not storage.stat(path := storage.join(folder, key)):
                     storage.write_bytes(path, _draw(shape, random.Random(key)))
 
