@@ -22,6 +22,7 @@ _BEAM_SUFFIX = re.compile(r" \[while running \\?'.*", re.DOTALL)
 
 def check_not_shadowed() -> None:
     """Is called before `transforms` is imported, since many projects have a module of that name."""
+    importlib.import_module("apache_beam")  # the light reader has neither, and this error says what to install
     found = importlib.util.find_spec("transforms")
     origin = found and found.origin
     if not origin or not os.path.exists(os.path.join(os.path.dirname(origin), "publishing.py")):
