@@ -55,7 +55,7 @@ def sync(recipe: Recipe, draft: Draft, more: Iterable[str]) -> None:
 
 
 def debris(found: Survey, parts: Sequence[Part], changes_manifest: bool) -> set[str]:
-    """Gives the staged files that a commit of these parts clears away.
+    """Gives the staged files that a commit of these parts clears away, and the drafts of journals.
 
     Another part may have a run in progress, so its files go only once their processes have ended. A rival on the
     same part starts over if the manifest changes. If not, it needs its documents, to find that its tasks are gone.
@@ -66,7 +66,7 @@ def debris(found: Survey, parts: Sequence[Part], changes_manifest: bool) -> set[
         if path.startswith(manifest.STAGING + "/"):
             folder, _, name = path.rpartition("/")
             folders[folder].append(name)
-    cleared = set()
+    cleared = {path for path in found.files if storage.is_draft(path) and posixpath.dirname(path) == manifest.META}
     for folder, names in folders.items():
         if (folder in own and changes_manifest) or all(map(attempts.is_abandoned, names)):
             cleared |= {f"{folder}/{name}" for name in names}

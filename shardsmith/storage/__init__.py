@@ -10,8 +10,9 @@ from shardsmith.common.threads import IO_THREADS
 from shardsmith.errors import UsageError
 from shardsmith.storage import local, zipped
 from shardsmith.storage.base import BILLING_VARIABLE, UNREADABLE, FileRef, Store, Writer, billing_project
+from shardsmith.storage.local import is_draft
 
-__all__ = ["BILLING_VARIABLE", "UNREADABLE", "FileRef", "Store", "Writer", "billing_project"]
+__all__ = ["BILLING_VARIABLE", "UNREADABLE", "FileRef", "Store", "Writer", "billing_project", "is_draft"]
 
 
 def _is_gcs(path: str) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -216,6 +217,11 @@ def _sync(path: str) -> None:
             os.close(descriptor)
 
 
+def is_draft(path: str) -> bool:
+    """Says whether a file has yet to get its name. A process that is killed leaves it behind."""
+    return re.fullmatch(r"\.[0-9a-f]{32}\.tmp", os.path.basename(path)) is not None
+
+
 @contextmanager
 def _draft(path: str, data: bytes) -> Iterator[str]:
     draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
@@ -240,7 +246,7 @@ def create_if_absent(path: str, data: bytes, synced: bool) -> bool:
             _sync(draft)
         try:
             os.link(draft, path)
-        except FileExistsError:
+        except (FileExistsError, FileNotFoundError):  # or the winner has cleared our draft away
             return False
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):

@@ -256,6 +256,18 @@ def test_two_runs_of_different_parts_or_of_the_same_work_both_succeed(images, co
     assert shardsmith.verify(contested).ok
 
 
+def test_the_draft_of_a_journal_is_cleared_and_its_live_owner_tries_again(images, out, monkeypatch):
+    def rival():
+        (draft,) = set((out / "_meta").glob(".*.tmp")) - {mine}
+        run(images, out, split="test")
+        assert not draft.exists()
+
+    mine = put(out / "_meta/.mine.tmp", b"")
+    interrupt_once(monkeypatch, os, "link", rival)
+    run(images, out)
+    assert shardsmith.verify(out).records == 48 and mine.exists()
+
+
 def test_a_manifest_cannot_point_outside_the_dataset(images, out, tmp_path):
     run(images, out)
     precious = put(tmp_path / "precious", b"keep")
