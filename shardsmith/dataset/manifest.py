@@ -17,6 +17,7 @@ from shardsmith.dataset.schema import Field, Schema, fields_from_json
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
 from shardsmith.formats import containers
 from shardsmith.formats.framing import Format
+from shardsmith.formats.tfrecord import FRAME_BYTES
 
 FORMAT_VERSION = 2
 """The newest that this release reads. It adds a part's `shard_format`; a dataset without one is still written as 1."""
@@ -116,6 +117,7 @@ class Task:
     side_digests: tuple[str, ...] = ()  # of each shard's index and sources
     notes_digest: str = ""
     fields: dict[str, Field] = field(default_factory=dict)  # that its records have beyond their encoder's schema
+    payload_bytes: int = 0  # of all its records; kept only for other formats than TFRecord
 
     @property
     def has_notes(self) -> bool:
@@ -154,6 +156,7 @@ class Task:
             tuple(data.get("side_digests", ())),
             data.get("notes_digest", ""),
             fields_from_json(data.get("fields", {})),
+            data.get("payload_bytes", 0),
         )
 
 
@@ -200,6 +203,13 @@ class Part:
     @property
     def records(self) -> int:
         return sum(shard.records for shard in self.shards)
+
+    @property
+    def record_bytes(self) -> int:
+        """Gives a record's mean size as TFRecord stores it, so that readers shuffle alike in every format."""
+        if self.shard_format == containers.DEFAULT:
+            return sum(shard.bytes for shard in self.shards) // max(1, self.records)
+        return sum(task.payload_bytes for task in self.tasks) // max(1, self.records) + FRAME_BYTES
 
     @property
     def counts(self) -> Counts:

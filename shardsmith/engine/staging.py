@@ -90,6 +90,7 @@ class TaskWriter(ExitStack):
         self._shards: list[Shard] = []
         self._side_digests: list[str] = []
         self._fields: Mapping[str, Field] | None = None
+        self._payload_bytes = 0
         self._counts: Counter[str] = Counter()
         self._tallies: Counter[str] = Counter()
         self.notes: list[Note] = []
@@ -134,6 +135,7 @@ class TaskWriter(ExitStack):
             self._code,
             tuple(self._side_digests),
             fields=dict(sorted((self._fields or {}).items())),
+            payload_bytes=0 if isinstance(self._format, TFRecord) else self._payload_bytes,
         ).with_notes(self.notes)
         if self.notes:
             self._store(".notes", manifest.json_lines(self.notes))
@@ -144,6 +146,7 @@ class TaskWriter(ExitStack):
     def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str, _Further], None]]:
         def append(payload: bytes, source: _Source | str, further: _Further) -> None:
             side_files.add(write(payload, functools.partial(self._fields_of, source, further)), source)
+            self._payload_bytes += len(payload)
 
         with ExitStack() as stack:
             paths = (self._path(f".{len(self._shards)}.{suffix}") for suffix in manifest.STAGED_SUFFIXES)

@@ -63,11 +63,10 @@ def load(
 
     if shuffle:
         seed = random.randrange(1 << 31) if seed is None else seed
-        record_bytes = sum(shard.bytes for shard in part.shards) // max(1, part.records)
-        buffer = max(2, min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // max(1, record_bytes)))
-        payloads = tf_records.read(folder, stretches, part.compression, seed, _SHUFFLE_FILES).shuffle(buffer, seed)
+        buffer = max(2, min(_SHUFFLE_RECORDS, _SHUFFLE_BYTES // max(1, part.record_bytes)))
+        payloads = tf_records.read_part(folder, part, stretches, seed, _SHUFFLE_FILES).shuffle(buffer, seed)
     else:
-        payloads = tf_records.read(folder, stretches, part.compression)
+        payloads = tf_records.read_part(folder, part, stretches)
     samples = payloads.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
     samples = samples.apply(tf.data.experimental.assert_cardinality(sum(stretch.take for stretch in stretches)))
     if num_workers > 1:  # or tf.distribute would divide the share again

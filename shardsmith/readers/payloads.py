@@ -45,7 +45,7 @@ class Payloads:
         self._shards = [shard for shard in part.shards if shard.records]
         self._starts = list(itertools.accumulate((shard.records for shard in self._shards), initial=0))
         self._indexes: dict[str, Index] = {}  # filled on first use; threads that race store equal values
-        self.mean_bytes = sum(shard.bytes for shard in self._shards) // max(1, part.records)
+        self.mean_bytes = part.record_bytes
         self._files = find_shards(folder, self._shards)
 
     def locate(self, position: int) -> str:

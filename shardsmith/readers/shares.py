@@ -52,6 +52,8 @@ def _difference(first: Part, part: Part, classes: Mapping[str, int]) -> str | No
     shares_ids = part.classes != first.classes and len(set(classes.values())) < len(classes)
     if shares_ids or not part.classes.items() <= classes.items():
         return "class ids"
+    if first.shard_format != part.shard_format:
+        return "shard format"
     return "compression" if first.compression != part.compression else None
 
 

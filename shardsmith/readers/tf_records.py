@@ -147,8 +147,3 @@ def _decode(field: Field, stored: Mapping[str, tf.Tensor], decode: bool) -> tf.T
 def _decode_image(encoded: tf.Tensor, channels: int | None, dtype: tf.DType) -> tf.Tensor:
     # This op reads PNG too. The accurate DCT gives the pixels that Pillow and OpenCV give.
     return tf.cast(tf.io.decode_jpeg(encoded, channels or 0, dct_method="INTEGER_ACCURATE"), dtype)
-
-
-def stretch(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    resized = tf.image.resize(image, size, antialias=True)
-    return tf.saturate_cast(tf.round(resized), image.dtype) if image.dtype.is_integer else resized

@@ -168,6 +168,13 @@ def test_a_job_whose_trainer_fixes_the_files_refuses(job, tmp_path, out):
     assert not out.exists()
 
 
+@pytest.mark.parametrize("job", ["records", "ssd"])
+def test_a_job_that_reads_shards_says_that_it_needs_tfrecord(converted, job, out):
+    steps = ["--steps=1", "--batch_size=1"] * (job == "ssd")
+    with pytest.raises(ShardsmithError, match="reads only TFRecord files"):
+        run_words([job, f"--input={converted / 'webdataset'}", f"--output={out}", *steps])
+
+
 @other_formats
 def test_compression_is_refused(format):
     with pytest.raises(UsageError, match="--compression is for TFRecord"):

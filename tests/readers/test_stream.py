@@ -17,6 +17,8 @@ from tests import support
 
 COUNT = 45
 VARIANTS = {"plain": {}, "gzip": {"compression": "gzip"}, "hosts": {"workers": 2}}
+CONTAINERS = ["array_record", "webdataset"]
+VARIANTS |= {name: {"shard_format": name} for name in CONTAINERS}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +56,7 @@ def names(dataset, epoch=0, **options):
 
 def test_unshuffled_it_gives_what_open_gives(datasets, dataset):
     expected = list(shardsmith.open(dataset))
-    for variant in ("plain", "gzip"):
+    for variant in ("plain", "gzip", *CONTAINERS):
         for ours, theirs in zip(shardsmith.stream(datasets / variant, shuffle=False), expected, strict=True):
             assert ours.keys() == theirs.keys()
             assert (name_of(ours), ours["image"].tobytes()) == (name_of(theirs), theirs["image"].tobytes())
@@ -65,6 +67,13 @@ def test_each_epoch_and_seed_has_an_order_of_its_own(dataset):
     assert len(set(map(tuple, orders))) == 4
     assert all(sorted(each) == sorted(set(orders[0])) for each in orders)
     assert names(dataset, 1) == orders[1]
+
+
+@pytest.mark.parametrize("variant", CONTAINERS)
+def test_the_order_is_the_same_in_every_container(datasets, dataset, variant):
+    assert names(datasets / variant, 3, seed=7) == names(dataset, 3, seed=7)
+    ours, usual = (shardsmith.read_manifest(each).parts["train"] for each in (datasets / variant, dataset))
+    assert ours.record_bytes == usual.record_bytes  # by which the windows of large records are sized
 
 
 def test_the_order_is_pinned_because_checkpoints_rest_on_it(dataset):
@@ -103,7 +112,9 @@ def test_a_host_needs_only_its_own_folder(datasets, out, monkeypatch):
         shardsmith.stream(out, rank=0, world_size=2)
 
 
-@pytest.mark.parametrize(("variant", "shuffle"), [("plain", True), ("plain", False), ("gzip", True)])
+@pytest.mark.parametrize(
+    ("variant", "shuffle"), [("plain", False), *((variant, True) for variant in ("plain", "gzip", *CONTAINERS))]
+)
 def test_it_resumes_after_any_record(datasets, variant, shuffle):
     def fresh():
         return shardsmith.stream(datasets / variant, shuffle=shuffle, transform=name_of, decode=False)
@@ -148,17 +159,17 @@ def test_wrong_arguments_are_refused_at_once(dataset, wrong):
         shardsmith.stream(dataset, **wrong)
 
 
-@pytest.mark.parametrize("variant", ["plain", "gzip"])
+@pytest.mark.parametrize("variant", ["plain", "gzip", *CONTAINERS])
 def test_damage_is_named(datasets, variant, out):
     shard = sorted(shutil.copytree(datasets / variant, out).glob("train-*"))[2]
     data = bytearray(shard.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[2000 if variant == "array_record" else len(data) // 2] ^= 1  # its small files are mostly padding
     shard.write_bytes(data)
     with pytest.raises(ShardsmithError, match=rf"Record \d+ of .*{shard.name} is damaged"):
         names(out)
 
 
-@pytest.mark.parametrize("variant", ["plain", "gzip"])
+@pytest.mark.parametrize("variant", ["plain", "gzip", *CONTAINERS])
 def test_gcs_gives_the_local_order(datasets, variant, bucket):
     support.upload(datasets / variant, f"{bucket}/set")
     assert names(f"{bucket}/set", rank=1, world_size=2) == names(datasets / variant, rank=1, world_size=2)
