@@ -64,7 +64,7 @@ def surface():
         module = importlib.import_module(f"beam_pipelines.compat.{name}")
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         yield from members(module.__name__, [key for key in own if not key.startswith("_")])
-    yield from (f"shardsmith {tool}" for tool in cli.TOOLS)
+    yield from (f"shardsmith {tool}" for tool in ("convert", *cli.TOOLS))
     common = flags.flags_of(Job)
     for job in cli.JOBS:
         job_type = importlib.import_module(f"beam_pipelines.{job}").JOB
