@@ -39,7 +39,7 @@ def flag(
     setting: bool = True,
     aliases: tuple[str, ...] = (),
 ) -> Any:
-    """A field of a job. Changing a `setting` needs `--overwrite`; inputs and run controls are not settings.
+    """Declares a field of a job. Changing a `setting` needs `--overwrite`; inputs and run controls are not settings.
 
     A setting added to a released job must default to None or False, which is what older manifests imply.
     """
@@ -47,7 +47,7 @@ def flag(
 
 
 def flags_of(job_type: Any) -> dict[str, tuple[Flag, Any]]:
-    """Each flag's declaration and default, by name."""
+    """Gives each flag's declaration and default, by name."""
     fields = dataclasses.fields(job_type)
     return {field.name: (field.metadata["flag"], field.default) for field in fields if "flag" in field.metadata}
 

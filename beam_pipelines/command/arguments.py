@@ -119,7 +119,10 @@ def _around_dashes(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
 
 
 def _with_positionals(given: dict[str, Any], positionals: Sequence[str]) -> dict[str, Any]:
-    """Takes the first for INPUT even beside `--input`, or `--input *.jpg` would make an image the output."""
+    """Adds the positional words to the flags, as INPUT and OUTPUT.
+
+    The first is taken for INPUT even beside `--input`, or `--input *.jpg` would make an image the output.
+    """
     advice = "If it comes from a glob, put the glob in quotes."
     placed = dict(zip(_POSITIONALS, positionals, strict=False))
     for name, word in placed.items():

@@ -32,7 +32,10 @@ def _takes(name: str, word: str) -> bool:
 
 
 def _is_switch(name: str) -> bool:
-    """Counts --dry_run as one. Beam would take any value of it, "false" included, for a yes."""
+    """Says whether a flag of Beam's takes no value.
+
+    --dry_run counts as such, since Beam would take any value of it, "false" included, for a yes.
+    """
     action = _declared().get(_spellings().get(name, ""), {}).get("action")
     return name == "--dry_run" or action in ("store_true", "store_false")
 

@@ -14,7 +14,7 @@ _LINE_SECONDS = 10.0
 
 
 class Progress:
-    """A bar on a terminal or in a notebook, and a plain line every ten seconds elsewhere."""
+    """Shows a bar on a terminal or in a notebook, and a plain line every ten seconds elsewhere."""
 
     def __init__(self) -> None:
         self._bar: Any = None

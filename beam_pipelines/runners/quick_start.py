@@ -21,7 +21,7 @@ _UNUSED = ("httplib2",)
 
 @contextmanager
 def _replaced(names: Iterable[str], stand_in: ModuleType | None = None) -> Iterator[None]:
-    """Importing one of these modules gives `stand_in`, or fails if that is None. Those already loaded stay."""
+    """Makes an import of these modules give `stand_in`, or fail if that is None. Those already loaded stay."""
     absent = [name for name in names if name not in sys.modules]
     sys.modules.update(dict.fromkeys(absent, stand_in))  # type: ignore[arg-type]
     try:

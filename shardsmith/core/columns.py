@@ -35,7 +35,7 @@ def plain_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to store, each under the name that the user gave it."""
+    """Holds the columns to store, each under the name that the user gave it."""
 
     named: Mapping[str, str | None]  # targets included, each with its declared type
     targets: Sequence[str] = ()
@@ -86,7 +86,7 @@ def _is_like(name: str, column: str) -> bool:
 
 
 class Values(dict[str, Any]):
-    """The `extra` that a wrapped encoder sees: one row, typed, by the names that readers give it."""
+    """Holds one row, typed, by the names that readers give it. It is the `extra` that a wrapped encoder sees."""
 
 
 def rows_of(sample: Sample) -> Sequence[Mapping[str, Any]]:
@@ -94,7 +94,7 @@ def rows_of(sample: Sample) -> Sequence[Mapping[str, Any]]:
 
 
 class Evidence(NamedTuple):
-    """Some cells of a column fit just these types, and are written as the first."""
+    """Records that some cells of a column fit just these types, and are written as the first."""
 
     dtypes: tuple[str, ...]
     example: str  # a clause: "line 3 of a.csv has '007'"

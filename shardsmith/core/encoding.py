@@ -28,10 +28,10 @@ _BURST_BYTES = 2 << 20
 
 
 class SampleEncoder(Encoder):
-    """An encoder that makes each sample's record from the bytes of its files."""
+    """Makes each sample's record from the bytes of its files."""
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        """Raises Unusable to reject the sample."""
+        """Makes the sample's record from its files' bytes, or raises Unusable to reject the sample."""
         raise NotImplementedError
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:

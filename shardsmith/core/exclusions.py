@@ -11,7 +11,7 @@ _PREFIX = "excluded: "
 
 
 class Exclusion(NamedTuple):
-    """One sample or rejection that a list names."""
+    """Describes one sample or rejection that a list names."""
 
     path: str
     split: str

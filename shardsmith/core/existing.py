@@ -21,7 +21,7 @@ GREY, COLOUR, DEEP, NO_IMAGE = "grey", "colour", "deep", "no image"
 
 
 class Roles(NamedTuple):
-    """What the features are for. It is decided once, from the first records of some files."""
+    """Says what the features are for. It is decided once, from the first records of some files."""
 
     container: str = "example"  # as in a Schema
     image: Field | None = None
@@ -34,7 +34,7 @@ class Roles(NamedTuple):
 
 
 class Checks(NamedTuple):
-    """A sample's `extra`, which travels as a plain tuple: what the encoder is to look at."""
+    """Says what the encoder is to look at. It is a sample's `extra`, and travels as a plain tuple."""
 
     container: str
     image: tuple[Any, ...] | None  # the values of its Field
@@ -44,7 +44,7 @@ class Checks(NamedTuple):
 
 
 class Trait(NamedTuple):
-    """What one feature is like in some records."""
+    """Says what one feature is like in some records."""
 
     dtype: str
     fewest: int  # values in a record
@@ -57,7 +57,7 @@ class Trait(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """The features of one file's records."""
+    """Describes the features of one file's records."""
 
     split: str
     traits: Mapping[str, Trait]
@@ -81,7 +81,7 @@ def join_traits(seen: Iterable[tuple[str, Trait, int]], total: int) -> dict[str,
 
 
 def surveys_of(split: str, facts: Mapping[str, Any]) -> list[Survey]:
-    """Gives those of the files that the split's records come from."""
+    """Gives the surveys of the files that the split's records come from."""
     surveys = [facts[name] for name in sorted(name for name in facts if name.startswith(SURVEY))]
     own, divided = ([survey for survey in surveys if survey.split == name] for name in (split, ""))
     return own or divided or surveys

@@ -15,7 +15,10 @@ def literal(text: str) -> str:
 
 @dataclass(frozen=True)
 class Naming:
-    """Templates for `str.format`. `own_index` and `own_count` number the shards within one worker's folder."""
+    """Names shards and parts by templates for `str.format`.
+
+    In a template, `own_index` and `own_count` number the shards within one worker's folder.
+    """
 
     shard: str = "{part}-{index:05d}-of-{count:05d}.tfrecord"
     patterns: Sequence[str] = USUAL_PATTERNS  # what a trainer would read, at the top or in a worker's folder

@@ -29,7 +29,7 @@ Size = tuple[int, int]  # height and width
 
 
 class Instance(NamedTuple):
-    """An object. Its sides are as its image's Measure says, and are not yet checked against the image."""
+    """Describes one object. Its sides are as its image's Measure says, and are not yet checked against the image."""
 
     id: int | str  # COCO's annotation id, or where the object is in its file
     top: float
@@ -62,7 +62,7 @@ def sides_of(packed: PackedInstance) -> Sides:
 
 
 class Measure(NamedTuple):
-    """What an image's boxes were measured on, and in which unit."""
+    """Says what an image's boxes were measured on, and in which unit."""
 
     size: Size | None  # that the annotation declares
     view: str | None = None  # UPRIGHT or STORED, if the size cannot be trusted to tell

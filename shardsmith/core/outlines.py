@@ -80,7 +80,10 @@ def _bounds_of_runs(runs: list[int], height: int) -> Sides:
 
 
 def pack(segmentation: Any) -> tuple[Any, ...] | None:
-    """Gives small plain data: a height, a width and run lengths, or the bytes of each polygon. None if it is empty."""
+    """Packs a mask as small plain data, or gives None if it is empty.
+
+    The data is a height, a width and run lengths, or the bytes of each polygon.
+    """
     if mask := run_lengths(segmentation):
         return mask
     return tuple(_pack_polygon(polygon) for polygon in _point_lists(segmentation or []) if len(polygon) >= 6) or None

@@ -49,7 +49,7 @@ class Step(Protocol):
 
 
 class Sight(IntEnum):
-    """How much a WholeStep must see. Each takes in the one before."""
+    """Says how much a WholeStep must see. Each level takes in the one before."""
 
     NAMES = 0  # the listing alone
     IMAGES = 1  # each sample's look, which samples are exact copies, and what the dataset holds
@@ -57,7 +57,7 @@ class Sight(IntEnum):
 
 
 class WholeStep(Step):
-    """A step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
+    """Is a step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
 
     Those that see only names go first, so that no image is read in vain, and may only leave samples out. The others
     follow in the recipe's order. By the end, every sample that is kept must have a split.
@@ -87,7 +87,7 @@ class WholeStep(Step):
 
 @dataclass(frozen=True)
 class ShardPlan:
-    """A unit of work. `extra` is for the encoder, and must be plain data, because it is fingerprinted."""
+    """Describes a unit of work. `extra` is for the encoder, and must be plain data, because it is fingerprinted."""
 
     name: str  # of its shard, or any unique name if it writes other shards than that one
     samples: Sequence[Sample]
@@ -142,7 +142,7 @@ class Limits(NamedTuple):
 
 
 class Work(NamedTuple):
-    """What an encoder is given to work with."""
+    """Holds what an encoder is given to work with."""
 
     limits: Limits = Limits()
     threads: int = 1  # how many cores it may use
@@ -157,7 +157,7 @@ class Description(NamedTuple):
 
 
 class Examined(NamedTuple):
-    """A sample as the first pass sees it."""
+    """Holds a sample as the first pass sees it."""
 
     record: Record  # its `image` is the whole one, and its `sample` has the classes
     image_file: bytes  # the image as the input has it

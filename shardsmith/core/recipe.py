@@ -32,7 +32,7 @@ class Check:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How a run goes. None of these shapes a record. Each is the flag of the same name."""
+    """Says how a run goes. No option shapes a record, and each is the flag of the same name."""
 
     max_rejected: int | str | None = None
     fail_on_leak: bool = False

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Sample(NamedTuple):
-    """A reference to what becomes one record. It never holds pixels."""
+    """Refers to what becomes one record. It never holds pixels."""
 
     key: str  # unique in its split and relative to the input, because the shuffle is a hash of it
     split: str
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 
 class FramePlace(NamedTuple):
-    """A frame's `Sample.extra`."""
+    """Says where a frame lies in its recording. It is the frame's `Sample.extra`."""
 
     slot: int  # in the thinned recording; frames follow one another when their slots do
     number: int  # in the file's name, or from 0 in a video
@@ -45,7 +45,7 @@ class FramePlace(NamedTuple):
 
 
 class Rejection(NamedTuple):
-    """An input that cannot be used. It counts against `--max_rejected`."""
+    """Describes an input that cannot be used. It counts against `--max_rejected`."""
 
     path: str
     reason: str
@@ -54,7 +54,7 @@ class Rejection(NamedTuple):
 
 
 class Ignored(NamedTuple):
-    """Files that are hidden or are not named like images."""
+    """Counts files that are hidden or are not named like images."""
 
     files: int = 1
     split: str = ""
@@ -62,14 +62,14 @@ class Ignored(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """Inputs that an option leaves out."""
+    """Counts inputs that an option leaves out."""
 
     inputs: int = 1
     split: str = ""
 
 
 class Fact(NamedTuple):
-    """Something learnt while listing that later steps need. It turns up in `Catalog.facts`."""
+    """Carries something learnt while listing that later steps need. It turns up in `Catalog.facts`."""
 
     name: str
     value: Any

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Copies(NamedTuple):
-    """Groups of copies of one image, in the whole dataset. A group may be of both kinds."""
+    """Counts the groups of copies of one image, in the whole dataset. A group may be of both kinds."""
 
     leaks: int  # they cross splits
     conflicts: int  # their labels differ

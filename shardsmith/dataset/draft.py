@@ -9,7 +9,7 @@ from shardsmith.dataset.manifest import Manifest
 
 @dataclass(frozen=True)
 class Draft:
-    """The dataset as it is about to be."""
+    """Describes the dataset as it is about to be."""
 
     output: str
     manifest: Manifest

@@ -18,7 +18,7 @@ def has_digest(path: str, digest: str) -> bool:
 
 
 def is_intact(dataset: str, task: Task, places: Mapping[str, str] | None = None) -> bool:
-    """Reads all of a task's files, which are at `places` if it is staged."""
+    """Says whether a task's files have their digests. It reads them all, at `places` if the task is staged."""
     places = places or {}
     return all(
         has_digest(storage.join(dataset, places.get(name, name)), digest) for name, digest in task.digests.items()
@@ -43,7 +43,10 @@ def read_notes(dataset: str, task: Task) -> list[Note] | None:
 
 
 def _line_count(task: Task, name: str) -> int:
-    """Is the best evidence that the first release left, as it kept no digests of these files."""
+    """Gives the number of lines that a task's sources or notes file should have.
+
+    That is the best evidence that the first release left, as it kept no digests of these files.
+    """
     changes = sum(task.tallies.get(tally, 0) for tally in manifest.CHANGE_TALLIES.values())
     records = {manifest.sources_file(shard.name): shard.records for shard in task.shards}
     return records.get(name, task.counts.rejected + task.counts.repaired + changes)

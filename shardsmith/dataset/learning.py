@@ -21,7 +21,7 @@ class SchemaLearner:
         self._records = 0
 
     def see(self, example: Any) -> None:
-        """Takes a `tf.train.Example`."""
+        """Learns from one more `tf.train.Example`."""
         features = example.features.feature
         seen = {key: _read(key, feature) for key, feature in features.items() if feature.WhichOneof("kind")}
         for key in seen.keys() | self._readings.keys():

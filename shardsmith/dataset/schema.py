@@ -11,7 +11,7 @@ from shardsmith.formats.detection_examples import BOX_KEYS
 
 @dataclass(frozen=True)
 class Field:
-    """One entry of a loaded sample.
+    """Describes one entry of a loaded sample.
 
     `encoding` says how the value under `key` is stored:
 

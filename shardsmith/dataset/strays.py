@@ -33,5 +33,5 @@ def find_strays(dataset: str, manifest: Manifest) -> list[str]:
 
 
 def _guess_patterns(part: Part) -> set[str]:
-    """The first release did not keep them."""
+    """Guesses a part's globs from its shards' names, since the first release did not keep them."""
     return {re.sub(r"(?<=-)\d+", "*", glob.escape(shard.name)) for shard in part.shards}

@@ -27,7 +27,10 @@ _Node = dict[str, Any]
 
 
 class _Indescribable(Exception):
-    """Says why. What follows from a documented flag is `expected`, and is mentioned only if files are removed."""
+    """Says why TensorFlow Datasets cannot be told of this dataset.
+
+    What follows from a documented flag is `expected`, and is mentioned only if files are removed.
+    """
 
     def __init__(self, reason: str, expected: bool = False) -> None:
         super().__init__(reason)
@@ -115,7 +118,7 @@ def _split(part: Part) -> _Node:
 
 
 def _stored_fields(part: Part) -> Iterator[tuple[str, Field]]:
-    """Yields each with its key in the record, the only name that TensorFlow Datasets can give a feature."""
+    """Yields each field with its key in the record, the only name that TensorFlow Datasets can give a feature."""
     for field in part.schema.fields.values():
         yield from ((size, Field(size, "int64")) for size in field.shape if isinstance(size, str))
         if field.encoding == "columns":
@@ -180,7 +183,7 @@ def _sequence(item: _Node) -> _Node:
 
 
 def _class_names(classes: Mapping[int, str], count: int, job: str) -> bytes:
-    """Line n names id n. The library strips lines, drops blank ones and wants no two alike."""
+    """Gives a file in which line n names id n. The library strips lines, drops blank ones and wants no two alike."""
     lines = {label: _one_line(name) for label, name in sorted(classes.items())}
     for label in range(count):
         lines.setdefault(label, "background" if label == 0 and job != "classification" else f"unused_{label}")

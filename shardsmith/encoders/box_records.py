@@ -27,7 +27,7 @@ _UNDO = {6: 8, 8: 6}  # the other orientations undo themselves
 
 
 class Canvas(NamedTuple):
-    """What the annotator drew on."""
+    """Describes what the annotator drew on."""
 
     size: tuple[int, int]
     turn: int  # the EXIF orientation that takes it to the pixels that we store

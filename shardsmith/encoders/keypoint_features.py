@@ -13,7 +13,7 @@ _KEY = "image/object/keypoint"
 
 
 class Placed(NamedTuple):
-    """One object's keypoints on the pixels that are stored."""
+    """Holds one object's keypoints, placed on the pixels that are stored."""
 
     names: Sequence[str]
     points: Sequence[tuple[float, float, int]]  # y and x in 0..1, and a visibility

@@ -28,7 +28,7 @@ _Values = dict[str, wire.Values]
 
 
 class Patch(NamedTuple):
-    """An instance mask without the empty rows and columns round it, as thousands of whole ones would not fit."""
+    """Holds an instance mask without the empty rows and columns round it, as thousands of whole ones would not fit."""
 
     top: int
     left: int

@@ -33,7 +33,7 @@ _PLACE = {
 
 
 class _Opened(NamedTuple):
-    """A decoded image, of which nothing more can be rejected."""
+    """Holds a decoded image, of which nothing more can be rejected."""
 
     whole: "PreparedImage"
     first: Record  # its repairs and signs stand for the whole image

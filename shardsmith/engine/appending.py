@@ -18,7 +18,7 @@ _HIDDEN_INPUTS = "hidden_inputs"  # in a part's info
 
 
 class Kept(NamedTuple):
-    """A Review, as notes."""
+    """Holds a shard's Review as notes."""
 
     changes: list[Note]
     amended: tuple[Task, list[Note]] | None  # with its notes, if it accounts for fewer samples than it did
@@ -73,7 +73,7 @@ def with_history(recipe: Recipe, catalog: Catalog, part: Part) -> Part:
 
 
 def check_can_extend(recipe: Recipe, catalog: Catalog, split: str) -> None:
-    """New records must be of the kind that the old ones are."""
+    """Raises unless the split's part can be added to. New records must be of the kind that the old ones are."""
     if (part := catalog.earlier.get(split)) is None or _lists_none(catalog, split):
         return
     rebuild = "Run with --overwrite, and not --append, to rebuild it."

@@ -71,7 +71,10 @@ def _exclusions(
 def _without_fruitless_append(
     catalog: Catalog, split: str, results: list[TaskResult]
 ) -> tuple[list[TaskResult], list[Note]]:
-    """If no new sample of a split was written, it gains no shard, and the listing takes over their notes."""
+    """Gives the results to keep, and the notes that the listing takes over from the others.
+
+    If no new sample of a split was written, the split gains no shard.
+    """
     old = len(catalog.earlier[split].shard_tasks) if split in catalog.earlier else len(results)
     if all(result.notes for result in results[old:]):
         return results[:old], [line for result in results[old:] for line in result.notes]

@@ -24,7 +24,7 @@ _NUMBER_BITS = 32
 
 
 class Member(NamedTuple):
-    """A sample that a shard accounts for. Only one that was written has the last three."""
+    """Describes a sample that a shard accounts for. Only one that was written has the last three fields."""
 
     key: str
     path: str
@@ -36,13 +36,13 @@ class Member(NamedTuple):
 
 
 def stamp(sample: Sample) -> str:
-    """Differs when the sample's files or annotations do, but not when its folder is moved."""
+    """Gives a digest that differs when the sample's files or annotations do, but not when its folder is moved."""
     state = ([(file.size, file.version) for file in sample.files], sample.classes, sample.extra)
     return hashlib.blake2b(spell(state).encode(), digest_size=6).hexdigest()
 
 
 def read_members(dataset: str, task: Task) -> list[Member] | None:
-    """Gives None if the files that name them are missing or damaged."""
+    """Gives the members of a task's shard, or None if the files that name them are missing or damaged."""
     lines = integrity.read_lines(dataset, task, manifest.sources_file(task.shards[0].name))
     notes = integrity.read_notes(dataset, task)
     if lines is None or notes is None:

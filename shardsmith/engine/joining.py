@@ -112,7 +112,7 @@ def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
 
 
 def _one_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
-    """Reads on a second core while the first hashes and compresses."""
+    """Yields the batches, reading the next on a second core while the first hashes and compresses."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, batches, None)
         while (batch := coming.result()) is not None:

@@ -84,7 +84,10 @@ def _lost_its_work(dataset: str, journal: Journal) -> bool:
 
 
 def _move(dataset: str, journal: Journal, sync: bool) -> None:
-    """Each step is on the disk before the next begins: the journal, the files, and then the manifest."""
+    """Moves the journal's files into place.
+
+    Each step is on the disk before the next begins: the journal, the files, and then the manifest.
+    """
 
     def move(name: str) -> None:
         storage.move(storage.join(dataset, journal.moves[name]), storage.join(dataset, name))
@@ -107,5 +110,5 @@ def _delete(dataset: str, journal: Journal, journal_file: FileRef, sync: bool) -
 
 
 def _folders_on_the_way(dataset: str, names: Iterable[str]) -> set[str]:
-    """A new file is lost with any new folder above it."""
+    """Gives every folder from the dataset down to these files, as a new file is lost with any new folder above it."""
     return {storage.join(dataset, *name.split("/")[:depth]) for name in names for depth in range(name.count("/") + 1)}

@@ -49,13 +49,16 @@ def check_split_in_name(recipe: Recipe, splits: Sequence[str], current: Manifest
 
 
 def _split_in_path(path: str, earlier: str) -> str | None:
-    """A folder above counts only if it is called just that, as in `valid/images`, and the earlier input's is not."""
+    """Gives the split that an input's name speaks of, or else the folder above it.
+
+    That folder counts only if it is called just that, as in `valid/images`, and the earlier input's is not.
+    """
     folder, earlier_folder = (storage.parent(fixed_start(each)).rpartition("/")[2] for each in (path, earlier))
     return split_in_name(fixed_start(path)) or (split_named(folder) if folder != earlier_folder else None)
 
 
 def after_run(recipe: Recipe, before: Manifest, parts: Sequence[Part], draft: Draft) -> Differences:
-    """Compares only the shards that changed, so a rerun pays nothing for it."""
+    """Says how the new parts differ from the old. It compares only the shards that changed, so a rerun pays nothing."""
     old = {part.split: before.parts[part.name] for part in parts if part.name in before.parts}
     new = {part.split: part for part in parts}
     losses = {}

@@ -70,7 +70,7 @@ def _other_files(recipe: Recipe, split: str, results: Sequence[TaskResult]) -> l
 
 
 def _discard(recipe: Recipe, part: str, attempt: str) -> None:
-    """No later run could resume from these files."""
+    """Deletes the files that this attempt staged, since no later run could resume from them."""
     folder = storage.join(recipe.output, staging_folder(part))
     with suppress(StorageError):
         run_all(storage.delete, [file.path for file in storage.list_folder(folder)[0] if file.name.startswith(attempt)])

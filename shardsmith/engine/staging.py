@@ -33,7 +33,7 @@ _Further = Mapping[str, Field] | None  # the fields that a record has beyond its
 
 
 class _Measured:
-    """A file that notes the size and the digest of what reaches it. With no target, it stores nothing."""
+    """Passes bytes on to a file, and notes their size and their digest. With no target, it stores nothing."""
 
     def __init__(self, target: storage.Writer | None) -> None:
         self._target = target
@@ -48,7 +48,7 @@ class _Measured:
 
 
 class _SideFiles:
-    """A shard's index and its sources, written as the records go by."""
+    """Writes a shard's index and its sources as the records go by."""
 
     def __init__(self, index: storage.Writer | None, sources: storage.Writer | None) -> None:
         self._index, self._sources = index, sources
@@ -193,7 +193,7 @@ def note(kind: str, path: str, reason: str, detail: str) -> Note:
 
 
 def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
-    """A string is a finished line already."""
+    """Yields each record's line of the sources file. A string is a finished line already."""
     glimpses = [source[2] for source in sources if not isinstance(source, str) and source[2]]
     if glimpses:
         from shardsmith.images.likeness import perceptual_hashes

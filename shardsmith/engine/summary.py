@@ -56,7 +56,7 @@ class Summary:
         printer.text(str(self))
 
     def log(self, logger: logging.Logger, seconds: float | None = None) -> None:
-        """Ends with the warnings, where they are seen."""
+        """Logs the summary. It ends with the warnings, where they are seen."""
         for line in self._facts():
             logger.info("%s", one_line(line))
         if seconds is not None:

@@ -114,7 +114,7 @@ def _encode(recipe: Recipe, plan: ShardPlan, writer: TaskWriter, context: TaskCo
 
 
 def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
-    """Adds it with what a later append needs to know the sample again, and to see whether it has changed."""
+    """Adds an outcome with what a later append needs to know the sample again, and to see whether it has changed."""
     stamp = history.stamp(sample)
     if isinstance(outcome, Record):
         group = {"group": sample.group} if sample.group else {}

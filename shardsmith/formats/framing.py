@@ -11,7 +11,7 @@ from shardsmith.storage import Writer
 
 
 class Frame(NamedTuple):
-    """The bytes that one record takes in a shard, before any compression. It is a line of the shard's index."""
+    """Says which bytes one record takes in a shard, before any compression. It is a line of the shard's index."""
 
     offset: int
     size: int
@@ -23,7 +23,7 @@ class Frame(NamedTuple):
 
     @property
     def line(self) -> str:
-        """Without a checksum, this is DALI's format."""
+        """Gives the frame's line of the index. Without a checksum, this is DALI's format."""
         return f"{self.offset} {self.size}" + ("\n" if self.checksum is None else f" {self.checksum:016x}\n")
 
 
@@ -61,14 +61,14 @@ class Format(Protocol):
 
 @dataclass(frozen=True)
 class Index:
-    """A shard's frames, in 8 or 16 bytes each."""
+    """Holds a shard's frames, in 8 or 16 bytes each."""
 
     offsets: "array[int]"  # where each frame starts, and where the last one ends
     checksums: "array[int] | None"
 
     @classmethod
     def parse(cls, data: bytes, records: int, has_checksums: bool) -> "Index":
-        """Raises ValueError if these are not the lines of so many frames."""
+        """Reads an index file's bytes. It raises ValueError if these are not the lines of so many frames."""
         words, width = data.split(), 3 if has_checksums else 2
         if len(words) != records * width:
             raise ValueError("the index has another number of records")

@@ -50,7 +50,7 @@ def compressing(file: Writer, compression: str) -> Iterator[Writer]:
 
 
 class _Inflater(io.RawIOBase):
-    """Hands out everything before a fault, so that the damaged record can be named."""
+    """Inflates a stream. It hands out everything before a fault, so that the damaged record can be named."""
 
     def __init__(self, stream: BinaryIO, compression: str) -> None:
         import zlib
@@ -113,7 +113,10 @@ def is_head(start: bytes) -> bool:
 
 
 def detect_compression(start: bytes) -> str:
-    """Tells from a file's first 12 bytes. A plain file can start like a compressed one, so it is tried first."""
+    """Tells a file's compression from its first 12 bytes.
+
+    A plain file can start like a compressed one, so it is tried first.
+    """
     if is_head(start):
         return "none"
     if start[:2] == b"\x1f\x8b":
@@ -173,7 +176,10 @@ def frame_record(file: Writer, payload: bytes) -> None:
 
 @dataclass(frozen=True)
 class TFRecord:
-    """In a pipeline, `frame` is Beam's own sink. Training code that saves a dataset need not import Beam."""
+    """Writes and reads TFRecord files.
+
+    In a pipeline, `frame` is Beam's own sink. Training code that saves a dataset need not import Beam.
+    """
 
     compression: str = "none"
     frame: Callable[[Writer, bytes], object] = frame_record

@@ -93,7 +93,7 @@ class _JobParts(Source, Encoder, Check):
 
 @dataclass(frozen=True)
 class _CheckOnly(Step):
-    """A step that `Job.list_source` applies already."""
+    """Runs only the check of a step that `Job.list_source` applies already."""
 
     step: Step
 

@@ -31,7 +31,10 @@ def _pattern(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class CleaningFlags(Job):
-    """A job with these flags also declares `split` and `splits`, and passes its steps through `with_cleaning`."""
+    """Adds the flags that clean a dataset.
+
+    A job with these flags also declares `split` and `splits`, and passes its steps through `with_cleaning`.
+    """
 
     dedupe: str | None = flag(None, "keep one of each set of copies", flags.one_of("exact", "near"))
     split_by: str | None = flag(None, "keep copies and near copies in one split", flags.one_of("content"))

@@ -100,7 +100,7 @@ class CommonFlags:
 
     @property
     def writes(self) -> bool:
-        """If not, everything is checked and counted but the output is left untouched."""
+        """Says whether the run writes. If not, everything is checked and counted but the output is left untouched."""
         return True
 
     def image_options(self, **options: Any) -> ImageOptions:
@@ -143,7 +143,7 @@ def shuffled(job: CommonFlags, **more: Any) -> Shuffled:
 
 
 def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
-    """Takes a `source`, an `encoder` and any other field of Recipe, and fills in the rest from the flags."""
+    """Makes a Recipe of a `source`, an `encoder` and any of its other fields, and fills in the rest from the flags."""
     options = Options(**{name: getattr(job, name) for name in Options.__annotations__})
     usual: dict[str, Any] = {
         "steps": [AssignSplits()],

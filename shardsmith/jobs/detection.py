@@ -122,7 +122,10 @@ class Detection(CleaningFlags):
 
 
 class _HasObjects(Check):
-    """Warns, and does not refuse, because a split may hold only backgrounds or be unlabelled."""
+    """Warns if no image has an object.
+
+    It does not refuse, because a split may hold only backgrounds or be unlabelled.
+    """
 
     def after(self, parts: Sequence[manifest.Part]) -> None:
         if not any(part.tallies.get("objects") for part in parts):

@@ -25,7 +25,7 @@ from shardsmith.sharding.shuffled import FIXED_COUNT, Shuffled
 
 @dataclass(frozen=True, kw_only=True)
 class Job(CommonFlags):
-    """One kind of dataset. A subclass adds flags, and overrides `recipe` or any of the methods below it.
+    """Describes one kind of dataset. A subclass adds flags, and overrides `recipe` or any of the methods below it.
 
     Each of those methods asks the matching part of the recipe, whose protocol has its contract. If a subclass
     overrides one, the engine is given parts that call the methods instead. See docs/extending.md.
@@ -125,7 +125,7 @@ class Job(CommonFlags):
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
-        """The recipe's encoder, with this job's `encode` for each sample."""
+        """Gives the recipe's encoder, with this job's `encode` for each sample."""
         encoder = copy.copy(self._recipe.encoder)
         object.__setattr__(encoder, "encode_sample", self.encode)
         return encoder

@@ -49,7 +49,10 @@ class VisiblePixels(Check):
                 logger.log(level, remark, counted(tallies[sign], "image"))
 
     def _check_depth(self, counts: dict[int, int]) -> None:
-        """`counts` says how many 16-bit images use each number of bits."""
+        """Raises if nearly all 16-bit images would come out dark, and warns if some came out nearly black.
+
+        `counts` says how many 16-bit images use each number of bits.
+        """
         narrow, total = {bits: count for bits, count in counts.items() if bits < 16}, sum(counts.values())
         if narrow and sum(narrow.values()) >= _NEARLY_ALL * total:
             bits = max(narrow)

@@ -50,7 +50,7 @@ def check(job: _RasterJob) -> None:
 
 
 def steps(job: _RasterJob) -> list[Step]:
-    """Gives those that go after the job's own."""
+    """Gives the steps that these flags add, which go after the job's own."""
     specimens: list[Step] = [NameSpecimens()] if job.encoding == TENSOR else []
     return [*specimens, _PlanCountsImages()] if job.tile and job.plan else specimens
 

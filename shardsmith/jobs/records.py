@@ -82,7 +82,10 @@ class Records(CleaningFlags):
         )
 
     def _label_map(self, draft: Draft) -> dict[str, bytes]:
-        """The Object Detection API needs one, and merging may have changed the ids."""
+        """Gives a label map for detection records.
+
+        The Object Detection API needs one, and merging may have changed the ids.
+        """
         parts = [part for part in draft.manifest.parts.values() if part.job == self.name]
         keys = {part.schema.fields["labels"].key for part in parts if "labels" in part.schema.fields}
         classes = {name: label for part in parts for name, label in part.classes.items()}

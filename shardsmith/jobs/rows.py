@@ -14,7 +14,10 @@ _NOT_FOR_ROWS = {"input", "output", "input_format", "text_encoding"}
 
 
 def recipe_for_rows(output: str, **settings: Any) -> Recipe:
-    """Its source is a LabelTable without a file. Relative paths start at `image_root`, or in the working folder."""
+    """Makes the recipe, whose source is a LabelTable without a file.
+
+    Relative paths start at `image_root`, or in the working folder.
+    """
     if unknown := sorted(settings.keys() - (flags.flags_of(Classification).keys() - _NOT_FOR_ROWS)):
         raise UsageError(
             f"WriteDataset takes no {unknown[0]!r}. See `shardsmith classification --help` for its keywords."

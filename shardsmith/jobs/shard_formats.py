@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def parse(value: Any) -> str | None:
-    """Gives None for the default, so that naming it changes no fingerprint."""
+    """Reads the flag's value. It gives None for the default, so that naming it changes no fingerprint."""
     name = flags.one_of(*containers.NAMES)(str(value).replace("-", "_"))
     return None if name == containers.DEFAULT else name
 

@@ -16,7 +16,10 @@ from shardsmith.sharding.in_order import FIXED_ORDER
 
 @dataclass(frozen=True, kw_only=True)
 class Dealt(Sharding):
-    """A plan's `extra` is its step, and how many of its samples no earlier batch had."""
+    """Plans one batch for each worker and step.
+
+    A plan's `extra` is its step, and how many of its samples no earlier batch had.
+    """
 
     seed: int
     workers: int
@@ -50,7 +53,7 @@ class Batch(NamedTuple):
 
 
 def deal(samples: Sequence[Sample], seed: int, workers: int, batch_size: int, steps: int) -> Iterator[Batch]:
-    """Each worker gets a share of its own, and goes through it in a new order each epoch."""
+    """Yields the batches. Each worker gets a share of its own, and goes through it in a new order each epoch."""
     shuffled = _shuffled(samples, str(seed))
     for worker in range(workers):
         share = shuffled[worker::workers]

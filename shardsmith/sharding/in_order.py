@@ -17,7 +17,10 @@ _RECORD_OVERHEAD = 33  # iDS measures a record with `sys.getsizeof`; counting th
 
 
 class SizeSplitter:
-    """A file closes after the record that takes its uncompressed size to the limit or past it."""
+    """Deals records into files.
+
+    A file closes after the record that takes its uncompressed size to the limit or past it.
+    """
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
@@ -25,7 +28,7 @@ class SizeSplitter:
         self._size = 0
 
     def file_for(self, record_size: int) -> int:
-        """The number of the file that the next record goes into."""
+        """Gives the number of the file that the next record goes into."""
         number = self._number
         self._size += record_size + _RECORD_OVERHEAD
         if self._size >= self._limit:

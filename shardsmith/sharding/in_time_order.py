@@ -15,14 +15,20 @@ from shardsmith.core.samples import FramePlace, NewShard, Outcome, Record
 
 @dataclass(frozen=True)
 class InTimeOrder(Sharding):
-    """A plan's `extra` is the index of its first shard in the recording."""
+    """Cuts each recording into shards of consecutive frames.
+
+    A plan's `extra` is the index of its first shard in the recording.
+    """
 
     frames_per_shard: int
     naming = Naming()
     why_no_append = "a plain rerun already converts only the recordings that are new or changed"
 
     def arrange(self, group: Group, catalog: Catalog) -> Iterator[ShardPlan]:
-        """A video is one plan, so that it is decoded once. A folder's shards are written in parallel."""
+        """Plans one recording.
+
+        A video is one plan, so that it is decoded once. A folder's shards are written in parallel.
+        """
         samples = sorted(group.samples, key=lambda sample: (sample.extra.slot, sample.key))
         each = len(samples) if samples[0].extra.video_bytes else self.frames_per_shard
         for index, start in enumerate(range(0, len(samples), each)):
@@ -31,7 +37,10 @@ class InTimeOrder(Sharding):
             )
 
     def divide(self, plan: ShardPlan, outcomes: Iterable[NewShard | Outcome]) -> Iterator[NewShard | Outcome]:
-        """A shard's `info` has its first slot, the slot after its last, and the records that come after a break."""
+        """Passes on the outcomes, and starts a new shard whenever one is full.
+
+        A shard's `info` has its first slot, the slot after its last, and the records that come after a break.
+        """
         indexes = itertools.count(plan.extra)
         info: dict[str, Any] = {}
         held = self.frames_per_shard
@@ -60,6 +69,6 @@ class InTimeOrder(Sharding):
 
 
 def shard_name(split: str, recording: str, index: int) -> str:
-    """It does not depend on the other recordings, so adding one rewrites nothing."""
+    """Names a recording's shard. The name does not depend on the other recordings, so adding one rewrites nothing."""
     readable = "_".join(re.findall("[A-Za-z0-9]+", recording))[-40:] or "frames"
     return f"{split}-{readable}-{stable_hash('recording', recording).hex()[:10]}-{index:05d}.tfrecord"

@@ -22,7 +22,7 @@ _RANGE_BY_FIRST_BYTE = [f"{byte // 4:02d}" for byte in range(256)]
 
 
 class _Cuts(NamedTuple):
-    """A split's new shards."""
+    """Says where a split's new shards end, and whose they are."""
 
     first: int  # the index of the first, which comes after any that the part keeps
     ends: Sequence[int]  # for each, the rank after its last sample
@@ -80,7 +80,10 @@ class Shuffled(Sharding):
         return max(1, min(each, samples // workers)) * workers
 
     def _further_cuts(self, part: Part, samples: int, size: int) -> _Cuts:
-        """New shards are no larger than the first run's were meant to be, and none is planned empty."""
+        """Cuts the shards that an append adds.
+
+        They are no larger than the first run's were meant to be, and none is planned empty.
+        """
         if part.settings.get("num_shards"):
             most = max(task.counts.listed for task in part.shard_tasks[: part.batches[0]["shards"]]) or 1
         else:
@@ -97,7 +100,7 @@ class Shuffled(Sharding):
 
 
 def level(held: Sequence[int], more: int) -> list[int]:
-    """How many of `more` samples each worker gets, so that those who hold fewest catch up first."""
+    """Says how many of `more` samples each worker gets, so that those who hold fewest catch up first."""
     takers = sorted(range(len(held)), key=held.__getitem__)
     total = more + sum(held)
     while held[takers[-1]] * len(takers) > total:

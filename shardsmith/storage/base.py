@@ -10,7 +10,7 @@ from shardsmith.errors import StorageError
 
 
 class FileRef(NamedTuple):
-    """One version of a file, or of a byte range inside one."""
+    """Refers to one version of a file, or of a byte range inside one."""
 
     path: str
     size: int  # UNREADABLE for a dangling link or a special file

@@ -33,7 +33,10 @@ def _may_exist(path: str) -> bool:
 
 
 def _leads_into_an_archive(path: str) -> bool:
-    """Does not look inside, since that would read the whole of a tar."""
+    """Says whether the path goes on into an archive.
+
+    It does not look inside, since that would read the whole of a tar.
+    """
     steps = path.split("/")
     starts = ("/".join(steps[:depth]) for depth in range(2, len(steps)))
     return any(archives.is_archive(start) and storage.stat(start) for start in starts)
@@ -52,7 +55,10 @@ def _may_match(pattern: str) -> bool:
 
 
 def _matches(names: Sequence[str], steps: Sequence[str]) -> bool:
-    """Follows `trees`: `**` is any number of folders, and a folder that matches is taken whole."""
+    """Says whether a path's names match a glob's steps.
+
+    As in `trees`, `**` is any number of folders, and a folder that matches is taken whole.
+    """
     if not steps or not names:
         return not steps
     if steps[0] == "**":

@@ -98,7 +98,7 @@ def create(path: str, will_sync: bool, if_generation_match: int | None = None) -
 
 
 def sync(paths: Sequence[str]) -> None:
-    """An object is durable by the time that its upload succeeds."""
+    """Does nothing, since an object is durable by the time that its upload succeeds."""
 
 
 def write_bytes(path: str, data: bytes) -> None:
@@ -146,7 +146,7 @@ def delete(path: str, version: int | None) -> None:
 
 
 def remove_empty_folder(path: str) -> None:
-    """A folder on GCS is gone with its last object."""
+    """Does nothing, since a folder on GCS is gone with its last object."""
 
 
 def check_output(folder: str) -> None:

@@ -41,7 +41,7 @@ def client() -> Any:
 
 @functools.cache
 def _client_for(process_id: int, emulator: str | None) -> Any:
-    """Is keyed by process, because a forked child must not share its parent's connections."""
+    """Makes a client. It is cached by process, because a forked child must not share its parent's connections."""
     made = storage.Client(project=None, credentials=AnonymousCredentials() if emulator else None)
     for adapter in made._http.adapters.values():  # widened, not replaced: one may hold a client certificate
         adapter.init_poolmanager(requests.adapters.DEFAULT_POOLSIZE, _CONNECTIONS, socket_options=_socket_options())
@@ -93,7 +93,7 @@ def once() -> dict[str, Any]:
 
 
 def request(verb: str, path: str, send: Callable[[], T]) -> T:
-    """Retries here, not in the client, which gives up on a corrupt or cut body."""
+    """Calls `send`, and retries it. That is not left to the client, which gives up on a corrupt or cut body."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(is_passing),
         stop=tenacity.stop_after_attempt(math.ceil(_setting("SHARDSMITH_GCS_ATTEMPTS", 9))),

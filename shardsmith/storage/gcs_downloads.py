@@ -119,7 +119,7 @@ def _open_inflated(ref: FileRef, buffer_bytes: int) -> Any:
 
 
 class _Inflated(gzip.GzipFile):
-    """Stands behind a BufferedReader, which reads through these two methods only."""
+    """Inflates an object, and names it if that fails. Its BufferedReader reads through these two methods only."""
 
     def __init__(self, path: str, stored: BinaryIO) -> None:
         super().__init__(path, "rb", fileobj=stored)

@@ -30,7 +30,7 @@ def is_image(key: str, extensions: frozenset[str] = EXTENSIONS) -> bool:
 
 
 class Tree(Protocol):
-    """Picklable, so that one worker can find a branch and another can list it."""
+    """Lists the files of an input or a branch. It is picklable, so one worker can find a branch and another list it."""
 
     def children(self) -> tuple[list[Entry], dict[str, "Tree"]]:
         """Gives the files at this level, and the folders by name."""
@@ -64,7 +64,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class KnownFiles:
-    """Files that are listed already."""
+    """Makes a Tree of files that are listed already."""
 
     entries: Sequence[Entry]
     depth: int = 0
@@ -83,7 +83,7 @@ class KnownFiles:
 
 @dataclass(frozen=True)
 class Archive:
-    """A tar or a zip, which may itself lie in another. It is indexed where it is listed."""
+    """Makes a Tree of a tar or a zip, which may itself lie in another. It is indexed where it is listed."""
 
     file: FileRef
     indexes: archives.Indexes = archives.NO_INDEXES
@@ -164,7 +164,7 @@ def _fixed_root(path: str) -> tuple[str, list[str]]:
 
 
 def _match_braces(pattern: str, start: int, output: str) -> list[Entry]:
-    """Each name that the braces stand for must be there, as a file, a folder or a glob."""
+    """Gives the files that a pattern with braces stands for. Each name must be there, as a file, a folder or a glob."""
 
     def files_of(path: str) -> list[FileRef]:
         file = storage.stat(path)
@@ -215,7 +215,10 @@ def _excluded(root: str, output: str) -> str | None:
 
 
 def _match(tree: Tree, steps: Sequence[str]) -> Iterator[Entry]:
-    """`*` stays within a name, `**` is any number of folders, and a folder that matches is taken whole."""
+    """Yields the files that match a glob's steps.
+
+    `*` stays within a name, `**` is any number of folders, and a folder that matches is taken whole.
+    """
     if not steps:
         yield from tree.walk()
         return

@@ -10,6 +10,6 @@ NAMES = (DEFAULT, ArrayRecord.name, WebDataset.name)
 
 
 def format_named(name: str, compression: str = "none") -> Format:
-    """Only TFRecord takes a compression."""
+    """Gives the Format of this name. Only TFRecord takes a compression."""
     formats: list[Format] = [TFRecord(compression), ArrayRecord(), WebDataset()]
     return {each.name: each for each in formats}[name]

@@ -27,7 +27,10 @@ _COPY_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class ArrayRecord:
-    """The index has each payload's checksum, as Python has no quick way to check Riegeli's HighwayHash."""
+    """Writes and reads ArrayRecord files.
+
+    The index has each payload's checksum, as Python has no quick way to check Riegeli's HighwayHash.
+    """
 
     name = "array_record"
     extension = ".array_record"
@@ -35,7 +38,10 @@ class ArrayRecord:
 
     @contextmanager
     def writer(self, file: Writer) -> Iterator[AddRecord]:
-        """The library writes only to a local file. Ours has no name, so that a killed run leaves nothing behind."""
+        """Gives a function that adds one payload, and fills `file` at the end from a temporary one.
+
+        The library writes only to a local file. Ours has no name, so that a killed run leaves nothing behind.
+        """
         end = _FIRST_CHUNK
 
         def add(payload: bytes, fields: Fields) -> Frame:
@@ -93,7 +99,7 @@ def _chunk_end(start: int, payload_bytes: int) -> int:
 
 
 def _check_footer(spool: BinaryIO, end: int) -> None:
-    """The last block says where the records end. If that is not where we reckoned, our index would be wrong."""
+    """Raises unless the last block says that the records end where we reckoned, as our index would be wrong."""
     spool.seek(-_BLOCK, os.SEEK_END)
     if b"\x08" + _varint(end) + b"\x10" not in spool.read():
         raise ShardsmithError(

@@ -13,7 +13,7 @@ _LONGEST_ESCAPED = 1024  # longer strings that are not text become files
 
 
 class Member(NamedTuple):
-    """A file of a sample. It holds `made` and then `stored`."""
+    """Describes one file of a sample. Its content is `made` and then `stored`."""
 
     suffix: str  # what follows the key and its dot
     made: bytes = b""
@@ -52,7 +52,7 @@ def _files(name: str, value: Any) -> Iterator[Member]:
 
 
 def _extension(value: bytes) -> str | None:
-    """Gives None for a string that JSON holds well."""
+    """Gives the extension of a file for these bytes, or None for a string that JSON holds well."""
     for extension, signature in _IMAGE_SIGNATURES.items():
         if value.startswith(signature):
             return extension
@@ -80,7 +80,10 @@ def _plain(value: Any) -> Any:
 
 
 def _with_distinct_suffixes(members: list[Member]) -> Iterator[Member]:
-    """Fields such as `Depth` and `depth` come to one suffix, and WebDataset refuses a sample with two alike."""
+    """Yields the members, with a number before each suffix that is taken already.
+
+    Fields such as `Depth` and `depth` come to one suffix, and WebDataset refuses a sample with two alike.
+    """
     taken = set()
     for number, member in enumerate(members):
         yield member._replace(suffix=f"{number}-{member.suffix}") if member.suffix in taken else member

@@ -32,7 +32,10 @@ class _Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class WebDataset:
-    """The index has a checksum of each record's whole frame, as tar has none for what a member holds."""
+    """Writes and reads WebDataset's tar files.
+
+    The index has a checksum of each record's whole frame, as tar has none for what a member holds.
+    """
 
     name = "webdataset"
     extension = ".tar"
@@ -69,7 +72,10 @@ def _frame(key: str, payload: bytes, members: Sequence[Member]) -> bytes:
 
 
 def _find(stored: bytes, payload: bytes) -> int:
-    """Tries its start first, as searching for a whole image is slow. It gives -1 if the payload lacks it."""
+    """Gives where `stored` lies in the payload, or -1.
+
+    It tries its start first, as searching for a whole image is slow.
+    """
     position = payload.find(stored[:64])
     return position if position < 0 or payload.startswith(stored, position) else payload.find(stored)
 

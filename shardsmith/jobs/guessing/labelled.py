@@ -73,7 +73,10 @@ def _unread_labels(glimpse: Glimpse, has_classes: bool) -> list[Entry]:
 
 
 def _named_like_masks(images: Sequence[Entry]) -> list[str]:
-    """Gives them only if they are a good share of the images, and not all, as in `with_mask/` and `without_mask/`."""
+    """Gives the keys of the images that are named like masks, if they are a good share of the images.
+
+    It gives none if all are named so, as in `with_mask/` and `without_mask/`.
+    """
     drawn = [key for key, _ in images if any(map(_says_drawn, re.findall("[a-z]+", key.lower())))]
     return drawn if len(images) / 5 <= len(drawn) < len(images) else []
 
@@ -134,7 +137,7 @@ def _captions(glimpse: Glimpse, entries: Sequence[Entry], odds: Odds) -> Iterato
 
 
 def _are_words(files: Sequence[FileRef], text_encoding: str | None) -> bool:
-    """Tells captions from coordinates."""
+    """Says whether these files hold mostly letters, which tells captions from coordinates."""
     captions, text = Captions(Wanted({CAPTION: None}, (CAPTION,), False), text_encoding), ""
     for file in files:
         with suppress(Unusable):

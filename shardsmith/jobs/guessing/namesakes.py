@@ -65,7 +65,10 @@ def _are_alike(stems: list[set[str]]) -> bool:
 
 
 def _odds(sides: Sides, by_name: bool) -> Odds:
-    """Classes have namesakes too, if each counts its images from 0 or 1."""
+    """Says how likely the folders are to hold the parts of each sample.
+
+    Classes have namesakes too, if each counts its images from 0 or 1.
+    """
     types = {frozenset(path.rpartition(".")[2].lower() for path in paths) for paths in sides.values()}
     if by_name and (any("exr" in each for each in types) or any(name.startswith("depth") for name in sides)):
         return Odds.CLEAR

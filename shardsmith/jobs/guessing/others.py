@@ -69,7 +69,10 @@ def recordings(glimpse: Glimpse) -> Iterator[Candidate]:
 
 
 def _frames(glimpse: Glimpse) -> Iterator[Candidate]:
-    """Numbered images are common, so it takes their names or their labels to make them frames."""
+    """Yields a candidate if the images may be the frames of recordings.
+
+    Numbered images are common, so it takes their names or their labels to make them frames.
+    """
     are_named_so = 2 * sum(bool(_FILMED.search(key)) for key, _ in glimpse.images) > len(glimpse.images)
     folders = {key.rpartition("/")[0] for key, _ in glimpse.images}
     has_tables = any(key.rpartition("/")[0] in folders and not file.member for key, file in glimpse.data("table"))
