@@ -57,7 +57,7 @@ def flags_of(command):
     if command in cli.JOBS:
         return job_flags(command) | launcher_flags()
     if command == "convert":  # which passes a job's flags on
-        return flags_in("beam_pipelines/command/tools/convert.py").union(*map(flags_of, cli.JOBS))
+        return set().union(*map(flags_of, cli.JOBS))
     return flags_in(f"beam_pipelines/command/tools/{command}.py") | {"--help"}
 
 
@@ -83,7 +83,7 @@ def shardsmith_commands(page):
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_each_command_takes_its_flags(page):
     for name, *words in shardsmith_commands(page):
-        assert name in {*cli.JOBS, *cli.TOOLS}
+        assert name in {"convert", *cli.JOBS, *cli.TOOLS}
         named = {word.partition("=")[0] for word in words if re.match(FLAG, word)}
         assert named - flags_of(name) - OTHER_PROGRAMS.get(page, set()) == set(), [name, *words]
 
