@@ -48,6 +48,7 @@ class Setting(NamedTuple):
     changes: Sequence[Change] = ()
     alone: Sequence[str] = ()  # a Python block that holds one of these texts gets an interpreter of its own
     arguments: Sequence[str] = ()  # for a Python block that is a whole job, besides its --output
+    is_for_pytorch: bool = False  # on other pages, only the Python blocks that import it are
 
 
 PHOTOS = Setting().inputs
@@ -90,6 +91,7 @@ SETTINGS = {
         | {"VOCdevkit/VOC2012": inputs.voc, "roads": inputs.colour_masked_images, "classes.csv": inputs.colour_table},
         changes=[Change("--res 64", "--res 64 --num_shards 2", "2,080 shards take long")],
     ),
+    "docs/pytorch.md": Setting({"records": inputs.dataset}, is_for_pytorch=True),
     "docs/records.md": Setting(
         {"old_shards": inputs.foreign_records, "kaggle": inputs.foreign_records}
         | {"birds": inputs.dataset, f"{BUCKET}/more_birds": inputs.dataset}

@@ -1,5 +1,6 @@
 """Follows a page as its reader would: in one folder, with a real shell and a Python that remembers earlier blocks."""
 
+import functools
 import json
 import os
 import re
@@ -47,25 +48,37 @@ def follow(page, folder, bucket):
     """Runs every block. What they print goes to the test's own output, which `pytest -s` shows."""
     setting = examples.setting_of(page)
     _furnish(folder, setting, bucket)
-    python = os.environ.get("SHARDSMITH_DOCS_PYTHON") or sys.executable  # to try an installed wheel
+    python = os.environ.get("SHARDSMITH_DOCS_PYTHON") or sys.executable  # the variable is for trying a wheel
+    torch_python, left_out = os.environ.get("SHARDSMITH_TORCH_PYTHON"), []
     with ExitStack() as stack:
-        interpreters = {}
+
+        @functools.cache
+        def interpreter(python, purpose):
+            started = stack.enter_context(_Interpreter(python, folder))
+            started.run("" if purpose else setting.given, "what the page is given")
+            return started
+
         for block in manual.code_blocks(page):
             place = f"{page}:{block.line}"
             if block.language != "python":
                 script = _adapted("\n".join(_commands_to_run(block)), setting, bucket)
                 _run(["bash", "-euxo", "pipefail", "-c", script], python, folder, place)
-            elif name := re.match(r"# (\w+\.py)\n", block.text):  # a file for the reader to save
-                support.put(folder / name[1], block.text.encode())
-            elif '__name__ == "__main__"' in block.text:
-                program = support.put(folder / "program.py", _adapted(block.text, setting, bucket).encode())
-                _run([python, program, *setting.arguments, f"--output=line{block.line}"], python, folder, place)
+                continue
+            code = "\n" * block.line + _adapted(block.text, setting, bucket)  # so that a traceback has the page's lines
+            if name := re.match(r"# (\w+\.py)\n", block.text):  # a file for the reader to save
+                (folder / name[1]).write_text(code)
+            elif '__name__ == "__main__"' in code:
+                (folder / "job.py").write_text(code)
+                _run([python, "job.py", *setting.arguments, f"--output=line{block.line}"], python, folder, place)
+            elif not setting.is_for_pytorch and not re.search(r"^(import|from) torch", code, re.MULTILINE):
+                purpose = next((text for text in setting.alone if text in code), "")
+                interpreter(python, purpose).run(code, support.ROOT / page)
+            elif torch_python:
+                interpreter(torch_python, "PyTorch").run(code, support.ROOT / page)
             else:
-                owner = next((text for text in setting.alone if text in block.text), "")
-                if owner not in interpreters:
-                    interpreters[owner] = stack.enter_context(_Interpreter(python, folder))
-                    interpreters[owner].run("" if owner else setting.given, "what the page is given")
-                interpreters[owner].run("\n" * block.line + _adapted(block.text, setting, bucket), support.ROOT / page)
+                left_out.append(place)
+    if left_out:
+        pytest.skip(f"SHARDSMITH_TORCH_PYTHON is not set, so {', '.join(left_out)} did not run")
 
 
 def _furnish(folder, setting, bucket):
