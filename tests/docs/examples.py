@@ -34,12 +34,17 @@ class Change(NamedTuple):
 
 CHANGED_EVERYWHERE = (
     Change("--runner DataflowRunner", "--runner DataflowRunner --dry_run", "it needs Google Cloud"),
-    Change("--project PROJECT", "--project my-project", "Beam refuses the placeholder"),
     Change("deploy/template.py build", "deploy/template.py build --print", "it needs Docker and Google Cloud"),
     Change("deploy/template.py submit", "deploy/template.py submit --print", "it needs Google Cloud"),
 )
 
 SMALL_IMAGENET = Change("shardsmith imagenet", "shardsmith imagenet --allow_partial --num_shards 2", "it has 6 images")
+
+KERAS_MODEL = """
+import keras
+model = keras.Sequential([keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, "softmax")])
+model.compile("sgd", "sparse_categorical_crossentropy")
+"""
 
 
 class Setting(NamedTuple):
@@ -55,9 +60,6 @@ PHOTOS = Setting().inputs
 
 SETTINGS = {
     "CONTRIBUTING.md": Setting({"tests": partial(Path.symlink_to, target=ROOT / "tests")}),
-    "docs/airflow.md": Setting(
-        {"data/pets": inputs.class_folders}, changes=[Change("/data/", "data/", "tests stay in their folder")]
-    ),
     "docs/archives.md": Setting({"flowers.zip": inputs.archive, "data.tar": inputs.archive}),
     "docs/cleaning.md": Setting(PHOTOS | {"benchmark/test": inputs.more_class_folders}),
     "docs/columns.md": Setting({"photos": inputs.captioned, "labels.csv": inputs.table, "houses.csv": inputs.table}),
@@ -92,6 +94,10 @@ SETTINGS = {
         changes=[Change("--res 64", "--res 64 --num_shards 2", "2,080 shards take long")],
     ),
     "docs/pytorch.md": Setting({"records": inputs.dataset}, is_for_pytorch=True),
+    "docs/reading.md": Setting(
+        {"records": inputs.dataset, "folded": partial(inputs.dataset, folds=5, stratify=True)},
+        given=KERAS_MODEL,
+    ),
     "docs/records.md": Setting(
         {"old_shards": inputs.foreign_records, "kaggle": inputs.foreign_records}
         | {"birds": inputs.dataset, f"{BUCKET}/more_birds": inputs.dataset}

@@ -33,8 +33,7 @@ _serve()
 
 def pages_of(group, groups):
     """Gives one share of the pages that have code."""
-    waiting = ("README.md", "docs/reading.md")  # they are being rewritten
-    return [page for page in manual.PAGES if manual.code_blocks(page) and page not in waiting][group::groups]
+    return [page for page in manual.PAGES if manual.code_blocks(page)][group::groups]
 
 
 def programs_of(command):
