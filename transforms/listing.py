@@ -59,7 +59,7 @@ def take_in(recipe: Recipe, listed: Iterable[Listed], history: History) -> Any:
 
 
 def selected(recipe: Recipe, history: beam.PCollection, taken: beam.PCollection, run_id: str = "") -> beam.PCollection:
-    """From what `take_in` gives, to Listings."""
+    """Takes what `take_in` gives, and gives Listings."""
     if not recipe.whole_steps():
         return taken
     from transforms import selecting
@@ -72,7 +72,7 @@ def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) 
 
 
 def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:
-    """From `numbered` pieces to their Listings."""
+    """Takes `numbered` pieces, and gives their Listings."""
     run = RunTasks(functools.partial(_list_piece, recipe), run_id, waits=storage.threads_for(recipe.input) > 1)
     taken = (
         pieces
@@ -132,7 +132,7 @@ def _make_catalog(
 def settle(
     recipe: Recipe, history: beam.PCollection, listings: beam.PCollection, upstream: Sequence[Inventory] = ()
 ) -> Inventory:
-    """From Listings to an Inventory, which takes over the books of those that the samples came from."""
+    """Makes an Inventory of Listings, which takes over the books of those that the samples came from."""
     listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", "unsettled", main="runs")
     whole = [beam.pvalue.AsIter(listed.census), beam.pvalue.AsIter(listed.unsettled)]
     whole += [beam.pvalue.AsSingleton(inventory.catalog) for inventory in upstream]
@@ -166,7 +166,7 @@ def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:
 
 
 class ListSamples(beam.PTransform):
-    """A job's samples, with their labels, for a pipeline of your own. The job needs no `output`."""
+    """Gives a job's samples, with their labels, for a pipeline of your own. The job needs no `output`."""
 
     def __init__(self, job: Job | Recipe) -> None:
         super().__init__()

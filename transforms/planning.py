@@ -10,7 +10,7 @@ from shardsmith.jobs.job import Job, recipe_of
 
 
 class PlanShards(beam.PTransform):
-    """From an Inventory to one element per unit of work."""
+    """Takes an Inventory, and gives one element for each unit of work."""
 
     def __init__(self, job: Job | Recipe) -> None:
         super().__init__()

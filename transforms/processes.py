@@ -120,7 +120,7 @@ class Workers:
 
 
 def serve(descriptor: int, lifeline: int) -> None:
-    """A worker's whole life."""
+    """Does tasks for as long as a worker lives."""
 
     def exit_with_parent() -> None:
         os.read(lifeline, 1)

@@ -29,7 +29,7 @@ def _unpack(recipe: Recipe, numbered: tuple[int, Iterable[Any]], _: TaskContext,
 
 
 class UnpackStretches(beam.PTransform):
-    """From plans to the entries of their Scratch, which say where bytes lie and hold none. Most inputs give none."""
+    """Gives the entries of the plans' Scratch, which say where bytes lie and hold none. Most inputs give none."""
 
     def __init__(self, recipe: Recipe, catalog: beam.PCollection, run_id: str = "") -> None:
         super().__init__()

@@ -22,7 +22,7 @@ _MOST_SHARES = 4096
 
 
 class Signed(NamedTuple):
-    """A batch of images to search among."""
+    """Holds a batch of images to search among."""
 
     ids: np.ndarray  # distinct uint64, of the caller's choosing
     digests: np.ndarray  # the first 64 bits of the content's SHA-256, or 0
@@ -30,13 +30,13 @@ class Signed(NamedTuple):
 
 
 class Groups(NamedTuple):
-    """The images that have a copy, in the order of their ids."""
+    """Holds the images that have a copy, in the order of their ids."""
 
     ids: np.ndarray
     leaders: np.ndarray  # the least id in each one's group
 
     def leaders_of(self, ids: np.ndarray) -> np.ndarray:
-        """An image without a copy is its own leader."""
+        """Gives each id's leader. An image without a copy is its own leader."""
         ids = np.asarray(ids, np.uint64)
         if not len(self.ids):
             return ids

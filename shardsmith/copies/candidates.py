@@ -63,7 +63,7 @@ def find_candidates(bucket: Hashes) -> Candidates:
 
 
 def _order_by_first_half(values: np.ndarray) -> np.ndarray:
-    """NumPy sorts 16-bit numbers by counting, so that two such passes take a fraction of the time of one sort."""
+    """Sorts in two passes of 16 bits, which NumPy does by counting and in a fraction of the time of one sort."""
     order = np.argsort((values >> 32).astype(np.uint16), kind="stable")
     return order.take(np.argsort((values >> 48).astype(np.uint16).take(order), kind="stable"))
 

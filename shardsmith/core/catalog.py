@@ -16,7 +16,7 @@ WARNING = "warning: "  # then a sentence: the Fact of a warning for the end of t
 
 
 class Noted(NamedTuple):
-    """A line for one of `cleaning_logs.LOGS`. It travels with the listing's rejections."""
+    """Holds a line for one of `cleaning_logs.LOGS`. It travels with the listing's rejections."""
 
     line: Note
     split: str
@@ -24,7 +24,7 @@ class Noted(NamedTuple):
 
 @dataclass
 class Census:
-    """What the listing found. Counters are keyed by split; "" is for files outside any."""
+    """Counts what the listing found. Counters are keyed by split; "" is for files outside any."""
 
     buckets: Counter[Bucket] = field(default_factory=Counter)
     estimated_bytes: Counter[str] = field(default_factory=Counter)
@@ -60,7 +60,7 @@ class Census:
 
 @dataclass(frozen=True)
 class SplitEntry:
-    """If the split's shards stay as they are, the counts are of its new samples only."""
+    """Describes one split. If its shards stay as they are, the counts are of its new samples only."""
 
     part: str
     samples: int
@@ -75,7 +75,7 @@ class SplitEntry:
 
 
 class Review(NamedTuple):
-    """What has become of the members of a shard that stays as it is. Each is given by its position."""
+    """Says what has become of the members of a shard that stays as it is. Each is given by its position."""
 
     vanished: list[int]
     changed: dict[int, str]  # and how
@@ -83,7 +83,7 @@ class Review(NamedTuple):
 
 
 class Leftovers(NamedTuple):
-    """The files of one input that no shard accounts for."""
+    """Counts the files of one input that no shard accounts for."""
 
     notes: Sequence[Note] = ()  # of rejections, dropped copies and conflicts
     skipped: int = 0
@@ -103,7 +103,7 @@ class Leftovers(NamedTuple):
 
 
 class Reconciled(NamedTuple):
-    """How the listing stands to the parts that the run adds to."""
+    """Says how the listing stands to the parts that the run adds to."""
 
     reviews: Mapping[Place, Review] = {}  # a shard without one follows the input
     moved_inputs: frozenset[str] = frozenset()  # where this run's input used to be
@@ -112,7 +112,7 @@ class Reconciled(NamedTuple):
 
 @dataclass(frozen=True)
 class Catalog:
-    """What is decided once, between listing and planning."""
+    """Holds what is decided once, between listing and planning."""
 
     splits: dict[str, SplitEntry]
     classes: dict[str, int]
@@ -127,5 +127,5 @@ class Catalog:
         return self.census.facts
 
     def owner(self, split: str) -> str:
-        """The split that accounts for files listed under `split`, which may have no samples itself."""
+        """Gives the split that accounts for files listed under `split`, which may have no samples itself."""
         return split if split in self.splits else next(iter(self.splits))

@@ -9,7 +9,7 @@ NOBODY = -1
 
 
 class Role(IntEnum):
-    """What a row is to this run. Only a candidate can be left out or given a split."""
+    """Says what a row is to this run. Only a candidate can be left out or given a split."""
 
     CANDIDATE = 0
     HELD = 1  # it is in the dataset, and stays there whatever this run does
@@ -49,7 +49,7 @@ LOOK = np.dtype(
 
 
 class Roster:
-    """A row for each listed sample and each record to compare with, in no particular order."""
+    """Has a row for each listed sample and each record to compare with, in no particular order."""
 
     def __init__(self, splits: list[str], names: np.ndarray) -> None:
         self.splits = splits  # what a row's split counts in: "", and then the usual order
@@ -71,7 +71,7 @@ class Roster:
         return rows[self.looks["digest"][rows] != 0]
 
     def leave_out(self, rows: np.ndarray, kept: np.ndarray | None = None) -> None:
-        """They count as skipped. A copy that is `kept` in a row's place takes over its split, unless it has one."""
+        """Counts rows as skipped. A copy that is `kept` in a row's place takes over its split, unless it has one."""
         self.names["role"][rows] = Role.LEFT_OUT
         if kept is not None:
             self.kept[rows] = kept

@@ -131,7 +131,7 @@ def nothing_to_write(recipe: Recipe, census: Census) -> ShardsmithError:
 
 
 def _left_out(census: Census, split: str, splits: list[str]) -> Counts:
-    """The first split also accounts for the files that are in none."""
+    """Counts what the listing left out. The first split also accounts for the files that are in none."""
     totals = {}
     for name in ("rejected", "skipped", "ignored"):
         counter = getattr(census, name)
@@ -141,7 +141,7 @@ def _left_out(census: Census, split: str, splits: list[str]) -> Counts:
 
 
 def taken_class_ids(recipe: Recipe, splits: list[str], current: Manifest) -> dict[str, int]:
-    """The ids in the parts that this job wrote earlier and that this run leaves alone."""
+    """Gives the ids in the parts that this job wrote earlier and that this run leaves alone."""
     own = {recipe.part_name(split) for split in splits}
     others = [part for part in current.parts.values() if part.name not in own and part.job == recipe.job]
     return {name: label for part in others for name, label in part.classes.items()}

@@ -47,7 +47,7 @@ def commit(
     rejections: Iterable[Rejection],
     searched: "Searched | None" = None,
 ) -> Summary:
-    """It is safe to repeat, and to run beside other commits: each attempt starts from what is there now."""
+    """Publishes a run. Each attempt starts from what is there now, so it may be repeated or run beside others."""
     unpacking.clear(recipe, catalog)
     parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
     if not recipe.options.writes:

@@ -17,7 +17,7 @@ Position = tuple[str, int]  # a group, and a place in it
 
 
 class PackedPlan(NamedTuple):
-    """A ShardPlan as it travels, or one group's share of it."""
+    """Holds a ShardPlan as it travels, or one group's share of it."""
 
     split: str
     position: Position

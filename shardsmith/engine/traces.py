@@ -12,7 +12,7 @@ from shardsmith.dataset.manifest import Task
 
 
 class Trace(NamedTuple):
-    """What a record or a sample can be known by."""
+    """Holds what a record or a sample can be known by."""
 
     split: str
     path: str

@@ -24,7 +24,7 @@ _MATCHES = {EXACT_COPY: "exact ", NEAR_COPY: "near "}
 
 
 class Dropped(NamedTuple):
-    """The copies that gave way to one image."""
+    """Shows the copies that gave way to one image."""
 
     kept: Card
     is_here: bool  # or the one that is kept is in another dataset

@@ -61,7 +61,7 @@ def _judge(contents: Contents, rows: np.ndarray) -> Iterator[Flag]:
     has_hash = (means > 0) | (steps > 0)
 
     def is_unusual(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """By the upper quartile, which stays sound while most of the images are poor."""
+        """Judges by the upper quartile, which stays sound while most of the images are poor."""
         return among & (values * _TIMES_THE_USUAL < (np.percentile(values[among], 75) if among.any() else 0))
 
     is_faint = is_unusual(contrasts, has_hash)

@@ -18,7 +18,7 @@ _BATCH_IMAGES = 6
 
 
 def image_fields(part: Part, sample: Decoded) -> dict[str, np.ndarray]:
-    """The record's pixels, as stored but with channels last."""
+    """Gives the record's pixels, as stored but with channels last."""
     arrays = {name: value for name, value in sample.items() if isinstance(value, np.ndarray) and value.size}
     image = arrays.get("image")
     if image is not None and image.ndim == 3 and holds_tensors(part):
@@ -74,7 +74,7 @@ def draw_tensor(values: np.ndarray, mask: np.ndarray | None = None) -> Picture:
 
 
 def vector_of(sample: Decoded) -> np.ndarray | None:
-    """The output of a model, in a record that holds one instead of pixels."""
+    """Gives the output of a model, in a record that holds one instead of pixels."""
     vectors = (value for value in sample.values() if isinstance(value, np.ndarray) and value.dtype.kind == "f")
     return next((vector for vector in vectors if vector.ndim == 1 and len(vector) >= 16), None)
 

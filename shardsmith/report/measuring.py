@@ -14,7 +14,7 @@ _NO_DATA = 3.4e38  # GIS tools mark it with the least float
 
 
 class Moments(NamedTuple):
-    """Of each channel of one image."""
+    """Holds the moments of each channel of one image."""
 
     weight: int
     mean: np.ndarray

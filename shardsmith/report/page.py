@@ -58,7 +58,7 @@ def render(
 
 
 def _visible(value: Any) -> Any:
-    """Applied to all that the template prints, before it is escaped."""
+    """Shortens all that the template prints and spells out its invisible characters, before it is escaped."""
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
     if len(value) > _LONGEST_TEXT:

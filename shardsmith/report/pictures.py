@@ -42,7 +42,7 @@ class Picture(NamedTuple):
 
 
 def draw(pixels: np.ndarray, caption: str = "", mask: np.ndarray | None = None) -> Picture:
-    """From uint8 of shape (height, width, 1 or 3). `mask` holds a class for each pixel; 0 is left clear."""
+    """Draws uint8 of shape (height, width, 1 or 3). `mask` holds a class for each pixel; 0 is left clear."""
     size = geometry.fit_within((pixels.shape[0], pixels.shape[1]), _SIDE)
     step = max(1, max(pixels.shape[:2]) // (2 * _SIDE))
     small = geometry.to_rgb(pixels[::step, ::step])

@@ -105,7 +105,7 @@ def _sample_size(draft: Draft, contents: Contents, part: Part, wanted: int | Non
 
 
 def _frame_runs(contents: Contents, firsts: list[int]) -> list[list[int]]:
-    """Consecutive records of one shard each, without overlap."""
+    """Chooses runs of consecutive records, of one shard each, without overlap."""
     runs: list[list[int]] = []
     for first in firsts:
         _, shard, index = contents.place(first)

@@ -21,7 +21,7 @@ _BATCH_SAMPLES = 50_000  # one folder may hold millions, and a batch is unpacked
 
 
 class KnownBy(IntEnum):
-    """How a dataset's record may be found again among the listed samples."""
+    """Says how a dataset's record may be found again among the listed samples."""
 
     NOTHING = 0
     PATH = 1

@@ -18,7 +18,7 @@ from shardsmith.engine.selecting.rosters import spans
 
 
 class _Named(NamedTuple):
-    """What a log says of a row."""
+    """Holds what a log says of a row."""
 
     path: str
     split: str

@@ -24,7 +24,7 @@ _IDS_MASK = "label"  # if it holds bytes
 
 
 class Looks(NamedTuple):
-    """What some samples or records look like."""
+    """Holds what some samples or records look like."""
 
     states: np.ndarray  # as in NAME
     looks: np.ndarray  # of LOOK
@@ -40,7 +40,7 @@ class Looks(NamedTuple):
 
 
 class Look(NamedTuple):
-    """One row of LOOK, with its classes by name. The default is that of a sample that will be rejected."""
+    """Holds one row of LOOK, with its classes by name. The default is that of a sample that will be rejected."""
 
     sha256: str = "0" * 16
     content_point: int = 0

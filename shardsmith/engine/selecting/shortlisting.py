@@ -27,7 +27,7 @@ _TASK_BYTES = 64 << 20
 
 
 class Unseen(NamedTuple):
-    """One task of the first pass."""
+    """Describes one task of the first pass."""
 
     batch: Batch
     cache: Cache
@@ -80,7 +80,7 @@ def _chosen(batches: Sequence[Batch], is_chosen: np.ndarray) -> Iterator[Sample]
 
 
 def _tasks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """Never cuts a stretch, which can only be read from its start."""
+    """Cuts samples into tasks, but never within a stretch, which can only be read from its start."""
     task: list[Sample] = []
     size, last_stretch = 0, None
     for sample in samples:
