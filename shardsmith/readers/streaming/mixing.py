@@ -28,8 +28,7 @@ class Mixing(NamedTuple):
 
 def mixing_for(part: Part, key: tuple[object, ...] | None) -> Mixing:
     is_compressed = part.compression != "none"
-    stored_bytes = sum(shard.bytes for shard in part.shards) // max(1, part.records)
-    fitting = _WINDOW_BYTES // max(1, stored_bytes * (_ASSUMED_COMPRESSION if is_compressed else 1))
+    fitting = _WINDOW_BYTES // max(1, part.record_bytes * (_ASSUMED_COMPRESSION if is_compressed else 1))
     window = min(fitting, _MOST_IN_WINDOW if key else _MOST_IN_STORED_ORDER)
     # A lane that starts inside a compressed shard must inflate all that lies before.
     lanes = _LANES if key and not is_compressed and window >= _LANES else 1
