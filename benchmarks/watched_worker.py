@@ -22,8 +22,8 @@ _running: set[str] = set()
 _lock = threading.Lock()
 
 
-def _memory(field):
-    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024
+def memory(field, process="self"):
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())[1]) * 1024
 
 
 def process_bundle(self, instruction_id, *arguments, log):
@@ -34,7 +34,7 @@ def process_bundle(self, instruction_id, *arguments, log):
             Path("/proc/self/clear_refs").write_text("5")
         _running.add(instruction_id)
     _bundle.element, _bundle.side_inputs = 0, Counter()
-    start, cpu_before, memory_before = time.time(), time.thread_time(), _memory("VmRSS")
+    start, cpu_before, memory_before = time.time(), time.thread_time(), memory("VmRSS")
     result = _process_bundle(self, instruction_id, *arguments)
     transforms = self.process_bundle_descriptor.transforms.values()
     line = {
@@ -43,7 +43,7 @@ def process_bundle(self, instruction_id, *arguments, log):
         "end": time.time(),
         "cpu": time.thread_time() - cpu_before,
         "memory_before": memory_before,
-        "memory": _memory("VmHWM"),
+        "memory": memory("VmHWM"),
         "element": _bundle.element,
         "side_input": max(_bundle.side_inputs.values(), default=0),
     }
