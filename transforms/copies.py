@@ -1,13 +1,17 @@
 """Grouping the copies among images. Every element is a table of many rows, as a shuffle costs by the element."""
 
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from isal import isal_zlib
 
 from shardsmith.copies import batches
+from shardsmith.copies.candidates import Hashes
 
 _Key = tuple[int, int]  # a share's number, and how many there are
+_Share = tuple[_Key, Iterable[Any]]  # with the packed tables that were sent to it
 
 
 class GroupCopies(beam.PTransform):
@@ -21,11 +25,12 @@ class GroupCopies(beam.PTransform):
         sizes = beam.pvalue.AsIter(signed | "Sizes" >> beam.Map(lambda batch: len(batch.ids)))
         once = signed.pipeline | "CountOnce" >> beam.Impulse()
         shares = once | "Count" >> beam.Map(_count_shares, sizes, self._images_per_share)
-        tables = signed | "Spread" >> beam.FlatMap(_spread, beam.pvalue.AsSingleton(shares))
-        for name, step in {"Hash": batches.hash_images, "Search": batches.search_bucket, "Ask": batches.ask}.items():
-            tables = tables | f"To{name}" >> beam.GroupByKey() | name >> beam.FlatMap(_run, step)
-        asked = tables | "ToAnswer" >> beam.GroupByKey()
-        links = asked | "Answer" >> beam.FlatMap(lambda share: batches.answer(share[1]))
+        images = signed | "Spread" >> beam.FlatMap(_spread, beam.pvalue.AsSingleton(shares))
+        hashed = images | "ToHash" >> beam.GroupByKey() | "Hash" >> beam.FlatMap(_hash).with_outputs("hashes", "kept")
+        pairs = hashed.hashes | "ToSearch" >> beam.GroupByKey() | "Search" >> beam.FlatMap(_search)
+        to_ask = (hashed.kept, pairs) | "PairsAndImages" >> beam.Flatten() | "ToAsk" >> beam.GroupByKey()
+        asked = to_ask | "Ask" >> beam.FlatMap(_ask) | "ToAnswer" >> beam.GroupByKey()
+        links = asked | "Answer" >> beam.FlatMap(lambda share: batches.answer(map(_unpacked, share[1])))
         group = beam.Map(lambda _, pieces: batches.to_groups(pieces), beam.pvalue.AsIter(links))
         return signed.pipeline | "Once" >> beam.Impulse() | "Group" >> group
 
@@ -34,10 +39,35 @@ def _count_shares(_: bytes, sizes: Iterable[int], images_per_share: int) -> int:
     return batches.count_shares(sum(sizes), images_per_share)
 
 
-def _spread(batch: batches.Signed, shares: int) -> Iterator[tuple[_Key, Any]]:
-    return (((number, shares), table) for number, table in batches.spread(batch, shares))
+def _spread(batch: batches.Signed, shares: int) -> Iterator[Any]:
+    return _addressed(batches.spread(batch, shares), shares)
 
 
-def _run(share: tuple[_Key, Iterable[Any]], step: Callable[..., batches.Sent]) -> Iterator[tuple[_Key, Any]]:
-    (own_number, shares), tables = share
-    return (((number, shares), table) for number, table in step(tables, own_number, shares))
+def _hash(share: _Share) -> Iterator[Any]:
+    """Sets the hashes apart, so that their shuffle, which is the largest, carries nothing else."""
+    (here, shares), tables = share
+    for number, table in batches.hash_images(map(_unpacked, tables), here, shares):
+        tag = "hashes" if isinstance(table, Hashes) else "kept"
+        yield beam.pvalue.TaggedOutput(tag, ((number, shares), _packed(table)))
+
+
+def _search(share: _Share) -> Iterator[Any]:
+    (_, shares), tables = share
+    return _addressed(batches.search_bucket(map(_unpacked, tables), shares), shares)
+
+
+def _ask(share: _Share) -> Iterator[Any]:
+    (here, shares), tables = share
+    return _addressed(batches.ask(map(_unpacked, tables), here, shares), shares)
+
+
+def _addressed(sent: batches.Sent, shares: int) -> Iterator[tuple[_Key, bytes]]:
+    return (((number, shares), _packed(table)) for number, table in sent)
+
+
+def _packed(table: Any) -> bytes:
+    return isal_zlib.compress(pickle.dumps(table, 5), 1)
+
+
+def _unpacked(data: bytes) -> Any:
+    return pickle.loads(isal_zlib.decompress(data))

@@ -95,13 +95,11 @@ def hash_images(tables: Iterable[Any], here: int, shares: int) -> Sent:
         yield from candidates.hashes_by_bucket(images.names, images.signatures, shares)
 
 
-def search_bucket(tables: Iterable[Any], here: int, shares: int) -> Sent:
-    """Sends each candidate pair to the share that has its later image."""
-    held = _by_kind(tables)
-    if bucket := held.pop(Hashes, None):
-        pairs = candidates.find_candidates(taken(bucket, np.argsort(bucket.names, kind="stable")))
-        yield from shared_out(pairs, pairs.later, shares)
-    yield from ((here, table) for table in held.values())
+def search_bucket(tables: Iterable[Hashes], shares: int) -> Sent:
+    """Takes only the hashes, and sends each candidate pair to the share that has its later image."""
+    bucket = joined(tables)
+    pairs = candidates.find_candidates(taken(bucket, np.argsort(bucket.names, kind="stable")))
+    return shared_out(pairs, pairs.later, shares)
 
 
 def ask(tables: Iterable[Any], here: int, shares: int) -> Sent:

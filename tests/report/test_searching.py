@@ -14,7 +14,7 @@ from transforms import publishing
 def own_searches(monkeypatch):
     """Gives the local runner the others' graph, and a list of the searches that a commit makes by itself."""
     searches, search = [], duplicates.group_copies
-    monkeypatch.setattr(publishing, "_IN_PROCESS_RUNNERS", ())
+    monkeypatch.setattr(publishing, "_LOCAL_RUNNERS", ())
     monkeypatch.setattr(duplicates, "group_copies", lambda *columns: searches.append(1) or search(*columns))
     return searches
 
