@@ -7,6 +7,7 @@ from shardsmith import storage
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Note, Task
 from shardsmith.errors import NotFoundError
+from shardsmith.formats import json_lines
 
 
 def has_digest(path: str, digest: str) -> bool:
@@ -29,7 +30,7 @@ def read_lines(dataset: str, task: Task, name: str, places: Mapping[str, str] | 
     """Reads one of a task's sources or notes files. It gives None if the file is missing or damaged."""
     try:
         data = storage.read_bytes(storage.join(dataset, (places or {}).get(name, name)))
-        lines = [manifest.parse_json(line) for line in data.splitlines()]
+        lines = [json_lines.parse_value(line) for line in data.splitlines()]
     except (NotFoundError, ValueError):
         return None
     if digest := task.digests[name]:

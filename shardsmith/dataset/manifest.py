@@ -4,18 +4,17 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import xxhash
 
 from shardsmith import storage
 from shardsmith.common.names import META, SPLIT_ALIASES, same_split
 from shardsmith.dataset.schema import Field, Schema, fields_from_json
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
-from shardsmith.formats import containers
+from shardsmith.formats import containers, json_lines
 from shardsmith.formats.framing import Format
 from shardsmith.formats.tfrecord import FRAME_BYTES
 
@@ -143,7 +142,7 @@ class Task:
         return dataclasses.replace(self, shards=(), side_digests=())
 
     def with_notes(self, notes: Sequence[Note]) -> "Task":
-        return dataclasses.replace(self, notes_digest=digest_of(json_lines(notes)) if notes else "")
+        return dataclasses.replace(self, notes_digest=digest_of(json_lines.serialize(notes)) if notes else "")
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Task":
@@ -383,23 +382,3 @@ def require_tfrecord(dataset: str, part: Part) -> None:
             f"{part.name} of {dataset} was written with --shard_format {part.shard_format}, and this job reads only "
             "TFRecord files. Convert its images again without that flag."
         )
-
-
-def json_lines(rows: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-def parse_json(data: bytes) -> Any:
-    """Raises ValueError. msgspec is the faster, but refuses the surrogates of a name that is not UTF-8."""
-    try:
-        return msgspec.json.decode(data)
-    except msgspec.DecodeError:
-        return json.loads(data)
-
-
-def read_json_lines(path: str) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(storage.read_bytes(path).splitlines(), 1):
-        try:
-            yield parse_json(line)
-        except ValueError:
-            raise ShardsmithError(f"Line {number} of {path} is damaged. Delete the file and convert again.") from None

@@ -22,6 +22,7 @@ from shardsmith.engine.summary import Summary, summarize
 from shardsmith.engine.survey import Survey
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import json_lines
 from shardsmith.report import building
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ def _attempt(
         return None if _overtaken(recipe, found) else published
 
     draft, documents = _with_side_files(draft, _side_files(recipe, draft, notes) | metadata | report.files)
-    documents |= {manifest.notes_file(key): manifest.json_lines(notes) for key, notes in known_notes.items() if notes}
+    documents |= {manifest.notes_file(key): json_lines.serialize(notes) for key, notes in known_notes.items() if notes}
     # `shardsmith report` may have written its files although the manifest does not list them.
     survey.check_foreign_files(recipe, list(catalog.splits), found, {*draft.places, *documents} - {*building.FILES})
     return published if publishing.publish(recipe, draft, documents, parts, found) else None
@@ -196,7 +197,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
 def _side_files(recipe: Recipe, draft: Draft, notes: Mapping[str, list[Note]]) -> dict[str, bytes | None]:
     """Gives the files by name. None removes a file that an earlier commit wrote."""
     files = {
-        name: manifest.json_lines(notes[kind]) if notes[kind] or name in logs.ALWAYS_WRITTEN else None
+        name: json_lines.serialize(notes[kind]) if notes[kind] or name in logs.ALWAYS_WRITTEN else None
         for kind, name in logs.LOGS.items()
     }
     return files | dict(recipe.side_files(draft) if recipe.side_files else {})

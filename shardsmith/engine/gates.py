@@ -9,6 +9,7 @@ from shardsmith.core.recipe import Recipe, rejection_budget
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import DUPLICATES, Counts, Note, Part
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import json_lines
 from shardsmith.report import building
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def check_counts(recipe: Recipe, parts: Sequence[Part], rejected: list[Note]) ->
             check.after(parts)
     except ShardsmithError:
         if log:
-            storage.write_bytes(log, manifest.json_lines(rejected))
+            storage.write_bytes(log, json_lines.serialize(rejected))
         raise
 
 

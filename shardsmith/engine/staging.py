@@ -21,6 +21,7 @@ from shardsmith.dataset.manifest import Counts, Note, Shard, Staged, Task, stagi
 from shardsmith.dataset.schema import Field, merge_fields
 from shardsmith.engine import attempts
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import json_lines
 from shardsmith.formats.framing import Frame
 from shardsmith.formats.tfrecord import TFRecord
 
@@ -138,7 +139,7 @@ class TaskWriter(ExitStack):
             payload_bytes=0 if isinstance(self._format, TFRecord) else self._payload_bytes,
         ).with_notes(self.notes)
         if self.notes:
-            self._store(".notes", manifest.json_lines(self.notes))
+            self._store(".notes", json_lines.serialize(self.notes))
         self._store(RECEIPT_SUFFIX, json.dumps(dataclasses.asdict(task)).encode())
         return Staged(self._prefix, task)
 

@@ -14,6 +14,7 @@ from shardsmith.dataset.manifest import Note, Staged, Task
 from shardsmith.engine import appending, history
 from shardsmith.engine.planning import PackedPlan, Position, can_keep, fingerprint
 from shardsmith.engine.staging import TaskWriter
+from shardsmith.formats import json_lines
 from shardsmith.storage.stretches import Scratch
 
 
@@ -72,7 +73,7 @@ def run_plan(
     result = _carry_out(recipe, packed, context, catalog, work)
     if index >= len(old) and result.staged and not result.task.counts.written:
         notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
-        return replace(result, notes=tuple(manifest.read_json_lines(storage.join(recipe.output, notes))))
+        return replace(result, notes=tuple(json_lines.read(storage.join(recipe.output, notes))))
     return result
 
 

@@ -13,7 +13,7 @@ from shardsmith.common.threads import ordered_map, usable_cores
 from shardsmith.dataset import integrity, logs, manifest, strays
 from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.errors import NotFoundError, ShardsmithError
-from shardsmith.formats import tfrecord
+from shardsmith.formats import json_lines, tfrecord
 from shardsmith.formats.framing import Frame, Index
 
 _Decoder = Callable[[bytes], str | None]
@@ -171,7 +171,7 @@ def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Pr
     if all(problem.record is None for problem in problems):
         return problems
     try:
-        lines = manifest.read_json_lines(storage.join(folder, manifest.sources_file(shard.name)))
+        lines = json_lines.read(storage.join(folder, manifest.sources_file(shard.name)))
         paths: dict[int | None, str] = {number: line["path"] for number, line in enumerate(lines)}
     except (ShardsmithError, KeyError, TypeError):
         return problems

@@ -14,6 +14,7 @@ from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.logs import FLAGGED
 from shardsmith.dataset.manifest import DUPLICATES, REPORT
 from shardsmith.errors import NotFoundError, ShardsmithError
+from shardsmith.formats import json_lines
 
 if TYPE_CHECKING:
     from shardsmith.report.searching import Searched
@@ -83,7 +84,7 @@ def stored_copies(dataset: str) -> Copies | None:
     """Counts them in the list that an earlier commit wrote."""
     leaks = conflicts = 0
     try:
-        for group in manifest.read_json_lines(storage.join(dataset, DUPLICATES)):
+        for group in json_lines.read(storage.join(dataset, DUPLICATES)):
             leaks += group["leak"]
             conflicts += group["conflict"]
     except (ShardsmithError, KeyError, TypeError):
@@ -97,7 +98,7 @@ def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
     while True:
         found = manifest.read_manifest(folder)
         notes = {
-            kind: list(manifest.read_json_lines(storage.join(folder, name)))
+            kind: list(json_lines.read(storage.join(folder, name)))
             for kind, name in logs.LOGS.items()
             if name in found.side_files
         }

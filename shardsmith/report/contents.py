@@ -17,6 +17,7 @@ from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats import json_lines
 from shardsmith.images import likeness
 from shardsmith.readers.holdings import source_path
 
@@ -161,7 +162,7 @@ def parse_lines(path: str, data: bytes, records: int) -> Iterator[Lines]:
         start = 0
         while start < len(data):
             end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
-            yield manifest.parse_json(b"[" + data[start:end].replace(b"\n", b",") + b"]")
+            yield json_lines.parse_value(b"[" + data[start:end].replace(b"\n", b",") + b"]")
             start = end + 1
     except ValueError:
         raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.dataset import manifest
+from shardsmith.formats import json_lines
 from shardsmith.images import likeness
 from shardsmith.report.contents import Contents
 
@@ -81,7 +81,7 @@ def _judge(contents: Contents, rows: np.ndarray) -> Iterator[Flag]:
 
 
 def to_json_lines(flags: Sequence[Flag], contents: Contents) -> bytes:
-    return manifest.json_lines(
+    return json_lines.serialize(
         {"path": contents.paths[row], "reason": reason, "detail": detail, "split": contents.part(row).split}
         for row, reason, detail in flags
     )

@@ -17,7 +17,7 @@ from shardsmith.core.samples import Listed, Rejection, Sample, Skipped
 from shardsmith.dataset import manifest
 from shardsmith.dataset.logs import EXCLUDED
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import path_lists
+from shardsmith.formats import json_lines, path_lists
 from shardsmith.formats.tables import Line
 from shardsmith.selection.path_matching import PathMatcher, is_from_elsewhere, tidy_entry
 from shardsmith.storage import FileRef
@@ -102,7 +102,7 @@ def _read_entries(step: Exclude, file: FileRef | None, log: FileRef | None) -> _
     folder, meta, name = step.path.rpartition(f"/{META}/")
     is_own = bool(meta and step.output and storage.same_folder(folder, step.output))
     list_name = f"{META}/{name}" if is_own else step.path
-    logged = manifest.read_json_lines(log.path) if log and is_own else ()
+    logged = json_lines.read(log.path) if log and is_own else ()
     earlier = [line["path"] for line in logged if line["detail"] == list_name]
     if not file and not earlier:
         raise ShardsmithError(f"{step.path} is not a file. Give --exclude a file that lists paths, one a line.")

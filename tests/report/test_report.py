@@ -18,6 +18,7 @@ from beam_pipelines import classification, detection, glow, imagenet, paired, se
 from benchmarks import messy
 from shardsmith import storage
 from shardsmith.dataset import manifest
+from shardsmith.formats import json_lines
 from shardsmith.report import building, page, pictures, sampling
 from tests.support import cli, encoded, make_classes, picture, put, upload
 
@@ -341,7 +342,7 @@ def test_a_million_records_make_a_small_page(tmp_path, out):
                 }
                 for row, phash in enumerate(hashes.astype(np.int16).astype(np.uint8))
             )
-            (out / manifest.sources_file(shard.name)).write_bytes(manifest.json_lines(lines))
+            (out / manifest.sources_file(shard.name)).write_bytes(json_lines.serialize(lines))
         task = dataclasses.replace(part.tasks[1], shards=tuple(shards))
         parts[split] = dataclasses.replace(part, name=split, split=split, tasks=(task,))
     (out / manifest.MANIFEST).write_bytes(manifest.serialize(manifest.Manifest(parts)))

@@ -19,9 +19,8 @@ from shardsmith.core.objects import (
     numbers,
     switch,
 )
-from shardsmith.dataset import manifest
 from shardsmith.errors import Unusable
-from shardsmith.formats import limits
+from shardsmith.formats import json_lines, limits
 from shardsmith.sources.boxes import reading
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
@@ -126,7 +125,7 @@ def witness_of(item: Written) -> Witness:
 
 def parsed(value: Any) -> Any:
     try:
-        return manifest.parse_json(value) if isinstance(value, bytes) else value
+        return json_lines.parse_value(value) if isinstance(value, bytes) else value
     except (ValueError, RecursionError):
         raise bad_annotation(f"its segmentation has an overlong number, or {limits.TOO_DEEP}") from None
 

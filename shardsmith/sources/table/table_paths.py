@@ -16,6 +16,7 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import NotFoundError
+from shardsmith.formats import json_lines
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
 
@@ -135,7 +136,7 @@ def _earlier_start(dataset: str, parts: Iterable[Part], paths: Iterable[str]) ->
 def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
     for task in (task for part in parts for task in part.shard_tasks):
         with suppress(NotFoundError):
-            lines = manifest.read_json_lines(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
+            lines = json_lines.read(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
             yield from (line for line in lines if not (line["key"].startswith("../") or storage.root(line["key"])))
 
 
