@@ -1,1 +1,1 @@
-"""The Steps, which choose samples and their splits, and the ways to number classes."""
+"""Holds the Steps, which choose samples and their splits, and the ways to number classes."""

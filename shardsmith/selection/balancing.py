@@ -1,4 +1,4 @@
-"""Dealing units of samples to splits so that every class meets the fractions.
+"""Deals units of samples to splits so that every class meets the fractions.
 
 Units are dealt, the largest first, to the split that is owed the most of their classes so far. Then, while a class is
 a sample or more off, units are moved or swapped. With one class for each unit of one sample, that always succeeds.
@@ -24,7 +24,9 @@ _SPARES = 4096
 
 
 class Balance:
-    """`places` has each unit's index into `fractions`, or FREE. Units of one size are dealt in their order.
+    """Deals units of samples to splits.
+
+    `places` has each unit's index into `fractions`, or FREE. Units of one size are dealt in their order.
 
     `images` has the unit of each sample. `owners` and `classes` have a unit and a class for each label.
     """
@@ -139,5 +141,5 @@ class Balance:
 
 
 def _some(units: np.ndarray, most: int, turn: int) -> np.ndarray:
-    """Takes other units at each turn."""
+    """Takes up to `most` of the units, and other ones at each turn."""
     return units if len(units) <= most else units[(np.arange(most) + turn * most) % len(units)]

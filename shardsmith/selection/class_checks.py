@@ -1,4 +1,4 @@
-"""Saying which splits and classes were found, and warning of classes that look like a misreading."""
+"""Says which splits and classes were found, and warns of classes that look like a misreading."""
 
 import logging
 
@@ -27,7 +27,10 @@ class SayWhatWasFound(Check):
 
 
 class ReviewClasses(Check):
-    """It never stops a run, since datasets with one image a class, or with other classes in each split, are real."""
+    """Warns of classes that look like a misreading.
+
+    It never stops a run, since datasets with one image a class, or with other classes in each split, are real.
+    """
 
     def before(self, catalog: Catalog) -> None:
         names, sizes = catalog.census.classes, catalog.census.class_sizes

@@ -1,4 +1,4 @@
-"""`--classes`: keeping only the classes that a file lists, and numbering them in its order."""
+"""Keeps only the classes that the file of `--classes` lists, and numbers them in its order."""
 
 import functools
 import logging

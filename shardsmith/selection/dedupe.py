@@ -1,4 +1,4 @@
-"""`--dedupe`: keeping one of each set of copies."""
+"""Keeps one of each set of copies, for `--dedupe`."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Dividing samples among splits once their images are known: `--split_by content` and `--stratify`."""
+"""Divides samples among splits once their images are known, for `--split_by content` and `--stratify`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

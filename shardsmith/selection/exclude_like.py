@@ -1,4 +1,4 @@
-"""`--exclude_like`: leaving out the copies of another dataset's images."""
+"""Leaves out the copies of another dataset's images, for `--exclude_like`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

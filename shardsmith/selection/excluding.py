@@ -1,4 +1,4 @@
-"""`--exclude`: leaving out the files that a list, a table or one of our own logs names."""
+"""Leaves out the files that a list, a table or one of our own logs names, for `--exclude`."""
 
 import functools
 import logging

@@ -1,4 +1,4 @@
-"""`--group_pattern`: taking a sample's group, such as its patient or its video, from its path."""
+"""Takes a sample's group, such as its patient or its video, from its path, for `--group_pattern`."""
 
 import logging
 import re

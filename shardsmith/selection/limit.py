@@ -1,4 +1,4 @@
-"""`--limit`: a sample of the input, for a quick trial."""
+"""Keeps only some of the input, for a quick trial with `--limit`."""
 
 from dataclasses import dataclass
 

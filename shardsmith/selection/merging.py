@@ -1,4 +1,4 @@
-"""Numbering the classes of existing records, which have ids already and may disagree on them."""
+"""Numbers the classes of existing records, which have ids already and may disagree on them."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""Numberings: the ways in which classes get their ids."""
+"""Holds the Numberings, which are the ways in which classes get their ids."""
 
 import logging
 from collections.abc import Iterable, Mapping

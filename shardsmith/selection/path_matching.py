@@ -1,4 +1,4 @@
-"""Telling which of the input's files and folders the entries of a list mean."""
+"""Tells which of the input's files and folders the entries of a list mean."""
 
 import functools
 import os

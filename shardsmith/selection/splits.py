@@ -1,4 +1,4 @@
-"""Giving a split to the samples that the input leaves without one."""
+"""Gives a split to the samples that the input leaves without one."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from shardsmith.errors import UsageError
 
 @dataclass(frozen=True)
 class AssignSplits(Step):
-    """Divides them by `fractions`, or else puts them all into `name` or train.
+    """Divides the samples without a split by `fractions`, or else puts them all into `name` or train.
 
     With `name`, whatever the input itself puts into another split is skipped.
     """

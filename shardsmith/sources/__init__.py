@@ -1,1 +1,1 @@
-"""The Sources, which list an input's samples."""
+"""Holds the Sources, which list an input's samples."""

@@ -1,4 +1,4 @@
-"""Captions in NAME.txt beside each image."""
+"""Reads captions in NAME.txt beside each image."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Images with their labels in files of the same name, as in WebDataset's tars, packed or not."""
+"""Lists images with their labels in files of the same name, as in WebDataset's tars, packed or not."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""The layouts in which the names of folders give the splits and the classes."""
+"""Reads the layouts in which the names of folders give the splits and the classes."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class FolderLayout(Layout):
-    """What the layouts of folders share."""
+    """Holds what the layouts of folders share."""
 
     path: str
     outright: bool = False  # the user named the layout, which settles any doubt

@@ -1,4 +1,4 @@
-"""Handing a source's further columns over: as each sample's `extra`, with the Facts that settle their types."""
+"""Hands a source's further columns over as each sample's `extra`, with the Facts that settle their types."""
 
 import logging
 import re
@@ -21,7 +21,7 @@ _AMOUNT = re.compile(r"[-+\u2212($€£¥ ]{0,3}[0-9]+([.,'\s][0-9]{3})*([.,][0-
 
 
 class Found(NamedTuple):
-    """One row."""
+    """Holds one row's cells, with its image's path, its split and its place for messages."""
 
     path: str  # of its image
     split: str

@@ -1,4 +1,4 @@
-"""Finding detection records, ours or anyone's, and reading images and boxes out of them."""
+"""Finds detection records, ours or anyone's, and reads images and boxes out of them."""
 
 import glob
 import re

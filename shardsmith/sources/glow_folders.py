@@ -1,4 +1,4 @@
-"""Finding Glow's input: the downsampled ImageNet download, or class folders to be resized."""
+"""Finds Glow's input: the downsampled ImageNet download, or class folders to be resized."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The layouts of labelled images, in the order in which they are tried."""
+"""Lists the layouts of labelled images, in the order in which they are tried."""
 
 import functools
 from collections.abc import Callable, Iterable

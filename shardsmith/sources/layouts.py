@@ -1,4 +1,4 @@
-"""Choosing among the layouts that a job can read, by looking at the input or by `--input_format`."""
+"""Chooses among the layouts that a job can read, by looking at the input or by `--input_format`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ class Fit(NamedTuple):
 
 
 class Layout(Protocol):
-    """A Source that is handed the opened input, so that an archive is indexed once however many layouts look at it."""
+    """Acts as a Source that is handed the opened input.
+
+    That way an archive is indexed once, however many layouts look at it.
+    """
 
     name: ClassVar[str]  # its value of `--input_format`
 

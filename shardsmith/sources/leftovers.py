@@ -1,4 +1,4 @@
-"""Accounting for the files of an input that lie outside the folders which a job reads."""
+"""Accounts for the files of an input that lie outside the folders which a job reads."""
 
 import itertools
 import logging
@@ -20,7 +20,7 @@ _IMAGES = images.EXTENSIONS | {"exr"}
 
 @dataclass(frozen=True)
 class Leftovers:
-    """A piece that lists itself: its images are skipped, and its other files are ignored."""
+    """Lists itself as a piece of the input: its images are skipped, and its other files are ignored."""
 
     files: Sequence[Entry]
     folders: Mapping[str, Tree]  # by their paths in the input

@@ -1,4 +1,4 @@
-"""Matching the files of several folders with each other."""
+"""Matches the files of several folders with each other."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _TRAILING_WORDS = re.compile(r"(?:[-_.][A-Za-z][A-Za-z0-9]*)+\Z")
 
 
 class Match(NamedTuple):
-    """The files that have one name. The tuple is whole if there is exactly one in each folder."""
+    """Holds the files that have one name. The tuple is whole if there is exactly one in each folder."""
 
     files: Mapping[str, Sequence[Entry]]  # by folder, in the order of the folders
 
@@ -46,7 +46,7 @@ class Match(NamedTuple):
         return self.entries[0][0]
 
     def rejection(self, split: str) -> Rejection:
-        """Gives one for the whole tuple, which names each of its files."""
+        """Gives one Rejection for the whole tuple, which names each of its files."""
         found = ", ".join(f"{folder}/{name}" for folder, entries in self.files.items() for name, _ in entries)
         if missing := [f"{folder}/" for folder, entries in self.files.items() if not entries]:
             return Rejection(self.refs[0].location, "orphan", f"nothing in {', '.join(missing)} matches {found}", split)

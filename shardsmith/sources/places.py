@@ -1,4 +1,4 @@
-"""Folders whose files belong together, such as images and masks, and how they divide into splits."""
+"""Describes folders whose files belong together, such as images and masks, and divides them into splits."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from shardsmith.storage.trees import is_image
 
 
 class Place(NamedTuple):
-    """The folders whose files are paired with each other."""
+    """Holds the folders whose files are paired with each other."""
 
     split: str  # "" if the folders do not say
     sides: Mapping[str, Explored | None]  # by what messages call them; None for one that is missing

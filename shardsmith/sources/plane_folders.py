@@ -1,4 +1,4 @@
-"""Tuples of images, with one folder for each key."""
+"""Lists tuples of images, with one folder for each key."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Images that a table beside them labels, as Hugging Face, Roboflow, Kaggle and Tiny ImageNet lay them out."""
+"""Lists images that a table beside them labels, as Hugging Face, Roboflow, Kaggle and Tiny ImageNet lay them out."""
 
 import itertools
 import logging
@@ -91,7 +91,10 @@ class TablesBeside(FolderLayout):
         return piece.listed()
 
     def _read(self, file: FileRef, kind: Kind, index: ImageIndex, found: Arrangement) -> Table | None:
-        """Gives None for a table about something else, or one that cannot be read where folders give the classes."""
+        """Reads one table.
+
+        It gives None for a table about something else, or one that cannot be read where folders give the classes.
+        """
         home, wanted = label_files.home_of(file, found.areas), self.options.wanted
         is_spare = not self.outright and any(map(found.gives_classes, [home] if home else found.areas))
         try:

@@ -1,1 +1,1 @@
-"""Images with object annotations as COCO, VOC, YOLO, CVAT, LabelMe or a table."""
+"""Lists images whose objects are annotated as COCO, VOC, YOLO, CVAT, LabelMe or a table."""

@@ -1,4 +1,4 @@
-"""What the layouts of annotated images have in common."""
+"""Holds what the layouts of annotated images have in common."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ PIECE = 500  # images
 
 Labelled = tuple[Annotation, list[str]]  # with the class of each object
 Read = Callable[[Any, str], Labelled]
-"""From what is written about an image, and the image's key. It raises Unusable, and is pickled to the workers."""
+"""Reads what is written about an image, given the image's key. It raises Unusable, and is pickled to the workers."""
 
 
 class Pending(NamedTuple):
-    """An image whose annotations a worker is yet to read."""
+    """Describes an image whose annotations a worker is yet to read."""
 
     read: Read
     written: Any  # the file that holds them, or the image's share of a larger file

@@ -1,4 +1,4 @@
-"""The ways in which a box is written as numbers, which are the values of `--box_format`."""
+"""Defines the ways in which a box is written as numbers, which are the values of `--box_format`."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Tables with a row for each box, such as Roboflow's and Open Images'."""
+"""Reads tables with a row for each box, such as Roboflow's and Open Images'."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""COCO files, paired with the images."""
+"""Pairs COCO files with the images."""
 
 import logging
 import re

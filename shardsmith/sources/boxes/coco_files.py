@@ -1,4 +1,4 @@
-"""One pass over COCO's JSON, as a stream. It sorts the annotations by image, and leaves the rest to the workers."""
+"""Streams COCO's JSON in one pass. It sorts the annotations by image, and leaves the rest to the workers."""
 
 import marshal
 import re
@@ -25,7 +25,7 @@ _NO_OUTLINE: tuple[Any, ...] = (None, "", [], [[]], {})
 
 
 class _Item(TypedDict, total=False):
-    """Every key that is read. Outlines are most of a file, and stay unparsed until they are needed."""
+    """Lists every key that is read. Outlines are most of a file, and stay unparsed until they are needed."""
 
     id: Any
     name: Any
@@ -137,7 +137,10 @@ def _add_category(document: Document, item: dict[str, Any], _: int) -> None:
 
 
 def _add_annotation(document: Document, item: dict[str, Any], place: int) -> None:
-    """It runs a million times on one core, so the usual annotation costs no call that it can do without."""
+    """Adds one annotation to the document.
+
+    It runs a million times on one core, so the usual annotation costs no call that it can do without.
+    """
     get = item.get
     name, image, label, box, outline = get("id"), get("image_id"), get("category_id"), get("bbox"), get("segmentation")
     if type(image) is not int:

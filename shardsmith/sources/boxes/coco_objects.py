@@ -1,4 +1,4 @@
-"""One image's COCO annotations, which a worker turns into objects."""
+"""Turns one image's COCO annotations into objects, on a worker."""
 
 import marshal
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class Image(NamedTuple):
 
 
 class Written(NamedTuple):
-    """An annotation's values, as the file has them."""
+    """Holds an annotation's values, as the file has them."""
 
     id: Id
     category: Id
@@ -55,7 +55,7 @@ class Written(NamedTuple):
 
 
 class Share(NamedTuple):
-    """All that the file says of one image."""
+    """Holds all that the file says of one image."""
 
     id: Id
     image: Image

@@ -1,4 +1,4 @@
-"""CVAT's own XML, as its export "CVAT for images" writes it."""
+"""Reads CVAT's own XML, as its export "CVAT for images" writes it."""
 
 import marshal
 import re
@@ -156,7 +156,7 @@ class _Shapes(NamedTuple):
         raise bad_annotation(f"<{tag:.40}> is no shape that we know")
 
     def _skeleton(self, shape: Shape, points: Sequence[Attributes]) -> Shape:
-        """Its box goes round the points that are in the picture."""
+        """Completes a skeleton's shape, whose box goes round the points that are in the picture."""
         found = {}
         for point in points:
             if "points" in point and point.get("outside") != "1":

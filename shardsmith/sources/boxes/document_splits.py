@@ -1,4 +1,4 @@
-"""Which split each document of a download gives, and among which images its names are looked up."""
+"""Decides which split each document of a download gives, and among which images its names are looked up."""
 
 import bisect
 import functools
@@ -77,7 +77,9 @@ class Scopes:
         self._taken: set[str] = set()  # by any document, wanted or not
 
     def in_order(self, documents: Sequence[Document]) -> list[Document]:
-        """Gives those to read. The ones whose split has a folder come first, to have the first claim on its images.
+        """Gives the documents to read.
+
+        Those whose split has a folder come first, to have the first claim on its images.
 
         They are read even if unwanted when a wanted one has no folder, so that `--split` does not change what it gets.
         """

@@ -1,4 +1,4 @@
-"""The layouts in which one file, a document, describes many images. A download has one for each split."""
+"""Reads the layouts in which one file, a document, describes many images. A download has one for each split."""
 
 import functools
 import logging
@@ -31,7 +31,7 @@ ClassIds = Mapping[str, int | None]  # None where an id is not a number
 
 
 class Described(NamedTuple):
-    """One image of a document."""
+    """Describes one image of a document."""
 
     name: str
     path: str  # a longer one that tells it from its namesakes, or ""
@@ -41,7 +41,7 @@ class Described(NamedTuple):
 
 @dataclass
 class Contents:
-    """What is learnt from one pass over a document. The rest is left to the workers."""
+    """Holds what is learnt from one pass over a document. The rest is left to the workers."""
 
     words: str  # what it is read as
     images: Mapping[Any, Described]  # by what messages call them, such as "image 7"

@@ -1,4 +1,4 @@
-"""An input as it was downloaded: listed once, however many layouts look at it, and with its archives opened."""
+"""Lists an input as it was downloaded, with its archives opened, and only once however many layouts look at it."""
 
 import glob
 import io
@@ -22,7 +22,7 @@ _LARGEST_ZIPPED_START = 1 << 30
 
 
 class Download:
-    """A Tree that remembers its files, those of `--annotations`, and how each starts."""
+    """Acts as a Tree that remembers its files, those of `--annotations`, and how each starts."""
 
     def __init__(self, entries: Sequence[Entry], input: Input) -> None:
         self.entries = entries
@@ -111,7 +111,7 @@ def with_extension(entries: Sequence[Entry], *extensions: str) -> list[Entry]:
 
 
 def spread(entries: Sequence[T], most: int = 20) -> Sequence[T]:
-    """Gives a few of them, from all over the list."""
+    """Gives a few of the entries, from all over the list."""
     return entries[:: 1 + len(entries) // most]
 
 

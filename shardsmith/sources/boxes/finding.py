@@ -1,4 +1,4 @@
-"""Finding the image that an annotation means, and accounting for the files that none does."""
+"""Finds the image that an annotation means, and accounts for the files that none does."""
 
 import functools
 import itertools
@@ -24,7 +24,7 @@ Found = dict[Any, str | Unusable]  # the key of the image that each annotation m
 
 
 def clean_name(name: str) -> str:
-    """Gives it forward slashes, and drops the steps that say nothing of where the file is now."""
+    """Gives the name forward slashes, and drops the steps that say nothing of where the file is now."""
     if "/" not in name and "\\" not in name and len(name := name.strip()) > 2:
         return name
     return "/".join(step for step in name.strip().replace("\\", "/").split("/") if step not in ("", ".", ".."))
@@ -42,7 +42,7 @@ def without_roles(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """Spells it as Windows and macOS compare names."""
+    """Spells the name as Windows and macOS compare names."""
     return unicodedata.normalize("NFC", name).casefold()
 
 

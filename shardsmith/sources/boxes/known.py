@@ -1,4 +1,4 @@
-"""The layouts that `detection` reads."""
+"""Lists the layouts that `detection` reads."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""LabelMe's JSON files, one for each image."""
+"""Reads LabelMe's JSON files, one for each image."""
 
 import base64
 import json
@@ -35,7 +35,7 @@ _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 
 
 class _File(TypedDict, total=False):
-    """Every key that is read. Most of a file is a copy of its image, which is passed over."""
+    """Lists every key that is read. Most of a file is a copy of its image, which is passed over."""
 
     shapes: Any
     imagePath: Any

@@ -1,4 +1,4 @@
-"""What is particular to the tables of Open Images: they list millions of images, and give classes as codes."""
+"""Handles what is particular to Open Images' tables: they list millions of images, and give classes as codes."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ _NAMES_FILE = re.compile(r"(.*-)?class-descriptions.*\.csv|classes\.csv")
 
 
 def is_table(start: str) -> bool:
-    """Says whether it is one of the project's own, and not only in their form."""
+    """Says whether a table that starts so is one of Open Images' own, and not only in their form."""
     return bool(_START.match(start))
 
 

@@ -1,4 +1,4 @@
-"""Deciding how an input's boxes are to be read, by checking a sample of them against their images."""
+"""Decides how an input's boxes are to be read, by checking a sample of them against their images."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -30,7 +30,7 @@ _LARGEST_OPENED = 64 << 20
 
 
 class Told(NamedTuple):
-    """What the flags say about the boxes."""
+    """Holds what the flags say about the boxes."""
 
     box_format: str | None = None
     drawn_on: str | None = None
@@ -38,7 +38,7 @@ class Told(NamedTuple):
 
 
 class Witness(NamedTuple):
-    """One box as it is written, with what else is known of it."""
+    """Holds one box as it is written, with what else is known of it."""
 
     values: Sequence[float]
     area: float | None = None

@@ -1,4 +1,4 @@
-"""The shapes that drawing tools have, as objects with upright boxes."""
+"""Turns the shapes that drawing tools have into objects with upright boxes."""
 
 import math
 from collections import defaultdict
@@ -49,7 +49,7 @@ def ellipse(x: float, y: float, x_radius: float, y_radius: float, degrees: float
 def annotate(
     shapes: Sequence[Shape], key: str, size: Size | None, read_as: Reading, with_masks: bool, no_keypoints: Any = None
 ) -> Labelled:
-    """`no_keypoints` stands in for those of an object that has none."""
+    """Makes an image's annotation from its shapes. `no_keypoints` stands in for those of an object that has none."""
     instances, labels = [], []
     for id, label, sides, polygons, bitmap, keypoints, _, is_crowd in _objects(shapes):
         outline = None

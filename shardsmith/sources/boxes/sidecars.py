@@ -1,4 +1,4 @@
-"""The layouts in which each image has a small file of its own, which the workers read."""
+"""Handles the layouts in which each image has a small file of its own, which the workers read."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress

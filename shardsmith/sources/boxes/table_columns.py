@@ -1,4 +1,4 @@
-"""Which columns of a table of boxes hold what."""
+"""Finds which columns of a table of boxes hold what."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ _ROWS_ABOVE_HEADER = 20
 
 
 class Columns(NamedTuple):
-    """The places of a table's columns, from 0."""
+    """Holds the places of a table's columns, from 0."""
 
     image: int
     box: tuple[int, ...]
@@ -45,7 +45,7 @@ class Columns(NamedTuple):
 
 
 def find_columns(first_row: Sequence[str]) -> Columns | None:
-    """Gives None if the table is not one of boxes."""
+    """Finds the columns from a table's first row, or gives None if the table is not one of boxes."""
     free = {_plain_name(cell): place for place, cell in reversed(list(enumerate(first_row)))}
 
     def take(*wanted: str) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""One image's rows of a table of boxes, which a worker turns into objects."""
+"""Turns one image's rows of a table of boxes into objects, on a worker."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -61,7 +61,7 @@ class Rows(NamedTuple):
         return Shape(place, self.names.get(label, label), read_as.box_format.sides(values), is_crowd=is_crowd)
 
     def _values(self, cells: Sequence[str]) -> list[float]:
-        """Gives none for a row that only says that its image has no objects."""
+        """Gives the numbers of a row's box, or none if the row only says that its image has no objects."""
         if len(cells) > self.width:
             raise bad_annotation(f"it has {len(cells)} cells, and the first row {self.width}")
         written = self._numbers_at(self.columns.box, cells)

@@ -1,4 +1,4 @@
-"""PASCAL VOC's XML files, paired with the images."""
+"""Pairs PASCAL VOC's XML files with the images."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What one PASCAL VOC XML file says, in the shapes that labelling tools add to it too."""
+"""Reads what one PASCAL VOC XML file says, in the shapes that labelling tools add to it too."""
 
 import math
 import re

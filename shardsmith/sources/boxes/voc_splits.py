@@ -1,4 +1,4 @@
-"""Which splits each VOC file belongs to: by the lists in ImageSets, or by its folder."""
+"""Decides which splits each VOC file belongs to: by the lists in ImageSets, or by its folder."""
 
 import itertools
 import logging
@@ -44,7 +44,10 @@ def find_lists(entries: Iterable[Entry]) -> dict[str, Lists]:
 
 
 def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None, encoding: str | None) -> Membership:
-    """`lists` are by what the names of the XML files that they speak of start with."""
+    """Gives each XML file's splits, by the lists or else by its folder.
+
+    `lists` are by what the names of the XML files that they speak of start with.
+    """
     followed = {start: chosen for start, own in lists.items() if (chosen := _choose_lists(own, split))}
     if not followed:
         return by_folder(names, split, "XML file", ".xml")

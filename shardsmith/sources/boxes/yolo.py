@@ -1,4 +1,4 @@
-"""YOLO's label files, one for each image."""
+"""Reads YOLO's label files, one for each image."""
 
 import logging
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Finding the files that describe a YOLO dataset, among the others that tools and trainers leave."""
+"""Finds the files that describe a YOLO dataset, among the others that tools and trainers leave."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the lines of one YOLO label file say: each is a box, a polygon, or a box with keypoints."""
+"""Reads the lines of one YOLO label file. Each is a box, a polygon, or a box with keypoints."""
 
 import re
 from collections.abc import Iterator, Sequence

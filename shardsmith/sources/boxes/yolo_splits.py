@@ -1,4 +1,4 @@
-"""Which splits each image of a YOLO dataset belongs to: by the folders or lists that its description names."""
+"""Decides which splits each image of a YOLO dataset belongs to, by the folders or lists that its description names."""
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Places:
-    """Where the splits' images are, as far as the input has those places."""
+    """Says where the splits' images are, as far as the input has those places."""
 
     origin: str  # what gave them, for the user
     folders: dict[str, str] = field(default_factory=dict)  # the split of each

@@ -1,1 +1,1 @@
-"""Images in folders, which are labelled by the folders' names or by files beside them."""
+"""Lists images in folders, which are labelled by the folders' names or by files beside them."""

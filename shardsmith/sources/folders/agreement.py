@@ -1,4 +1,4 @@
-"""Deciding between class folders and the labels that files beside the images give."""
+"""Decides between class folders and the labels that files beside the images give."""
 
 from collections.abc import Collection
 

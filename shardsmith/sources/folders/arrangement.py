@@ -1,4 +1,4 @@
-"""Working out which of an input's folders are wrappers, which are splits and which are classes."""
+"""Works out which of an input's folders are wrappers, which are splits and which are classes."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ _MOST_SIDES = 4  # folders of images, masks, overlays and so on; among more, `ph
 
 
 class Area(NamedTuple):
-    """The folder of one split, or of all the images if there are no splits."""
+    """Describes the folder of one split, or of all the images if there are no splits."""
 
     split: str
     chain: tuple[Explored, ...]  # from that folder, through any wrappers, to the one whose subfolders are classes
@@ -39,7 +39,7 @@ class Area(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """A sign that the folders can be read in two ways."""
+    """Describes a sign that the folders can be read in two ways."""
 
     sign: str  # follows the input's path
     formats: Mapping[str, str]  # the values of `--input_format` that settle it, and what each does

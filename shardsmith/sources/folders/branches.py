@@ -1,4 +1,4 @@
-"""Dividing folders into pieces that workers list."""
+"""Divides folders into pieces that workers list."""
 
 import itertools
 from collections.abc import Container, Iterator, Sequence
@@ -13,7 +13,7 @@ _FILES_AT_ONCE = 2000
 
 
 class Branch(NamedTuple):
-    """Files whose images all have one split and one class."""
+    """Holds files whose images all have one split and one class."""
 
     tree: Tree
     split: str  # "" if the folders do not say

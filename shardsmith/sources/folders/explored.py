@@ -1,4 +1,4 @@
-"""Looking into an input's folders, as far as is needed to tell its layout and no further."""
+"""Looks into an input's folders, as far as is needed to tell its layout and no further."""
 
 import itertools
 import re
@@ -15,7 +15,10 @@ _NUMBERED = re.compile(r"[0-9]+[-_. ]+(.+)")
 
 
 class Explored:
-    """A Tree that remembers what it was asked, so that every layout may ask again. Workers get the plain `tree`."""
+    """Wraps a Tree and remembers what it was asked, so that every layout may ask again.
+
+    Workers get the plain `tree`.
+    """
 
     def __init__(self, tree: Tree, input: str = "", key: str = "") -> None:
         self.tree = tree

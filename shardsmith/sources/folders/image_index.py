@@ -1,4 +1,4 @@
-"""Finding the image that a row means, among those of an input."""
+"""Finds the image that a row means, among those of an input."""
 
 import unicodedata
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Finding the tables that lie beside an input's images, and the image of each of their rows."""
+"""Finds the tables that lie beside an input's images, and the image of each of their rows."""
 
 import itertools
 import re
@@ -70,7 +70,10 @@ def find_tables(found: Arrangement) -> list[tuple[FileRef, Kind]]:
 def read_table(
     file: FileRef, kind: Kind, index: ImageIndex, options: LabelTable, needs_labels: bool = True
 ) -> Table | None:
-    """Gives None for a table that is about something else than these images, such as a list of classes."""
+    """Reads a table and finds the image of each row.
+
+    It gives None for a table that is about something else than these images, such as a list of classes.
+    """
     folder, split = folder_of(file), _split_of(file, index.areas)
     rows = options.read_rows(file.location, text_files.read(file, limits.TABLE))
     tried = [cell for row in rows[:: len(rows) // _CELLS_TO_TRY + 1] for cell in row.cells[:_CELLS_TO_TRY]]

@@ -1,4 +1,4 @@
-"""What a folder's name says of its contents, where that is not a class."""
+"""Tells what a folder's name says of its contents, where that is not a class."""
 
 import re
 from collections.abc import Collection

@@ -1,1 +1,1 @@
-"""The ILSVRC2012 download: its layouts, validation labels, boxes and counts."""
+"""Reads the ILSVRC2012 download: its layouts, validation labels, boxes and counts."""

@@ -1,4 +1,4 @@
-"""Bounding boxes from ImageNet's XML files, Kaggle's tables or the four-decimal CSV of TF-Slim's scripts."""
+"""Reads bounding boxes from ImageNet's XML files, Kaggle's tables or the four-decimal CSV of TF-Slim's scripts."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,7 @@ Annotation = FileRef | list[Box]  # an XML file, or rows of a table
 
 @dataclass
 class Annotations:
-    """By image id, and folders of XML files that are left for workers to list."""
+    """Holds annotations by image id, and folders of XML files that are left for workers to list."""
 
     known: dict[str, Annotation] = field(default_factory=dict)
     folders: list[Tree] = field(default_factory=list)
@@ -40,7 +40,10 @@ class Annotations:
 
 
 def find_annotations(path: str, indexes: archives.Indexes, encoding: str | None) -> dict[str, Annotations]:
-    """Gives them by synset, and under "" for images whose names give none. Tables count only where there is no XML."""
+    """Gives the annotations by synset, and under "" for images whose names give none.
+
+    Tables count only where there is no XML.
+    """
     found: dict[str, Annotations] = defaultdict(Annotations)
     table_files: list[FileRef] = []
 

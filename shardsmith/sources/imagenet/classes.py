@@ -1,4 +1,4 @@
-"""Dividing a download into one piece for each class of each split, and listing a piece."""
+"""Divides a download into one piece for each class of each split, and lists a piece."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ class ClassImages(NamedTuple):
 
 
 class Leftovers(NamedTuple):
-    """Files to count. Images among them are rejected if there is a `fault`, and skipped otherwise."""
+    """Holds files to count. Images among them are rejected if there is a `fault`, and skipped otherwise."""
 
     tree: Tree
     split: str = ""
@@ -66,7 +66,7 @@ def find_classes(download: Download, path: str, given_labels: str | None, encodi
 
 
 def _validation_classes(place: Place, synsets: Mapping[str, str]) -> Iterator[Piece]:
-    """Lists them here and now, since they are few, and labels and boxes come by image."""
+    """Lists the validation images here and now, since they are few, and labels and boxes come by image."""
     by_synset = _group(place.loose, [synsets.get(names.image_id(key)) for key, _ in place.loose])
     yield Leftovers(KnownFiles(by_synset.pop(None, [])), VALIDATION, "the validation labels have none for it")
     listings = ordered_map(lambda folder: list(folder.walk()), place.classes.values())
@@ -118,7 +118,10 @@ def _share(source: ClassImages, annotations: Mapping[str, Annotations]) -> Annot
 
 
 def list_piece(source: Piece, is_read: Callable[[storage.FileRef], bool], encoding: str | None) -> Iterator[Listed]:
-    """`is_read` tells the files of labels and boxes that the run uses from data that it does not."""
+    """Accounts for every file of one piece.
+
+    `is_read` tells the files of labels and boxes that the run uses from data that it does not.
+    """
 
     def ignored(file: storage.FileRef, split: str) -> Ignored:
         return Ignored(1, split, "" if is_read(file) else file.location)

@@ -1,4 +1,4 @@
-"""Tables whose header names their columns, which may then stand in any order."""
+"""Reads tables whose header names their columns, which may then stand in any order."""
 
 from collections.abc import Sequence
 

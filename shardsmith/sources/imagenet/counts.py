@@ -1,4 +1,4 @@
-"""Telling a whole ImageNet from a part of one, and saying what is missing."""
+"""Tells a whole ImageNet from a part of one, and says what is missing."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -18,7 +18,7 @@ _EXAMPLES = 3
 
 
 def listing_faults(catalog: Catalog, converted: Collection[str], max_rejected: int | str | None) -> list[str]:
-    """What is sure to be wrong with the result. `converted` are the splits that this run need not bring."""
+    """Says what is sure to be wrong with the result. `converted` are the splits that this run need not bring."""
     faults = []
     for split, expected in IMAGES.items():
         if split not in catalog.splits:

@@ -1,4 +1,4 @@
-"""The ILSVRC2012 download as a source, and the check that all of it is there."""
+"""Makes a source of the ILSVRC2012 download, and checks that all of it is there."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence

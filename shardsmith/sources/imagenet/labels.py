@@ -1,4 +1,4 @@
-"""The class list, and each validation image's synset from any of the files that publish it."""
+"""Reads the class list, and each validation image's synset from any of the files that publish it."""
 
 import io
 import re
@@ -21,7 +21,7 @@ KNOWN_FILES = (
     "ILSVRC2012_devkit_t12.tar",
     GROUND_TRUTH,
 )
-"""In order of preference."""
+"""The files are in order of preference."""
 
 ADVICE = "Give --validation_labels the list of synsets, the devkit or Kaggle's LOC_val_solution.csv."
 _LIMIT = limits.IMAGENET_LABELS._replace(fix=ADVICE.rstrip("."))
@@ -48,7 +48,7 @@ def read_synsets(path: str, encoding: str | None = None) -> dict[str, str]:
 
 
 def read_given(path: str, encoding: str | None = None) -> dict[str, str]:
-    """Synsets by image id, from a file or a folder that the user named."""
+    """Gives synsets by image id, from a file or a folder that the user named."""
     if file := storage.stat(path):
         return read(file, list(_stat_all(path.rpartition("/")[0], (META, GROUND_TRUTH))), encoding)
     if not storage.is_folder(path):
@@ -151,7 +151,7 @@ def _parse(path: str, data: bytes, meta: bytes | None, encoding: str | None) -> 
 
 
 def _parse_table(path: str, lines: Sequence[tuple[int, list[str]]]) -> dict[str, str]:
-    """Rows of an image and its synset, in any order. Kaggle's go on with boxes."""
+    """Reads rows of an image and its synset, in any order. Kaggle's go on with boxes."""
     labels: dict[str, str] = {}
     for number, cells in lines:
         if len(cells) > 1 and names.is_synset(cells[1]):
@@ -163,7 +163,7 @@ def _parse_table(path: str, lines: Sequence[tuple[int, list[str]]]) -> dict[str,
 
 
 def _devkit_synsets(path: str, meta: bytes) -> dict[str, str]:
-    """Gives them by the devkit's id, which is not the label: its classes are in another order."""
+    """Gives the synsets by the devkit's id, which is not the label: its classes are in another order."""
     from scipy.io import loadmat
 
     try:

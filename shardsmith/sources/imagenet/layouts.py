@@ -1,4 +1,4 @@
-"""Finding the training and validation images in a download, however it is packed or unpacked."""
+"""Finds the training and validation images in a download, however it is packed or unpacked."""
 
 import logging
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _MOST_FOLDERS_SEARCHED = 30  # more in one place are classes of some other datas
 
 @dataclass
 class Place:
-    """One copy of a split."""
+    """Describes one copy of a split."""
 
     split: str
     path: str

@@ -1,4 +1,4 @@
-"""What ImageNet's file names say."""
+"""Reads what ImageNet's file names say."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""Images and their segmentation masks."""
+"""Lists images and their segmentation masks."""

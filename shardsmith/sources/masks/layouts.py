@@ -1,4 +1,4 @@
-"""The layouts of images and masks, in the order in which they are tried."""
+"""Defines the layouts of images and masks, in the order in which they are tried."""
 
 import itertools
 import re
@@ -67,7 +67,7 @@ class Cityscapes(MaskLayout):
 
 
 class TwoFolders(MaskLayout):
-    """It has `images/` and `masks/`, with any splits' folders above or below them."""
+    """Reads `images/` and `masks/`, with any splits' folders above or below them."""
 
     name = "folders"
     needs = "images/ with masks/ (see --mask_folder)"

@@ -1,4 +1,4 @@
-"""What the user says of an input of images and masks."""
+"""Holds what the user says of an input of images and masks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Listing images with their masks, wherever a layout has found them."""
+"""Lists images with their masks, wherever a layout has found them."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

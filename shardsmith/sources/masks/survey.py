@@ -1,4 +1,4 @@
-"""Deciding how a dataset's masks are read, from a look at some of them."""
+"""Decides how a dataset's masks are read, from a look at some of them."""
 
 import logging
 from collections import Counter
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
 
 class _Glance(NamedTuple):
-    """A mask, shrunk to one of each of its different pixels."""
+    """Holds a mask, shrunk to one of each of its different pixels."""
 
     location: str
     drawing: Drawing
@@ -45,7 +45,10 @@ class _Glance(NamedTuple):
 
 
 def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str]) -> Verdict:
-    """`tables` lie in the input, and the first is used if the masks need one and the user has named none."""
+    """Decides how the samples' masks are read.
+
+    `tables` lie in the input, and the first is used if the masks need one and the user has named none.
+    """
     glances = _look(samples, options)
     table = options.colour_table
     if not table and not options.threshold and (coloured := _in_colours(glances)):

@@ -1,4 +1,4 @@
-"""Telling masks that were drawn for the eye, in black and white, from masks of ids where 255 means "ignore"."""
+"""Tells masks that were drawn for the eye, in black and white, from masks of ids where 255 means "ignore"."""
 
 import logging
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _OR_IDS = "If the values are the ids, give --mask_values ids."
 
 
 class Histogram(NamedTuple):
-    """How many pixels of one mask have each value. A value may be there twice."""
+    """Counts how many pixels of one mask have each value. A value may be there twice."""
 
     location: str
     values: np.ndarray
@@ -29,7 +29,7 @@ class Histogram(NamedTuple):
 
     @property
     def has_soft_edges(self) -> bool:
-        """Tells whether it is black and white, with a little of some greys that are too bright for likely ids."""
+        """Tells whether the mask is black and white, with a little of some greys that are too bright for likely ids."""
         between = (self.values > 0) & (self.values < 255)
         white = self.counts[self.values == 255].sum()
         is_rare = between.any() and 2 * self.counts[between].max() < white

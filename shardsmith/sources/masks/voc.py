@@ -1,4 +1,4 @@
-"""A PASCAL VOC tree, whose splits are lists of names."""
+"""Reads a PASCAL VOC tree, whose splits are lists of names."""
 
 import logging
 from collections.abc import Iterator, Mapping

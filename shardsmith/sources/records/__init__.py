@@ -1,1 +1,1 @@
-"""Existing TFRecord files as an input, whoever wrote them."""
+"""Takes existing TFRecord files as an input, whoever wrote them."""

@@ -1,4 +1,4 @@
-"""One TFRecord file, however it is compressed, and references to its records."""
+"""Reads one TFRecord file, however it is compressed, and makes references to its records."""
 
 import struct
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _SNIFFED_BYTES = 4096  # enough of a compressed stream to give its first record'
 
 
 class Stored(NamedTuple):
-    """A TFRecord file's bytes, and the compressions around its records, from the outside in."""
+    """Describes a TFRecord file's bytes, and the compressions around its records, from the outside in."""
 
     file: FileRef
     compressions: tuple[str, ...] = ()

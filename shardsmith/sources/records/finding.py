@@ -1,4 +1,4 @@
-"""Finding the TFRecord files of an input by their content, with what our manifests say of them."""
+"""Finds the TFRecord files of an input by their content, with what our manifests say of them."""
 
 import logging
 import re
@@ -29,7 +29,7 @@ _NUMBERED = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
 
 
 class Ours(NamedTuple):
-    """What a manifest says of the part that a shard is in."""
+    """Holds what a manifest says of the part that a shard is in."""
 
     dataset: str
     split: str

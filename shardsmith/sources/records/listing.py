@@ -1,4 +1,4 @@
-"""Listing the records of one file: a sample for each that its readers could parse, and a survey of them."""
+"""Lists the records of one file, with a sample for each that its readers could parse, and a survey of them."""
 
 import dataclasses
 import functools
@@ -102,7 +102,10 @@ class _Lister:
         return Sample(key, self._file.split, (record,), self._classes(labels, features), self._extra)
 
     def _classes(self, labels: Sequence[int] | Sequence[bytes], features: Features) -> tuple[str, ...]:
-        """Names them as our manifest does, or the record, or a list beside it. Failing all, the id is the name."""
+        """Names a record's classes as our manifest does, or the record, or a list beside it.
+
+        Failing all, the id is the name.
+        """
         roles, listed = self._roles, self._file.names
         if not roles.has_classes:
             return ()

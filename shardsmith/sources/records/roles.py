@@ -1,4 +1,4 @@
-"""Telling from a few records which feature is the image, and which the label."""
+"""Tells from a few records which feature is the image, and which the label."""
 
 import itertools
 import logging
@@ -35,7 +35,7 @@ _LONGEST_CLASS_NAME = 200
 
 
 class Keys(NamedTuple):
-    """What the user has chosen."""
+    """Holds the keys of the features that the user has chosen."""
 
     image: str | None = None
     label: str | None = None

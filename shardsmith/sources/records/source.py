@@ -1,4 +1,4 @@
-"""The Source of the `records` job."""
+"""Defines the Source of the `records` job."""
 
 import glob
 from collections.abc import Collection, Iterable, Iterator, Mapping

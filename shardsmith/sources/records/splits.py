@@ -1,4 +1,4 @@
-"""Which split each existing TFRecord file is in."""
+"""Decides which split each existing TFRecord file is in."""
 
 import logging
 import re

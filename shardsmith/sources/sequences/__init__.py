@@ -1,1 +1,1 @@
-"""Videos and folders of frames."""
+"""Lists videos and folders of frames."""

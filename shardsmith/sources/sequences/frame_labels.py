@@ -1,4 +1,4 @@
-"""A recording's CSV: a file name or a frame number, then any number of integers."""
+"""Reads a recording's CSV, whose rows have a file name or a frame number, then any number of integers."""
 
 import re
 import unicodedata
@@ -107,7 +107,7 @@ def check_column_order(facts: Mapping[str, Any]) -> None:
 
 
 def stem(name: str) -> str:
-    """What a row and a file must share: the name without its folders and its extension."""
+    """Gives what a row and a file must share: the name without its folders and its extension."""
     name = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2])
     return name.rpartition(".")[0] if is_image(name) else name
 

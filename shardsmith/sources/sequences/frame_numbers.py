@@ -1,4 +1,4 @@
-"""The order of a folder's frames, from the numbers in their names."""
+"""Orders a folder's frames by the numbers in their names."""
 
 import itertools
 import re
@@ -59,7 +59,7 @@ def _by_seconds(stems: Sequence[str]) -> dict[str, int] | None:
 
 
 def _scaled(decimals: Sequence[tuple[str, str]]) -> list[int]:
-    """Makes whole numbers of them, with a digit to spare so that `slots` takes none for consecutive."""
+    """Makes whole numbers of the decimals, with a digit to spare so that `slots` takes none for consecutive."""
     digits = max(len(fraction) for _, fraction in decimals) + 1
     return [int(whole + fraction.ljust(digits, "0")) for whole, fraction in decimals]
 

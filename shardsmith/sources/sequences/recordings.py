@@ -1,4 +1,4 @@
-"""Finding the recordings in an input, each with its labels' file and its split."""
+"""Finds the recordings in an input, each with its labels' file and its split."""
 
 import logging
 import os
@@ -108,7 +108,7 @@ def _stem(name: str) -> str:
 
 
 def in_split_folders(recordings: Sequence[Recording], path: str) -> list[Recording] | None:
-    """Gives them the splits that their top folders say, or None if the input has no such folders.
+    """Gives the recordings the splits that their top folders say, or None if the input has no such folders.
 
     A folder that only wraps all the others is looked through.
     """

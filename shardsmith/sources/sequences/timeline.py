@@ -1,4 +1,4 @@
-"""One recording as samples: its frames in time order, labelled, thinned and divided among splits."""
+"""Lists one recording as samples: its frames in time order, labelled, thinned and divided among splits."""
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -29,7 +29,10 @@ _BYTES_PER_PIXEL = 0.8  # of a JPEG at the default quality
 
 @dataclass(frozen=True, kw_only=True)
 class Recordings(Source):
-    """It divides among splits by itself, since frames go with their recording."""
+    """Lists the frames of an input's recordings.
+
+    It divides among splits by itself, since frames go with their recording.
+    """
 
     input: Input
     every: int

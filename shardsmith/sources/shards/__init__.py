@@ -1,1 +1,1 @@
-"""Images in other tools' shards: Parquet files and WebDataset's tars."""
+"""Lists images in other tools' shards: Parquet files and WebDataset's tars."""

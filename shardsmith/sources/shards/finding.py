@@ -1,4 +1,4 @@
-"""Finding the shards in an input, and their splits in their names."""
+"""Finds the shards in an input, and their splits in their names."""
 
 import logging
 import re
@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 
 def find_shards(root: Explored, extension: str, outright: bool) -> Found:
-    """Finds none among loose images, unless those are the few illustrations of a repository."""
+    """Finds the shards, but none among loose images, unless those are the few illustrations of a repository."""
     if not outright and root.holds_images and not _may_be_repository(root, extension):
         return Found()
     shards: list[Entry] = []

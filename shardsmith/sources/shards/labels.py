@@ -1,4 +1,4 @@
-"""Labels that come as typed values, from a Parquet column or a JSON member."""
+"""Reads labels that come as typed values, from a Parquet column or a JSON member."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +28,10 @@ class Labels(NamedTuple):
     class_called: Callable[[str], str] | None = None  # from a number to its line of `--classes`
 
     def classes(self, value: Any) -> tuple[str, ...]:
-        """Gives none for -1 or an empty value, and raises Unusable for a value that is no label."""
+        """Gives a value's classes, or none for -1 or an empty value.
+
+        It raises Unusable for a value that is no label.
+        """
         if isinstance(value, list):
             return tuple(sorted(set(filter(None, map(self._class, value)))))
         return (name,) if (name := self._class(value)) else ()

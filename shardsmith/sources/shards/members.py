@@ -1,4 +1,4 @@
-"""The files that share an image's name, as a WebDataset sample's members do, and what they say of it."""
+"""Finds the files that share an image's name, as a WebDataset sample's members do, and reads what they say of it."""
 
 import itertools
 import json
@@ -64,7 +64,7 @@ def some_members(tree: Tree) -> list[Members]:
 
 @dataclass(frozen=True)
 class MemberReader:
-    """Its methods raise Unusable for a member that cannot be read."""
+    """Reads labels and columns from a sample's members. Its methods raise Unusable for one that cannot be read."""
 
     label_column: str | None = None  # a member's extension, a key of the JSON member, or "none"
     wanted: Wanted | None = None

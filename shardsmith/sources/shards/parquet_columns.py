@@ -1,4 +1,4 @@
-"""Which column of a Parquet file is which."""
+"""Finds which column of a Parquet file is which."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Parquet files with the images in them, as Hugging Face publishes datasets."""
+"""Lists the images in Parquet files, as Hugging Face publishes datasets."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence

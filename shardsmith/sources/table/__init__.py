@@ -1,1 +1,1 @@
-"""Tables of paths and labels."""
+"""Reads tables of paths and labels."""

@@ -1,4 +1,4 @@
-"""From a table's rows to one entry for each image, with its labels and its split."""
+"""Turns a table's rows into one entry for each image, with its labels and its split."""
 
 import logging
 import operator
@@ -22,7 +22,7 @@ _NOT_TEXT = re.compile("[\x00-\x08\n-\x1f\ud800-\udfff]")
 
 
 class Entry(NamedTuple):
-    """One image, from one row or more."""
+    """Describes one image, from one row or more."""
 
     line: int  # the first
     path: str
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 def read_entries(table: str, columns: Columns, separator: str | None, settled: list[Listed]) -> Iterator[Entry]:
-    """Yields one for each row, with the path as it is written."""
+    """Yields an Entry for each row, with the path as it is written."""
     width, further = columns.width, columns.further.items()
     labels_of = label_reader(table, columns, separator)
 

@@ -1,4 +1,4 @@
-"""The columns of a table that `--columns` and `--target` store, and each image's values in them."""
+"""Finds the columns of a table that `--columns` and `--target` store, and each image's values in them."""
 
 import logging
 from collections import Counter
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Cells(NamedTuple):
-    """The wanted cells of one row."""
+    """Holds the wanted cells of one row."""
 
     line: int
     by_name: Mapping[str, str]

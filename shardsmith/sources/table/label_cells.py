@@ -1,4 +1,4 @@
-"""What the cells of a table's label columns mean."""
+"""Works out what the cells of a table's label columns mean."""
 
 import ast
 import functools
@@ -15,7 +15,7 @@ from shardsmith.sources.table.marks import as_number, read_marks
 logger = logging.getLogger(__name__)
 
 LabelReader = Callable[[Sequence[str]], tuple[str, ...]]
-"""From a row's cells to its labels, sorted. It raises ValueError for a cell that can be read in two ways."""
+"""Gives a row's labels, sorted, from its cells. It raises ValueError for a cell that can be read in two ways."""
 
 _FEWEST_MEASUREMENTS, _MOST_GRADES = 5, 50  # different values; half stars and shoe sizes are classes
 

@@ -1,4 +1,4 @@
-"""Which column of a label table is which."""
+"""Finds which column of a label table is which."""
 
 import logging
 import re
@@ -36,7 +36,7 @@ class NoLabelColumn(ShardsmithError):
 
 
 class Choices(NamedTuple):
-    """What the flags say: a column's name, its number from 1, or "none"."""
+    """Holds what the flags say of each column: its name, its number from 1, or "none"."""
 
     path: str | None = None
     label: str | None = None
@@ -267,7 +267,7 @@ def _no_labels(where: str, header: Row, spare: Sequence[int], free: Sequence[int
 
 
 def _by_content(table: str, rows: Sequence[Row], choices: Choices, wanted: Wanted) -> Columns:
-    """Takes them for `[split,]path[,label...]`, or the same in another order if that is plain to see."""
+    """Takes the columns for `[split,]path[,label...]`, or the same in another order if that is plain to see."""
     width = max(len(row.cells) for row in rows)
     found = {role: _chosen(table, role, choice, None, width) for role, choice in choices._asdict().items() if choice}
     found["stored"] = list(locate(wanted.named, None, width).values())

@@ -1,4 +1,4 @@
-"""A table of paths and labels as the input of `classification`. docs/tables.md gives the rules."""
+"""Reads a table of paths and labels as the input of `classification`. docs/tables.md gives the rules."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ _LEFT_OUT_AT_ONCE = 10_000
 
 
 class Batch(NamedTuple):
-    """A piece of a table, whose files one worker looks for."""
+    """Holds a piece of a table, whose files one worker looks for."""
 
     folders: Sequence[tuple[str, Sequence[Entry]]]
     settled: Sequence[Listed] = ()
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelTable(Source):
-    """It divides among splits by itself, since a row follows its group."""
+    """Lists the images that a table names. It divides among splits by itself, since a row follows its group."""
 
     path: str
     columns: Choices = field(default_factory=Choices)

@@ -1,4 +1,4 @@
-"""The ways in which a table that has a column for each class says yes and no."""
+"""Reads the ways in which a table that has a column for each class says yes and no."""
 
 import re
 from collections.abc import Collection

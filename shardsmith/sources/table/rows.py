@@ -1,4 +1,4 @@
-"""Dicts, as a pipeline or a database gives them, in the place of a label table's rows."""
+"""Takes dicts, as a pipeline or a database gives them, in the place of a label table's rows."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""From the paths that a table lists to files and keys."""
+"""Turns the paths that a table lists into files and keys."""
 
 import itertools
 import logging
@@ -34,7 +34,7 @@ _LISTED_PER_PATH = 100  # a listing that is not over by then has cost a tenth of
 
 
 def tidy(written: str) -> str:
-    """Gives it with forward slashes and no needless steps.
+    """Gives the path with forward slashes and no needless steps.
 
     Raises ValueError for a path that cannot be read from here.
     """
@@ -141,7 +141,7 @@ def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
 
 
 def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:
-    """Batches that can be looked up in parallel."""
+    """Divides the paths into batches that can be looked up in parallel."""
     by_root = defaultdict(list)
     for path in paths:
         by_root[storage.root(path)].append(path)
