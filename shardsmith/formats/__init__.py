@@ -1,1 +1,1 @@
-"""Reading and writing file formats, with no knowledge of datasets."""
+"""Reads and writes file formats, with no knowledge of datasets."""

@@ -1,4 +1,4 @@
-"""A table's cells as integers, floats or text: which types can hold a cell unharmed, and its value in each."""
+"""Reads a table's cells as integers, floats or text, and says which types can hold a cell unharmed."""
 
 import json
 import math
@@ -22,7 +22,7 @@ _FLOAT32 = struct.Struct("<f")
 
 
 class Text(str):
-    """A cell that its source calls text, as JSON does by quotes. It is never taken for a number."""
+    """Marks a cell that its source calls text, as JSON does by quotes. It is never taken for a number."""
 
     __slots__ = ()
 
@@ -99,7 +99,10 @@ def _as_float32(number: float) -> float:
 
 
 def _fits_float32(number: float) -> bool:
-    """0.1 does, since the nearest float32 prints as 0.1. A whole number has to be exact."""
+    """Says whether a float32 holds the number unharmed.
+
+    It holds 0.1, since the nearest float32 prints as 0.1. A whole number has to be exact.
+    """
     near = _as_float32(number)
     if near == number or number.is_integer():
         return near == number
@@ -107,7 +110,7 @@ def _fits_float32(number: float) -> bool:
 
 
 def _is_out_of_range(cell: str, number: float) -> bool:
-    """Says whether it has become infinite or zero, as the id 12e999 would."""
+    """Says whether the cell's number has become infinite or zero, as the id 12e999 would."""
     if math.isinf(number):
         return "inf" not in cell.lower()
     return not number and bool(cell.lower().partition("e")[0].strip("+-0."))

@@ -1,4 +1,4 @@
-"""Class maps: the distinct label vectors, in the order of their one-hot positions."""
+"""Reads class maps, which list the distinct label vectors in the order of their one-hot positions."""
 
 import io
 import json

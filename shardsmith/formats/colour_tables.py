@@ -1,4 +1,4 @@
-"""The table that says which class each colour of a mask stands for."""
+"""Reads the table that says which class each colour of a mask stands for."""
 
 import re
 import struct
@@ -98,7 +98,10 @@ def _named_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> dict
 
 
 def _guessed_columns(cells: Sequence[str]) -> dict[str, int]:
-    """Without a header: three numbers are a colour, and four an id and a colour. Names may stand anywhere."""
+    """Guesses the columns of a table without a header.
+
+    Three numbers are a colour, and four an id and a colour. Names may stand anywhere.
+    """
     numbers = [column for column, cell in enumerate(cells) if _NUMBER.fullmatch(cell)]
     codes = [column for column, cell in enumerate(cells) if cell.startswith("#") and _HEX.fullmatch(cell)]
     if codes and len(numbers) < 2:

@@ -1,4 +1,4 @@
-"""Reading the image and the boxes out of a detection record, ours or anyone's."""
+"""Reads the image and the boxes out of a detection record, ours or anyone's."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple

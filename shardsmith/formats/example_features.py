@@ -1,11 +1,11 @@
-"""A quick look at the features of anyone's `tf.train.Example`."""
+"""Takes a quick look at the features of anyone's `tf.train.Example`."""
 
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 Features = Mapping[str, tuple[str, Sequence[Any]]]
-"""By key, a type as `Field.dtype` spells it, and the values. A feature that states no type is left out."""
+"""Maps each key to a type, as `Field.dtype` spells it, and the values. A feature that states no type is left out."""
 
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _TYPES = {"bytes_list": "string", "float_list": "float32", "int64_list": "int64"}
@@ -14,7 +14,10 @@ _LONGEST_NAME = 300
 
 
 def features_of(payload: bytes) -> Features | None:
-    """Gives None for any other bytes, a SequenceExample included. Values are copied only when they are looked at."""
+    """Gives an Example's features, or None for any other bytes, a SequenceExample included.
+
+    Values are copied only when they are looked at.
+    """
     messages, unknown_fields = _protobuf()
     try:
         example = messages.Example.FromString(payload)
@@ -38,7 +41,7 @@ def serialised(payload: bytes, keys: Sequence[str]) -> bytes:
 
 
 def values_of(features: Features, key: str | None, dtype: str) -> Sequence[Any]:
-    """Gives nothing if the feature is missing or of another type."""
+    """Gives a feature's values, or nothing if the feature is missing or of another type."""
     found, values = features.get(key or "", ("", ()))
     return values if found == dtype else ()
 

@@ -1,4 +1,4 @@
-"""The Format protocol, and the index that says where a shard's records lie."""
+"""Defines the Format protocol, and the index that says where a shard's records lie."""
 
 import operator
 from array import array

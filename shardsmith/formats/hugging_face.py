@@ -1,4 +1,4 @@
-"""What Hugging Face says of a dataset's columns: in a Parquet file's schema, and in a README's front matter."""
+"""Reads what Hugging Face says of a dataset's columns, in a Parquet file's schema and in a README's front matter."""
 
 import functools
 import json

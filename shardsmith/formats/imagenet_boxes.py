@@ -1,4 +1,4 @@
-"""ImageNet's boxes as they travel in a sample, and as fractions of the decoded image."""
+"""Turns ImageNet's boxes, as they travel in a sample, into fractions of the decoded image."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ def divided(corners: Corners, width: float, height: float) -> Corners:
 
 
 def fractions(boxes: Iterable[tuple[Corners, bool]], width: int, height: int) -> list[Corners]:
-    """Corners in order and within 0..1, without the boxes that then have no area."""
+    """Gives the boxes' corners in order and within 0..1, without the boxes that then have no area."""
     kept: list[Corners] = []
     for corners, in_pixels in boxes:
         clamped = [min(max(0.0, value), 1.0) for value in (divided(corners, width, height) if in_pixels else corners)]

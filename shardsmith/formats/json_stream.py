@@ -1,4 +1,4 @@
-"""Reading the lists of a large JSON object one item at a time.
+"""Reads the lists of a large JSON object one item at a time.
 
 The standard decoder does the parsing, on a moving window. Unlike the streaming libraries, it says where a
 fault is, and it takes the NaN and the huge integers that labelling tools write. Stretches of ordinary items go

@@ -1,4 +1,7 @@
-"""The Object Detection API's label map, which is protobuf's text format, and other lists of objects' classes."""
+"""Reads and writes the Object Detection API's label map, which is protobuf's text format.
+
+It also reads other lists of objects' classes.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""How large and how deeply nested a user's file may be. docs/limits.md lists these with all other limits.
+"""Says how large and how deeply nested a user's file may be. docs/limits.md lists these with all other limits.
 
 Each lies far above what real datasets have. It is there so that a wrong or damaged file is refused at once, and does
 not take the machine's memory.
@@ -16,7 +16,7 @@ _KB, _MB, _GB = 10**3, 10**6, 10**9
 
 
 class Size(NamedTuple):
-    """The most bytes that one kind of thing may have."""
+    """Sets the most bytes that one kind of thing may have."""
 
     most: int
     kind: str

@@ -1,4 +1,4 @@
-"""Protobuf classes for a label map and for `tf.train.Example`, without importing TensorFlow.
+"""Builds protobuf classes for a label map and for `tf.train.Example`, without importing TensorFlow.
 
 A detection record has many short lists, which protobuf's own parser reads ten times faster than `wire`.
 """

@@ -1,4 +1,4 @@
-"""Reading Parquet files a few rows at a time, so that memory follows the size of a page and not of a row group."""
+"""Reads Parquet files a few rows at a time, so that memory follows the size of a page and not of a row group."""
 
 import itertools
 import os
@@ -20,14 +20,17 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 class Span(NamedTuple):
-    """Row groups that follow one another."""
+    """Describes row groups that follow one another."""
 
     groups: range
     rows: range  # numbered through the file, from 0
 
 
 class ParquetFile:
-    """An opened file. A column is named by its path, such as `image.bytes`. Damage to its data raises Unusable."""
+    """Reads one Parquet file.
+
+    A column is named by its path, such as `image.bytes`. Damage to its data raises Unusable.
+    """
 
     def __init__(self, file: FileRef) -> None:
         import pyarrow.parquet

@@ -1,4 +1,4 @@
-"""Lists of files, as people type them, as spreadsheets save them and as our own logs have them."""
+"""Reads lists of files, as people type them, as spreadsheets save them and as our own logs have them."""
 
 import json
 import logging

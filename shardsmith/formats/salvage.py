@@ -1,4 +1,4 @@
-"""Reading every sound record of a TFRecord stream that may be damaged, forwards only and in linear time."""
+"""Reads every sound record of a TFRecord stream that may be damaged, forwards only and in linear time."""
 
 import functools
 import io
@@ -33,7 +33,7 @@ class Loss(NamedTuple):
 
 
 class _Stream:
-    """A stream into which bytes can be put back. A fault in its compression ends it."""
+    """Reads a stream, and lets bytes be put back. A fault in its compression ends the stream."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks

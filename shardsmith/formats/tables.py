@@ -1,4 +1,4 @@
-"""The one reader of the lists and tables that users supply. docs/tables.md says what it accepts."""
+"""Reads all the lists and tables that users supply. docs/tables.md says what it accepts."""
 
 import csv
 import io
@@ -142,7 +142,7 @@ def _check_quotes(path: str, line: int, lines: Sequence[str], delimiter: str) ->
 
 
 def _find_delimiter(path: str, text: str) -> str | None:
-    """Gives the one that divides the most rows, and most evenly, or None for a single column."""
+    """Gives the delimiter that divides the most rows, and most evenly, or None for a single column."""
     numbered = enumerate(io.StringIO(text[: 1 << 22]), 1)
     filled = ((number, line) for number, line in numbered if re.search(r'[^\s,;|"]', line))
     sample = dict(itertools.islice(filled, _ROWS_TO_JUDGE))

@@ -1,4 +1,4 @@
-"""Reading a user's text file within its limit, and turning its bytes into text."""
+"""Reads a user's text file within its limit, and turns its bytes into text."""
 
 import logging
 import re

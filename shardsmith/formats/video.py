@@ -1,4 +1,4 @@
-"""Counting and decoding a video's frames with FFmpeg, streamed from storage."""
+"""Counts and decodes a video's frames with FFmpeg, streamed from storage."""
 
 import math
 import re

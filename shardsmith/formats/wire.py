@@ -1,4 +1,4 @@
-"""`tf.train.Example` and serialised tensors, written and read as protobuf wire format.
+"""Writes and reads `tf.train.Example` and serialised tensors as protobuf wire format.
 
 Protobuf's classes take 92 ms for a FloatList that is copied here in 0.2 ms, need TensorFlow imported, and
 promise no order of keys. We write keys sorted, so equal features always give equal bytes.
@@ -21,7 +21,7 @@ _STRING_TYPE = 7
 
 
 class Feature(NamedTuple):
-    """A serialised `tf.train.Feature`, kept in pieces so that a large value is copied only once."""
+    """Holds a serialised `tf.train.Feature` in pieces, so that a large value is copied only once."""
 
     size: int
     pieces: Sequence[Any]
@@ -45,7 +45,7 @@ def _delimited(tag: bytes, body: bytes) -> bytes:
 
 
 def _feature(tag: bytes, body: Any) -> Feature:
-    """A list whose content is one length-delimited field: a single string, or packed numbers."""
+    """Makes a list whose content is one length-delimited field: a single string, or packed numbers."""
     inner = b"\x0a" + _varint(len(body))
     head = tag + _varint(len(inner) + len(body)) + inner
     return Feature(len(head) + len(body), (head, body))
@@ -86,7 +86,7 @@ def int64_list(values: Iterable[int]) -> Feature:
 
 
 def float_list(values: "np.ndarray | Sequence[float]") -> Feature:
-    """The values as float32, in row-major order. Those that are float32 already keep every bit."""
+    """Makes a feature of the values as float32, in row-major order. Those that are float32 already keep every bit."""
     if isinstance(values, list) and values and type(values[0]) is float:
         try:
             return _feature(b"\x12", struct.pack(f"<{len(values)}f", *values))  # NumPy is slow on a few numbers
@@ -123,7 +123,7 @@ def _tensor_head(dtype: int, shape: Sequence[int]) -> bytes:
 
 
 def tensor(array: "np.ndarray") -> bytes:
-    """What `tf.io.serialize_tensor` gives for a numeric array."""
+    """Serialises a numeric array as `tf.io.serialize_tensor` does."""
     import numpy as np
 
     head = _tensor_head(_TENSOR_TYPES[array.dtype.name], array.shape)
@@ -132,7 +132,7 @@ def tensor(array: "np.ndarray") -> bytes:
 
 
 def string_tensor(values: bytes | Sequence[bytes]) -> bytes:
-    """What `tf.io.serialize_tensor` gives for one string, or for a vector of them."""
+    """Serialises one string, or a vector of them, as `tf.io.serialize_tensor` does."""
     shape, strings = ((), [values]) if isinstance(values, bytes) else ((len(values),), values)
     pieces = [_tensor_head(_STRING_TYPE, shape)]
     for value in strings:
@@ -141,7 +141,10 @@ def string_tensor(values: bytes | Sequence[bytes]) -> bytes:
 
 
 def stacked_tensors(stacks: "Sequence[Sequence[np.ndarray]]") -> bytes:
-    """`string_tensor` of the `tensor` of each stack of like arrays, with one copy of the values in place of three."""
+    """Gives the `string_tensor` of the `tensor` of each stack of like arrays.
+
+    It copies the values once, in place of three times.
+    """
     import numpy as np
 
     pieces: list[Any] = [_tensor_head(_STRING_TYPE, (len(stacks),))]
@@ -167,7 +170,7 @@ def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
 
 
 def _fields(data: memoryview | int) -> Iterator[tuple[int, Any]]:
-    """Each field's number and its value: an int for a varint, otherwise a view of its bytes."""
+    """Yields each field's number and its value: an int for a varint, otherwise a view of its bytes."""
     if isinstance(data, int):
         raise ValueError("a number stands where a message belongs")
     position = 0
@@ -239,7 +242,7 @@ def _map_entries(data: memoryview | int) -> Iterator[tuple[str, memoryview]]:
 
 
 def parse_example(payload: bytes) -> dict[str, Values]:
-    """Each key's strings, float32 array or int64 array. Raises ValueError if this is no Example."""
+    """Gives each key's strings, float32 array or int64 array. Raises ValueError if this is no Example."""
     features, sequences = parse_sequence_example(payload)
     if sequences is not None:
         raise ValueError("an Example has no field 2")
@@ -247,7 +250,7 @@ def parse_example(payload: bytes) -> dict[str, Values]:
 
 
 def parse_sequence_example(payload: bytes) -> tuple[dict[str, Values], dict[str, list[Values]] | None]:
-    """The context and each key's steps. An Example reads as a context and None. Raises ValueError."""
+    """Gives the context and the steps of each key, or raises ValueError. An Example reads as a context and None."""
     context: dict[str, Values] = {}
     sequences: dict[str, list[Values]] | None = None
     for number, body in _fields(memoryview(payload)):
@@ -269,7 +272,7 @@ def with_features(payload: bytes, features: Mapping[str, Feature]) -> bytes:
 
 
 def parse_tensor(payload: bytes) -> "np.ndarray":
-    """The reverse of `tensor` and `string_tensor`; strings come as an object array. Raises ValueError."""
+    """Reverses `tensor` and `string_tensor`, or raises ValueError. Strings come as an object array."""
     import numpy as np
 
     data = memoryview(payload)

@@ -1,4 +1,4 @@
-"""Parsing a user's XML file, without ever expanding an entity."""
+"""Parses a user's XML file, without ever expanding an entity."""
 
 import re
 from collections.abc import Callable

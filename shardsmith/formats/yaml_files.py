@@ -1,4 +1,4 @@
-"""Parsing a user's YAML."""
+"""Parses a user's YAML."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The files that describe a YOLO dataset: Ultralytics' YAML, Darknet's .data, and lists of class names."""
+"""Reads the files that describe a YOLO dataset: Ultralytics' YAML, Darknet's .data, and lists of class names."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Checking an image that cannot be converted or mended, because the record that holds it keeps its bytes."""
+"""Checks an image that cannot be converted or mended, because the record that holds it keeps its bytes."""
 
 from shardsmith.errors import Unusable
 from shardsmith.images import jpeg, png

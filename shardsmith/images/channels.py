@@ -1,4 +1,4 @@
-"""For readers that take nothing but three channels of 8 bits."""
+"""Helps to store images for readers that take nothing but three channels of 8 bits."""
 
 from shardsmith.images.header import Header, Repair
 

@@ -1,4 +1,4 @@
-"""Bringing values of more than 8 bits, or floats, to 8 bits."""
+"""Brings values of more than 8 bits, or floats, to 8 bits."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""OpenEXR: one layer's data window, with the values as stored."""
+"""Reads the data window of one layer of an OpenEXR file, with the values as stored."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""Choosing among an EXR's layers, such as the passes of a render, by their channels' names alone."""
+"""Chooses among an EXR's layers, such as the passes of a render, by their channels' names alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence

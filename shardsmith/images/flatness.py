@@ -1,4 +1,4 @@
-"""Noticing an image that is all one colour."""
+"""Notices an image that is all one colour."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Turning, cropping and resizing arrays of shape (height, width, ...)."""
+"""Turns, crops and resizes arrays of shape (height, width, ...)."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def orient(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def fit_within(size: tuple[int, int], max_side: int) -> tuple[int, int]:
-    """The size with the same shape whose longer side is at most `max_side`. Never larger."""
+    """Gives the size with the same shape whose longer side is at most `max_side`. It never enlarges."""
     scale = min(1.0, max_side / max(size))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 

@@ -1,4 +1,4 @@
-"""What is known of an image before it is decoded."""
+"""Holds what is known of an image before it is decoded."""
 
 import struct
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""JPEG: reading the header, and telling intact files from damaged ones.
+"""Reads a JPEG's header, and tells intact files from damaged ones.
 
 OpenCV and Pillow accept files that stop a TensorFlow input pipeline. libjpeg-turbo with every warning
 treated as an error does not, so that is the check. For a flawless file, `jpeg_kernel` gives its answer sooner.

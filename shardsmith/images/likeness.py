@@ -1,4 +1,6 @@
-"""An image's signature: as much of its grey picture as it takes to know a copy, from pixels that are decoded already.
+"""Makes an image's signature, which is as much of its grey picture as it takes to know a copy.
+
+It is made from pixels that are decoded already.
 
 It is 258 bytes: the mean grey level, the contrast on a logarithmic scale, how much of the picture is plain, and the
 rest of its 16 by 16 lowest cosine-transform coefficients. Those are a thumbnail, which can be cropped and turned.
@@ -35,7 +37,7 @@ _NO_TEXT = base64.b64encode(bytes(SIGNATURE_BYTES)).decode()
 
 
 class Glimpse(NamedTuple):
-    """As much of an image as its signature needs: at most 50 kB."""
+    """Holds as much of an image as its signature needs: at most 50 kB."""
 
     cells: np.ndarray  # of shape (rows, columns, 1 or 3)
     height: float  # how many rows the image really spans, as the last may be a partial one
@@ -56,7 +58,7 @@ def glimpse(pixels: np.ndarray, size: tuple[int, int]) -> Glimpse | None:
 
 
 def signatures(glimpses: Sequence[Glimpse | None]) -> np.ndarray:
-    """Gives a row of bytes for each, all zero for None or a blank image. Many at once cost least."""
+    """Gives a row of bytes for each glimpse, all zero for None or a blank image. Many at once cost least."""
     waves, plainness = np.zeros((len(glimpses), SIDE, SIDE), np.float32), np.zeros(len(glimpses))
     for row, each in enumerate(glimpses):
         if each:

@@ -1,4 +1,4 @@
-"""From what a mask's file holds to class ids. Every function here works on pixels in any shape."""
+"""Turns what a mask's file holds into class ids. Every function here works on pixels in any shape."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""How the pixels of a dataset's masks stand for class ids."""
+"""Says how the pixels of a dataset's masks stand for class ids."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,10 @@ IS_CLASS, IS_KEPT = "class 1", "as stored"
 
 
 class MaskReading(NamedTuple):
-    """It is decided once for all masks, since one alone does not show whether its 255 is a class."""
+    """Says how masks' pixels stand for class ids.
+
+    It is decided once for all masks, since one alone does not show whether its 255 is a class.
+    """
 
     colours: bytes | None = None  # a packed colour table
     greys_are_ids: bool = False  # although there is a table
@@ -23,7 +26,7 @@ class MaskReading(NamedTuple):
 
 
 class MaskExtra(NamedTuple):
-    """The `Sample.extra` of an image and its mask."""
+    """Serves as the `Sample.extra` of an image and its mask."""
 
     position: int  # in its list, if the order is kept
     reading: MaskReading

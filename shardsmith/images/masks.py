@@ -1,4 +1,4 @@
-"""Decoding segmentation masks. Pillow alone gives a palette's indices; OpenCV and TensorFlow give colours."""
+"""Decodes segmentation masks. Pillow alone gives a palette's indices; OpenCV and TensorFlow give colours."""
 
 import numpy as np
 from PIL import Image

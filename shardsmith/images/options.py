@@ -1,4 +1,4 @@
-"""What a job asks to be done with each image."""
+"""Holds what a job asks to be done with each image."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ PixelRange = tuple[float, float] | str
 
 
 class Kind(NamedTuple):
-    """What all the tensors of a dataset have in common."""
+    """Holds what all the tensors of a dataset have in common."""
 
     dtype: str  # NumPy's name
     bands: int

@@ -1,4 +1,4 @@
-"""The formats that Pillow reads for us. Of an animation or a multi-page file, the first picture is used."""
+"""Reads the formats that are left to Pillow. Of an animation or a multi-page file, the first picture is used."""
 
 import functools
 import io

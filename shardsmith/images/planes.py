@@ -1,4 +1,4 @@
-"""Images as float32 planes, with no scaling, colour conversion or orientation. Bad content raises Unusable."""
+"""Reads images as float32 planes, with no scaling, colour conversion or orientation. Bad content raises Unusable."""
 
 from types import ModuleType
 

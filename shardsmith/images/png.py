@@ -1,4 +1,4 @@
-"""PNG: reading the header, checking the chunks, decoding and encoding."""
+"""Reads a PNG's header and checks its chunks, and decodes and encodes PNGs."""
 
 import io
 import struct

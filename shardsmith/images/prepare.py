@@ -1,4 +1,4 @@
-"""From a file's bytes to bytes that TensorFlow decodes, or to pixels. Bad content raises Unusable."""
+"""Turns a file's bytes into bytes that TensorFlow decodes, or into pixels. Bad content raises Unusable."""
 
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def read_header(data: bytes, max_pixels: int) -> Header:
 
 
 def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
-    """The file's own bytes wherever they will do, and a conversion otherwise."""
+    """Gives the file's own bytes wherever they will do, and a conversion otherwise."""
     header = read_header(data, options.max_pixels)
     size = _target_size(header, options)
     if size[0] * size[1] > _TENSORFLOW_MAX_PIXELS and options.encoding != "raw":

@@ -1,4 +1,4 @@
-"""A small 8-bit picture of values of any type and any number of bands, to look at and to recognise them by."""
+"""Makes a small 8-bit picture of values of any type and any number of bands, to look at and to recognise them by."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A file's values as they are stored, and the 8-bit picture that they show."""
+"""Holds a file's values as they are stored, and makes the 8-bit picture that they show."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Shrinking pixels that are about to become a JPEG, in under half the time that OpenCV takes to average by area.
+"""Shrinks pixels that are about to become a JPEG, in under half the time that OpenCV takes to average by area.
 
 OpenCV is quick only at whole ratios. Here whole rows are averaged at a time, in 16-bit integers, and then the columns
 as the rows of the transposed image. That rounds twice, which errs far less than JPEG does, and alike on every machine.

@@ -1,4 +1,4 @@
-"""Saying what a file is that we cannot read as an image."""
+"""Says what a file is that we cannot read as an image."""
 
 import re
 

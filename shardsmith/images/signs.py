@@ -1,4 +1,4 @@
-"""What an image may show of having been misread. One proves nothing, so they are tallied and judged together."""
+"""Names the signs that an image was misread. One proves nothing, so they are tallied and judged together."""
 
 FLAT = "images_of_one_flat_colour"
 TRANSPARENT = "images_whose_transparency_is_ignored"

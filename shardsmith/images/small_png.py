@@ -1,4 +1,4 @@
-"""A shortcut for datasets of many small RGB PNGs of one known size.
+"""Offers a shortcut for datasets of many small RGB PNGs of one known size.
 
 OpenCV's libpng inflates with zlib and undoes the row filters without SIMD. Here ISA-L inflates the rows, and
 libspng gets them uncompressed and only undoes the filters. Whatever is unusual or damaged is left to
@@ -43,7 +43,7 @@ class SmallPngReader:
             self._head_crc = isal_zlib.crc32(b"IDAT" + block)
 
     def read(self, data: bytes) -> Pixels | None:
-        """What `prepare.read_pixels` would give, or None."""
+        """Gives what `prepare.read_pixels` would, or None if the shortcut does not suit the file."""
         if self._size > _LONGEST_BLOCK or not data.startswith(self._start) or not data.endswith(_END):
             return None
         stream = _compressed_rows(data, len(self._start))
@@ -65,7 +65,7 @@ class SmallPngReader:
 
 
 def _compressed_rows(data: bytes, position: int) -> bytes:
-    """Empty unless the chunks are intact, and none of the others bears on the pixels."""
+    """Gives the image data if the chunks are intact and no other chunk bears on the pixels, and otherwise no bytes."""
     pieces = []
     last = len(data) - len(_END)
     while position < last:

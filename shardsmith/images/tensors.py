@@ -1,4 +1,4 @@
-"""An image's values exactly as they are stored, in every band. Bad content raises Unusable."""
+"""Reads an image's values exactly as they are stored, in every band. Bad content raises Unusable."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""TIFF's first page with the values as stored, in the types, bands and layouts that Pillow does not keep."""
+"""Reads a TIFF's first page with the values as stored, in the types, bands and layouts that Pillow does not keep."""
 
 import io
 import logging

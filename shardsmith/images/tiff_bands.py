@@ -1,4 +1,4 @@
-"""Every band of a TIFF, whether they are interleaved, lie in planes or fill a page each."""
+"""Reads every band of a TIFF, whether they are interleaved, lie in planes or fill a page each."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _MOST_PAGES = 100_000
 
 
 class Stack:
-    """The pages that hold an image's bands. Making one checks them, and decodes nothing."""
+    """Gathers the pages that hold an image's bands. Making one checks them, and decodes nothing."""
 
     def __init__(self, first: Any, max_pixels: int, may_leave_pages: bool) -> None:
         if first.dtype is None or first.dtype.kind not in "buif":

@@ -1,4 +1,4 @@
-"""Covering an image with tiles of one size."""
+"""Covers an image with tiles of one size."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Window(NamedTuple):
-    """Where a tile lies in its image, in pixels. It overhangs only an image that is smaller than itself."""
+    """Says where a tile lies in its image, in pixels. It overhangs only an image that is smaller than itself."""
 
     top: int
     left: int

@@ -1,4 +1,4 @@
-"""Telling a cut-out, whose colours survive without its alpha, from a drawing that does not."""
+"""Tells a cut-out, whose colours survive without its alpha, from a drawing that does not."""
 
 import numpy as np
 

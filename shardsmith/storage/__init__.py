@@ -1,4 +1,4 @@
-"""Files on local disks and on GCS, behind one set of functions. Paths are literal, never patterns."""
+"""Puts files on local disks and on GCS behind one set of functions. Paths are literal, never patterns."""
 
 import os
 import posixpath

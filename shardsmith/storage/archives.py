@@ -1,4 +1,4 @@
-"""The members of tar and zip archives as byte ranges, so that they are read where they lie."""
+"""Lists the members of tar and zip archives as byte ranges, so that they are read where they lie."""
 
 import bisect
 import gzip
@@ -42,7 +42,7 @@ def stem(name: str) -> str:
 
 @dataclass(frozen=True)
 class Indexes:
-    """A folder that keeps the member lists of tars, which cost a pass over the whole archive to make."""
+    """Keeps the member lists of tars in a folder, since each costs a pass over the whole archive to make."""
 
     folder: str = ""
     writable: bool = False

@@ -1,4 +1,4 @@
-"""What Shardsmith needs from a file system."""
+"""Defines what Shardsmith needs from a file system."""
 
 import io
 import os

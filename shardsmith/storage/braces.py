@@ -1,4 +1,4 @@
-"""Brace patterns, such as `train-{000..123}.tar` and `{train,val}`, by which WebDataset's shards are usually named."""
+"""Expands brace patterns, such as `train-{000..123}.tar` and `{train,val}`, which usually name WebDataset's shards."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ def start_of(pattern: str) -> int | None:
 
 
 def expand(pattern: str) -> Iterator[str]:
-    """Yields the names that a shell would make of it."""
+    """Yields the names that a shell would make of the pattern."""
     parts = _BRACES.split(pattern)
     choices = [_choices(part) if place % 2 else [part] for place, part in enumerate(parts)]
     if math.prod(map(len, choices)) > _MOST_NAMES:

@@ -1,4 +1,4 @@
-"""Whether a path names anything, found out in a few requests. `trees.find_files` would list all that it names."""
+"""Finds out in a few requests whether a path names anything. `trees.find_files` would list all that it names."""
 
 import glob
 import itertools

@@ -1,4 +1,4 @@
-"""The storage functions for Google Cloud Storage."""
+"""Implements the storage functions for Google Cloud Storage."""
 
 import functools
 import posixpath

@@ -1,4 +1,4 @@
-"""How a request reaches Google Cloud Storage: one client for each process, and every request retried."""
+"""Sends requests to Google Cloud Storage, with one client for each process, and retries every request."""
 
 import functools
 import io

@@ -1,4 +1,4 @@
-"""Reading from Google Cloud Storage. Every download names its generation, so no cache can answer with another."""
+"""Reads from Google Cloud Storage. Every download names its generation, so no cache can answer with another."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-"""Which failures of Google Cloud Storage pass, and what the others mean to a user."""
+"""Says which failures of Google Cloud Storage pass, and what the others mean to a user."""
 
 import http.client
 import re

@@ -1,4 +1,4 @@
-"""Writing one object to Google Cloud Storage."""
+"""Writes one object to Google Cloud Storage."""
 
 import base64
 import posixpath

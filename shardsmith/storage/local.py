@@ -1,4 +1,4 @@
-"""The storage functions for local disks."""
+"""Implements the storage functions for local disks."""
 
 import errno
 import io

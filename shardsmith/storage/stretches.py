@@ -1,4 +1,4 @@
-"""Items that can only be read in sequence, such as a Parquet file's images or a compressed file's records.
+"""Handles items that can only be read in sequence, such as a Parquet file's images or a compressed file's records.
 
 Shuffled shards need them in any order, so the engine unpacks them to scratch files first. A reference to an item
 names its source alone, and can be read with or without a scratch file.
@@ -24,7 +24,9 @@ _BUFFER_BYTES = 1 << 20
 
 
 class Stretch(NamedTuple):
-    """The items that `items(file, *arguments)` yields. It is a module's function, and they are plain, hashable data.
+    """Stands for the items that `items(file, *arguments)` yields.
+
+    `items` is a module's function, and `arguments` are plain, hashable data.
 
     The function yields Unusable in place of one bad item, and raises it to reject all that are left.
     """
@@ -56,7 +58,7 @@ def open_file(file: FileRef) -> BinaryIO:
 
 
 class Unpacked(NamedTuple):
-    """Where some items of a stretch lie in a scratch file. Every worker is sent these, so each takes 12 bytes."""
+    """Says where some items of a stretch lie in a scratch file. Every worker is sent these, so each takes 12 bytes."""
 
     numbers: "array[int]"  # sorted
     bounds: "array[int]"  # where each starts, and where the last ends
@@ -142,7 +144,7 @@ class Reader:
 
 
 class _Spool:
-    """One process's copy of the stretches that it comes back to, in a file that has no name and ends with it."""
+    """Keeps one process's copy of the stretches that it comes back to, in a file that has no name and ends with it."""
 
     def __init__(self) -> None:
         self.visited: set[Stretch] = set()

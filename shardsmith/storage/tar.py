@@ -1,4 +1,4 @@
-"""Finding the members of a tar from its headers.
+"""Finds the members of a tar from its headers.
 
 `tarfile` parses all but the plainest headers, but does not walk the archive: it takes a damaged header or a cut for
 the end, which would lose files without a word, and it reads an extended header of any claimed size into memory.
@@ -25,7 +25,7 @@ _PAX = (tarfile.XHDTYPE, tarfile.SOLARIS_XHDTYPE)
 _NO_FILE = (tarfile.DIRTYPE, tarfile.XGLTYPE, b"D", b"V")  # the last two are GNU's folder listing and volume label
 
 Read = Callable[[int, int], bytes]
-"""The bytes at an offset, of a size. Fewer only at the end of the archive."""
+"""Gives so many bytes from an offset, and fewer only at the end of the archive."""
 
 
 class Member(NamedTuple):
@@ -35,7 +35,7 @@ class Member(NamedTuple):
 
 
 class BadTar(Exception):
-    """The message completes "The archive cannot be read: ..."."""
+    """The tar is at fault. The message completes "The archive cannot be read: ..."."""
 
 
 def clean_name(name: str) -> str:

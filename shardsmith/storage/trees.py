@@ -1,4 +1,4 @@
-"""An input as a tree of files with relative keys, whether it is a folder, an archive or the matches of a glob."""
+"""Opens an input as a tree of files with relative keys, whether it is a folder, an archive or a glob's matches."""
 
 import glob
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Reading one member of a zip archive with one ranged read."""
+"""Reads one member of a zip archive with one ranged read."""
 
 import struct
 import zlib

@@ -1,4 +1,4 @@
-"""The ArrayRecord Format, which Grain and TensorFlow Datasets read at random.
+"""Implements the ArrayRecord Format, which Grain and TensorFlow Datasets read at random.
 
 Its own library writes it. We read it ourselves, because that library opens files only by path, and so cannot use our
 stores. A file is a Riegeli file, here with one uncompressed record in each chunk:

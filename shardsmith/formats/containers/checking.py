@@ -1,4 +1,4 @@
-"""What the formats share whose checksums are kept in the index."""
+"""Holds what is shared by the formats whose checksums are kept in the index."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO

@@ -1,4 +1,4 @@
-"""A record's fields as the files that WebDataset's users expect: `.jpg`, `.cls`, `.json` and so on."""
+"""Turns a record's fields into the files that WebDataset's users expect: `.jpg`, `.cls`, `.json` and so on."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The WebDataset Format: a tar file in which each record is a few members with one name.
+"""Implements the WebDataset Format: a tar file in which each record is a few members with one name.
 
 The usual members are for WebDataset's own readers. Before them stands `.rest`, from which ours put the payload
 together again: it is the payload less the images and arrays that the other members have, and where those go.
@@ -23,7 +23,7 @@ _CUT = struct.Struct("<3Q")
 
 
 class _Cut(NamedTuple):
-    """Bytes of the payload that another member holds."""
+    """Locates the bytes of the payload that another member holds."""
 
     position: int  # in the payload
     size: int

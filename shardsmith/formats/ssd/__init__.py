@@ -1,1 +1,1 @@
-"""The default boxes, classes and shapes that SSD300's trainer expects."""
+"""Defines the default boxes, classes and shapes that SSD300's trainer expects."""

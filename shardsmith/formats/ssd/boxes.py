@@ -1,4 +1,4 @@
-"""SSD300's default boxes, and the targets that are coded against them.
+"""Makes SSD300's default boxes, and the targets that are coded against them.
 
 Boxes are rows of (ymin, xmin, ymax, xmax) in 0..1. Arithmetic is float32, in the order that the trainer's
 own loader uses, because rounding decides between default boxes that tie.
@@ -80,7 +80,7 @@ def encode(boxes: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def decode(codes: np.ndarray) -> np.ndarray:
-    """Corners from codes of shape (..., 8732, 4). Only rows whose class is above 0 stand for objects."""
+    """Gives corners from codes of shape (..., 8732, 4). Only rows whose class is above 0 stand for objects."""
     codes = np.asarray(codes)
     default_centres, default_sizes = _centres_and_sizes(default_boxes())
     centres = codes[..., :2] / _CENTRE_SCALE * default_sizes + default_centres

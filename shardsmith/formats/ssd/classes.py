@@ -1,4 +1,4 @@
-"""From the class ids in detection records to SSD's, which count from 1 without gaps."""
+"""Maps the class ids in detection records to SSD's, which count from 1 without gaps."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The names and shapes that the trainer expects."""
+"""Holds the names and shapes that the trainer expects."""
 
 SIDE = 300
 DEFAULT_BOXES = 8732

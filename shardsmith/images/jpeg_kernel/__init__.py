@@ -1,4 +1,4 @@
-"""An optional C extension that checks a JPEG several times faster than libjpeg decodes it. See kernel.h.
+"""Wraps an optional C extension that checks a JPEG several times faster than libjpeg decodes it. See kernel.h.
 
 It either vouches for a file or leaves it to libjpeg, so its absence changes nothing but the time.
 """
