@@ -1,4 +1,4 @@
-"""Read and check the datasets that Shardsmith writes. Importing this loads neither Beam nor TensorFlow."""
+"""Reads and checks the datasets that Shardsmith writes. Importing this loads neither Beam nor TensorFlow."""
 
 from shardsmith.dataset.manifest import read_manifest
 from shardsmith.errors import ShardsmithError, UsageError

@@ -1,4 +1,4 @@
-"""The failures we expect. Each message names the file and the fix, and is shown without a traceback."""
+"""Defines the failures we expect. Each message names the file and the fix, and is shown without a traceback."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

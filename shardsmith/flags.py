@@ -1,4 +1,4 @@
-"""Declaring a job's settings once, for the command line, the Python function and the manifest.
+"""Declares a job's settings once, for the command line, the Python function and the manifest.
 
 A parser takes the flag's text or the matching Python value, returns the normal form, and accepts its own
 result. It raises ValueError with what it expected.

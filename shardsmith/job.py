@@ -1,4 +1,4 @@
-"""The base class of a job of your own. See docs/extending.md."""
+"""Exports the base class of a job of your own. See docs/extending.md."""
 
 from shardsmith.jobs.common_flags import make_recipe
 from shardsmith.jobs.job import Job

@@ -1,4 +1,4 @@
-"""What `Job.arrange` gives."""
+"""Exports ShardPlan, which `Job.arrange` gives."""
 
 from shardsmith.core.parts import ShardPlan
 

@@ -1,4 +1,4 @@
-"""How a job of your own says what its records hold."""
+"""Exports the values with which a job of your own says what its records hold."""
 
 from shardsmith.dataset.schema import BOXES, Field, Schema
 

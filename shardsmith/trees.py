@@ -1,4 +1,4 @@
-"""An input as a tree of files, for a job or a source of your own."""
+"""Opens an input as a tree of files, for a job or a source of your own."""
 
 from shardsmith.storage.trees import KnownFiles, is_image, open_tree
 

@@ -1,1 +1,1 @@
-"""Small helpers that every other package may use."""
+"""Holds small helpers that every other package may use."""

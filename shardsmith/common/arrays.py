@@ -1,4 +1,4 @@
-"""Grouping the rows of NumPy columns by sorting, with no Python object for a row."""
+"""Groups the rows of NumPy columns by sorting, with no Python object for a row."""
 
 import numpy as np
 

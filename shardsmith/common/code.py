@@ -1,4 +1,4 @@
-"""A digest of a user's own code, so that records do not outlive the code that made them."""
+"""Makes a digest of a user's own code, so that records do not outlive the code that made them."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""The hashes that datasets depend on. A change to any of them reorders or rebuilds every user's dataset."""
+"""Computes the hashes that datasets depend on. A change to any of them reorders or rebuilds every user's dataset."""
 
 import dataclasses
 import hashlib

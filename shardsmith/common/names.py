@@ -1,4 +1,4 @@
-"""What the names of files, folders and splits mean, in every job and tool."""
+"""Says what the names of files, folders and splits mean, in every job and tool."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Numbers and users' names, as text for people."""
+"""Turns numbers and users' names into text for people."""
 
 import re
 

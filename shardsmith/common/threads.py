@@ -1,4 +1,4 @@
-"""Ordered, bounded work on threads."""
+"""Runs ordered, bounded work on threads."""
 
 import itertools
 import os

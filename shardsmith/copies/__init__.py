@@ -1,1 +1,1 @@
-"""Finding the copies among images, from their signatures. docs/copies.md describes the method."""
+"""Finds the copies among images, from their signatures. docs/copies.md describes the method."""

@@ -1,4 +1,4 @@
-"""Finding the turn and the crop that lay one picture on another."""
+"""Finds the turn and the crop that lay one picture on another."""
 
 import functools
 from typing import NamedTuple

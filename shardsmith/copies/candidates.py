@@ -1,4 +1,4 @@
-"""Finding the pairs that are worth a verdict: those with two hashes that begin alike and differ in few bits.
+"""Finds the pairs that are worth a verdict: those with two hashes that begin alike and differ in few bits.
 
 An image is known here by a name, a number that orders images by their content alone. The caps make the work linear
 however many images look alike, and none of them depends on how the hashes were shared among buckets.

@@ -1,4 +1,4 @@
-"""Tables as named tuples of arrays, since a million rows as Python objects would not fit in a worker."""
+"""Treats named tuples of arrays as tables, since a million rows as Python objects would not fit in a worker."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar

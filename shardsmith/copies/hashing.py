@@ -1,4 +1,4 @@
-"""The hashes by which copies meet: one for each of 64 crops of an image, the same however it is turned or lit.
+"""Makes the hashes by which copies meet: one for each of an image's 64 crops, the same however it is turned or lit.
 
 A hash is the signs of a crop's 8 by 8 lowest coefficients, with the lowest and steadiest in its first bits. The crop
 is first turned to a standard position: brighter at the left than at the right, at the top than at the bottom, and more

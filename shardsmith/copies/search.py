@@ -1,4 +1,4 @@
-"""The whole search in one process, and the steps of it that `transforms.copies` shares."""
+"""Runs the whole search in one process, and holds the steps of it that `transforms.copies` shares."""
 
 import tempfile
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Deciding whether two images are copies, from their two signatures and nothing else.
+"""Decides whether two images are copies, from their two signatures and nothing else.
 
 Once laid on each other, they must agree in their detail, everywhere. Each region counts alike, so that a shared
 horizon, frame or outline proves little. The less detail they have, the closer they must be.

@@ -1,4 +1,4 @@
-"""Cropping and turning a picture that is known only by its cosine-transform coefficients.
+"""Crops and turns a picture that is known only by its cosine-transform coefficients.
 
 Each product here is of one picture's small matrices, so that no result depends on the others in its batch.
 """

@@ -1,1 +1,1 @@
-"""The recipe, the protocols of its parts, and the values that they hand to each other."""
+"""Defines the recipe, the protocols of its parts, and the values that they hand to each other."""

@@ -1,4 +1,4 @@
-"""The digest by which `shardsmith diff` sees that a record's boxes, mask or columns have changed."""
+"""Makes the digest by which `shardsmith diff` sees that a record's boxes, mask or columns have changed."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What is known about a whole run once its input is listed."""
+"""Holds what is known about a whole run once its input is listed."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a source can say of its classes' ids."""
+"""Defines what a source can say of its classes' ids."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""The further columns of samples: which are wanted, and what a listing says of their types.
+"""Says which further columns of samples are wanted, and what a listing shows of their types.
 
 A sample's `extra` holds its cells as they are written, by column, or a list of such dicts if it has several rows.
 Their types are settled only once all is listed.

@@ -1,4 +1,4 @@
-"""Reading samples' files ahead of need and encoding them, in order."""
+"""Reads samples' files ahead of need and encodes them, in order."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""What `--exclude` left out, on its way from the listing to the dataset's log."""
+"""Carries the list of what `--exclude` left out, from the listing to the dataset's log."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What the source of existing records tells their encoder, and the numbering of their classes."""
+"""Holds what the source of existing records tells their encoder, and the numbering of their classes."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping

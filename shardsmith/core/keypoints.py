@@ -1,4 +1,4 @@
-"""An object's keypoints as plain data, whichever format they came in."""
+"""Holds an object's keypoints as plain data, whichever format they came in."""
 
 import struct
 from collections.abc import Mapping, Sequence

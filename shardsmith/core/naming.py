@@ -1,4 +1,4 @@
-"""What a trainer expects a dataset's files to be called."""
+"""Says what a trainer expects a dataset's files to be called."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""One image's annotations, whichever format they came in, and their journey inside a Sample."""
+"""Holds one image's annotations, whichever format they came in, and packs them to travel inside a Sample."""
 
 import struct
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Instance masks from COCO's polygons and run lengths."""
+"""Makes instance masks from COCO's polygons and run lengths."""
 
 import itertools
 from typing import Any

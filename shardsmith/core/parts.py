@@ -1,4 +1,6 @@
-"""The protocols of a recipe's parts. Format and Store lie lower, in `formats.framing` and `storage`, for readers.
+"""Defines the protocols of a recipe's parts.
+
+Format and Store lie lower, in `formats.framing` and `storage`, for readers.
 
 Every part is a frozen value that is pickled to workers, so its constructor touches no storage. Its methods are
 deterministic and thread-safe, and may be called twice for the same work. A method with a body is optional.
@@ -57,7 +59,7 @@ class Sight(IntEnum):
 
 
 class WholeStep(Step):
-    """Is a step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
+    """Acts as a step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
 
     Those that see only names go first, so that no image is read in vain, and may only leave samples out. The others
     follow in the recipe's order. By the end, every sample that is kept must have a split.
@@ -109,7 +111,7 @@ class Forecast(NamedTuple):
 
 
 Cut = Callable[[str, Sequence[int]], Iterable[tuple[str, int]]]
-"""From a split and the sizes of its records, to each file's name and number of records."""
+"""Gives each file's name and number of records, from a split and the sizes of its records."""
 
 
 class Sharding(Protocol):

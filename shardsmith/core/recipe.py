@@ -1,4 +1,4 @@
-"""A whole conversion as one value, which is all that the engine is given."""
+"""Describes a whole conversion as one value, which is all that the engine is given."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

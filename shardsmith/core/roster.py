@@ -1,4 +1,4 @@
-"""A whole listing as columns, on which a WholeStep decides. Millions of samples fit in one worker."""
+"""Holds a whole listing as columns, on which a WholeStep decides. Millions of samples fit in one worker."""
 
 from enum import IntEnum
 

@@ -1,4 +1,4 @@
-"""The small values that a recipe's parts and the engine hand to each other."""
+"""Defines the small values that a recipe's parts and the engine hand to each other."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Dividing samples among splits by fractions."""
+"""Divides samples among splits by fractions."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Telling data that a run does not read from the clutter among the ignored files."""
+"""Tells data that a run does not read from the clutter among the ignored files."""
 
 import re
 

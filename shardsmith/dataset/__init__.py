@@ -1,1 +1,1 @@
-"""What lies in an output folder: the manifest, the schema and the side files."""
+"""Describes what lies in an output folder: the manifest, the schema and the side files."""

@@ -1,4 +1,7 @@
-"""The logs of the copies that were dropped, and of those whose labels disagree. docs/cleaning.md gives their lines."""
+"""Names the logs of the copies that were dropped, and of those whose labels disagree.
+
+docs/cleaning.md gives their lines.
+"""
 
 from shardsmith.common.names import META
 

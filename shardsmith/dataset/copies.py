@@ -1,4 +1,4 @@
-"""How many harmful copies a dataset holds."""
+"""Records how many harmful copies a dataset holds."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A dataset whose files may not all be in their places yet."""
+"""Describes a dataset whose files may not all be in their places yet."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Asking a dataset's files whether they are still what was written. Names and times cannot tell."""
+"""Asks a dataset's files whether they are still what was written. Names and times cannot tell."""
 
 import hashlib
 from collections.abc import Mapping

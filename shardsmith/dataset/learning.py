@@ -1,4 +1,4 @@
-"""A schema for Examples that a user's function made, so that `load` and `verify` can read them."""
+"""Learns a schema for Examples that a user's function made, so that `load` and `verify` can read them."""
 
 from collections.abc import Sequence
 from contextlib import suppress

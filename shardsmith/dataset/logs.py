@@ -1,4 +1,4 @@
-"""The logs in `_meta/` that say what became of single inputs."""
+"""Names the logs in `_meta/` that say what became of single inputs."""
 
 from shardsmith.common.names import META
 from shardsmith.dataset import cleaning_logs
@@ -8,6 +8,6 @@ EXCLUDED = f"{META}/excluded.jsonl"
 FLAGGED = f"{META}/flagged.jsonl"
 
 LOGS = {"rejected": REJECTED, "repaired": REPAIRED, "changed": CHANGED, "excluded": EXCLUDED, **cleaning_logs.LOGS}
-"""Those that are gathered from the tasks' notes, by the notes' kind."""
+"""Names the logs that are gathered from the tasks' notes, by the notes' kind."""
 
 ALWAYS_WRITTEN = (REJECTED, REPAIRED)  # the others are there only if they have a line

@@ -1,4 +1,4 @@
-"""How a job's records are read back. The manifest stores this, so readers need nothing from the user."""
+"""Says how a job's records are read back. The manifest stores this, so readers need nothing from the user."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Files in a dataset's folder that are not in its manifest, but that a trainer's glob would read."""
+"""Finds the files in a dataset's folder that are not in its manifest, but that a trainer's glob would read."""
 
 import glob
 import re

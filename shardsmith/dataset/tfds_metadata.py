@@ -1,4 +1,4 @@
-"""The files beside the shards with which `tfds.builder_from_directory` loads a dataset as it stands."""
+"""Makes the files beside the shards with which `tfds.builder_from_directory` loads a dataset as it stands."""
 
 import json
 import logging

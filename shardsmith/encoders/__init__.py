@@ -1,1 +1,1 @@
-"""The Encoders, which turn samples into records."""
+"""Holds the Encoders, which turn samples into records."""

@@ -1,4 +1,4 @@
-"""Checking an image's annotations against its pixels, and writing both as one Example."""
+"""Checks an image's annotations against its pixels, and writes both as one Example."""
 
 import hashlib
 import itertools

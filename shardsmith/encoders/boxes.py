@@ -1,4 +1,4 @@
-"""An image with its objects, as the Object Detection API reads them."""
+"""Encodes an image with its objects, as the Object Detection API reads them."""
 
 import functools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A recording's frames as records of JPEGs or of a network's vectors."""
+"""Encodes a recording's frames as records of JPEGs or of a network's vectors."""
 
 import importlib.metadata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

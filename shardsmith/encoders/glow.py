@@ -1,4 +1,4 @@
-"""An image as the Example that Glow reads. Files are tiny and many, so what can be is prepared once."""
+"""Encodes an image as the Example that Glow reads. Files are tiny and many, so what can be is prepared once."""
 
 import functools
 from collections.abc import Sequence

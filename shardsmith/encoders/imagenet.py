@@ -1,4 +1,4 @@
-"""An image as the Example that ResNet trainers read."""
+"""Encodes an image as the Example that ResNet trainers read."""
 
 import functools
 import hashlib

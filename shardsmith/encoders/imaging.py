@@ -1,4 +1,4 @@
-"""What the encoders that store an image beside its annotations share, so that tensors and tiles suit them all."""
+"""Holds what the encoders of an image and its annotations share, so that tensors and tiles suit them all."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Keypoints under the keys of the Object Detection API."""
+"""Stores keypoints under the keys of the Object Detection API."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

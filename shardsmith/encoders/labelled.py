@@ -1,4 +1,4 @@
-"""An image, or a network's vector for it, with its labels."""
+"""Encodes an image, or a network's vector for it, with its labels."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

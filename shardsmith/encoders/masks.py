@@ -1,4 +1,4 @@
-"""An image and its mask as the Example that DeepLab or iDS reads."""
+"""Encodes an image and its mask as the Example that DeepLab or iDS reads."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Tuples of images as Examples of float planes: one folder and one float list for each key."""
+"""Encodes tuples of images as Examples of float planes, with one folder and one float list for each key."""
 
 from collections import Counter
 from collections.abc import Sequence

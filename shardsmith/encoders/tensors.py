@@ -1,4 +1,4 @@
-"""`--encoding tensor`: settling the one type and number of bands of a dataset, and holding every image to them."""
+"""Settles a dataset's one type and number of bands for `--encoding tensor`, and holds every image to them."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""Giving each tile its share of an image's boxes, instance masks and keypoints.
+"""Gives each tile its share of an image's boxes, instance masks and keypoints.
 
 It works on the Example that the whole image would have, so every list of objects stays in step.
 """

@@ -1,4 +1,4 @@
-"""`--tile`: the encoder that wraps another one, and makes a record of each tile of an image."""
+"""Wraps another encoder for `--tile`, and makes a record of each tile of an image."""
 
 import hashlib
 import math

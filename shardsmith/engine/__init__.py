@@ -1,1 +1,1 @@
-"""What carries out any recipe: listing, planning, staging and the commit."""
+"""Carries out any recipe: the listing, the planning, the staging and the commit."""

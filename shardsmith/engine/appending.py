@@ -1,4 +1,4 @@
-"""Adding shards to a part without touching those it has. docs/appending.md gives the rules."""
+"""Adds shards to a part without touching those it has. docs/appending.md gives the rules."""
 
 from collections import Counter
 from collections.abc import Sequence

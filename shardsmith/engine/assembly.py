@@ -1,4 +1,4 @@
-"""Putting a run's finished tasks together into the parts that it will commit."""
+"""Puts a run's finished tasks together into the parts that it will commit."""
 
 import logging
 from collections import Counter, defaultdict

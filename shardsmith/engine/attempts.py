@@ -1,4 +1,4 @@
-"""Names for staged files that are unique to one attempt, and that say whose attempt it is."""
+"""Gives staged files names that are unique to one attempt, and that say whose attempt it is."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Everything that is decided once for the whole run, between listing and planning."""
+"""Makes every decision that is taken once for the whole run, between listing and planning."""
 
 import importlib.metadata
 import itertools
@@ -37,7 +37,10 @@ def make_catalog(
     reconciled: Reconciled | None = None,
     lists_input: bool = True,
 ) -> Catalog:
-    """`earlier` are the parts of the History that the listing was made against, and `reconciled` with."""
+    """Makes the run's Catalog.
+
+    `earlier` are the parts of the History that the listing was made against, and `reconciled` with.
+    """
     earlier = earlier or {}
     for sentence in census.understood:
         logger.info("%s", sentence)

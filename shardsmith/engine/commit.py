@@ -1,4 +1,4 @@
-"""From finished tasks to a published dataset: pass the gates, describe the result, and publish it."""
+"""Turns finished tasks into a published dataset: passes the gates, describes the result, and publishes it."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence

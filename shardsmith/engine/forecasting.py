@@ -1,4 +1,4 @@
-"""`--plan`: what a run would write, and what it would take from the dataset that is there."""
+"""Says, for `--plan`, what a run would write, and what it would take from the dataset that is there."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What stops a commit, and the evidence that a stopped one leaves in `_meta/failed/`."""
+"""Holds the checks that stop a commit, and leaves the evidence of a stopped one in `_meta/failed/`."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which samples a dataset holds already, and in which shards, read back from the files beside them."""
+"""Reads which samples a dataset holds already, and in which shards, from the files beside those shards."""
 
 import functools
 import hashlib

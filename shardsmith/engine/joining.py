@@ -1,4 +1,4 @@
-"""Files whose limits depend on their records' sizes, or that are too large to encode on one core.
+"""Assembles files whose limits depend on their records' sizes, or that are too large to encode on one core.
 
 The samples are encoded in parallel into uncompressed pieces. The Sharding then cuts the sequence of records
 into files, and each file is assembled from ranges of pieces.

@@ -1,4 +1,4 @@
-"""The step that changes a dataset. Anyone may repeat it, at any time, and several at once.
+"""Carries out the step that changes a dataset. Anyone may repeat it, at any time, and several at once.
 
 Each move takes a file that only this journal names, and each deletion takes the version that was there while the
 journal stood. So a process that is still working on a journal after another has finished it changes nothing.

@@ -1,4 +1,4 @@
-"""Keeping the books of a part that has several inputs, although a run lists only one of them.
+"""Keeps the books of a part that has several inputs, although a run lists only one of them.
 
 A part's first task accounts for the files that no shard does. Its notes are about the part's own input, unless
 they name another.
@@ -65,7 +65,10 @@ def _from_notes(part: Part, notes: list[Note]) -> dict[str, Leftovers]:
 def of_other_inputs(
     dataset: str, parts: Mapping[str, Part], covered: Collection[str], listed: Collection[str]
 ) -> dict[str, dict[str, Leftovers]]:
-    """Gives them by split and input. This run accounts for the `covered` inputs, and for the `listed` paths."""
+    """Gives other inputs' leftovers, by split and input.
+
+    This run accounts for the `covered` inputs, and for the `listed` paths.
+    """
     carried: dict[str, dict[str, Leftovers]] = {}
     for split, part in parts.items():
         contributors = {batch["input"] for batch in part.batches}.difference(covered)

@@ -1,4 +1,4 @@
-"""Listing one piece of the input into packed samples and a count of what was seen."""
+"""Lists one piece of the input into packed samples and a count of what was seen."""
 
 from array import array
 from collections import Counter, defaultdict

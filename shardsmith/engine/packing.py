@@ -1,4 +1,4 @@
-"""Samples as runs of bytes, so that millions pass through the shuffle as a few thousand elements.
+"""Packs samples as runs of bytes, so that millions pass through the shuffle as a few thousand elements.
 
 An entry is the sample's order in its group, a length and a pickle. Runs join by concatenation, and entries
 sort without being opened. A compressed run is framed like one entry.
@@ -42,7 +42,10 @@ def entries(run: bytes) -> Iterator[bytes]:
 
 
 class Packed(Sequence[Sample]):
-    """Samples that are unpacked, and given their class ids, only when they are looked at. A slice unpacks none."""
+    """Holds samples that are unpacked, and given their class ids, only when they are looked at.
+
+    A slice unpacks none.
+    """
 
     def __init__(self, packed: list[bytes], class_ids: Mapping[str, int]) -> None:
         self.entries = packed

@@ -1,4 +1,4 @@
-"""Asking the Sharding for its plans, group by group, and naming each plan by a fingerprint."""
+"""Asks the Sharding for its plans, group by group, and names each plan by a fingerprint."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Turning a draft into the dataset: stage its documents, flush everything, and claim the journal."""
+"""Turns a draft into the dataset: stages its documents, flushes everything, and claims the journal."""
 
 import posixpath
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Finding the members of a dataset again among samples that have other names or places now.
+"""Finds the members of a dataset again among samples that have other names or places now.
 
 There may be millions of either on this one worker, so members stay compressed and are compared by hashes.
 """

@@ -1,4 +1,4 @@
-"""Settling, on one worker, what the listing could not: which samples are new, and which old shards stay.
+"""Settles, on one worker, what the listing could not: which samples are new, and which old shards stay.
 
 docs/appending.md gives the rules.
 """

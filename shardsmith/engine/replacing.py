@@ -1,4 +1,4 @@
-"""What a run takes away from the parts that it replaces, so that it can be said, or refused."""
+"""Finds what a run takes away from the parts that it replaces, so that it can be said, or refused."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Committing records that the caller's own process makes. Only the Beam pipeline is left out of the engine."""
+"""Commits records that the caller's own process makes. Only the Beam pipeline is left out of the engine."""
 
 import itertools
 import logging

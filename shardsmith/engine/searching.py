@@ -1,4 +1,4 @@
-"""Foreseeing which records a commit will describe, so that they can be searched for copies before it."""
+"""Foresees which records a commit will describe, so that they can be searched for copies before it."""
 
 from collections.abc import Iterable, Iterator
 

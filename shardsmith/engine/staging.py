@@ -1,4 +1,4 @@
-"""Writing one task's shards and side files under names that are unique to the attempt.
+"""Writes one task's shards and side files under names that are unique to the attempt.
 
 The receipt is written last. Files without one are debris, which the next successful run removes.
 """

@@ -1,4 +1,4 @@
-"""What a run did, as a value and as a few lines for people."""
+"""Says what a run did, as a value and as a few lines for people."""
 
 import logging
 from collections import Counter

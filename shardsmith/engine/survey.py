@@ -1,4 +1,4 @@
-"""What an output folder holds now, and whether a run may write there."""
+"""Finds out what an output folder holds now, and whether a run may write there."""
 
 import json
 from collections.abc import Iterable, Mapping

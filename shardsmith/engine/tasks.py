@@ -1,4 +1,4 @@
-"""Carrying out one plan: keep what an earlier run finished, or encode it into staging."""
+"""Carries out one plan: keeps what an earlier run finished, or encodes it into staging."""
 
 import functools
 from collections.abc import Callable

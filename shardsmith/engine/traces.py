@@ -1,4 +1,4 @@
-"""Following each record of the shards that a run replaces into those that replace them."""
+"""Follows each record of the shards that a run replaces into those that replace them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator

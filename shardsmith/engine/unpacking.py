@@ -1,4 +1,4 @@
-"""Unpacking, once, the items of stretches that the shards to be written need.
+"""Unpacks, once, the items of stretches that the shards to be written need.
 
 The scratch files lie in staging under names unique to the attempt. No later run trusts one, so a kill does no harm.
 """

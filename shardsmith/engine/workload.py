@@ -1,4 +1,4 @@
-"""How much a run would read, judged from an even sample of its listing."""
+"""Judges how much a run would read, from an even sample of its listing."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _MOST_UNPACKED = 20_000
 
 
 class Workload(NamedTuple):
-    """What one pass over the samples reads."""
+    """Counts what one pass over the samples reads."""
 
     samples: int = 0
     files: int = 0  # a member of an archive and an item of a stretch count as one each

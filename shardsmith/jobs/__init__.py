@@ -1,1 +1,1 @@
-"""The jobs. Each is its flags and a function that builds a recipe from them."""
+"""Holds the jobs. Each is its flags and a function that builds a recipe from them."""

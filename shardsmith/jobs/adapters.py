@@ -1,4 +1,4 @@
-"""Parts that call a Job's methods, for the jobs that override some."""
+"""Makes parts that call a Job's methods, for the jobs that override some."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""`--columns` and `--target`, and the parts that follow from them."""
+"""Declares `--columns` and `--target`, and makes the parts that follow from them."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The flags that every job has, and the parts that follow from them."""
+"""Declares the flags that every job has, and makes the parts that follow from them."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Job: flags and a recipe, or flags and methods."""
+"""Defines Job, which is flags and a recipe, or flags and methods."""
 
 import copy
 import functools

@@ -1,4 +1,4 @@
-"""The flag of the jobs that read several layouts."""
+"""Declares the flag of the jobs that read several layouts."""
 
 from typing import Any
 

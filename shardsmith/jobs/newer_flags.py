@@ -1,4 +1,4 @@
-"""Keeping our newer flags apart from those that users' subclasses had first."""
+"""Keeps our newer flags apart from those that users' subclasses had first."""
 
 import copy
 from typing import TypeVar

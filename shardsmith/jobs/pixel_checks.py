@@ -1,4 +1,4 @@
-"""Judging a whole run's images for signs that their pixels were misread."""
+"""Judges a whole run's images for signs that their pixels were misread."""
 
 import logging
 from collections import Counter

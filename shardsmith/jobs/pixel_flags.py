@@ -1,4 +1,4 @@
-"""The parsers of the flags that say how a file's values become a picture."""
+"""Parses the flags that say how a file's values become a picture."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""`--encoding tensor`, `--tile` and `--tile_overlap`: their rules, and the parts that they add to a recipe."""
+"""Declares and checks `--encoding tensor`, `--tile` and `--tile_overlap`, and adds their parts to a recipe."""
 
 import logging
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The recipe of `classification` for rows that come from a user's pipeline."""
+"""Makes the recipe of `classification` for rows that come from a user's pipeline."""
 
 import os
 from dataclasses import replace

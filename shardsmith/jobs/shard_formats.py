@@ -1,4 +1,4 @@
-"""`--shard_format`, and what it changes in a recipe. See docs/containers.md."""
+"""Parses `--shard_format`, and fits a recipe to it. See docs/containers.md."""
 
 import logging
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Flags that several jobs have, declared once."""
+"""Declares, once, the flags that several jobs have."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the trainers that jobs write for can read."""
+"""Warns if the output does not suit the trainer that a job writes for."""
 
 import logging
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Making the report's files, for a commit or for a finished dataset."""
+"""Makes the report's files, for a commit or for a finished dataset."""
 
 import os
 from collections.abc import Iterator
@@ -60,7 +60,10 @@ def warm_up() -> None:
 
 
 def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]], searched: "Searched | None" = None) -> Report:
-    """`notes` are the logs' lines by their kind. It searches for copies itself, unless `searched` is of this draft."""
+    """Makes the report's files.
+
+    `notes` are the logs' lines by their kind. It searches for copies itself, unless `searched` is of this draft.
+    """
     report = Report()
     try:
         from shardsmith.report import contents, duplicates, flagging, page
@@ -81,7 +84,7 @@ def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]], searched: 
 
 
 def stored_copies(dataset: str) -> Copies | None:
-    """Counts them in the list that an earlier commit wrote."""
+    """Counts the harmful copies in the list that an earlier commit wrote."""
     leaks = conflicts = 0
     try:
         for group in json_lines.read(storage.join(dataset, DUPLICATES)):

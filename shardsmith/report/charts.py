@@ -1,4 +1,4 @@
-"""The figures behind the page's bars. Each has a bounded number of rows, whatever the dataset's size."""
+"""Computes the figures behind the page's bars. Each has a bounded number of rows, whatever the dataset's size."""
 
 import itertools
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""What the page shows of the copies that were dropped, and of the poor images that stay."""
+"""Gathers what the page shows of the copies that were dropped, and of the poor images that stay."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The single numbers and texts that records hold beside their labels: targets, columns and further features."""
+"""Describes the single numbers and texts that records hold beside labels: targets, columns and further features."""
 
 import math
 import statistics

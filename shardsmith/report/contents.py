@@ -1,4 +1,4 @@
-"""Every record's facts from `_meta/sources/`, as columns: a million dicts would not fit in a worker."""
+"""Reads every record's facts from `_meta/sources/` as columns, since a million dicts would not fit in a worker."""
 
 import functools
 import json

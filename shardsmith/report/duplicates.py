@@ -1,4 +1,4 @@
-"""The groups of copies that harm a dataset: those that cross splits, and those whose labels disagree."""
+"""Finds the groups of copies that harm a dataset: those that cross splits, and those whose labels disagree."""
 
 import json
 from collections.abc import Iterator
@@ -33,7 +33,10 @@ class Duplicates:
 
 
 def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Duplicates:
-    """`leaders` are the first row of each row's group, if the search has been made already."""
+    """Finds the groups of copies that harm the dataset.
+
+    `leaders` are the first row of each row's group, if the search has been made already.
+    """
     if leaders is None:
         leaders = group_copies(contents.digests, contents.hashes)
     rows = np.flatnonzero(np.bincount(leaders)[leaders] > 1)

@@ -1,4 +1,4 @@
-"""What a newcomer to the dataset should be told first."""
+"""Finds what a newcomer to the dataset should be told first."""
 
 import re
 import statistics
@@ -14,7 +14,7 @@ from shardsmith.report.flagging import Flag
 from shardsmith.report.viewing import PartView
 
 Notes = Mapping[str, Sequence[Mapping[str, Any]]]
-"""The lines of the logs, by their kind."""
+"""Holds the lines of the logs, by their kind."""
 
 _EXAMPLES = 3
 _FEW_RECORDS = 5

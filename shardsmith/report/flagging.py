@@ -1,4 +1,4 @@
-"""Finding poor images by their sizes and their signatures' mean and contrast. docs/report.md has the thresholds.
+"""Finds poor images by their sizes and their signatures' mean and contrast. docs/report.md has the thresholds.
 
 An image must be poor in itself and also beside the others, as a dataset may well be all small, dark or faint.
 """
@@ -39,7 +39,7 @@ class Flag(NamedTuple):
 
 
 def find_flags(contents: Contents) -> list[Flag]:
-    """Gives one for each poor image, by reason and then by path."""
+    """Gives a Flag for each poor image, by reason and then by path."""
     alike = defaultdict(list)  # a job may write the same images at several sizes, each as a part of every split
     for number, part in enumerate(contents.parts):
         alike[part.name.replace(part.split, "")].append(number)

@@ -1,4 +1,4 @@
-"""What a decoded record looks like. The kind of picture follows from the part's schema."""
+"""Draws a decoded record. The kind of picture follows from the part's schema."""
 
 import itertools
 from collections.abc import Iterator, Mapping

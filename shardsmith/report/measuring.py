@@ -1,4 +1,4 @@
-"""The mean and standard deviation of pixels, over a sample of the records."""
+"""Measures the mean and standard deviation of pixels, over a sample of the records."""
 
 import math
 from collections.abc import Iterator

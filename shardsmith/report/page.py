@@ -1,4 +1,4 @@
-"""The report as one HTML file, which runs no script and loads nothing."""
+"""Renders the report as one HTML file, which runs no script and loads nothing."""
 
 import functools
 import re

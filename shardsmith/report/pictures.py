@@ -1,4 +1,4 @@
-"""Thumbnails for the page, and the ways of making arrays visible."""
+"""Draws thumbnails for the page, and makes arrays visible."""
 
 import base64
 import colorsys
@@ -73,7 +73,10 @@ def with_points(picture: Picture, places: np.ndarray, visibility: np.ndarray) ->
 
 
 def tone_map(values: np.ndarray) -> np.ndarray:
-    """Floats as uint8: gamma for values in 0..1, and compression for others. NaN and infinity are magenta."""
+    """Turns floats into uint8, by gamma for values in 0..1 and by compression for others.
+
+    NaN and infinity are magenta.
+    """
     finite = np.isfinite(values)
     known = values[finite][:: max(1, values.size // 20_000)].astype(np.float64)
     low, high = np.percentile(known, (0.5, 99.5)).tolist() if known.size else (0.0, 1.0)

@@ -1,4 +1,4 @@
-"""Reading a few chosen records, at a cost that does not grow with the dataset."""
+"""Reads a few chosen records, at a cost that does not grow with the dataset."""
 
 import io
 import itertools

@@ -1,4 +1,4 @@
-"""The report's search for copies, as work that a runner shares out before the commit.
+"""Turns the report's search for copies into work that a runner shares out before the commit.
 
 Another run may commit in between. So the result names the files that were searched, and the report takes it only if
 they are exactly the dataset's.

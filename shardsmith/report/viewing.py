@@ -1,4 +1,4 @@
-"""Looking into the records themselves: the gallery, pixel statistics, and copies side by side."""
+"""Looks into the records themselves, for the gallery, the pixel statistics, and copies side by side."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

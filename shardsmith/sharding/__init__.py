@@ -1,1 +1,1 @@
-"""The Shardings, which decide each record's shard and place."""
+"""Holds the Shardings, which decide each record's shard and place."""

@@ -1,4 +1,4 @@
-"""SSD's sharding: one file for each worker and step, which holds one batch."""
+"""Plans SSD's shards: one file for each worker and step, which holds one batch."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

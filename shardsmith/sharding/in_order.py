@@ -1,4 +1,4 @@
-"""Records in the input's order, in files whose limits depend on the records' sizes."""
+"""Keeps records in the input's order, in files whose limits depend on the records' sizes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

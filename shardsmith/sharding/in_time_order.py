@@ -1,4 +1,4 @@
-"""Each recording's frames in time order, in shards that know where their breaks are."""
+"""Keeps each recording's frames in time order, in shards that know where their breaks are."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""The usual sharding: samples in the order of a seeded hash of their keys, cut into equal runs."""
+"""Plans the usual shards: orders samples by a seeded hash of their keys, and cuts them into equal runs."""
 
 import bisect
 import itertools

@@ -1,1 +1,1 @@
-"""Helpers for reading what the `ssd` job wrote."""
+"""Helps to read what the `ssd` job wrote."""

@@ -1,4 +1,4 @@
-"""From a batch's box codes back to corners."""
+"""Exports `decode`, which turns a batch's box codes back into corners."""
 
 from shardsmith.formats.ssd.boxes import decode
 

@@ -1,1 +1,1 @@
-"""Further columns as typed features."""
+"""Stores further columns as typed features."""

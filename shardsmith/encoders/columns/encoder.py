@@ -1,4 +1,4 @@
-"""The encoder that wraps another one, and adds each sample's columns to its records."""
+"""Wraps another encoder, and adds each sample's columns to its records."""
 
 import itertools
 import logging

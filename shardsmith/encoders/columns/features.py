@@ -1,4 +1,4 @@
-"""Columns as features of an Example: their names, their fields and their bytes."""
+"""Turns columns into features of an Example, and gives their names, their fields and their bytes."""
 
 import struct
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Settling one type for each column, over the whole listing and what the dataset holds already."""
+"""Settles one type for each column, over the whole listing and what the dataset holds already."""
 
 import logging
 from collections.abc import Mapping, Sequence

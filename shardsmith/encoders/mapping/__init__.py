@@ -1,1 +1,1 @@
-"""`--map`: a user's function between an encoder and the shard."""
+"""Runs the user's function of `--map` between an encoder and the shard."""

@@ -1,4 +1,4 @@
-"""Showing a record to a user's function as a dict, and writing what it changed back into the record.
+"""Shows a record to a user's function as a dict, and writes what it changed back into the record.
 
 Whatever is wrong with the function's result is a ValueError, worded to follow the sample's name.
 """

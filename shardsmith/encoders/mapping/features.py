@@ -1,4 +1,4 @@
-"""Further keys of a user's dict as features of an Example."""
+"""Stores the further keys of a user's dict as features of an Example."""
 
 from collections.abc import Collection, Mapping
 from typing import Any

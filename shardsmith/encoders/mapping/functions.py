@@ -1,4 +1,4 @@
-"""A user's function as a value that can be fingerprinted and sent to other machines."""
+"""Holds a user's function as a value that can be fingerprinted and sent to other machines."""
 
 import ast
 import functools

@@ -1,4 +1,4 @@
-"""The encoder that wraps another one, and passes each sample through a user's function."""
+"""Wraps another encoder, and passes each sample through a user's function."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

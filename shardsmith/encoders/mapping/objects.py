@@ -1,4 +1,4 @@
-"""Keeping a record's lists of objects in step when a user's function changes the boxes."""
+"""Keeps a record's lists of objects in step when a user's function changes the boxes."""
 
 from collections import defaultdict
 from collections.abc import Sequence

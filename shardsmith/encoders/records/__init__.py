@@ -1,1 +1,1 @@
-"""Passing existing records on, checked and described."""
+"""Passes existing records on, checked and described."""

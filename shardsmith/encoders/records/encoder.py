@@ -1,4 +1,4 @@
-"""An existing record as itself, once its images have been decoded."""
+"""Passes on an existing record as it is, once its images have been decoded."""
 
 import hashlib
 from collections.abc import Collection, Sequence

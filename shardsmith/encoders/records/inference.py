@@ -1,4 +1,4 @@
-"""A schema that reads every record of a split, under the names that our own datasets use."""
+"""Infers a schema that reads every record of a split, under the names that our own datasets use."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,1 +1,1 @@
-"""Training batches for SSD300, as the static data loader of Habana's trainer reads them."""
+"""Makes training batches for SSD300, as the static data loader of Habana's trainer reads them."""

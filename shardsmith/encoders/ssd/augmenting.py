@@ -1,4 +1,4 @@
-"""SSD's training augmentation: a constrained crop, resampling, a flip and colour jitter."""
+"""Applies SSD's training augmentation: a constrained crop, resampling, a flip and colour jitter."""
 
 import cv2
 import numpy as np

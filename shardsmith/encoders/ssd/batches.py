@@ -1,4 +1,4 @@
-"""Making one batch."""
+"""Makes one batch."""
 
 import ctypes
 import functools

@@ -1,4 +1,4 @@
-"""A plan's samples as one augmented batch."""
+"""Encodes a plan's samples as one augmented batch."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

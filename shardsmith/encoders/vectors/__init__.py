@@ -1,1 +1,1 @@
-"""`--model`: storing a network's output in place of each image."""
+"""Stores a network's output in place of each image, for `--model`."""

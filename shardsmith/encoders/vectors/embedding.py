@@ -1,4 +1,4 @@
-"""For any encoder: a float vector is stored in place of each image."""
+"""Lets any encoder store a float vector in place of each image."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Loading the model of `--model`, once a process. Importing this imports TensorFlow."""
+"""Loads the model of `--model`, once a process. Importing this imports TensorFlow."""
 
 import difflib
 import functools

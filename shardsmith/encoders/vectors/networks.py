@@ -1,4 +1,4 @@
-"""The `keras.applications` networks that `--model` knows by name."""
+"""Lists the `keras.applications` networks that `--model` knows by name."""
 
 import re
 from typing import NamedTuple

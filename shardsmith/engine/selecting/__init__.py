@@ -1,1 +1,1 @@
-"""Carrying out the steps that see the whole listing: `batches`, `shortlisting`, `looks`, then `deciding`."""
+"""Carries out the steps that see the whole listing: `batches`, `shortlisting`, `looks`, then `deciding`."""

@@ -1,4 +1,4 @@
-"""Samples on their way to a Roster: packed, with the columns that their names alone give."""
+"""Packs samples for their way to a Roster, with the columns that their names alone give."""
 
 import pickle
 import zlib

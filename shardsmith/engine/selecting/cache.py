@@ -1,4 +1,4 @@
-"""Keeping the first pass's results in the output, so that no run reads a version of a file twice.
+"""Keeps the first pass's results in the output, so that no run reads a version of a file twice.
 
 Each task writes one file as it ends, so even a failed run leaves its work. A file's name holds a digest of its bytes
 and of the settings: if either is not as it was, the file is passed over, and its samples are read again.

@@ -1,4 +1,4 @@
-"""Letting the steps decide on a roster, and listing the samples as they were judged."""
+"""Lets the steps decide on a roster, and lists the samples as they were judged."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

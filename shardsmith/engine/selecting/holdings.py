@@ -1,4 +1,4 @@
-"""The records that listed samples are compared with, read from `_meta/sources/`: the output's, and other datasets'."""
+"""Reads from `_meta/sources/` the records that listed samples are compared with: the output's, and other datasets'."""
 
 import itertools
 import logging
@@ -36,7 +36,10 @@ class _Holding(NamedTuple):
 def of_output(
     recipe: Recipe, current: Manifest, splits: Collection[str], places: np.ndarray
 ) -> Iterator[tuple[Batch, Looks]]:
-    """`splits` are those that the run writes, and `places` the sorted hashes of the paths that it lists."""
+    """Yields the output's records that listed samples are compared with.
+
+    `splits` are those that the run writes, and `places` the sorted hashes of the paths that it lists.
+    """
     growing, written = history.parts_to_extend(recipe), set(map(recipe.part_name, splits))
     for part in current.parts.values():
         grows = part.split in growing and growing[part.split].name == part.name

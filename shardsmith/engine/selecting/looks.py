@@ -1,4 +1,4 @@
-"""The first pass: putting each sample to the encoder, to learn what its record will look like."""
+"""Makes the first pass, which puts each sample to the encoder to learn what its record will look like."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -67,7 +67,10 @@ def make_looks(states: np.ndarray, seen: Iterable[Look], signatures: np.ndarray)
 
 
 def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> Looks:
-    """It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will."""
+    """Gives the looks of a batch's samples.
+
+    It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will.
+    """
     samples = (sample._replace(labels=sample.labels or (0,) * len(sample.classes)) for sample in batch.samples())
     work = Work(recipe.limits, context.threads)
     outcomes = encoding.map_samples(lambda sample, contents: _look_at(recipe, sample, contents), samples, work)

@@ -1,4 +1,4 @@
-"""Putting batches and looks together into one Roster, and finding the dataset's records among its samples."""
+"""Puts batches and looks together into one Roster, and finds the dataset's records among its samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -37,7 +37,9 @@ def of_images(
     seen: Iterable[Looks],
     leaders_of: Callable[[np.ndarray], np.ndarray] | None,
 ) -> Roster:
-    """`leaders_of` gives the states of near copies one value, if they were looked for.
+    """Makes a roster whose images have been seen.
+
+    `leaders_of` gives the states of near copies one value, if they were looked for.
 
     To save memory, the batches are left with views of the roster's names in place of their own.
     """
@@ -53,7 +55,7 @@ def of_images(
 
 
 def _add_looks(roster: Roster, seen: Iterable[Looks]) -> None:
-    """Takes them in one by one, so that they are never in memory twice. Rows that have one state get one look."""
+    """Adds the looks one by one, so that none is in memory twice. Rows that have one state get one look."""
     states, firsts, owners = np.unique(roster.names["state"], return_index=True, return_inverse=True)
     pieces = [np.zeros((0, 2), np.uint64)]
     for each in seen:

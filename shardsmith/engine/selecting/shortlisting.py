@@ -1,4 +1,4 @@
-"""Preparing the first pass, on one worker: which samples are still wanted, and which of them must be read."""
+"""Prepares the first pass on one worker, by finding which samples are still wanted and which of them must be read."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""Signs of boxes and of masks."""
+"""Looks for signs of boxes and of masks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""A way to convert an input, and how much speaks for it."""
+"""Describes a way to convert an input, and how much speaks for it."""
 
 from collections.abc import Mapping
 from enum import IntEnum

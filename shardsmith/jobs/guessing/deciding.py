@@ -1,4 +1,4 @@
-"""Asking every job whether an input is for it, and weighing the answers."""
+"""Asks every job whether an input is for it, and weighs the answers."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

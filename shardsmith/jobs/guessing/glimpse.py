@@ -1,4 +1,4 @@
-"""A look at some of an input's files, which costs a few listings however large the input is."""
+"""Looks at some of an input's files, which costs a few listings however large the input is."""
 
 import itertools
 from collections import defaultdict
@@ -79,7 +79,7 @@ def _some_files(folder: Explored) -> list[Entry]:
 
 
 def _some_folders(parent: Explored) -> Iterator[Explored]:
-    """Yields those whose names say what they hold, and then some from all over the rest."""
+    """Yields the subfolders whose names say what they hold, and then some from all over the rest."""
     folders: Sequence[Explored] = [folder for name, folder in parent.visible.items() if name != META]
     telling = [
         folder

@@ -1,4 +1,4 @@
-"""Signs of labelled images, and of labels that `classification` would leave unread."""
+"""Looks for signs of labelled images, and of labels that `classification` would leave unread."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Signs that a few folders hold the parts of each sample, and are no classes: their files have the same names."""
+"""Looks for signs that a few folders are no classes, but hold each sample's parts: their files have the same names."""
 
 import os
 import re

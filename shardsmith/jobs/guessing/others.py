@@ -1,4 +1,4 @@
-"""Signs of ImageNet, of Glow's download, of TFRecords and of recordings."""
+"""Looks for signs of ImageNet, of Glow's download, of TFRecords and of recordings."""
 
 import re
 from collections.abc import Iterator
