@@ -1,1 +1,1 @@
-"""What users run: one module per job, the command line and the launcher."""
+"""Holds what users run: one module per job, the command line and the launcher."""

@@ -1,4 +1,4 @@
-"""Images in class folders, or in a table of paths and labels, to sharded TFRecords."""
+"""Converts images in class folders, or in a table of paths and labels, to sharded TFRecords."""
 
 import os
 from collections.abc import Sequence

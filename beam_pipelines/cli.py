@@ -1,4 +1,4 @@
-"""The `shardsmith` command. It imports nothing of the jobs until one is run, as shardsmith-reader cannot run them."""
+"""Runs the `shardsmith` command. It imports no job until one is run, as shardsmith-reader cannot run them."""
 
 import atexit
 import difflib

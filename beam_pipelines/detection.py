@@ -1,4 +1,4 @@
-"""Images with annotated objects to the records of the TensorFlow Object Detection API."""
+"""Converts images with annotated objects to the records of the TensorFlow Object Detection API."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Square images to the shards of raw pixels that Glow reads."""
+"""Converts square images to the shards of raw pixels that Glow reads."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The ILSVRC2012 download to the 1024 + 128 shards that ResNet trainers read."""
+"""Converts the ILSVRC2012 download to the 1024 + 128 shards that ResNet trainers read."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Running a job on a Beam runner and reporting how it went."""
+"""Runs a job on a Beam runner and reports how it went."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Tuples of EXR, PNG or TIFF images to Examples of float32 planes, as Tensor Holography reads them."""
+"""Converts tuples of EXR, PNG or TIFF images to Examples of float32 planes, as Tensor Holography reads them."""
 
 import os
 from collections.abc import Sequence

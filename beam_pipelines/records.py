@@ -1,4 +1,4 @@
-"""Any TFRecord files to a Shardsmith dataset of the same records."""
+"""Converts any TFRecord files to a Shardsmith dataset of the same records."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Images and their masks to the records that DeepLab or iDS reads."""
+"""Converts images and their masks to the records that DeepLab or iDS reads."""
 
 import os
 from collections.abc import Sequence

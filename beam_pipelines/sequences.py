@@ -1,4 +1,4 @@
-"""Videos and folders of frames to records in time order, as images or as a model's vectors."""
+"""Converts videos and folders of frames to records in time order, as images or as a model's vectors."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Detection records to augmented SSD300 batches, one file for each worker and step."""
+"""Converts detection records to augmented SSD300 batches, one file for each worker and step."""
 
 import os
 from collections.abc import Sequence

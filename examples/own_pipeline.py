@@ -1,4 +1,4 @@
-"""Shardsmith's listing and encoder in a pipeline of your own, with Beam's stock writer.
+"""Uses Shardsmith's listing and encoder in a pipeline of your own, with Beam's stock writer.
 
     python examples/own_pipeline.py IMAGES OUTPUT [Beam's flags]
 

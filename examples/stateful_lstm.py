@@ -71,7 +71,7 @@ def train(model, lstm, batches, epochs):
 
 
 def accuracy(model, lstm, batches, rows_to_clear):
-    """On the windows that continue a recording, where the answer is not in the frames."""
+    """Gives the accuracy on the windows that continue a recording, where the answer is not in the frames."""
     right = []
     for inputs, targets, reset in batches:
         clear_rows(lstm, rows_to_clear(reset))

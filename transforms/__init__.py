@@ -1,4 +1,4 @@
-"""Shardsmith's PTransforms. Each is a thin wrapper round plain functions from `shardsmith`."""
+"""Holds Shardsmith's PTransforms. Each is a thin wrapper round plain functions from `shardsmith`."""
 
 from transforms.convert import ConvertDataset, WriteDataset
 from transforms.encoding import EncodeExamples

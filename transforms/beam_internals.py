@@ -1,4 +1,4 @@
-"""Every name of Beam's that we use and that Beam may change in any release. A test holds each to its behaviour."""
+"""Wraps every name of Beam's that we use and that any release may change. A test holds each to its behaviour."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The whole engine as one transform: for a job's own input, or for what a user's pipeline gives."""
+"""Runs the whole engine as one transform, for a job's own input or for what a user's pipeline gives."""
 
 import functools
 import os

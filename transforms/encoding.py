@@ -1,4 +1,4 @@
-"""A job's encoder as a step of a user's own pipeline."""
+"""Runs a job's encoder as a step of a user's own pipeline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ def _encode(samples: Sequence[Sample], recipe: Recipe) -> Iterator[Any]:
 
 
 class EncodeExamples(beam.PTransform):
-    """Samples in, serialised Examples out, ready for `beam.io.WriteToTFRecord`.
+    """Turns samples into serialised Examples, ready for `beam.io.WriteToTFRecord`.
 
     The Rejections are a tagged output: `examples.rejected`.
     """

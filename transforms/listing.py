@@ -1,4 +1,4 @@
-"""Listing the input on workers, in parallel by prefix."""
+"""Lists the input on workers, in parallel by prefix."""
 
 import functools
 import pickle

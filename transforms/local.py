@@ -1,4 +1,4 @@
-"""Using every core of this machine from a pipeline that runs in this process."""
+"""Uses every core of this machine from a pipeline that runs in this process."""
 
 import functools
 import uuid

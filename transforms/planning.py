@@ -1,4 +1,4 @@
-"""Assigning samples to shards. Only references pass through the shuffle."""
+"""Assigns samples to shards. Only references pass through the shuffle."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Worker processes for a local run, which take tasks as they become free.
+"""Runs worker processes for a local run, which take tasks as they become free.
 
 Beam's own local workers each import Beam again, get a fixed share of the tasks, outlive a killed launcher,
 and hang the run if one dies. `multiprocessing`'s pools cannot be stopped in the middle of a task, and

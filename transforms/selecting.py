@@ -1,4 +1,4 @@
-"""Carrying out the steps that must see the whole listing. A recipe without any has none of this in its graph."""
+"""Carries out the steps that must see the whole listing. A recipe without any has none of this in its graph."""
 
 import functools
 from collections.abc import Iterable, Iterator

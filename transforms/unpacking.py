@@ -1,4 +1,4 @@
-"""Unpacking inputs that can only be read in sequence, so that shuffled shards can read them in any order."""
+"""Unpacks inputs that can only be read in sequence, so that shuffled shards can read them in any order."""
 
 import functools
 from collections.abc import Iterable, Iterator

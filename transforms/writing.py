@@ -1,4 +1,4 @@
-"""Writing planned shards through Beam's TFRecord sink."""
+"""Writes planned shards through Beam's TFRecord sink."""
 
 import functools
 import operator
@@ -31,7 +31,7 @@ def _count(result: TaskResult) -> TaskResult:
 
 
 class WriteShards(beam.io.WriteToTFRecord):
-    """Is a WriteToTFRecord that is given plans, not records, so that no pixel goes through a shuffle.
+    """Acts as a WriteToTFRecord that is given plans, not records, so that no pixel goes through a shuffle.
 
     Beam's sink frames and checksums each record, unless the recipe has another format. We choose the shard and
     supply the file handle. Shards stay in staging; the output is one TaskResult per plan, for CommitDataset.

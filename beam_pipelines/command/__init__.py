@@ -1,1 +1,1 @@
-"""The command line: its arguments, its log and the tools."""
+"""Holds the command line: its arguments, its log and the tools."""

@@ -1,4 +1,4 @@
-"""From a command line to a job and Beam's own arguments."""
+"""Parses a command line into a job and Beam's own arguments."""
 
 import argparse
 import inspect

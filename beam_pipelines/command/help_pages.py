@@ -1,4 +1,4 @@
-"""What `--help` shows: each command's examples, and the groups of a job's flags."""
+"""Holds what `--help` shows: each command's examples, and the groups of a job's flags."""
 
 import argparse
 import textwrap
@@ -57,7 +57,7 @@ EXAMPLES = {
     "report": {"rebuild the page": "records"},
     "diff": {"say what changed": "old_records records", "list every change": "old_records records --json"},
 }
-"""Each command's arguments, by what they are for."""
+"""Holds each command's arguments, by what they are for."""
 
 COMMON = "common flags"
 _OWN, _OTHER = "flags of this job", "other flags"
@@ -70,7 +70,7 @@ GROUPS = {
     "limits": "max_rejected max_pixels max_file_bytes max_record_bytes",
     _OTHER: "",
 }
-"""The flags under each heading. One that is not named here goes under the job's own, unless every job has it."""
+"""Lists the flags under each heading. One that is not named here goes under the job's own, unless every job has it."""
 
 JOB_EPILOG = """\
 Beam's flags, such as --runner and --direct_num_workers, are passed on.

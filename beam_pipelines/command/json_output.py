@@ -1,4 +1,4 @@
-"""`--json`: one document on stdout, however the command ends, and nothing else there."""
+"""Makes `--json` print one document on stdout, however the command ends, and nothing else there."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""The line of Python that loads what a run wrote."""
+"""Makes the line of Python that loads what a run wrote."""
 
 from shardsmith.common.names import split_order
 from shardsmith.dataset.manifest import Part, read_manifest

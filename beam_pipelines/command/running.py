@@ -1,4 +1,4 @@
-"""Running a job from its command line, and saying how it ended."""
+"""Runs a job from its command line, and says how it ended."""
 
 import logging
 import sys

@@ -1,1 +1,1 @@
-"""Drop-in replacements for widely copied scripts."""
+"""Holds drop-in replacements for widely copied scripts."""

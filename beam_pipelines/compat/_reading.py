@@ -1,4 +1,4 @@
-"""What both drop-in readers need."""
+"""Holds what both drop-in readers need."""
 
 import os
 from collections.abc import Sequence

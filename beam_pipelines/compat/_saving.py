@@ -1,4 +1,4 @@
-"""What both drop-in writers need: a job for one part whose records the caller makes."""
+"""Holds what both drop-in writers need: a job for one part whose records the caller makes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The functions of `stateful_load_cnnvecs.py`, over uncompressed `.tfrec` files that have no manifest.
+"""Offers the functions of `stateful_load_cnnvecs.py`, over uncompressed `.tfrec` files that have no manifest.
 
 A stream is a list of files that continue one another. For a dataset that the `sequences` job wrote, use
 `shardsmith.load_sequences`, which knows where its breaks are. docs/migrating.md lists what has changed.

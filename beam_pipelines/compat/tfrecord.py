@@ -1,4 +1,4 @@
-"""In place of Tensor Holography's `tfrecord.py`: tuples of images to one TFRecord file, and back.
+"""Stands in for Tensor Holography's `tfrecord.py`: writes tuples of images to one TFRecord file, and reads them.
 
 docs/migrating.md lists the differences.
 """

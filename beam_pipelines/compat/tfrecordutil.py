@@ -1,4 +1,4 @@
-"""In place of iDS's `tfrecordutil.py`: any `tf.data.Dataset` to numbered TFRecord files, and back.
+"""Stands in for iDS's `tfrecordutil.py`: writes any `tf.data.Dataset` to numbered TFRecord files, and reads it back.
 
 docs/migrating.md lists the differences.
 """

@@ -1,4 +1,4 @@
-"""Checking the flags that are passed on to Beam."""
+"""Checks the flags that are passed on to Beam."""
 
 import argparse
 import difflib

@@ -1,4 +1,4 @@
-"""Carrying the project that pays for a Requester Pays bucket to workers on other machines.
+"""Carries the project that pays for a Requester Pays bucket to workers on other machines.
 
 Beam passes on no environment variable. So the project travels among the job's options, and this module is named as a
 plugin, which each worker imports when it starts.

@@ -1,4 +1,4 @@
-"""What people see while a job runs. All of it goes to stderr: a line on stdout can hang Airflow's operator."""
+"""Shows people how a job is going. All of it goes to stderr: a line on stdout can hang Airflow's operator."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""What `--plan` adds for a remote runner: the requests, bytes and core-hours to expect. See docs/dataflow.md."""
+"""Estimates a remote run's requests, bytes and core-hours, for `--plan`. See docs/dataflow.md."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
 
 
 class Requests(NamedTuple):
-    """Requests to GCS, by how they are billed. Deletions and the chunks of an upload are free."""
+    """Counts requests to GCS, by how they are billed. Deletions and the chunks of an upload are free."""
 
     reads: int  # class B
     writes: int  # class A, which takes in moves and listings

@@ -1,4 +1,4 @@
-"""What is checked before a job goes to Dataflow, where a mistake takes minutes to show."""
+"""Checks a job before it goes to Dataflow, where a mistake takes minutes to show."""
 
 import logging
 import os

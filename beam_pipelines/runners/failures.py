@@ -1,4 +1,4 @@
-"""Getting our own errors back from the wrapping and the logging that runners give them."""
+"""Gets our own errors back from the wrapping and the logging that runners give them."""
 
 import importlib.util
 import logging
@@ -21,7 +21,7 @@ _BEAM_SUFFIX = re.compile(r" \[while running \\?'.*", re.DOTALL)
 
 
 def check_not_shadowed() -> None:
-    """Is called before `transforms` is imported, since many projects have a module of that name."""
+    """Raises if another module hides our `transforms`, a name that many projects use. Call it before that import."""
     importlib.import_module("apache_beam")  # the light reader has neither, and this error says what to install
     found = importlib.util.find_spec("transforms")
     origin = found and found.origin
@@ -77,7 +77,7 @@ def unwrapped() -> Iterator[None]:
 
 
 class _WithoutOurTracebacks:
-    """A stream that drops the traceback of an expected failure, and passes all else on."""
+    """Wraps a stream, drops the traceback of an expected failure, and passes all else on."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

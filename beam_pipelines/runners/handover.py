@@ -1,4 +1,4 @@
-"""What is known of a run that gave no summary."""
+"""Holds what is known of a run that gave no summary."""
 
 from typing import NamedTuple
 

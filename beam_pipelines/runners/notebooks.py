@@ -1,4 +1,4 @@
-"""What a run needs inside IPython or a Jupyter kernel."""
+"""Sets up what a run needs inside IPython or a Jupyter kernel."""
 
 import logging
 import sys
@@ -15,7 +15,10 @@ def is_interactive() -> bool:
 
 @contextmanager
 def hidden_from_beam() -> Iterator[None]:
-    """Is for building a pipeline. Beam would import IPython, and in a notebook its own tools, which need pandas."""
+    """Hides IPython while a pipeline is built.
+
+    Beam would import it, and in a notebook its own tools, which need pandas.
+    """
     loaded = sys.modules.get("IPython")
     sys.modules["IPython"] = None  # type: ignore[assignment]
     try:

@@ -1,4 +1,4 @@
-"""Looking at a job's paths from the launcher, before workers are started and paid for.
+"""Looks at a job's paths from the launcher, before workers are started and paid for.
 
 Only what would fail for the workers too is refused. They may have another account, or other disks.
 """

@@ -1,4 +1,4 @@
-"""Showing how far a local run has come."""
+"""Shows how far a local run has come."""
 
 import logging
 import sys

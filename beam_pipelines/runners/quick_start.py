@@ -1,4 +1,4 @@
-"""Sparing a local run what Beam does at start-up for the sake of other runners and connectors."""
+"""Spares a local run what Beam does at start-up for the sake of other runners and connectors."""
 
 import functools
 import gc

@@ -1,4 +1,4 @@
-"""Running a job on any runner but the default one."""
+"""Runs a job on any runner but the default one."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Packing the code that is running now as a wheel, for workers on other machines.
+"""Packs the code that is running now as a wheel, for workers on other machines.
 
 Beam stages nothing unless told to, and its `--setup_file` needs a source tree. The imported packages are
 the one thing that a checkout, a wheel and a git install all have.

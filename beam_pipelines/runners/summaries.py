@@ -1,4 +1,4 @@
-"""Bringing a run's summary from a worker back to the launcher.
+"""Brings a run's summary from a worker back to the launcher.
 
 Runners hand no element back, and the manifest does not say what this run did. So the summary travels through a file.
 """

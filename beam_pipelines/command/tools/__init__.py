@@ -1,1 +1,1 @@
-"""The commands that are not jobs."""
+"""Holds the commands that are not jobs."""
