@@ -1,4 +1,4 @@
-"""The Flex Template's entry point: `--job NAME`, the job's flags and Beam's. It never waits for the job."""
+"""Starts a Flex Template's job from `--job NAME`, the job's flags and Beam's. It never waits for the job."""
 
 import argparse
 import shlex

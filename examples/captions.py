@@ -1,4 +1,4 @@
-"""A whole job: each image with the caption in the .txt file of the same name."""
+"""Defines a whole job, which stores each image with the caption in the .txt file of the same name."""
 
 from dataclasses import dataclass
 

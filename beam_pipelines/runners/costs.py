@@ -62,7 +62,8 @@ def _all_passes(job: Job, work: Workload) -> Workload:
         passes = job.workers * job.steps * job.batch_size / max(1, work.samples)
     else:
         passes = 2 if recipe_of(job).whole_steps(Sight.IMAGES, Sight.LIKENESS) else 1
-    return Workload(*(round(amount * passes) for amount in work[:3]), work.stretch_bytes)
+    samples, files, size = (round(amount * passes) for amount in (work.samples, work.files, work.bytes))
+    return work._replace(samples=samples, files=files, bytes=size)
 
 
 def _shards(job: Job, summary: Summary) -> int:
