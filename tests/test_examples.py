@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 import shardsmith
 from beam_pipelines.command.tools import demo
 from examples import train_keras
@@ -22,6 +24,7 @@ def test_own_pipeline(tmp_path, out):
     assert json.loads((out / "rejected.jsonl").read_text())["path"] == str(bad)
 
 
+@pytest.mark.slow
 def test_keras_learns_the_demo_dataset(tmp_path):
     assert demo.main([str(tmp_path)]) == 0
     assert train_keras.main(tmp_path / "dataset") > 0.7  # chance is a third

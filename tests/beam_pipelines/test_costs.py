@@ -30,6 +30,7 @@ def billed(requests):
         pytest.param("sequences", 60, [], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_requests_are_those_of_a_run(name, count, more, bucket, proxy, tmp_path):
     words = [*every_job.make_input(name, tmp_path, count)(f"{bucket}/in", f"{bucket}/out")[1:], *more]
     support.upload(tmp_path, f"{bucket}/in")

@@ -144,6 +144,7 @@ def test_the_wheel_is_the_same_every_time(tmp_path):
     assert {entry.date_time[0] for entry in zipfile.ZipFile(next(tmp_path.glob("*.whl"))).infolist()} == {1980}
 
 
+@pytest.mark.slow
 def test_waiting_gives_the_summary_of_this_very_run(submit, service, bucket, images, out):
     support.put(images / "ant" / "empty.jpg", b"")
     support.upload(images, f"{bucket}/in")

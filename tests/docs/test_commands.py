@@ -63,7 +63,9 @@ def flags_of(command):
 
 @functools.cache
 def all_flags():
-    scripts = flags_in("benchmarks/**/*.py", "deploy/*.py", "examples/*.py", "tests/*.py", "tests/*/__main__.py")
+    scripts = flags_in(
+        "benchmarks/**/*.py", "deploy/*.py", "examples/*.py", "tests/*.py", "tests/fuzz/*.py", "tests/stress/*.py"
+    )
     return scripts.union(*map(flags_of, [*cli.JOBS, *cli.TOOLS]))
 
 
@@ -119,8 +121,9 @@ def test_make_targets_and_modules_exist_with_their_flags(page):
             assert found[1] in targets
         if found := re.match(r"(?:python -m )?((?:benchmarks|tests)\.\w+)(.*)", command):
             module = found[1].replace(".", "/")
-            (source,) = (path for path in (f"{module}.py", f"{module}/__main__.py") if (ROOT / path).exists())
-            assert set(re.findall(FLAG, found[2].partition("#")[0])) <= flags_in(source, "benchmarks/harness.py")
+            assert (ROOT / f"{module}.py").exists() or (ROOT / module / "__main__.py").exists()
+            declared = flags_in(f"{module}.py", f"{module}/*.py", "benchmarks/harness.py")
+            assert set(re.findall(FLAG, found[2].partition("#")[0])) <= declared
 
 
 @pytest.mark.parametrize("page", manual.PAGES)

@@ -331,6 +331,7 @@ def test_a_killed_append_is_finished_by_the_next(images, out, first, tmp_path, s
     assert not (out / manifest.STAGING).exists()
 
 
+@pytest.mark.slow
 def test_on_gcs_only_the_new_images_are_fetched(images, out, first, bucket, proxy):
     source = support.upload(images, f"{bucket}/in")
     convert(source, f"{bucket}/out")

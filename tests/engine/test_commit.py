@@ -232,6 +232,7 @@ def contested(request, out):
 
 
 @pytest.mark.parametrize("moment", [(journal, "claim"), (journal, "_move")], ids=["claiming", "moving"])
+@pytest.mark.slow
 def test_a_run_that_is_overtaken_leaves_the_rivals_dataset_whole(images, contested, tmp_path, monkeypatch, moment):
     run(images, tmp_path / "clean", num_shards=3, seed=2)
     run(images, contested, num_shards=3)
@@ -244,6 +245,7 @@ def test_a_run_that_is_overtaken_leaves_the_rivals_dataset_whole(images, contest
     assert shardsmith.verify(contested).ok
 
 
+@pytest.mark.slow
 def test_two_runs_of_different_parts_or_of_the_same_work_both_succeed(images, contested, tmp_path, monkeypatch):
     other = tmp_path / "other"
     shutil.copytree(images, other / "test")

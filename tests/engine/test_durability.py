@@ -33,6 +33,7 @@ def spoil(path):
 
 
 @pytest.mark.parametrize("flags", [{}, {"overwrite": True}], ids=["rerun", "overwrite"])
+@pytest.mark.slow
 def test_verify_names_every_spoilt_file_and_a_run_mends_them(images, out, flags):
     for name in ("ant/bad.jpg", "no_class.jpg"):
         support.put(images / name, b"")

@@ -105,6 +105,7 @@ def test_a_damaged_piece_is_never_joined(folder, out):
     assert_pairs(read_ids(out), list(pairs.values()))
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_neither_pieces_nor_cores_nor_storage(folder, tmp_path, bucket):
     make_pairs(folder, 8)
     outputs = [tmp_path / "one", tmp_path / "threads", f"{bucket}/out", tmp_path / "processes"]

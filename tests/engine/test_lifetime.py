@@ -166,7 +166,7 @@ class Lifetime(RuleBasedStateMachine):
         assert len(ids) == len({name for name, _ in ids}) == len({label for _, label in ids})
 
 
-TestLifetime = Lifetime.TestCase
+TestLifetime = pytest.mark.slow(Lifetime.TestCase)
 TestLifetime.settings = settings(
     max_examples=int(os.environ.get("SHARDSMITH_LIFETIMES", 5)),
     stateful_step_count=20,

@@ -84,6 +84,7 @@ def test_lenient_keeps_exactly_what_tensorflow_decodes():
     judge(photo(seed, **options) for seed in range(4) for options in kinds)
 
 
+@pytest.mark.slow
 def test_damaged_photos_seldom_pass_for_padded_ones(real_data):
     photos = [path.read_bytes() for path in sorted((real_data / "photos").glob("*.JPEG"))[::2]]
     mended = judge(photos)

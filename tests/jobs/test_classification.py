@@ -256,6 +256,7 @@ def test_plan_writes_nothing(images, out):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_real_photos_locally_and_on_gcs(real_data, tmp_path, out, bucket):
     photos = sorted((real_data / "photos").glob("*.JPEG"))
     for photo in photos:

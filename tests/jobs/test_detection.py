@@ -313,6 +313,7 @@ def test_wrong_inputs_say_what_to_give(tmp_path, out):
         detection.run(write_voc(tmp_path / "voc", {"a": voc_xml()}), out, masks=True)
 
 
+@pytest.mark.slow
 def test_gcs_gives_the_same_bytes(tmp_path, out, bucket):
     path = write_coco(tmp_path / "in", [image_entry(1), image_entry(2)], [annotation(1, 1)])
     tree = write_voc(tmp_path / "in/voc", {"a": voc_xml(voc_object())})

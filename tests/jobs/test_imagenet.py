@@ -430,6 +430,7 @@ def test_real_label_files_agree(real_data):
         labels.read_given(str(folder / "not-devkit" / GROUND_TRUTH))
 
 
+@pytest.mark.slow
 def test_real_photos_give_the_same_records_from_all_three_layouts(real_data, tmp_path):
     folder = real_data / "imagenet-labels"
     truth = (folder / SYNSET_LIST).read_text().split()

@@ -347,6 +347,7 @@ def test_flags_that_cannot_apply(flags):
         sequences.Sequences(input="frames", output="out", **flags)
 
 
+@pytest.mark.slow
 def test_a_real_video_reads_back_in_order(real_data, out):
     support.cli("sequences", "--input", real_data / "video", "--output", out, "--frames_per_shard", 100)
     assert [shard.records for shard in shards(out)] == [100, 100, 40]

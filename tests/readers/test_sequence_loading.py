@@ -187,6 +187,7 @@ def test_the_old_windows(tmp_path):
         list(compat.load_dataset(files, 3, CLASS_MAP[:4]))
 
 
+@pytest.mark.slow
 def test_every_stream_keeps_its_row(tmp_path):
     lengths = [19, 7, 25, 3]
     streams = [
@@ -235,6 +236,7 @@ def test_nothing_in_a_pickle_is_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_example_learns_what_needs_memory_and_resets():
     scores = runpy.run_path(str(support.ROOT / "examples" / "stateful_lstm.py"))["main"]()
     assert scores["where reset says"] > 0.95

@@ -56,6 +56,7 @@ def test_connections_are_reused(bucket, proxy):
     assert (proxy.connections, len(proxy.requests)) == (1, 22)
 
 
+@pytest.mark.slow
 def test_passing_faults_change_nothing(images, out, bucket, proxy):
     source = support.upload(images, f"{bucket}/in")
     chance, faults = random.Random(0), itertools.cycle(FAULTS)

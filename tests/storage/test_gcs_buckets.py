@@ -94,6 +94,7 @@ def test_an_emulator_that_cannot_move_copies(bucket):
     assert (names(bucket), storage.read_bytes(f"{bucket}/b")) == (["b"], b"a")
 
 
+@pytest.mark.slow
 def test_an_append_finds_a_damaged_shard_whatever_its_generation(images, bucket, proxy):
     proxy.falling_generations = True
     classification.run(images, dataset := f"{bucket}/out", num_shards=2)
