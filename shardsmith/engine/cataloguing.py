@@ -9,6 +9,7 @@ from typing import Any
 
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import split_order
+from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog, Census, Reconciled, SplitEntry
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset.manifest import ANNOTATIONS, Counts, Manifest, Part
@@ -168,7 +169,7 @@ def _warn_of_shards(recipe: Recipe, catalog: Catalog) -> None:
             logger.info("%s: %d samples are accounted for already, and %d are new.", entry.part, held, entry.samples)
         records, shards, _ = recipe.sharding.forecast(split, catalog)
         if shards and shards > records:
-            logger.warning("%s has %d samples for %d shards: some will be empty.", split, records, shards)
+            logger.warning("%s has %s for %d shards: some will be empty.", split, counted(records, "sample"), shards)
 
 
 def _warn_of_stale_parts(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
