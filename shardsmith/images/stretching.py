@@ -1,7 +1,7 @@
 """Stretches an image to the size that a trainer asks for, without OpenCV, which the light reader lacks.
 
 The filter is the antialiased bilinear one of TensorFlow, Pillow and torchvision. Pillow applies it here, unless the
-kernel can, which takes a quarter of the time and differs by a level or two.
+kernel can, which takes a fraction of the time and differs by a level or two.
 """
 
 import functools

@@ -14,6 +14,8 @@ void average_rows(const uint8_t *pixels, size_t width, const int64_t *rows, cons
             for (size_t tap = 0; tap < taps; tap++) {
                 const uint8_t *old = pixels + (size_t)rows[tap * count + row] * width + start;
                 uint16_t weight = weights[tap * count + row];
+                /* The test also keeps GCC from merging two taps into one loop, which it then does not vectorise. */
+                if (!weight) continue;
                 for (size_t at = 0; at < length; at++) sums[at] += old[at] * weight;
             }
             uint8_t *averages = out + row * width + start;
