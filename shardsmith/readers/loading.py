@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from shardsmith import storage
-from shardsmith.dataset.manifest import read_manifest
+from shardsmith.dataset.manifest import Part, read_manifest
 from shardsmith.errors import needing_all_of_shardsmith
-from shardsmith.readers.shaping import shaping_for
+from shardsmith.readers.shaping import Shaping, shaping_for
 from shardsmith.readers.shares import choose, find_shards, share
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 _SHUFFLE_RECORDS = 1024
 _SHUFFLE_BYTES = 256 << 20
 _SHUFFLE_FILES = 8
+_PARSED_RECORDS = 32  # at once, where that is possible
+_PARSED_BYTES = 4 << 20
 
 
 def load(
@@ -55,11 +57,7 @@ def load(
     with needing_all_of_shardsmith():
         import tensorflow as tf
 
-    from shardsmith.readers import tf_records, tf_shaping
-
-    @tf.autograph.experimental.do_not_convert
-    def parse(payload: tf.Tensor) -> object:
-        return tf_shaping.shape(tf_records.parse(payload, part.schema, decode), part.schema, shaping)
+    from shardsmith.readers import tf_records
 
     if shuffle:
         seed = random.randrange(1 << 31) if seed is None else seed
@@ -67,10 +65,31 @@ def load(
         payloads = tf_records.read_part(folder, part, stretches, seed, _SHUFFLE_FILES).shuffle(buffer, seed)
     else:
         payloads = tf_records.read_part(folder, part, stretches)
-    samples = payloads.map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+    samples = _parsed(payloads, part, shaping)
     samples = samples.apply(tf.data.experimental.assert_cardinality(sum(stretch.take for stretch in stretches)))
     if num_workers > 1:  # or tf.distribute would divide the share again
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         samples = samples.with_options(options)
     return samples
+
+
+def _parsed(payloads: "tf.data.Dataset", part: Part, shaping: Shaping) -> "tf.data.Dataset":
+    import tensorflow as tf
+
+    from shardsmith.readers import tf_records, tf_shaping
+
+    schema = shaping.narrow(part.schema)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse_one(payload: tf.Tensor) -> object:
+        return tf_shaping.shape(tf_records.parse(payload, schema, shaping.decode), schema, shaping)
+
+    @tf.autograph.experimental.do_not_convert
+    def parse_many(batch: tf.Tensor) -> object:
+        return shaping.select(tf_records.parse_flat(batch, schema))
+
+    if not tf_records.is_flat(schema, shaping.decode):
+        return payloads.map(parse_one, tf.data.AUTOTUNE, deterministic=True)
+    at_once = max(1, min(_PARSED_RECORDS, _PARSED_BYTES // max(1, part.record_bytes)))
+    return payloads.batch(at_once).map(parse_many, tf.data.AUTOTUNE, deterministic=True).unbatch()

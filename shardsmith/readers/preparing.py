@@ -28,7 +28,7 @@ class Preparation:
     def _decode(self) -> Callable[[bytes], dict[str, Any]]:
         from shardsmith.readers import numpy_records  # late, so that importing shardsmith loads no codec
 
-        return numpy_records.decoder(self.schema, self.shaping)
+        return numpy_records.decoder(self.shaping.narrow(self.schema), self.shaping)
 
     def apply(self, payload: bytes, payloads: Payloads, position: int) -> Any:
         """Prepares one record. The other arguments serve to name it if it does not decode."""

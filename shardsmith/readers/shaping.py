@@ -1,12 +1,12 @@
 """The form in which every reader hands out samples: decoded or not, at what size, and as dicts or pairs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardsmith import flags
 from shardsmith.dataset.manifest import Part
-from shardsmith.dataset.schema import Field
+from shardsmith.dataset.schema import Field, Schema
 from shardsmith.errors import UsageError
 
 Size = tuple[int, int]
@@ -27,6 +27,14 @@ class Shaping:
         """Gives the size that a field must be brought to. Boxes and keypoints are fractions, and need no change."""
         has_pixels = field.dtype != "string" and len(field.shape) in _RANKS_TO_RESIZE.get(name, ())
         return self.size if has_pixels else None
+
+    def narrow(self, schema: Schema) -> Schema:
+        """Gives the schema without the fields that `select` would drop, so that they are not decoded."""
+        if not self.pair:
+            return schema
+        source, target = self.pair
+        names = (source, target) if isinstance(target, str) else (source, *target)
+        return replace(schema, fields={name: schema.fields[name] for name in names})
 
     def select(self, sample: Mapping[str, Any]) -> Any:
         """Gives the sample, or its input and target if a pair was asked for."""

@@ -13,7 +13,8 @@ from shardsmith.formats import tfrecord
 from shardsmith.readers.payloads import Payloads
 from shardsmith.readers.shares import Stretch
 
-_READ_BUFFER = 4 << 20
+_REMOTE_BUFFER = 4 << 20
+_LOCAL_BUFFER = 256 << 10  # small enough to stay in the CPU's cache
 
 
 @tf.autograph.experimental.do_not_convert
@@ -54,9 +55,10 @@ def read(
     folder: str, stretches: Sequence[Stretch], compression: str, seed: int | None = None, files_at_once: int = 1
 ) -> tf.data.Dataset:
     """Gives the serialised records of TFRecord files. With a seed, the files come in a new order on each pass."""
+    buffer_bytes = _REMOTE_BUFFER if storage.store_of(folder).IS_SERVICE else _LOCAL_BUFFER
 
     def open_stretch(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor) -> tf.data.Dataset:
-        return open_file(path, compression, _READ_BUFFER, storage.needs_our_client(folder)).skip(skip).take(take)
+        return open_file(path, compression, buffer_bytes, storage.needs_our_client(folder)).skip(skip).take(take)
 
     paths = [os.fsencode(storage.join(folder, stretch.shard.name)) for stretch in stretches]
     skips, takes = [stretch.skip for stretch in stretches], [stretch.take for stretch in stretches]
@@ -88,6 +90,27 @@ def parse(payload: tf.Tensor, schema: Schema, decode: bool = True) -> dict[str, 
         features |= {key: _feature(field) for field in fields for key in field.keys}
         stored = tf.io.parse_single_example(payload, features)
     return {name: _decode(field, stored, decode) for name, field in schema.fields.items()}
+
+
+def is_flat(schema: Schema, decode: bool) -> bool:
+    """Says whether each field is one stored value as it stands, so that `parse_flat` can take the records."""
+
+    def is_one_value(field: Field) -> bool:
+        if field.encoding == "image":
+            return not decode and len(field.shape) < 4
+        return field.encoding == "list" and not field.shape
+
+    return schema.container == "example" and all(map(is_one_value, schema.fields.values()))
+
+
+def parse_flat(payloads: tf.Tensor, schema: Schema) -> dict[str, tf.Tensor]:
+    """Gives what `parse` would for each of a batch of records, in about half the time."""
+    stored = tf.io.parse_example(payloads, {field.key: _feature(field) for field in schema.fields.values()})
+    values = {name: stored[field.key] for name, field in schema.fields.items()}
+    return {
+        name: value if value.dtype == tf.string else tf.cast(value, schema.fields[name].dtype)
+        for name, value in values.items()
+    }
 
 
 def _feature(field: Field) -> object:

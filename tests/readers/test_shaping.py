@@ -4,6 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import shardsmith
@@ -13,7 +14,7 @@ from shardsmith import UsageError
 from shardsmith.dataset.schema import Field, Schema
 from shardsmith.formats import wire
 from shardsmith.images import stretching
-from shardsmith.readers import numpy_records
+from shardsmith.readers import loading, numpy_records
 from shardsmith.readers.shaping import Shaping
 from tests import every_job, support
 
@@ -37,6 +38,17 @@ def in_every_reader(dataset, **options):
     return zip(
         loaded, shardsmith.open(dataset, **options), shardsmith.stream(dataset, shuffle=False, **options), strict=True
     )
+
+
+@pytest.mark.parametrize("as_supervised", [False, True])
+@pytest.mark.parametrize("job", ["classification", "segmentation", "detection"])
+def test_undecoded_samples_are_the_same_in_every_reader(job, as_supervised, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_PARSED_RECORDS", 3)  # so that the last batch is short
+    samples = list(in_every_reader(convert(job, tmp_path), decode=False, as_supervised=as_supervised))
+    assert len(samples) > 3
+    for loaded, opened, streamed in samples:
+        np.testing.assert_equal((loaded, streamed), (opened, opened))
+        assert list(map(type, tf.nest.flatten(loaded))) == list(map(type, tf.nest.flatten(opened)))
 
 
 def nearest(mask):

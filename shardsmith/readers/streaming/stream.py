@@ -167,9 +167,9 @@ class Stream:
         rank, part = self._rank, self._plan.part_of(self._rank)
         runs = self._plan.shares(progress.epoch, rank, len(progress.done))[share]
         key = (self._plan.seed, progress.epoch, rank.number, share) if self._plan.shuffle else None
-        way, payloads = mixing.mixing_for(part, key), Payloads(self._folder, part)
-        threads = storage.threads_for(self._folder, way.lanes)
-        for position, payload in mixing.read(payloads, runs, way, progress.done[share], threads):
+        way = mixing.mixing_for(part, key, storage.store_of(self._folder).IS_SERVICE)
+        payloads = Payloads(self._folder, part)
+        for position, payload in mixing.read(payloads, runs, way, progress.done[share]):
             sample = self._preparation.apply(payload, payloads, position)
             progress.done[share] += 1
             yield sample
