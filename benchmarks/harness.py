@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-_ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
+ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
 # A virtual machine hands freed memory back to its host within seconds, and writing to such memory is several
 # times slower. Without a pause, a command that starts writing at once gets the last run's pages for nothing.
@@ -96,7 +96,7 @@ sys.exit(status != 0)
 """
 
 
-def _read_into_cache(root: str) -> None:
+def read_into_cache(root: str) -> None:
     below = (os.path.join(parent, name) for parent, _, names in os.walk(root) for name in names)
     paths = {os.stat(path).st_ino: path for path in itertools.chain([root], below) if os.path.isfile(path)}
     for path in paths.values():
@@ -116,17 +116,17 @@ def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
     if warm_up:
-        subprocess.run(warm_up, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True)
+        subprocess.run(warm_up, cwd=ROOT, env=os.environ | ENVIRONMENT, capture_output=True)
         shutil.rmtree(clear, ignore_errors=True)
     else:
-        _read_into_cache(sysconfig.get_path("purelib"))
+        read_into_cache(sysconfig.get_path("purelib"))
     for path in filter(os.path.isabs, command[1:]):
-        _read_into_cache(path)
+        read_into_cache(path)
     os.sync()  # or this run pays for writing out the last one
     time.sleep(_SETTLE_SECONDS)
     started = time.perf_counter()
     waiter = [sys.executable, "-S", "-c", _WAITER, *command]
-    done = subprocess.run(waiter, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True, text=True)
+    done = subprocess.run(waiter, cwd=ROOT, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
     seconds = time.perf_counter() - started
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")

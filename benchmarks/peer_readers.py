@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.harness import read_into_cache
 from benchmarks.peers import OFFLINE
 
 SIDE, BATCH, WORKERS = 224, 64, 2
@@ -80,6 +81,7 @@ def main(reader, folder, work):
         os.environ.update(OFFLINE, HOME=home)
         readers = {way.__name__: way for way in (stream, litdata, mosaic, webdataset)}
         loader = readers[reader](folder, stacked if work == "decoded" else joined)
+        read_into_cache(folder)
         started = time.perf_counter()
         records = sum(len(labels) for _, labels in loader)
         print(records, records / (time.perf_counter() - started))

@@ -1,5 +1,6 @@
 """`stream` against other tools' readers on their own formats, and `load` against tf.data tuned by hand."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -33,7 +34,9 @@ def write_datasets(photos, work, python):
 
 
 def rate_of(command, count):
-    records, rate = harness.measure(command).log.split()[-2:]
+    environment = os.environ | harness.ENVIRONMENT
+    done = subprocess.run(command, cwd=harness.ROOT, env=environment, check=True, stdout=subprocess.PIPE, text=True)
+    records, rate = done.stdout.split()[-2:]
     if int(records) != count:
         raise SystemExit(f"{' '.join(command)} gave {records} records, not {count}.")
     return float(rate)
@@ -62,6 +65,7 @@ def main():
     with harness.scratch(options.scratch) as work:
         photos = harness.link_classes(harness.source_photos(options.photos, work), work / "photos", options.count)
         commands = write_datasets(photos, work, python)
+        os.sync()
         for kind in _WORKS * options.repeats:  # in turns, so that a slow spell falls on every reader alike
             for name, command in commands.items():
                 runs[name, kind].append(rate_of([*command, kind], options.count))
