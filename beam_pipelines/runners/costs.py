@@ -44,10 +44,12 @@ class Estimate(NamedTuple):
 
 def estimate(job: Job, summary: Summary) -> Estimate:
     """Takes the summary of `--plan`, and assumes that no shard is kept from an earlier run."""
-    work = _all_passes(job, summary.workload or Workload())
+    one_pass = summary.workload or Workload()
+    work = _all_passes(job, one_pass)
     shards, size = _shards(job, summary) * job.writes, sum(part.bytes for part in summary.parts) * job.writes
     reads_gcs, writes_gcs = (storage.store_of(path).IS_SERVICE for path in (job.input, job.output))
-    listings = summary.classes + summary.counts.listed // _FILES_IN_A_PAGE
+    folders = min(summary.classes, one_pass.files)  # at most
+    listings = folders + summary.counts.listed // _FILES_IN_A_PAGE
     requests = Requests(
         reads_gcs * work.files + writes_gcs * (_FOR_A_RUN.reads + shards * _FOR_A_SHARD.reads),
         reads_gcs * listings + writes_gcs * (_FOR_A_RUN.writes + shards * _FOR_A_SHARD.writes),

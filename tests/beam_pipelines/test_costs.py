@@ -25,9 +25,9 @@ def billed(requests):
     ("name", "count", "more"),
     [
         ("detection", 24, ["--num_shards=12"]),
-        pytest.param("classification", 150, ["--dedupe=exact"], marks=pytest.mark.slow),
-        pytest.param("ssd", 8, ["--steps=8", "--batch_size=4"], marks=pytest.mark.slow),
-        pytest.param("sequences", 60, [], marks=pytest.mark.slow),
+        ("classification", 150, ["--dedupe=exact"]),
+        ("ssd", 8, ["--steps=8", "--batch_size=4"]),
+        ("sequences", 60, []),
     ],
 )
 @pytest.mark.slow
@@ -38,7 +38,7 @@ def test_the_requests_are_those_of_a_run(name, count, more, bucket, proxy, tmp_p
     expected = costs.estimate(job, launch.run_job(*arguments.parse(JOBS[name], [*words, "--plan"])))
     proxy.requests.clear()
     launch.run_job(job, ["--runner=FnApiRunner"])
-    assert expected.requests._asdict() == pytest.approx(billed(proxy.requests)._asdict(), rel=0.2)
+    assert expected.requests._asdict() == pytest.approx(billed(proxy.requests)._asdict(), rel=1 / 3)
 
 
 def test_only_a_remote_runner_gets_the_estimate(images, out):

@@ -326,10 +326,10 @@ def test_a_damaged_file_that_was_then_compressed_is_read_on_too(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_dataset_in_another_format_is_refused_and_not_called_damaged(images_folder, tmp_path):
+def test_a_dataset_in_another_format_is_refused_and_not_called_damaged(images, tmp_path):
     output = tmp_path / "tars"
-    cli("classification", "--input", images_folder, "--output", output, "--shard_format", "webdataset")
+    cli("classification", "--input", images, "--output", output, "--shard_format", "webdataset")
     with pytest.raises(ShardsmithError, match="written with --shard_format webdataset"):
         convert(output)
-    refused = cli("ssd", "--input", output, "--output", tmp_path / "batches", status=1)
+    refused = cli("ssd", output, tmp_path / "batches", "--batch_size=1", "--steps=1", status=1)
     assert "written with --shard_format webdataset" in refused.stderr
