@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from tests.stress.judge import CLEAN, PENDING, PREVIOUS
 from tests.stress.runs import Run, Tripwire
 
 _PAGE = 4096
+_PRISM_SECONDS = 30
 
 
 class Blow(NamedTuple):
@@ -199,9 +201,22 @@ def gcs_goes_down(bench, chance):
 
 
 def prism_worker_dies(bench, chance):
+    """Prism now and then misses its worker's death, and waits for ever. The launcher is then stopped, as by a user."""
     wire = Tripwire(bench.output, _any_write(bench, chance), _die)
+
+    def give_up():
+        if wire.struck:
+            print("Prism missed the death of its worker.", file=sys.stderr)
+            os.kill(run.id, signal.SIGTERM)
+
     with prism.with_a_worker(wire.install) as flags:
-        run = _ended(bench.start(*flags))
+        run = bench.start(*flags)
+        (patience := threading.Timer(_PRISM_SECONDS, give_up)).start()
+        try:
+            run.wait()
+        finally:
+            patience.cancel()
+            patience.join()
     return Blow(wire.struck, [(run, CLEAN)])
 
 
