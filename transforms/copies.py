@@ -1,4 +1,4 @@
-"""Grouping the copies among images. Every element is a table of many rows, as a shuffle costs by the element."""
+"""Groups the copies among images. Every element is a table of many rows, as a shuffle costs by the element."""
 
 import pickle
 from collections.abc import Iterable, Iterator

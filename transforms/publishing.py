@@ -1,4 +1,4 @@
-"""Committing inside the pipeline, because Airflow and Flex Templates do not wait for the launcher."""
+"""Commits inside the pipeline, because Airflow and Flex Templates do not wait for the launcher."""
 
 from collections.abc import Iterable
 from typing import Any

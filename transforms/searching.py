@@ -1,4 +1,4 @@
-"""Searching the finished shards for copies on all workers, so that the commit does not have to on one."""
+"""Searches the finished shards for copies on all workers, so that the commit does not have to on one."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

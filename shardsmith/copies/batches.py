@@ -1,4 +1,4 @@
-"""The search in steps that each see one share of the images, for `transforms.copies` to put shuffles between.
+"""Cuts the search into steps that each see one share of the images, for `transforms.copies` to put shuffles between.
 
 A step takes the tables that were sent to a share, and sends on new ones and those that a later step needs. The groups
 are those of `search.group_copies`, whatever the number of shares.
@@ -56,7 +56,7 @@ class Images(NamedTuple):
 
 
 class Asked(NamedTuple):
-    """Pairs that await a verdict: the name of the earlier image, and all of the later one."""
+    """Holds pairs that await a verdict: the name of the earlier image, and all of the later one."""
 
     earlier: np.ndarray
     ids: np.ndarray
@@ -64,7 +64,7 @@ class Asked(NamedTuple):
 
 
 class Links(NamedTuple):
-    """Pairs of ids that belong to one group."""
+    """Holds pairs of ids that belong to one group."""
 
     left: np.ndarray
     right: np.ndarray

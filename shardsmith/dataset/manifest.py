@@ -1,4 +1,4 @@
-"""`_meta/manifest.json`, which alone says what a dataset holds, and the names of the files beside it."""
+"""Reads and writes `_meta/manifest.json`, which alone says what a dataset holds, and names the files beside it."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ from shardsmith.formats.framing import Format
 from shardsmith.formats.tfrecord import FRAME_BYTES
 
 FORMAT_VERSION = 2
-"""The newest that this release reads. It adds a part's `shard_format`; a dataset without one is still written as 1."""
+"""This release reads none newer. It adds a part's `shard_format`; a dataset without one is still written as 1."""
 
 MANIFEST = f"{META}/manifest.json"
 JOURNAL = f"{META}/journal.json"
@@ -33,12 +33,12 @@ LABEL_MAP = f"{META}/label_map.pbtxt"
 STAGING = f"{META}/staging"
 
 BATCHES = "batches"
-"""In a part's info once `--append` has added to it: the input and the number of shards of each addition."""
+"""Once `--append` has added to a part, this key of its info holds each addition's input and number of shards."""
 
 ANNOTATIONS = "annotations"  # in a part's info: the path of those that were given beside its input
 
 Note = dict[str, Any]
-"""A line of a notes file. Its "kind" says what became of an input, if that was more than being written."""
+"""Is a line of a notes file. Its "kind" says what became of an input, if that was more than being written."""
 
 STAGED_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
 CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
@@ -71,7 +71,7 @@ def notes_file(fingerprint: str) -> str:
 
 @dataclass(frozen=True)
 class Counts:
-    """What became of the inputs. `repaired` ones are among the written."""
+    """Counts what became of the inputs. `repaired` ones are among the written."""
 
     written: int = 0
     rejected: int = 0
@@ -103,7 +103,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Task:
-    """A finished unit of work: usually one shard. A rerun keeps it while its fingerprint and its code match.
+    """Describes a finished unit of work, usually one shard. A rerun keeps it while its fingerprint and code match.
 
     The first release wrote none of the fields after `tallies`.
     """
@@ -161,7 +161,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Staged:
-    """A task that is finished, and whose files wait for a commit."""
+    """Holds a task that is finished, and whose files wait for a commit."""
 
     prefix: str  # relative to the dataset
     task: Task
@@ -181,7 +181,7 @@ class Staged:
 
 @dataclass(frozen=True)
 class Part:
-    """The shards of one split that were built together, with the settings they were built with."""
+    """Holds the shards of one split that were built together, and the settings that they were built with."""
 
     name: str
     job: str

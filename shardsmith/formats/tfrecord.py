@@ -1,4 +1,4 @@
-"""The TFRecord Format: framing and compressing records, and reading them with both checksums checked."""
+"""Frames and compresses records as TFRecord, and reads them with both checksums checked."""
 
 import io
 import struct

@@ -1,1 +1,1 @@
-"""Reading written records back: for training, for checking and for looking at."""
+"""Reads written records back: for training, for checking and for looking at."""

@@ -1,4 +1,4 @@
-"""Batching samples whose boxes and text PyTorch's own collation would refuse."""
+"""Batches samples whose boxes and text PyTorch's own collation would refuse."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

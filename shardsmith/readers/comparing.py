@@ -1,4 +1,4 @@
-"""What differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
+"""Finds what differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
 
 import re
 from collections import defaultdict

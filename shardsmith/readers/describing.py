@@ -1,4 +1,4 @@
-"""What one record holds, found from its bytes alone: no schema, and no promise that it is an Example."""
+"""Finds what one record holds, from its bytes alone: no schema, and no promise that it is an Example."""
 
 import io
 import math
@@ -27,7 +27,7 @@ class Parsed(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """An image file inside a record."""
+    """Holds an image file that was found inside a record."""
 
     format: str
     height: int
@@ -85,7 +85,7 @@ def type_name(values: wire.Values) -> str:
 
 
 def content(data: bytes) -> str:
-    """A few words for what a bytes value is, without its size."""
+    """Gives a few words for what a bytes value is, without its size."""
     if image := _encoded(data):
         return image.format
     if (tensor := _tensor(data)) is not None:
@@ -97,7 +97,7 @@ def content(data: bytes) -> str:
 
 
 def to_json(values: wire.Values, nesting: int = 0) -> list[Any]:
-    """The first values: numbers and text as they are, and a description of anything else."""
+    """Gives the first values: numbers and text as they are, and a description of anything else."""
     if isinstance(values, list):
         return [_bytes_to_json(value, nesting) for value in values[:_MOST_VALUES]]
     return [_number_to_json(value) for value in values[:_MOST_VALUES]]
@@ -123,7 +123,7 @@ def _bytes_to_json(data: bytes, nesting: int) -> Any:
 
 
 def images(features: Mapping[str, wire.Values]) -> Iterator[tuple[str, str, bytes]]:
-    """The key, file extension and bytes of each image. Bare pixels become a PNG."""
+    """Yields the key, file extension and bytes of each image. Bare pixels become a PNG."""
     for key, values in sorted(features.items()):
         for value in values if isinstance(values, list) else ():
             for extension, data in _images_in(value, _stated_size(features), 0):
@@ -162,7 +162,7 @@ def _is_short_text(data: bytes) -> bool:
 
 
 def _stretched(pixels: np.ndarray) -> np.ndarray:
-    """From black at the least value to white at the greatest."""
+    """Maps the values from black at the least to white at the greatest."""
     values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
     return np.rint((values - values.min()) / (np.ptp(values) or 1) * 255).astype(np.uint8)
 

@@ -1,4 +1,4 @@
-"""The samples that a dataset holds, as its `_meta/sources/` files describe them."""
+"""Reads the samples that a dataset holds, as its `_meta/sources/` files describe them."""
 
 import functools
 import itertools
@@ -15,7 +15,7 @@ _SHARDS_AT_ONCE = 8
 
 
 class Held(NamedTuple):
-    """One sample. What its job or its release does not note is None."""
+    """Describes one sample. What its job or its release does not note is None."""
 
     part: Part
     shard: Shard
@@ -30,7 +30,7 @@ class Held(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its path below the input, which stays when the input is moved."""
+        """Gives its path below the input, which stays when the input is moved."""
         folders = (batch["input"] + "/" for batch in self.part.info.get(manifest.BATCHES, ()))
         folder = next((each for each in (self.part.input + "/", *folders) if self.path.startswith(each)), None)
         return self.path.removeprefix(folder) if folder else self.key

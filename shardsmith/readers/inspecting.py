@@ -1,4 +1,4 @@
-"""What is in some TFRecord files, ours or not: counts, features and chosen records."""
+"""Finds what is in some TFRecord files, ours or not: counts, features and chosen records."""
 
 import dataclasses
 import glob
@@ -31,7 +31,7 @@ _OTHER_FORMATS = " If Shardsmith wrote it with --shard_format, name the dataset'
 
 @dataclass(frozen=True)
 class Request:
-    """Which records to show, counted from 0, and where to save their images."""
+    """Says which records to show, counted from 0, and where to save their images."""
 
     chosen: Sequence[range] = (range(1),)
     image_folder: str | None = None
@@ -39,7 +39,7 @@ class Request:
 
 @dataclass
 class _Findings:
-    """What was seen in one run of records: a part of a dataset, or loose files."""
+    """Gathers what was seen in one run of records: a part of a dataset, or loose files."""
 
     request: Request
     label: str

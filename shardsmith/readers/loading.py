@@ -1,4 +1,4 @@
-"""A dataset as a `tf.data.Dataset`, parsed and decoded by the schema in its manifest."""
+"""Loads a dataset as a `tf.data.Dataset`, parsed and decoded by the schema in its manifest."""
 
 import os
 import random

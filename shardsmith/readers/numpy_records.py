@@ -1,4 +1,4 @@
-"""Decoding records with NumPy alone, into the values that `tf_records` gives."""
+"""Decodes records with NumPy alone, into the values that `tf_records` gives."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

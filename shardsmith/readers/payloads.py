@@ -35,7 +35,7 @@ def read_index(folder: str, part: Part, shard: Shard) -> Index:
 
 
 class Payloads:
-    """The serialised records of a part, by position, with their checksums checked, whatever its format."""
+    """Reads the serialised records of a part, by position, with their checksums checked, whatever its format."""
 
     def __init__(self, folder: str, part: Part) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""Turning a record into what a NumPy reader yields."""
+"""Turns a record into what a NumPy reader yields."""
 
 import functools
 from collections.abc import Callable

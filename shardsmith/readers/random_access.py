@@ -1,4 +1,4 @@
-"""A dataset as a sequence of NumPy samples, for PyTorch's DataLoader, Grain and plain Python."""
+"""Opens a dataset as a sequence of NumPy samples, for PyTorch's DataLoader, Grain and plain Python."""
 
 import copy
 import operator

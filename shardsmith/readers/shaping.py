@@ -1,4 +1,4 @@
-"""The form in which every reader hands out samples: decoded or not, at what size, and as dicts or pairs."""
+"""Defines the form in which every reader hands out samples: decoded or not, at what size, and as dicts or pairs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from shardsmith.errors import UsageError
 Size = tuple[int, int]
 
 OBJECT_TARGETS = ("boxes", "labels", "masks", "keypoints", "keypoint_visibility")
-"""The fields that make up a detection target, where a dataset has them."""
+"""These fields make up a detection target, where a dataset has them."""
 
 _RANKS_TO_RESIZE = {"image": (3, 4), "mask": (3,), "masks": (4,)}
 

@@ -1,4 +1,4 @@
-"""Which records of which shards a reader takes, and whether those shards are there."""
+"""Decides which records of which shards a reader takes, and checks that those shards are there."""
 
 import hashlib
 import itertools
@@ -13,7 +13,7 @@ from shardsmith.storage import FileRef
 
 
 class Stretch(NamedTuple):
-    """Consecutive records of one shard."""
+    """Names consecutive records of one shard."""
 
     shard: Shard
     skip: int

@@ -1,4 +1,4 @@
-"""Reading and decoding records with TensorFlow's own ops. Importing this imports TensorFlow."""
+"""Reads and decodes records with TensorFlow's own ops. Importing this imports TensorFlow."""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""Resizing and pairing samples with TensorFlow's own ops. Importing this imports TensorFlow."""
+"""Resizes and pairs samples with TensorFlow's own ops. Importing this imports TensorFlow."""
 
 from collections.abc import Mapping
 

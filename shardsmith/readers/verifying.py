@@ -1,4 +1,4 @@
-"""Checking a dataset against its manifest."""
+"""Checks a dataset against its manifest."""
 
 import io
 import itertools

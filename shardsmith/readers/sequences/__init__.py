@@ -1,1 +1,1 @@
-"""Stateful batches from records in time order."""
+"""Makes stateful batches from records in time order."""

@@ -1,4 +1,4 @@
-"""Learning from files of vector records what a manifest would have said. Importing this imports TensorFlow."""
+"""Learns from files of vector records what a manifest would have said. Importing this imports TensorFlow."""
 
 import io
 from collections.abc import Sequence

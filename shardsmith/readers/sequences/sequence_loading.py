@@ -1,4 +1,4 @@
-"""A `sequences` dataset as batches for a stateful recurrent model."""
+"""Loads a `sequences` dataset as batches for a stateful recurrent model."""
 
 import os
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Stateful batches of windows, in TensorFlow's own ops. Importing this imports TensorFlow.
+"""Makes stateful batches of windows, in TensorFlow's own ops. Importing this imports TensorFlow.
 
 Each row reads its records once, in chunks, and picks its windows out of them while they are still bytes.
 A whole batch is then parsed by one op. Nothing is done record by record, and skipped records are never parsed.

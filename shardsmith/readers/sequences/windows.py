@@ -1,4 +1,4 @@
-"""Cutting unbroken runs of records into windows, and dealing the windows to the rows of a batch."""
+"""Cuts unbroken runs of records into windows, and deals the windows to the rows of a batch."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -38,7 +38,7 @@ class Windowing:
 
 
 class Row(NamedTuple):
-    """What one row of the batches reads: stretches of windows, with the state cleared before each."""
+    """Holds what one row of the batches reads: stretches of windows, with the state cleared before each."""
 
     stretches: list[range]  # of the windows' first records
 

@@ -1,1 +1,1 @@
-"""`shardsmith.stream`: who reads which records (`plan`), how (`mixing`), and how far they are (`progress`)."""
+"""Makes up `shardsmith.stream`: who reads which records (`plan`), how (`mixing`), and how far (`progress`)."""

@@ -1,4 +1,4 @@
-"""Dividing an epoch's records among ranks and loader workers. It works on positions, and reads nothing."""
+"""Divides an epoch's records among ranks and loader workers. It works on positions, and reads nothing."""
 
 import hashlib
 import itertools

@@ -1,4 +1,4 @@
-"""What decides a stream's order: the part, and the caller's choices."""
+"""Holds what decides a stream's order: the part, and the caller's choices."""
 
 import functools
 from dataclasses import dataclass, replace

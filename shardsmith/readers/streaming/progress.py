@@ -1,4 +1,4 @@
-"""How far a rank has come in its epoch, and how its loader's workers learn where to begin."""
+"""Tracks how far a rank has come in its epoch, and tells its loader's workers where to begin."""
 
 import os
 from dataclasses import dataclass, field

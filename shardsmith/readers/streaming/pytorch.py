@@ -1,4 +1,4 @@
-"""All that a stream knows of PyTorch. Each function also works where it is not installed."""
+"""Holds all that a stream knows of PyTorch. Each function also works where it is not installed."""
 
 import importlib.util
 import os
@@ -9,7 +9,7 @@ from shardsmith.errors import UsageError
 
 
 class Seat(NamedTuple):
-    """One of several ranks, or of a loader's workers."""
+    """Names one of several ranks, or of a loader's workers."""
 
     number: int
     total: int

@@ -1,4 +1,4 @@
-"""A dataset as an iterable that divides itself among ranks and loader workers, and resumes in mid-epoch."""
+"""Opens a dataset as an iterable that divides itself among ranks and loader workers, and resumes in mid-epoch."""
 
 import dataclasses
 import operator
