@@ -40,6 +40,8 @@ def run_lengths(segmentation: Any) -> tuple[int, int, str | list[Any]] | None:
     size, counts = segmentation.get("size"), segmentation.get("counts")
     if not (isinstance(size, list) and len(size) == 2 and isinstance(counts, str | list)):
         raise bad_annotation("its run lengths need a size and counts")
+    if isinstance(counts, list) and not {list, dict}.isdisjoint(map(type, counts)):  # deep ones could not be pickled
+        raise bad_annotation("a run length is not a number")
     height, width = (int(number(side, "the size of its mask")) for side in size)
     return height, width, counts
 

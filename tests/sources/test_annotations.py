@@ -1,5 +1,6 @@
 """Properties of box geometry, and the annotation parsers under seeded damage."""
 
+import functools
 import io
 import json
 import random
@@ -221,3 +222,9 @@ def test_any_damage_to_xml_gives_a_record_a_rejection_or_our_error():
             parsed = read_xml(damaged)
             records += encode_soundly(make_sample("a.jpg", "train", FileRef("a.jpg", 1, 1), *parsed), False)
     assert 50 < records < 1000
+
+
+def test_run_lengths_that_are_too_deep_to_pass_between_workers_are_refused():
+    counts = functools.reduce(lambda inner, _: [inner], range(900), [])
+    with pytest.raises(Unusable, match="a run length is not a number"):
+        outlines.pack({"size": [48, 64], "counts": [7, counts]})
