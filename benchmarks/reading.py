@@ -13,6 +13,7 @@ from benchmarks.race import peer_python
 
 _PEERS = ("litdata", "mosaic", "webdataset")
 _WORKS = ("undecoded", "decoded")
+_ROUND = ("undecoded", "decoded", "undecoded", "undecoded")  # the short runs are the noisy ones
 _TITLES = peers.TITLES | {
     "stream": "`shardsmith.stream`",
     "webdataset": "WebDataset",
@@ -66,7 +67,7 @@ def main():
         photos = harness.link_classes(harness.source_photos(options.photos, work), work / "photos", options.count)
         commands = write_datasets(photos, work, python)
         os.sync()
-        for kind in _WORKS * options.repeats:  # in turns, so that a slow spell falls on every reader alike
+        for kind in _ROUND * options.repeats:  # in turns, so that a slow spell falls on every reader alike
             for name, command in commands.items():
                 runs[name, kind].append(rate_of([*command, kind], options.count))
                 print(f"{name}, {kind}: {runs[name, kind][-1]:,.0f} a second", file=sys.stderr)

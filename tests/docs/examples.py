@@ -22,6 +22,10 @@ NOT_RUN = {
     "gcloud ": "it needs Google Cloud",
     "python -m benchmarks.race ": "it takes an hour. Its flags are checked",
     "python -m benchmarks.duplicates ": "it installs another tool, and takes minutes. Its flags are checked",
+    "python -m benchmarks.reading ": "it installs other tools, and takes minutes. Its flags are checked",
+    "python -m benchmarks.prism_scale ": "it takes half an hour. Its flags are checked",
+    "python -m tests.stress ": "it takes half an hour. test_stress.py runs a part of it",
+    "python -m tests.fuzz ": "it takes ten minutes. test_fuzz.py runs it with fewer cases",
 }
 """The reason for leaving out any command that starts so."""
 
