@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
+_ENVIRONMENT = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
 # A virtual machine hands freed memory back to its host within seconds, and writing to such memory is several
 # times slower. Without a pause, a command that starts writing at once gets the last run's pages for nothing.
@@ -107,6 +107,15 @@ def read_into_cache(root: str) -> None:
                 pass
 
 
+def run(command: Sequence[str], through: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
+    """Runs a command for its output, `through` another if one is given, and ends the benchmark if it fails."""
+    words = [*through, *command]
+    done = subprocess.run(words, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return done
+
+
 def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence[str] = ()) -> Measurement:
     """One whole process, start-up included, after deleting `clear`.
 
@@ -116,7 +125,7 @@ def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence
     if clear:
         shutil.rmtree(clear, ignore_errors=True)
     if warm_up:
-        subprocess.run(warm_up, cwd=ROOT, env=os.environ | ENVIRONMENT, capture_output=True)
+        subprocess.run(warm_up, cwd=ROOT, env=os.environ | _ENVIRONMENT, capture_output=True)
         shutil.rmtree(clear, ignore_errors=True)
     else:
         read_into_cache(sysconfig.get_path("purelib"))
@@ -125,11 +134,8 @@ def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence
     os.sync()  # or this run pays for writing out the last one
     time.sleep(_SETTLE_SECONDS)
     started = time.perf_counter()
-    waiter = [sys.executable, "-S", "-c", _WAITER, *command]
-    done = subprocess.run(waiter, cwd=ROOT, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    done = run(command, through=[sys.executable, "-S", "-c", _WAITER])
     seconds = time.perf_counter() - started
-    if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
     megabytes = int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     written = sum(path.stat().st_size for path in clear.rglob("*") if path.is_file()) if clear else 0
     return Measurement(seconds, megabytes, done.stderr, written / 1e6)

@@ -35,11 +35,7 @@ def write_datasets(photos, work, python):
 
 
 def rate_of(command, count):
-    environment = os.environ | harness.ENVIRONMENT
-    done = subprocess.run(command, cwd=harness.ROOT, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
-    records, rate = done.stdout.split()[-2:]
+    records, rate = harness.run(command).stdout.split()[-2:]
     if int(records) != count:
         raise SystemExit(f"{' '.join(command)} gave {records} records, not {count}.")
     return float(rate)
