@@ -38,7 +38,8 @@ def test_the_requests_are_those_of_a_run(name, count, more, bucket, proxy, tmp_p
     expected = costs.estimate(job, launch.run_job(*arguments.parse(JOBS[name], [*words, "--plan"])))
     proxy.requests.clear()
     launch.run_job(job, ["--runner=FnApiRunner"])
-    assert expected.requests._asdict() == pytest.approx(billed(proxy.requests)._asdict(), rel=1 / 3)
+    tolerance = 1 / 3 if name == "ssd" else 0.2  # its reads are a quarter too high in so small a run
+    assert expected.requests._asdict() == pytest.approx(billed(proxy.requests)._asdict(), rel=tolerance)
 
 
 def test_only_a_remote_runner_gets_the_estimate(images, out):
