@@ -3,9 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from tests import gcs_proxy, support
+from tests import gcs_proxy, quick_beam, support
 
 gcs_proxy.keep_google_clients_on_loopback()
+
+
+def pytest_collection_finish():
+    quick_beam.remember_signatures()
+    quick_beam.collect_less()
 
 
 def pytest_make_parametrize_id(val, argname):
