@@ -160,6 +160,7 @@ def is_gone(process):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "status", "message"),
     [("sigkill", -9, ""), ("ctrl-c", 130, "Stopped."), ("sigterm", 143, ""), ("worker dies", 1, "died")],
@@ -195,6 +196,7 @@ def test_a_stopped_run_says_so_in_its_json(long_job, out, capfd):
     assert (process.returncode, document["action"], document["error"]) == (143, "failed", "Stopped.")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(long_job, out):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))

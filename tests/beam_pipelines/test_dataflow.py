@@ -157,6 +157,7 @@ def test_waiting_gives_the_summary_of_this_very_run(submit, service, bucket, ima
     assert not [file for file in storage.walk(bucket) if "summary-" in file.path]
 
 
+@pytest.mark.slow
 def test_our_error_on_a_worker_comes_back_as_one_line(submit, service, bucket, tmp_path):
     service.work = lambda job: ("FAILED", job.run(sys.executable, tmp_path))
     with pytest.raises(ShardsmithError) as here:

@@ -315,6 +315,7 @@ classification.run(sys.argv[1], sys.argv[2], num_shards=2, append=True, beam_arg
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "survived"), [("read", 10), ("move", 1)])
 def test_a_killed_append_is_finished_by_the_next(images, out, first, tmp_path, step, survived):
     add(images, *(f"dog/{number}.jpg" for number in range(16)))

@@ -326,6 +326,7 @@ def test_a_failed_read_of_a_video_is_no_rejection(source, monkeypatch):
         list(video.decode(file, listed))
 
 
+@pytest.mark.slow
 def test_same_bytes_anywhere_and_only_new_recordings_are_converted(source, out, tmp_path, bucket):
     write_frames(source / "b", range(12))
     write_video(source / "c.mp4", 12)

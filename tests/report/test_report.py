@@ -191,6 +191,7 @@ def test_a_record_that_does_not_decode_is_a_problem(tmp_path, out):
     assert "1 sampled record does not decode" in section(out, "warnings")
 
 
+@pytest.mark.slow
 def test_on_gcs(images, bucket):
     classification.run(upload(images, f"{bucket}/in"), f"{bucket}/out", num_shards=2)
     written = report_of(f"{bucket}/out")

@@ -17,6 +17,7 @@ def downloads(proxy):
     return [path for _, path in proxy.requests if "alt=media" in path and ".jpg" in path]
 
 
+@pytest.mark.slow
 def test_gcs_gives_the_local_bytes_with_paged_listings(images, out, bucket, proxy):
     support.put(images / "cat" / "a [1] #50% é?.JPG", support.encoded(support.picture(99)))
     support.put(images / "cat" / ".hidden" / "x.jpg", b"")
@@ -35,6 +36,7 @@ def test_gcs_gives_the_local_bytes_with_paged_listings(images, out, bucket, prox
     assert not list(storage.walk(f"{bucket}/out/_meta/staging"))
 
 
+@pytest.mark.slow
 def test_each_image_is_fetched_once_and_a_rerun_fetches_none(images, bucket, proxy):
     source = support.upload(images, f"{bucket}/in")
     classification.run(source, f"{source}/records")
