@@ -93,6 +93,7 @@ def test_a_local_run_spares_itself_beams_extras_but_leaves_them_to_users(images,
     assert not imported & {"IPython", "httplib2", "pandas", "pyarrow", "requests"}
 
 
+@pytest.mark.slow
 def test_conversion_needs_no_tensorflow_and_reading_no_beam(images, out):
     def modules_after(code):
         script = f"import sys; {code}; print(*sys.modules)"

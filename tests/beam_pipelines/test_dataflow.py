@@ -84,6 +84,7 @@ def test_a_job_that_is_not_waited_for_is_known_by_its_id(service, bucket):
     assert f"/us-central1/{JOB_ID}?project=my-project" in handover.url
 
 
+@pytest.mark.slow
 def test_workers_get_the_launchers_versions_and_tensorflow_only_if_used(submit, service, tmp_path):
     submit("--no_wait")
     submit("--no_wait", job=WithModel)
@@ -167,6 +168,7 @@ def test_our_error_on_a_worker_comes_back_as_one_line(submit, service, bucket, t
     assert (there.type, str(there.value)) == (here.type, str(here.value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcome", "message"),
     [
@@ -264,6 +266,7 @@ def test_beams_own_validation_passes(bucket, caplog):
     assert [file.name for file in storage.walk(bucket)] == ["notes.txt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "outcome"),
     [

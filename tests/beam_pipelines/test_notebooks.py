@@ -23,6 +23,7 @@ def execute():
     manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_a_job_runs_twice_with_a_bar_a_summary_and_a_function_from_a_cell(execute, images, tmp_path):
     execute("from beam_pipelines import classification\nBONUS = 7\ndef mine(sample): return sample | {'bonus': BONUS}")
     for name, more in (("one", ""), ("two", ", map=mine")):

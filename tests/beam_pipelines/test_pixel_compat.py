@@ -100,6 +100,7 @@ def test_subclasses_are_called(tmp_path, out):
     assert shardsmith.verify(out, decode=True).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_extractor_feeds_a_session(tmp_path, request, remote):
     expected = make_tuples(tmp_path / "in", 3)
@@ -149,6 +150,7 @@ def test_bytes_feature_holds_a_serialised_tensor():
         tfrecordutil.int64_feature(tf.constant(1.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [False, True])
 def test_saved_datasets_read_back_in_order(out, compress):
     save(out, size_split=one_record(), compress=compress)  # the last record closes a file, and 10 sorts before 2

@@ -105,6 +105,7 @@ def test_an_encoder_accounts_for_each_sample_in_records_that_its_schema_reads(ca
     assert records
 
 
+@pytest.mark.slow
 def test_a_subclass_that_overrides_every_method_with_its_own_gives_the_same_shards(case, tmp_path):
     job_type = type(case.job)
     names = [name for name, method in vars(Job).items() if callable(method) and name[0] != "_" and name != "recipe"]

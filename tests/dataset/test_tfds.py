@@ -130,6 +130,7 @@ def test_detection_with_masks_sparse_ids_and_an_empty_image(images, out):
         np.testing.assert_array_equal(ours["masks"], theirs["masks"].numpy(), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
@@ -171,6 +172,7 @@ def test_a_users_own_file_is_left_alone(images, out, caplog):
     assert_reads_as_we_do(out)
 
 
+@pytest.mark.slow
 def test_gcs_gets_the_same_files(images, out, bucket, tmp_path):
     classification.run(images, out)
     classification.run(images, f"{bucket}/elsewhere")

@@ -102,6 +102,7 @@ def test_the_code_and_the_values_that_it_names_are_fingerprinted(few, out):
         convert(few, out, scorer(3), append=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -163,6 +164,7 @@ def test_boxes_follow_the_function(tmp_path, out):
     assert shardsmith.verify(out, decode=True).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["deeplab", "ids-jpeg", "ids-float"])
 def test_a_mask_follows_its_image(tmp_path, out, layout):
     every_job.make_input("segmentation", tmp_path / "in", 2)

@@ -90,6 +90,7 @@ def test_without_a_dataset_or_anything_new_it_is_a_plain_run(images, out, first,
     assert (out / "dataset_info.json").exists()
 
 
+@pytest.mark.slow
 def test_changes_are_reported_then_followed_by_a_plain_rerun(images, out, first, tmp_path):
     add(images, "ant/new.jpg")
     append(images, out)
@@ -114,6 +115,7 @@ def test_changes_are_reported_then_followed_by_a_plain_rerun(images, out, first,
     assert (out / "dataset_info.json").exists()
 
 
+@pytest.mark.slow
 def test_rejected_samples_are_tried_again_once_they_change(images, out):
     for name in ("mended", "deleted", "still"):
         support.put(images / f"ant/{name}.jpg", b"not an image")
@@ -139,6 +141,7 @@ def test_rejected_samples_are_tried_again_once_they_change(images, out):
         assert shardsmith.verify(out).ok
 
 
+@pytest.mark.slow
 def test_workers_shares_stay_even(images, out):
     convert(images, out, workers=3, num_shards=3)
     for batch, expected in (("a", [8, 8, 9]), ("bcd", [9, 9, 10]), ("ef", [10, 10, 10])):
@@ -186,6 +189,7 @@ def test_what_another_input_brought_survives_a_plain_rerun(images, out, first, t
     assert labels(out)["a.jpg"] == 3
 
 
+@pytest.mark.slow
 def test_a_table_may_grow_beyond_its_folder_and_move(tmp_path, out):
     home = tmp_path / "home"
     add(home, "monday/1.jpg", "monday/2.jpg", "tuesday/1.jpg", "tuesday/3.jpg")
@@ -292,6 +296,7 @@ class Overtaken(Classification):
         append(os.path.join(os.path.dirname(self.input), "rival"), self.output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("appends", [True, False])
 def test_a_run_never_drops_what_another_has_just_appended(images, out, first, tmp_path, appends):
     add(tmp_path / "rival", "ant/rival.jpg")

@@ -62,6 +62,7 @@ def test_one_edited_image_rewrites_one_shard(images, out, tmp_path):
     assert len(read_log(out, "rejected")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["delete", "cut", "flip"])
 def test_a_rerun_restores_a_harmed_shard(images, out, harm):
     run(images, out, num_shards=4)
@@ -183,6 +184,7 @@ def crash_after(patch, steps):
         patch.setattr(storage, name, functools.partial(step, getattr(storage, name)))
 
 
+@pytest.mark.slow
 def test_a_commit_stopped_at_any_step_is_finished_by_the_next_run(images, out, tmp_path, monkeypatch):
     run(images, tmp_path / "clean", num_shards=2, seed=1)
     run(images, out, num_shards=3)

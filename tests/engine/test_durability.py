@@ -75,6 +75,7 @@ def test_a_killed_commit_is_finished_in_a_copy_that_has_other_times(images, out,
     assert shardsmith.verify(copy).ok and not (copy / manifest.STAGING).exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_changes_nothing_still_clears_what_failed_ones_staged(images, out, tmp_path):
     convert(images, out)
     other = support.make_classes(tmp_path / "other", first_seed=50)
@@ -114,6 +115,7 @@ for out, no_sync in ((sys.argv[2], False), (sys.argv[3], True)):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names descriptors through /proc")
 def test_files_reach_the_disk_before_their_names_and_the_manifest_comes_last(images, tmp_path):
     out, hasty = tmp_path / "new/out", tmp_path / "hasty"

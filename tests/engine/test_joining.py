@@ -59,6 +59,7 @@ def test_a_rerun_rewrites_nothing_and_restores_what_is_missing(folder, out):
     assert shardsmith.verify(out).ok and not staged(out)
 
 
+@pytest.mark.slow
 def test_edits_reach_the_files_and_stale_files_go(folder, out):
     pairs = make_pairs(folder, 8)
     convert(folder, out)

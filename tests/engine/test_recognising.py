@@ -55,6 +55,7 @@ def test_a_copy_of_the_input_and_the_folder_above_it_add_nothing(tmp_path, out):
     assert shards(out) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_stays", [True, False])
 def test_namesakes_in_another_input_are_other_images_even_at_the_same_size(tmp_path, out, first_stays):
     for seed, day in enumerate(("monday", "tuesday")):
@@ -71,6 +72,7 @@ def test_namesakes_in_another_input_are_other_images_even_at_the_same_size(tmp_p
         assert mondays < stored(out) and len(stored(out)) == 6
 
 
+@pytest.mark.slow
 def test_a_moved_input_is_followed_with_its_edits(images, out, tmp_path):
     convert(images, out)
     add(images, "ant/new.jpg")
@@ -87,6 +89,7 @@ def test_a_moved_input_is_followed_with_its_edits(images, out, tmp_path):
     assert stored(out) == stored(tmp_path / "fresh")
 
 
+@pytest.mark.slow
 def test_each_inputs_books_are_kept_until_it_is_listed_again(tmp_path, out):
     monday, tuesday = (support.make_classes(tmp_path / day, each=1, first_seed=len(day) * 5) for day in ("mon", "tues"))
     for folder in (monday, tuesday):
@@ -101,6 +104,7 @@ def test_each_inputs_books_are_kept_until_it_is_listed_again(tmp_path, out):
     assert shardsmith.verify(out).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["sources", "notes"])
 def test_an_append_stops_where_it_cannot_tell_what_a_shard_holds(images, out, folder):
     support.put(images / "ant/bad.jpg", b"")
@@ -116,6 +120,7 @@ def test_an_append_stops_where_it_cannot_tell_what_a_shard_holds(images, out, fo
     assert stored(out) == whole and shardsmith.verify(out).ok
 
 
+@pytest.mark.slow
 def test_renumbered_files_are_known_by_their_content_and_not_their_paths(images, out, tmp_path):
     convert(images, out)
     for number in reversed(range(8)):

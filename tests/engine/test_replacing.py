@@ -35,6 +35,7 @@ def planned_and_done(source, out, **flags):
     return done.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "split"),
     [("valid", "validation"), ("Test_images", "test"), ("val/pics", "validation"), ("val/*/*", "validation")],
@@ -50,6 +51,7 @@ def test_an_input_named_like_another_split_does_not_replace_train(name, split, i
     assert records(out) == {"train": 24, split: 3}
 
 
+@pytest.mark.slow
 def test_it_does_when_asked_to_and_a_first_run_is_as_ever(images, out, tmp_path):
     valid = support.make_classes(tmp_path / "valid", each=1, first_seed=50)
     convert(valid, out)
@@ -78,6 +80,7 @@ def test_dropped_records_are_counted_even_if_more_are_added(images, out, tmp_pat
     assert "lost 27 of its 27 records" in planned_and_done(namesakes, out, num_shards=2)[0]
 
 
+@pytest.mark.slow
 def test_moving_copying_and_editing_lose_nothing(images, out, tmp_path):
     convert(images, out)
     (images / "ant/ant0.jpg").rename(images / "bee/ant0.jpg")
@@ -115,6 +118,7 @@ def test_the_plan_counts_the_shards_kept_rewritten_and_removed(images, out):
     assert remark.endswith("0 would be kept, 0 rewritten and 4 removed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", every_job.JOBS)
 def test_every_job_says_what_it_drops_and_only_then(job, tmp_path, out):
     def run(words, source, *more):
@@ -131,6 +135,7 @@ def test_every_job_says_what_it_drops_and_only_then(job, tmp_path, out):
     assert f"of its {next(iter(before.values()))} record" in said[0]
 
 
+@pytest.mark.slow
 def test_what_other_code_wrote_is_converted_again_and_replaced_only_if_it_differs(images, out, monkeypatch):
     def job(word):
         @dataclass(frozen=True, kw_only=True)

@@ -68,6 +68,7 @@ def scratch(out):
     return list(out.rglob("unpacked*"))
 
 
+@pytest.mark.slow
 def test_each_stretch_is_read_once_and_only_for_shards_that_are_written(run, tmp_path, out):
     run(plan=True)
     assert not PASSES and not out.exists()

@@ -326,6 +326,7 @@ def test_gcs_gives_the_same_bytes(tmp_path, out, bucket):
         assert support.shard_bytes(f"{bucket}/{name}") == support.shard_bytes(out / name)
 
 
+@pytest.mark.slow
 def test_real_coco_agrees_with_pycocotools(real_data, out):
     from pycocotools.coco import COCO
 

@@ -43,6 +43,7 @@ def make_download(folder, res=8, counts=(("train", 7), ("valid", 3))):
     return expected
 
 
+@pytest.mark.slow
 def test_the_old_command_writes_glows_files_empty_ones_included(tmp_path, out):
     expected = make_download(tmp_path, 32)
     support.cli("glow", "--tfrecord_dir", "out", "--write", cwd=tmp_path)
@@ -136,6 +137,7 @@ def test_wrong_usage():
         glow.run(write=True)
 
 
+@pytest.mark.slow
 def test_gcs_gives_the_same_bytes(tmp_path, out, bucket):
     make_download(tmp_path / "in")
     glow.run(tmp_path / "in", out, res=8, write=True, num_shards=2)

@@ -128,6 +128,7 @@ def test_only_png_and_cmyk_are_re_encoded(reference):
     )
 
 
+@pytest.mark.slow
 def test_the_default_is_1024_and_128_shards_without_extension(tars, out):
     imagenet.run(tars, out, allow_partial=True)
     expected = [f"train-{n:05d}-of-01024" for n in range(1024)] + [f"validation-{n:05d}-of-00128" for n in range(128)]
@@ -157,6 +158,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_bytes_of_the_tars(layout, reference, tmp_path, out):
     files, start = LAYOUTS[layout]
@@ -316,6 +318,7 @@ BOX_FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["xml", "xml.tar", "slim.csv", "headed.csv", "LOC_*_solution.csv"])
 def test_every_source_gives_the_same_boxes(name, tars, tmp_path, out):
     convert(tars, out, boxes=write(tmp_path / "boxes", BOX_FILES) / name)
@@ -392,6 +395,7 @@ def test_plan_warns_and_writes_nothing(tars, out, caplog):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_tars_on_gcs_are_read_by_pinned_ranges_and_indexed_once(tars, reference, bucket, proxy):
     def reads():
         return [path for _, path in proxy.requests if "alt=media" in path and "ILSVRC2012_img" in path]
@@ -419,6 +423,7 @@ def test_a_stale_or_damaged_index_is_made_again(reference, tmp_path, out):
     assert convert(source, out).counts.written == 18
 
 
+@pytest.mark.slow
 def test_real_label_files_agree(real_data):
     folder = real_data / "imagenet-labels"
     listed = labels.read_given(str(folder / SYNSET_LIST))

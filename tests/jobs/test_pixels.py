@@ -54,6 +54,7 @@ def stored_ranges(dataset):
         yield int(pixels.min()), int(pixels.max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_twelve_bits_stop_the_run_until_their_range_is_given(job, tmp_path):
     run = runner(job, tmp_path, twelve_bits)
@@ -63,6 +64,7 @@ def test_twelve_bits_stop_the_run_until_their_range_is_given(job, tmp_path):
     assert list(stored_ranges(tmp_path / "out")) == [pytest.approx((0, 255), abs=3)] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", JOBS)
 def test_drawings_stay_visible(job, tmp_path):
     runner(job, tmp_path, black_line)()

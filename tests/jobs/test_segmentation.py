@@ -67,6 +67,7 @@ def test_split_folders(tmp_path, out, layout):
     assert_deeplab(out, "val", val)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "compression"), [("ids-float", ""), ("ids-jpeg", "ZLIB")])
 def test_ids_layouts_keep_list_order_and_split_by_size(tmp_path, out, layout, compression):
     pairs = make_voc(tmp_path / "voc", train="p4\np0\np3\np1\np2\n", val="p5\n")
@@ -131,6 +132,7 @@ def test_every_kind_of_mask_gives_its_ids_or_a_reason(tmp_path, out):
     assert max(mask.max() for _, mask in read_ids(tmp_path / "wide")) == 510
 
 
+@pytest.mark.slow
 def test_rgb_masks_need_a_colour_table_and_a_new_table_is_noticed(tmp_path, out):
     folder, ids = tmp_path / "in", class_ids(0)
     voc = {0: (0, 0, 0), 9: (192, 0, 0), 15: (192, 128, 128), 18: (0, 192, 0), 255: (224, 224, 192)}
@@ -231,6 +233,7 @@ def test_wrong_usage(tmp_path, out, images):
         segmentation.run(tmp_path / "voc", out, splits="train=0.5,val=0.5")
 
 
+@pytest.mark.slow
 def test_real_voc(real_data, tmp_path):
     voc = real_data / "voc"
     pair = [np.asarray(Image.open(next(voc.glob(f"{side}*/2007_000129.[jp]*")))) for side in ("JPEG", "Segm")]

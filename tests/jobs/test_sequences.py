@@ -215,6 +215,7 @@ def test_split_folders_and_a_later_split_share_a_class_map(source, out):
         np.testing.assert_array_equal(targets[0], np.eye(4)[expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "codec"),
     [("a.mp4", "libx264"), ("a.mkv", "libx264"), ("a.webm", "libvpx-vp9"), ("a.avi", "mpeg4"), ("a.mts", "libx264")],

@@ -117,6 +117,7 @@ def test_the_command_takes_a_prefix_and_gives_the_same_bytes(records, dataset, o
     assert support.shard_bytes(out) == support.shard_bytes(dataset)
 
 
+@pytest.mark.slow
 def test_gcs(records, dataset, bucket):
     ssd.run(support.upload(records.parent, f"{bucket}/in"), f"{bucket}/out", **SETTINGS | {"steps": 1})
     first_steps = {name: data for name, data in support.shard_bytes(dataset).items() if "000001" in name}
@@ -168,6 +169,7 @@ def test_boxes_without_area_and_broken_images_are_left_out(tmp_path, out):
     assert abs(boxes.decode(codes)[classes > 0] - (0, 0, 1, 1)).max() < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "record, message",
     [
@@ -218,6 +220,7 @@ def test_settings_that_cannot_work(records, out, settings, message):
         ssd.run(records, out, **SETTINGS | settings)
 
 
+@pytest.mark.slow
 def test_real_coco(real_data, tmp_path, out):
     annotations = real_data / "coco/annotations/instances_train2017.json"
     detection.run(real_data / "coco/train2017", tmp_path / "records", annotations=annotations)

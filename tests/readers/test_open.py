@@ -71,6 +71,7 @@ def test_open_gives_what_load_gives(dataset, decode):
     assert_open_equals_load(dataset, decode=decode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [*every_job.JOBS, "segmentation --layout=ids-float", "segmentation --layout=deeplab"],

@@ -45,6 +45,7 @@ def test_load_gives_the_source_pixels_and_labels(converted, name):
         assert sample["label"] == [b"ant", b"bee", b"cat"].index(sample["class_name"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "workers"), [("plain", 2), ("plain", 7), ("plain", 26), ("workers", 2), ("workers", 3)]
 )

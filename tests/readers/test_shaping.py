@@ -40,6 +40,7 @@ def in_every_reader(dataset, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_supervised", [False, True])
 @pytest.mark.parametrize("job", ["classification", "segmentation", "detection"])
 def test_undecoded_samples_are_the_same_in_every_reader(job, as_supervised, tmp_path, monkeypatch):

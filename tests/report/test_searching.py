@@ -25,6 +25,7 @@ def check_is_the_report_of_one_process(dataset):
     assert files == {name: (dataset / name).read_bytes() for name in building.FILES}
 
 
+@pytest.mark.slow
 def test_the_workers_search_new_shards_kept_ones_and_other_parts(leaky, out, own_searches):
     classification.run(leaky / "validation", out, split="validation")
     assert classification.run(leaky / "train", out, num_shards=3).copies == (2, 0)

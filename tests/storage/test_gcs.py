@@ -73,6 +73,7 @@ def test_passing_faults_change_nothing(images, out, bucket, proxy):
     assert shardsmith.verify(f"{bucket}/out").ok
 
 
+@pytest.mark.slow
 def test_a_read_that_keeps_failing_is_fatal_and_no_rejection(images, out, bucket, proxy, monkeypatch):
     source = support.upload(images, f"{bucket}/in")
     proxy.fault = lambda method, path: "503" if "bee3.jpg" in path else None

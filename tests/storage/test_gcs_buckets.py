@@ -30,6 +30,7 @@ def add_an_image(images):
     support.put(images / "cat" / "new.jpg", support.encoded(support.picture(99)))
 
 
+@pytest.mark.slow
 def test_a_dataset_in_a_public_bucket_can_be_changed(images, out, bucket, proxy):
     classification.run(images, out)
     for file in storage.walk(str(out)):  # a copy, which may be cached

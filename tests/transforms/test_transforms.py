@@ -1,6 +1,7 @@
 import io
 
 import apache_beam as beam
+import pytest
 from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -40,6 +41,7 @@ def test_building_the_graph_touches_no_storage(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_fresh_worker_processes_give_the_same_bytes(images, tmp_path, monkeypatch):
     """A caller that has threads or TensorFlow cannot be forked."""
     monkeypatch.setattr(processes, "can_fork", lambda: False)

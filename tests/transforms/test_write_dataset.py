@@ -32,6 +32,7 @@ def write(rows, out, **flags):
         _ = pipeline | beam.Create(rows) | WriteDataset(out, **flags)
 
 
+@pytest.mark.slow
 def test_two_stand_in_one_pipeline_and_give_the_commands_bytes(images, tmp_path):
     rows = [*rows_of(images), {"path": str(images / "ant/lost.jpg"), "label": "ant"}]
     with beam.Pipeline("FnApiRunner") as pipeline:
