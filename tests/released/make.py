@@ -1,7 +1,7 @@
 """Makes the archive of datasets that a release wrote, from generated images.
 
     git worktree add /tmp/release COMMIT
-    python -m tests.released.make /tmp/release tests/released/COMMIT.tar.xz
+    python -m tests.released.make /tmp/release COMMIT
 
 A release's archive is made once, and never again.
 """
@@ -70,7 +70,34 @@ def _table(folder):
     return ["classification", "--input={input}/labels.csv"]
 
 
-CASES = {job: _usual(job) for job in every_job.FIRST_RELEASE} | {
+def _columns(folder):
+    make_classes(folder, ["ant", "bee"], 2)
+    rows = [f"{name}/{name}{n}.jpg,{name},{n}.5,nest {name}{n}" for name in ("ant", "bee") for n in range(2)]
+    put(folder / "labels.csv", "\n".join(["path,label,weight,group", *rows]).encode())
+    return ["classification", "--input={input}/labels.csv", "--columns=all"]
+
+
+def _mapped(folder):
+    put(folder.parent / "steps.py", b"def crop(sample):\n    return sample | {'image': sample['image'][:, 16:48]}\n")
+    return _classes(f"--map={HERE}/steps.py:crop")(folder)
+
+
+def _with_copies(*flags):
+    def draw(folder):
+        words = _classes(*flags)(folder)
+        for number in range(3):
+            put(folder / "ant" / f"copy{number}.jpg", (folder / "ant" / f"ant{number}.jpg").read_bytes())
+        return words
+
+    return draw
+
+
+def _excluded(folder):
+    put(folder.parent / "bad.txt", b"ant/ant1.jpg\n")
+    return _classes(f"--exclude={HERE}/bad.txt")(folder)
+
+
+_FIRST = {job: _usual(job) for job in every_job.FIRST_RELEASE} | {
     "segmentation": _exact_masks,
     "ssd": _black_batches,
     "ids_jpeg": _usual("segmentation"),
@@ -80,6 +107,21 @@ CASES = {job: _usual(job) for job in every_job.FIRST_RELEASE} | {
     "compressed": _classes("--compression=gzip"),
     "workers": _classes("--workers=2"),
 }
+_SECOND = {
+    "array_record": _classes("--shard_format=array_record"),
+    "webdataset": _classes("--shard_format=webdataset"),
+    "tiles": _classes("--tile=32x32"),
+    "columns": _columns,
+    "mapped": _mapped,
+    "resized": _classes("--size=16x16"),
+    "deduped": _with_copies("--dedupe=near"),
+    "folds": _classes("--folds=2", "--stratify"),
+    "by_name": _with_copies("--splits=train=0.5,test=0.5"),
+    "excluded": _excluded,
+    "boxes": _usual("detection"),
+    "appended": _classes(),
+}
+RELEASES = {"9537742": _FIRST, "eea05a8": _SECOND}
 
 
 def _convert(release, home, words):
@@ -89,8 +131,8 @@ def _convert(release, home, words):
     subprocess.run(command, cwd=home, env=os.environ | {"PYTHONPATH": str(release)}, check=True)
 
 
-def _write_case(release, home, name):
-    job, *flags = (word.format(input=f"{HERE}/input") for word in CASES[name](home / "input"))
+def _write_case(release, home, name, draw):
+    job, *flags = (word.format(input=f"{HERE}/input") for word in draw(home / "input"))
     named = any(flag.startswith("--input=") for flag in flags)
     words = [job, *([] if named else [f"--input={HERE}/input"]), f"--output={HERE}/dataset", *flags]
     _convert(release, home, words)
@@ -101,10 +143,11 @@ def _write_case(release, home, name):
     put(home / "run.json", json.dumps({"words": words, "codecs": codecs}).encode())
 
 
-def main(release, archive):
+def main(release, commit):
+    archive = Path(__file__).with_name(f"{commit}.tar.xz")
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive, "x:xz") as tar:
-        for name in CASES:
-            _write_case(Path(release).resolve(), Path(scratch, name), name)
+        for name, draw in RELEASES[commit].items():
+            _write_case(Path(release).resolve(), Path(scratch, name), name, draw)
             tar.add(Path(scratch, name), name)
 
 

@@ -16,7 +16,7 @@ from beam_pipelines import launch
 from beam_pipelines.command import arguments
 from beam_pipelines.command.tools import report
 from tests import support
-from tests.released.make import CASES
+from tests.released.make import RELEASES
 
 # These inputs are stored as they are or decoded without loss, so no codec's build has a say.
 DIGESTS = {
@@ -30,12 +30,14 @@ DIGESTS = {
     "sequences": ("train-run0-df4e69df36-00000.tfrecord", "42975c025680ebc667871d58aef97671"),
 }
 DATASET = Path("dataset")
+FIRST, SECOND = RELEASES
+CASES = [(release, name) for release, names in RELEASES.items() for name in names]
 
 
 @pytest.fixture
-def convert(name, tmp_path, monkeypatch):
+def convert(release, name, tmp_path, monkeypatch):
     """Goes into the case's folder, with the codec versions of its day, and gives its command as a function."""
-    with tarfile.open(Path(__file__).with_name("9537742.tar.xz")) as archive:
+    with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
         archive.extractall(tmp_path, [item for item in archive if item.name.startswith(f"{name}/")], filter="data")
     monkeypatch.chdir(tmp_path / name)
     run, installed = json.loads(Path("run.json").read_text()), importlib.metadata.version
@@ -51,6 +53,7 @@ def shard_files():
     return {name: (status.st_ino, status.st_mtime_ns) for name, status in statuses.items()}
 
 
+@pytest.mark.parametrize("release", [FIRST])
 @pytest.mark.parametrize("name", DIGESTS)
 def test_a_first_run_writes_the_released_bytes(name, convert):
     shutil.rmtree(DATASET)
@@ -59,7 +62,7 @@ def test_a_first_run_writes_the_released_bytes(name, convert):
     assert hashlib.sha256((DATASET / shard).read_bytes()).hexdigest()[:32] == digest
 
 
-@pytest.mark.parametrize("name", ["detection"])
+@pytest.mark.parametrize(("release", "name"), [(FIRST, "detection")])
 def test_a_first_run_gives_the_released_fingerprint_and_stamp(convert):
     shutil.rmtree(DATASET)
     convert()
@@ -67,7 +70,7 @@ def test_a_first_run_gives_the_released_fingerprint_and_stamp(convert):
     assert support.read_log(DATASET, "sources/train-00000-of-00002.tfrecord")[0]["stamp"] == "c67b0bc38c92"
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("release", "name"), CASES)
 def test_every_reader_takes_a_released_dataset(convert):
     assert shardsmith.verify(DATASET, decode=True).problems == ()
     for part in shardsmith.read_manifest(DATASET).parts.values():
@@ -80,7 +83,7 @@ def test_every_reader_takes_a_released_dataset(convert):
     assert "<img" in page.read_text()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("release", "name"), CASES)
 def test_a_rerun_rewrites_no_shard(convert):
     before = shard_files()
     assert convert().reused_shards == len(before)
@@ -89,7 +92,9 @@ def test_a_rerun_rewrites_no_shard(convert):
 
 
 @pytest.mark.parametrize(
-    "name", ["classification", "appended", "compressed", "workers", "table", "deeplab", "detection"]
+    ("release", "name"),
+    [(FIRST, name) for name in ("classification", "appended", "compressed", "workers", "table", "deeplab", "detection")]
+    + [(SECOND, name) for name in ("array_record", "webdataset", "mapped", "resized", "deduped", "folds", "appended")],
 )
 def test_an_append_adds_the_new_image_alone(name, convert):
     before, records = shard_files(), shardsmith.verify(DATASET).records

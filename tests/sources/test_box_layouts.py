@@ -318,3 +318,18 @@ def test_voc_lists_in_imagesets_itself_count_unless_main_has_some(tmp_path, main
     files = contents(*(f"JPEGImages/{name}.jpg" for name in "ab"), *(f"Annotations/{name}.xml" for name in "ab"))
     files |= {"ImageSets/train.txt": b"a", "ImageSets/val.txt": b"b", **main}
     assert splits(listing(write(tmp_path, files))) == {"a.jpg": expected, "b.jpg": "test" if main else "validation"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels/lost.txt", "0 0.5 0.5 0.2 0.2\n"),
+        ("lost.json", json.dumps({"version": "5", "imagePath": "lost.jpg", "shapes": []})),
+    ],
+    ids=["yolo", "labelme"],
+)
+def test_labels_that_match_no_image_end_the_run(tmp_path, name, text):
+    support.put(tmp_path / "in/images/a.jpg", support.encoded(support.picture()))
+    support.put(tmp_path / "in" / name, text.encode())
+    with pytest.raises(ShardsmithError, match="lost"):
+        detection.run(tmp_path / "in", tmp_path / "out", beam_args=["--direct_num_workers=1"])

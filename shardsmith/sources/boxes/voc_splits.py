@@ -121,7 +121,7 @@ def by_folder(names: Collection[str], split: str | None, noun: str, extension: s
         strays = [name for name, folder in own.items() if folder not in named]
         if len(found) > 1 or (found and not strays and not split):
             break
-        if len(set(own.values())) > 1 or not all(own.values()):
+        if len(set(own.values())) != 1 or not all(own.values()):
             return Membership({name: [split or ""] for name in names})
     if split and not any(same_split(split, each) for each in found):
         raise UsageError(f"There is no folder for --split {split}, only for {', '.join(found)}.")
