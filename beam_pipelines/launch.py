@@ -4,11 +4,13 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from beam_pipelines.runners import beam_flags, failures, notebooks, quick_start
 from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.progress import Progress
+from shardsmith.common.alerts import gathering, warn
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import UsageError
@@ -27,8 +29,8 @@ def run_job(job: Job, beam_args: Sequence[str] = ()) -> Summary | None:
 
 
 @notebooks.showing_the_log()
-def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
-    """Does as `run_job`, but says what became of a run that gave no summary."""
+def start(job: Job, beam_args: Sequence[str] = (), warned: Sequence[str] = ()) -> Summary | Handover:
+    """Does as `run_job`, but says what became of a run that gave no summary. It repeats what the caller `warned` of."""
     started = time.monotonic()
     recipe_of(job).check_output()
     checked_args = beam_flags.check_beam_args(beam_args)
@@ -42,10 +44,12 @@ def start(job: Job, beam_args: Sequence[str] = ()) -> Summary | Handover:
         raise UsageError(
             "--dry_run and --template_location need --runner DataflowRunner. To write nothing, use --plan."
         )
-    with failures.unwrapped():
+    with failures.unwrapped(), gathering() as warnings:
         outcome = _run(job, options, is_default_runner=runner in ("direct", "switchingdirect"))
-    if isinstance(outcome, Summary):
-        outcome.log(logger, time.monotonic() - started)
+    if isinstance(outcome, Handover):
+        return outcome._replace(warnings=(*warned, *warnings))
+    outcome = replace(outcome, warnings=tuple(dict.fromkeys([*warned, *warnings, *outcome.warnings])))
+    outcome.log(logger, time.monotonic() - started)
     return outcome
 
 
@@ -68,7 +72,7 @@ def _run_here(job: Job, options: Any) -> Summary:
 
     options = quick_start.with_cached_views(options)
     if options.view_as(StandardOptions).no_wait_until_finish and not job.plan:
-        logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
+        warn("Waiting in spite of --no_wait: on this runner the job would end with this process.")
     if not job.plan and (notice := jpeg_kernel.slower_path_notice()):
         logger.info("%s", notice)
     direct = options.view_as(DirectOptions)

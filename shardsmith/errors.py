@@ -3,9 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from shardsmith.common.text import without_secrets
+
 
 class ShardsmithError(Exception):
     """The work could not be done. The command exits with status 1."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class UsageError(ShardsmithError, ValueError):

@@ -7,10 +7,35 @@ from tests import gcs_proxy, quick_beam, support
 
 gcs_proxy.keep_google_clients_on_loopback()
 
+_OF_LOGIC = (
+    "dataset",
+    "defaults",
+    "encoders",
+    "formats",
+    "images",
+    "jobs",
+    "readers",
+    "report",
+    "selection",
+    "sources",
+)
+
 
 def pytest_collection_finish():
     quick_beam.remember_signatures()
     quick_beam.collect_less()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def engine(request):
+    """Tests of logic run the engine's functions in this process. Commands that they start run Beam all the same."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name in _OF_LOGIC and not request.node.get_closest_marker("beam"):
+            from beam_pipelines import launch
+            from tests import driver
+
+            patch.setattr(launch, "_run_here", lambda job, _: driver.run(launch.recipe_of(job)))
+        yield
 
 
 def pytest_make_parametrize_id(val, argname):

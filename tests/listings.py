@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.samples import Rejection, Sample
-from shardsmith.engine.history import History
+from shardsmith.engine import packing
 from shardsmith.engine.listing import make_listing
 from shardsmith.jobs.classification import Classification
+from tests import driver
 
 
 class Listing(NamedTuple):
@@ -50,8 +51,10 @@ class Listing(NamedTuple):
 def books(job):
     recipe = job.recipe()
     listed = [item for piece in recipe.source.pieces() for item in recipe.list_piece(piece)]
-    _, rejections, census, *_ = make_listing(recipe, listed, History())
+    _, rejections, census, *_ = make_listing(recipe, listed)
     samples = [item for item in listed if isinstance(item, Sample)]
+    if recipe.whole_steps():
+        samples = packing.unpack([run for _, run in driver.take_inventory(recipe).runs], Counter())
     return Listing(samples, rejections, census, recipe.numbering(census, {}))
 
 

@@ -3,12 +3,14 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Sample
+from shardsmith.engine import inventory
 from shardsmith.engine.forecasting import forecast
 from shardsmith.engine.history import History
 from shardsmith.errors import ShardsmithError, UsageError
@@ -54,7 +56,7 @@ class WriteDataset(beam.PTransform):
         elif flags:
             raise UsageError(f"WriteDataset takes a job's flags from the job. Give {min(flags)!r} to that.")
         else:
-            self._recipe = recipe_of(output)
+            self._recipe = _with_final_splits(recipe_of(output))
         self._recipe.check_output()
         super().__init__()
 
@@ -69,20 +71,27 @@ class WriteDataset(beam.PTransform):
         if self._takes_samples:
             batches = whole | "Batch" >> beam.BatchElements(_BATCH, _BATCH)
             taken = batches | "List" >> beam.Map(_list_samples, recipe, beam.pvalue.AsSingleton(history))
-            listings = listing.selected(recipe, history, taken)
-            return _write(recipe, listing.settle(recipe, history, listings, listing.inventories_behind(elements)))
+            return _write(recipe, listing.settle(recipe, history, taken, listing.inventories_behind(elements)))
         cells = beam.pvalue.AsIter(whole | "ToCells" >> beam.Map(rows.as_cells))
         pieces = history | "FindPieces" >> beam.FlatMap(_find_pieces, recipe, cells)
         return _write(recipe, listing.settle(recipe, history, listing.list_pieces(recipe, history, pieces, "")))
 
 
+def _with_final_splits(recipe: Recipe) -> Recipe:
+    """ListSamples has divided the samples already, so their train must not be divided again."""
+    from shardsmith.selection.dividing import Divide
+
+    steps = [replace(step, carves=False) if isinstance(step, Divide) else step for step in recipe.steps]
+    return replace(recipe, steps=steps)
+
+
 def _find_pieces(_: History, recipe: Any, cells: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
-    return listing.numbered(rows.pieces_of_rows(recipe.source, cells))
+    return listing.numbered(lambda: rows.pieces_of_rows(recipe.source, cells))
 
 
 def _list_samples(samples: Iterable[Any], recipe: Recipe, history: History) -> Any:
     is_divided = any(step.gives_splits for step in recipe.whole_steps())
-    return listing.take_in(recipe, (_as_listed(sample, is_divided) for sample in samples), history)
+    return inventory.take_in(recipe, history, (_as_listed(sample, is_divided) for sample in samples))
 
 
 def _as_listed(sample: Any, is_divided: bool) -> Sample:
@@ -96,9 +105,9 @@ def _as_listed(sample: Any, is_divided: bool) -> Sample:
     return sample._replace(split=sample.split if is_divided else split, labels=() if sample.classes else sample.labels)
 
 
-def _write(recipe: Recipe, inventory: Inventory, run_id: str = "") -> beam.PCollection:
+def _write(recipe: Recipe, taken: Inventory, run_id: str = "") -> beam.PCollection:
     if recipe.options.plan:
-        estimate = beam.Map(functools.partial(forecast, recipe), beam.pvalue.AsIter(inventory.runs))
-        return inventory.catalog | "Estimate" >> estimate
-    plans = inventory | PlanShards(recipe)
-    return plans | WriteShards(recipe, inventory.catalog, run_id) | CommitDataset(recipe, inventory)
+        estimate = beam.Map(functools.partial(forecast, recipe), beam.pvalue.AsIter(taken.runs))
+        return taken.catalog | "Estimate" >> estimate
+    plans = taken | PlanShards(recipe)
+    return plans | WriteShards(recipe, taken.catalog, run_id) | CommitDataset(recipe, taken)

@@ -35,6 +35,12 @@ class GroupCopies(beam.PTransform):
         return signed.pipeline | "Once" >> beam.Impulse() | "Group" >> group
 
 
+def signed(looks: Any) -> Iterator[Any]:
+    """Gives the first pass's Looks as a batch to search, if they have signatures."""
+    if looks.signatures.size:
+        yield batches.Signed(looks.states, looks.looks["digest"].copy(), looks.signatures)
+
+
 def _count_shares(_: bytes, sizes: Iterable[int], images_per_share: int) -> int:
     return batches.count_shares(sum(sizes), images_per_share)
 

@@ -1,9 +1,10 @@
 """Lists the input on workers, in parallel by prefix."""
 
 import functools
+import itertools
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -11,16 +12,15 @@ from apache_beam.transforms.window import GlobalWindows
 
 from shardsmith import storage
 from shardsmith.core.catalog import Bucket, Catalog, Census
+from shardsmith.core.parts import Sight
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import Listed, Sample
-from shardsmith.engine import journal, listing, packing
-from shardsmith.engine.cataloguing import make_catalog
-from shardsmith.engine.history import History, parts_to_extend, read_history
+from shardsmith.core.samples import Sample
+from shardsmith.engine import inventory, packing
+from shardsmith.engine.history import History, read_history
 from shardsmith.engine.listing import Listing
-from shardsmith.engine.reconciling import reconcile
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.jobs.job import Job, recipe_of
-from transforms.local import RunTasks
+from transforms.local import RunTasks, is_local
 
 _HELD_BYTES = 16 << 20
 
@@ -31,56 +31,29 @@ class Inventory(NamedTuple):
     catalog: beam.PCollection  # of one Catalog
 
 
-def _read_history(_: bytes, recipe: Recipe, with_members: bool) -> History:
-    if recipe.output and recipe.publishes:
-        if storage.store_of(recipe.output).IS_SERVICE:  # a disk fails at the first write, a bucket only at the commit
-            storage.check_output(recipe.output)
-        journal.finish_pending(recipe.output, recipe.options.syncs)
-    return read_history(recipe) if with_members else History(parts_to_extend(recipe))
+def start(pipeline: beam.Pipeline, recipe: Recipe, places_samples: bool = True) -> beam.PCollection:
+    """Gives the one History."""
+    return pipeline | beam.Impulse() | "ReadHistory" >> beam.Map(lambda _: read_history(recipe, places_samples))
 
 
-def start(pipeline: beam.Pipeline, recipe: Recipe, with_members: bool = True) -> beam.PCollection:
-    """Gives the one History. Without members, every sample is listed as a new one."""
-    return pipeline | beam.Impulse() | "ReadHistory" >> beam.Map(_read_history, recipe, with_members)
-
-
-def numbered(pieces: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
+def numbered(find: Callable[[], Iterable[Any]]) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
-    return enumerate(map(pickle.dumps, pieces))
-
-
-def take_in(recipe: Recipe, listed: Iterable[Listed], history: History) -> Any:
-    """Makes a Listing of one piece, or what `selected` needs if steps have yet to decide on its samples."""
-    if not recipe.whole_steps():
-        return listing.make_listing(recipe, listed, history)
-    from shardsmith.engine.selecting import batches
-
-    return batches.set_apart(recipe, listed)
-
-
-def selected(recipe: Recipe, history: beam.PCollection, taken: beam.PCollection, run_id: str = "") -> beam.PCollection:
-    """Takes what `take_in` gives, and gives Listings."""
-    if not recipe.whole_steps():
-        return taken
-    from transforms import selecting
-
-    return selecting.select(recipe, history, taken, run_id)
+    return enumerate(map(pickle.dumps, inventory.find_pieces(find)))
 
 
 def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Any:
-    return take_in(recipe, recipe.list_piece(pickle.loads(piece)), history)
+    return inventory.list_piece(recipe, history, pickle.loads(piece))
 
 
 def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:
     """Takes `numbered` pieces, and gives their Listings."""
     run = RunTasks(functools.partial(_list_piece, recipe), run_id, waits=storage.threads_for(recipe.input) > 1)
-    taken = (
+    return (
         pieces
         | "Spread" >> beam.GroupByKey()
         | "Ungroup" >> beam.FlatMapTuple(lambda _, pieces: pieces)
         | "ListPieces" >> beam.ParDo(run, beam.pvalue.AsSingleton(history))
     )
-    return selected(recipe, history, taken, run_id)
 
 
 class _Gather(beam.DoFn):
@@ -94,8 +67,7 @@ class _Gather(beam.DoFn):
     def process(self, listed: Listing) -> Iterator[Any]:
         self._census.absorb(listed.census)
         yield from (beam.pvalue.TaggedOutput("rejections", rejection) for rejection in listed.rejections)
-        if listed.claims or listed.doubts:
-            yield beam.pvalue.TaggedOutput("unsettled", (listed.claims, listed.doubts))
+        yield from (beam.pvalue.TaggedOutput("batches", batch) for batch in listed.batches)
         for bucket, run in listed.runs.items():
             self._runs[bucket].append(run)
             self._bytes += len(run)
@@ -113,40 +85,72 @@ class _Gather(beam.DoFn):
             yield bucket, packing.compress(b"".join(runs))
 
 
-def _make_catalog(
-    history: History,
-    recipe: Recipe,
-    censuses: Iterable[Census],
-    unsettled: Iterable[tuple[bytes, bytes]],
-    *upstream: Any,  # Catalogs; Beam misreads a closer hint
-) -> Iterator[Any]:
-    late, reconciled = reconcile(recipe, history, unsettled)
-    census = listing.merge([*censuses, late.census])
-    if upstream:
-        census = listing.with_upstream(census, listing.merge(catalog.census for catalog in upstream))
-    yield make_catalog(recipe, census, history.parts, reconciled)
+def _shortlist(history: History, recipe: Recipe, batches: Iterable[Any]) -> Iterator[Any]:
+    for number, (kind, item) in enumerate(inventory.shortlist(recipe, history, batches)):
+        yield beam.pvalue.TaggedOutput(kind, (number, item) if kind == "Unseen" else item)
+
+
+def _examine(recipe: Recipe, task: tuple[int, Iterable[Any]], context: TaskContext) -> Any:
+    (unseen,) = task[1]
+    return inventory.examine(recipe, unseen, context)
+
+
+def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollection, run_id: str) -> dict[str, Any]:
+    """Gives the side inputs of `_make_catalog`. They are empty for a run in which no sample waits for a roster."""
+    shortlist = beam.FlatMap(_shortlist, recipe, beam.pvalue.AsIter(batches))
+    listed = history | "Shortlist" >> shortlist.with_outputs("Batch", "Looks", "Unseen", "Census")
+    examine = RunTasks(
+        functools.partial(_examine, recipe),
+        run_id,
+        lambda task: sum(len(unseen.batch.names) for unseen in task[1]),
+        doing="Examining",
+    )
+    unseen = listed.Unseen | "KeyUnseen" >> beam.Map(lambda task: task).with_output_types(tuple[int, Any])
+    examined = unseen | "SpreadUnseen" >> beam.GroupByKey() | "Examine" >> beam.ParDo(examine)
+    sides = {"warned": listed.Census, "batches": listed.Batch, "known": listed.Looks, "examined": examined}
+    if recipe.sees < Sight.LIKENESS or is_local(history.pipeline):
+        return {name: beam.pvalue.AsIter(side) for name, side in sides.items()}
+    from transforms.copies import GroupCopies, signed
+
+    looks = (listed.Looks, examined) | "AllLooks" >> beam.Flatten()
+    for name in ("known", "examined"):
+        sides[name] = sides[name] | f"Unsign {name}" >> beam.Map(lambda each: each.without_signatures())
+    groups = looks | "Signatures" >> beam.FlatMap(signed) | GroupCopies()
+    return {name: beam.pvalue.AsIter(side) for name, side in sides.items()} | {
+        "groups": beam.pvalue.AsSingleton(groups)
+    }
+
+
+def _make_catalog(history: History, recipe: Recipe, censuses: Any, *upstream: Any, **seen: Any) -> Iterator[Any]:
+    censuses, looks = itertools.chain(censuses, seen["warned"]), itertools.chain(seen["known"], seen["examined"])
+    catalog, late = inventory.settle(recipe, history, censuses, seen["batches"], looks, seen.get("groups"), upstream)
+    yield catalog
+    yield from (beam.pvalue.TaggedOutput("rejections", line) for line in late.rejections)
     for bucket, run in late.runs.items():
         yield beam.pvalue.TaggedOutput("runs", (bucket, packing.compress(run)))
 
 
 def settle(
-    recipe: Recipe, history: beam.PCollection, listings: beam.PCollection, upstream: Sequence[Inventory] = ()
+    recipe: Recipe,
+    history: beam.PCollection,
+    listings: beam.PCollection,
+    upstream: Sequence[Inventory] = (),
+    run_id: str = "",
 ) -> Inventory:
     """Makes an Inventory of Listings, which takes over the books of those that the samples came from."""
-    listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", "unsettled", main="runs")
-    whole = [beam.pvalue.AsIter(listed.census), beam.pvalue.AsIter(listed.unsettled)]
-    whole += [beam.pvalue.AsSingleton(inventory.catalog) for inventory in upstream]
-    make = beam.FlatMap(_make_catalog, recipe, *whole).with_outputs("runs", main="catalog")
-    settled = history | "MakeCatalog" >> make
-    rejections = listed.rejections
-    if upstream:
-        rejections = (rejections, *(inventory.rejections for inventory in upstream)) | "AllRejections" >> beam.Flatten()
-    return Inventory((listed.runs, settled.runs) | "AllRuns" >> beam.Flatten(), rejections, settled.catalog)
+    listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "census", "batches", main="runs")
+    catalogs = [beam.pvalue.AsSingleton(each.catalog) for each in upstream]
+    seen = _first_pass(recipe, history, listed.batches, run_id)
+    make = beam.FlatMap(_make_catalog, recipe, beam.pvalue.AsIter(listed.census), *catalogs, **seen)
+    settled = history | "MakeCatalog" >> make.with_outputs("runs", "rejections", main="catalog")
+    rejections = (listed.rejections, settled.rejections, *(each.rejections for each in upstream))
+    runs = (listed.runs, settled.runs) | "AllRuns" >> beam.Flatten()
+    return Inventory(runs, rejections | "AllRejections" >> beam.Flatten(), settled.catalog)
 
 
 def _list_input(recipe: Recipe, history: beam.PCollection, run_id: str = "") -> Inventory:
-    find = beam.FlatMap(lambda _: numbered(recipe.source.pieces())).with_output_types(tuple[int, bytes])
-    return settle(recipe, history, list_pieces(recipe, history, history | "FindPieces" >> find, run_id))
+    find = beam.FlatMap(lambda _: numbered(recipe.source.pieces)).with_output_types(tuple[int, bytes])
+    return settle(recipe, history, list_pieces(recipe, history, history | "FindPieces" >> find, run_id), (), run_id)
 
 
 class TakeInventory(beam.PTransform):
@@ -162,7 +166,7 @@ class TakeInventory(beam.PTransform):
 
 
 def _unpack(run: tuple[Bucket, bytes], catalog: Catalog) -> list[Sample]:
-    return packing.unpack([run[1]], catalog.classes)
+    return [catalog.respelt(sample) for sample in packing.unpack([run[1]], catalog.ids)]
 
 
 class ListSamples(beam.PTransform):
@@ -173,13 +177,13 @@ class ListSamples(beam.PTransform):
         self._recipe = recipe_of(job)
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        inventory = _list_input(self._recipe, start(begin.pipeline, self._recipe, with_members=False))
+        taken = _list_input(self._recipe, start(begin.pipeline, self._recipe, places_samples=False))
         samples = (
-            inventory.runs
+            taken.runs
             | "SpreadRuns" >> beam.Reshuffle()
-            | "Unpack" >> beam.FlatMap(_unpack, beam.pvalue.AsSingleton(inventory.catalog))
+            | "Unpack" >> beam.FlatMap(_unpack, beam.pvalue.AsSingleton(taken.catalog))
         )
-        samples.shardsmith_inventory = inventory
+        samples.shardsmith_inventory = taken
         return samples
 
 
@@ -190,8 +194,8 @@ def inventories_behind(samples: beam.PCollection) -> list[Inventory]:
         if (collection := waiting.pop()) in seen:
             continue
         seen.add(collection)
-        if inventory := getattr(collection, "shardsmith_inventory", None):
-            found.append(inventory)
+        if taken := getattr(collection, "shardsmith_inventory", None):
+            found.append(taken)
         elif collection.producer:
             waiting += collection.producer.inputs
     return found

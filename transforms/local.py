@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import StandardOptions
 from apache_beam.transforms.window import GlobalWindows
 
 from shardsmith.common.threads import IO_THREADS, ordered_map
@@ -70,6 +71,11 @@ class LocalRun:
         threads = [1] * (len(items) - last) + [-(-self._cores // max(1, last))] * last
         tasks = list(zip(items, threads, strict=True))
         return self._workers.map(function, tasks, self._advance, building.warm_up if samples else None)
+
+
+def is_local(pipeline: beam.Pipeline) -> bool:
+    """Says whether the runner keeps its shuffles in one machine's memory. A search for copies then does without any."""
+    return type(pipeline.runner).__name__ in StandardOptions.LOCAL_RUNNERS
 
 
 def deliver(outcome: Any, run_id: str) -> None:

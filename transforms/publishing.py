@@ -5,7 +5,6 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.options.pipeline_options import StandardOptions
 
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe
@@ -15,10 +14,8 @@ from shardsmith.engine.summary import Summary
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.jobs.job import Job, recipe_of
 from transforms.listing import Inventory
+from transforms.local import is_local
 from transforms.writing import NAMESPACE
-
-# These keep their shuffles in one machine's memory, of which the commit's own search for copies needs far less.
-_LOCAL_RUNNERS = StandardOptions.LOCAL_RUNNERS
 
 
 def _commit(
@@ -47,7 +44,7 @@ class CommitDataset(beam.PTransform):
     def expand(self, results: beam.PCollection) -> beam.PCollection:
         recipe, catalog = self._recipe, self._inventory.catalog
         sides = [beam.pvalue.AsIter(results), beam.pvalue.AsIter(self._inventory.rejections)]
-        if recipe.options.writes and type(results.pipeline.runner).__name__ not in _LOCAL_RUNNERS:
+        if recipe.options.writes and not is_local(results.pipeline):
             from transforms.searching import SearchDataset
 
             sides.append(beam.pvalue.AsSingleton(results | SearchDataset(recipe, catalog)))

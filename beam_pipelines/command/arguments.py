@@ -3,19 +3,18 @@
 import argparse
 import inspect
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from beam_pipelines.command import help_pages
 from beam_pipelines.runners.beam_flags import check_beam_args, take_positionals, with_underscores
 from shardsmith import flags
+from shardsmith.common.alerts import warn
 from shardsmith.errors import UsageError
 
 if TYPE_CHECKING:
     from shardsmith.jobs.job import Job
 
-logger = logging.getLogger(__name__)
 
 Declared = Mapping[str, tuple[flags.Flag, Any]]  # as `flags.flags_of` gives them
 
@@ -28,7 +27,7 @@ class _Once(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, value: Any, option_string: str | None = None) -> None:
         value = self.const if value is None else value
         if (earlier := getattr(namespace, self.dest, self.default)) not in (self.default, value):
-            logger.warning("--%s is given twice. Taking %s, and not %s.", self.dest, value, earlier)
+            warn("--%s is given twice. Taking %s, and not %s.", self.dest, value, earlier)
         setattr(namespace, self.dest, value)
 
 

@@ -48,7 +48,8 @@ def main(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> None:
             raise _no_choice(glimpse, others)
         facts |= show(chosen, f"This is a job for {chosen.job}. The input has")
         facts["candidates"] = [show(each, "It could also be read as", logging.WARNING) for each in others]
-        running.run(jobs[chosen.job], words_of(chosen), facts)
+        doubts = [f"The input could also be read as {each.sees}, by {each.job}." for each in others]
+        running.run(jobs[chosen.job], words_of(chosen), facts, doubts)
 
 
 def read(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

@@ -10,6 +10,7 @@ from beam_pipelines.command import arguments, json_output
 from beam_pipelines.command.load_line import load_line
 from beam_pipelines.runners import quick_start
 from shardsmith import flags
+from shardsmith.common.alerts import gathering
 from shardsmith.engine.summary import Summary
 from shardsmith.jobs.job import Job
 
@@ -22,14 +23,15 @@ def main(job_type: type[Job], words: Sequence[str]) -> None:
         run(job_type, words, facts)
 
 
-def run(job_type: type[Job], words: Sequence[str], facts: json_output.Document) -> None:
+def run(job_type: type[Job], words: Sequence[str], facts: json_output.Document, warned: Sequence[str] = ()) -> None:
     """Runs the job, and adds to `facts` what `--json` prints."""
     started = time.monotonic()
     facts["job"] = job_type.name
     quick_start.prepare_for(words)
-    job, beam_args = arguments.parse(job_type, words)
+    with gathering() as warnings:
+        job, beam_args = arguments.parse(job_type, words)
     facts |= {"input": job.input, "output": job.output}
-    outcome = launch.start(job, beam_args)
+    outcome = launch.start(job, beam_args, [*warned, *warnings])
     if isinstance(outcome, Summary):
         facts |= outcome.to_json() | {"load": say_how_to_load(outcome)}
     else:

@@ -1,6 +1,5 @@
 """Checks a job before it goes to Dataflow, where a mistake takes minutes to show."""
 
-import logging
 import os
 import re
 import time
@@ -12,10 +11,9 @@ from typing import Any
 from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions, WorkerOptions
 
 from shardsmith import flags, storage
+from shardsmith.common.alerts import warn
 from shardsmith.errors import StorageError, UsageError
 from shardsmith.jobs.job import Job
-
-logger = logging.getLogger(__name__)
 
 _BUCKET = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]")  # as Beam has it
 
@@ -69,7 +67,7 @@ def prepare(job: Job, options: Any, runner: Any) -> None:
         cloud.job_name = f"shardsmith-{job.name.replace('_', '-')}-{moment}-{uuid.uuid4().hex[:4]}".lower()
     has_image = workers.sdk_container_image or options.view_as(SetupOptions).prebuild_sdk_container_engine
     if workers.use_public_ips is False and not has_image:
-        logger.warning("Without public IPs, workers need Cloud NAT to install packages, or --sdk_container_image.")
+        warn("Without public IPs, workers need Cloud NAT to install packages, or --sdk_container_image.")
 
 
 def _settle_locations(cloud: Any) -> None:

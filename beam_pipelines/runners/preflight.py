@@ -4,16 +4,14 @@ Only what would fail for the workers too is refused. They may have another accou
 """
 
 import glob
-import logging
 from collections.abc import Iterator
 
 from shardsmith import flags, storage
+from shardsmith.common.alerts import warn
 from shardsmith.errors import AccessDeniedError, ShardsmithError, StorageError
 from shardsmith.jobs.job import Job
 from shardsmith.sources.records.finding import paths_in
 from shardsmith.storage.existence import find_missing
-
-logger = logging.getLogger(__name__)
 
 _PATH_OR_NAME = ("colour_table", "model")
 
@@ -37,12 +35,12 @@ def check_inputs(job: Job, shares_disks: bool) -> None:
         try:
             problem = _problem(job, name, path)
         except AccessDeniedError as error:
-            logger.warning("Going on without checking --%s, which the workers' account must read. %s", name, error)
+            warn("Going on without checking --%s, which the workers' account must read. %s", name, error)
             continue
         if problem and is_ours and (shares_disks or storage.store_of(path).IS_SERVICE):
             problems.append(problem)
         elif problem:
-            logger.warning("%s Going on, as the workers may find it.", problem)
+            warn("%s Going on, as the workers may find it.", problem)
     if problems:
         raise ShardsmithError(f"{' '.join(problems)} No job was started.")
 
@@ -64,6 +62,6 @@ def check_output(job: Job) -> None:
     try:
         storage.check_output(job.output)
     except AccessDeniedError as error:
-        logger.warning("Going on without checking --output, which the workers' account must write. %s", error)
+        warn("Going on without checking --output, which the workers' account must write. %s", error)
     except StorageError as error:
         raise StorageError(f"--output cannot take the dataset. {error} No job was started.") from None

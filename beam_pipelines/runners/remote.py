@@ -25,6 +25,7 @@ from google.auth.exceptions import GoogleAuthError
 
 from beam_pipelines.runners import billing, dataflow, failures, notebooks, preflight, shipping, summaries
 from beam_pipelines.runners.handover import Handover
+from shardsmith.common.alerts import warn
 from shardsmith.engine.summary import Summary
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.jobs.job import Job
@@ -43,7 +44,7 @@ def run_elsewhere(job: Job, options: Any) -> Summary | Handover:
     if on_dataflow:
         dataflow.prepare(job, options, runner)
     elif not is_local and (paths := dataflow.local_paths(job)):
-        logger.warning("Every worker must see the same files at %s.", ", ".join(paths))
+        warn("Every worker must see the same files at %s.", ", ".join(paths))
     direct = options.view_as(DirectOptions)
     if direct.direct_running_mode == "in_memory":
         direct.direct_num_workers = direct.direct_num_workers or 1
@@ -103,7 +104,7 @@ def _waits(options: Any, on_dataflow: bool, is_local: bool) -> bool:
     if on_dataflow:
         return wanted and _is_submitted(options)
     if not wanted and (is_local or not options.view_as(PortableOptions).job_endpoint):
-        logger.warning("Waiting in spite of --no_wait: on this runner the job would end with this process.")
+        warn("Waiting in spite of --no_wait: on this runner the job would end with this process.")
         return True
     return wanted
 

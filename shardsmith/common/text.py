@@ -3,8 +3,17 @@
 import re
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\udc80-\udcff]")
+_USER = re.compile(r"((?<=\w\w)://|\b(?:https?|s?ftps?):/)[^\s/]*@", re.IGNORECASE)
+_QUERY = re.compile(r"(\b(?:https?|s?ftps?|s3|az|abfss?):/[^\s?]{0,2000})\?[^\s'\"]*=[^\s'\"]*", re.IGNORECASE)
 _LONGEST_WORD, _LONGEST_LINE = 500, 1500
 _LONG_WORD = re.compile(rf"(?<!\S)\S{{{_LONGEST_WORD},}}")
+
+
+def without_secrets(text: str) -> str:
+    """Drops the user, the password and the query of each URL, any of which may grant access."""
+    if ":/" not in text:
+        return text
+    return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
 
 
 def printable(text: str) -> str:
@@ -13,8 +22,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """Makes text fit for a log, whatever the names and cells in it: no line break, and no great length."""
-    text = _LONG_WORD.sub(lambda found: _shortened(found[0], _LONGEST_WORD), text)
+    """Makes text fit for a log, whatever the names and cells in it: no line break, secret or great length."""
+    text = _LONG_WORD.sub(lambda found: _shortened(found[0], _LONGEST_WORD), without_secrets(text))
     return printable(_shortened(text, _LONGEST_LINE)).replace("\n", "\\n")
 
 

@@ -1,5 +1,6 @@
 """Runs ordered, bounded work on threads."""
 
+import contextvars
 import itertools
 import os
 from collections import deque
@@ -48,7 +49,7 @@ def ordered_map(
             while len(pending) >= 4 * threads or (len(pending) >= least and ahead + size > _BYTES_AHEAD):
                 ahead -= pending[0][1]
                 yield pending.popleft()[0].result()
-            pending.append((pool.submit(function, item), size))
+            pending.append((pool.submit(contextvars.copy_context().run, function, item), size))
             ahead += size
         while pending:
             yield pending.popleft()[0].result()

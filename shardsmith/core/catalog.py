@@ -1,18 +1,18 @@
 """Holds what is known about a whole run once its input is listed."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardsmith.common.names import split_order
-from shardsmith.core.samples import UNDERSTOOD, Rejection
+from shardsmith.core.samples import UNDERSTOOD, Rejection, Sample
+from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
 
 Bucket = tuple[str, str]  # a split, and a group of its samples that the Sharding plans together
 Place = tuple[str, int]  # a split, and a shard's index
-
-WARNING = "warning: "  # then a sentence: the Fact of a warning for the end of the summary
 
 
 class Noted(NamedTuple):
@@ -38,6 +38,7 @@ class Census:
     unread: Counter[str] = field(default_factory=Counter)  # the ignored files that hold data, by kind
     some_unread: dict[str, str] = field(default_factory=dict)  # a path of each kind
     noted: Counter[str] = field(default_factory=Counter)  # the dropped copies by reason, and the conflicts
+    warnings: Counter[str] = field(default_factory=Counter)
 
     @property
     def classes(self) -> set[str]:
@@ -51,6 +52,10 @@ class Census:
     def understood(self) -> list[str]:
         """Gives what the source said of how it read the input."""
         return sorted(name.removeprefix(UNDERSTOOD) for name in self.facts if name.startswith(UNDERSTOOD))
+
+    def respell(self, spellings: Mapping[str, str]) -> None:
+        for split, name in [each for each in self.class_sizes if each[1] in spellings]:
+            self.class_sizes[split, spellings[name]] += self.class_sizes.pop((split, name))
 
     def absorb(self, other: "Census") -> "Census":
         for name, counter in vars(self).items():
@@ -72,14 +77,21 @@ class SplitEntry:
     staged: dict[str, Staged]
     is_whole: bool  # the part is in the dataset already, with all its files
     touched: frozenset[str] = frozenset()  # the files that are newer than the manifest
+    is_chosen: bool = False  # only runs that named its split have written it
 
 
 class Review(NamedTuple):
-    """Says what has become of the members of a shard that stays as it is. Each is given by its position."""
+    """Says what has become of the members of a shard that keeps its other records. Each is given by its position."""
 
     vanished: list[int]
-    changed: dict[int, str]  # and how
+    misplaced: list[int]  # the input now puts them into train, and they stay held out
     withdrawn: list[int]  # they have no record, and the shard no longer accounts for them
+    corrected: list[int]  # their records are made again, from the plan's samples in this order
+    removed: dict[int, str]  # their records go, and why
+
+    @property
+    def rewrites(self) -> bool:
+        return bool(self.corrected or self.removed)
 
 
 class Leftovers(NamedTuple):
@@ -120,11 +132,22 @@ class Catalog:
     earlier: Mapping[str, Part] = field(default_factory=dict)  # the parts whose shards and class ids stay, by split
     hidden_inputs: str | None = None  # a digest of the encoder's, if it has any
     reconciled: Reconciled = field(default_factory=Reconciled)
-    replaced: Mapping[str, Part] = field(default_factory=dict)  # for `--plan`: the parts that are there now, by split
+    spellings: Mapping[str, str] = field(default_factory=dict)  # the class that each further spelling of one means
+    excluded: Mapping[str, Exclusions] = field(default_factory=dict)  # what each split is to remember
 
     @property
     def facts(self) -> dict[str, Any]:
         return self.census.facts
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        """Gives the id of each class in each of its spellings."""
+        return self.classes | {spelling: self.classes[name] for spelling, name in self.spellings.items()}
+
+    def respelt(self, sample: Sample) -> Sample:
+        if self.spellings.keys().isdisjoint(sample.classes):
+            return sample
+        return sample._replace(classes=tuple(self.spellings.get(name, name) for name in sample.classes))
 
     def owner(self, split: str) -> str:
         """Gives the split that accounts for files listed under `split`, which may have no samples itself."""

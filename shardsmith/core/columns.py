@@ -40,16 +40,19 @@ class Wanted:
     named: Mapping[str, str | None]  # targets included, each with its declared type
     targets: Sequence[str] = ()
     takes_all: bool = False
+    decimal_mark: str | None = None  # "comma" or "point", if the user has said which
 
     @classmethod
-    def of(cls, columns: Sequence[str] | None, targets: Sequence[str] | None) -> "Wanted | None":
+    def of(
+        cls, columns: Sequence[str] | None, targets: Sequence[str] | None, decimal_mark: str | None = None
+    ) -> "Wanted | None":
         """Reads the items of `--columns` and `--target`, such as `all` and `age:int`."""
         columns, targets = columns or (), targets or ()
         named: dict[str, str | None] = {}
         for name, dtype in map(name_and_type, [*(item for item in columns if item != ALL), *targets]):
             named[name] = dtype or named.get(name)
         names = tuple(dict.fromkeys(name_and_type(item)[0] for item in targets))
-        return cls(named, names, ALL in columns) if columns or targets else None
+        return cls(named, names, ALL in columns, decimal_mark) if columns or targets else None
 
     def names(self, column: str) -> bool:
         return any(_is_like(name, column) for name in self.named)

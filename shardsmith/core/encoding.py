@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
-from shardsmith.core.parts import Encoder, ShardPlan, Work
+from shardsmith.core.parts import Encoder, Examined, ShardPlan, Work
 from shardsmith.core.samples import Fact, Outcome, Record, Rejection, Sample
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
@@ -33,6 +33,14 @@ class SampleEncoder(Encoder):
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         """Makes the sample's record from its files' bytes, or raises Unusable to reject the sample."""
         raise NotImplementedError
+
+    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        """Shows a sample's image. It raises Unusable wherever `encode` would reject."""
+        return Examined(self.encode_sample(sample, contents), contents[0] if contents else b"")
+
+    def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
+        seen = map_samples(lambda sample, contents: see(self.examine(sample, contents)), samples, work)
+        return (None if isinstance(each, Rejection) else each for each in seen)
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
         def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
@@ -84,10 +92,13 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
         facts["source_size"] = seen.source.upright_size
     if "sha256" not in facts:
         facts["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
+    origin = seen.source.origin
+    if origin and (digest := hashlib.sha256(origin.file).hexdigest()) != facts["sha256"]:
+        facts["source_sha256"] = digest
     tallies = record.tallies
     if found := seen.source.signs + (signs.FLAT,) * flatness.is_flat(seen):
         facts["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
-    glimpse = None if pixels is None else likeness.glimpse(pixels, size)
+    glimpse = (origin and origin.glimpse) or (None if pixels is None else likeness.glimpse(pixels, size))
     return Record(record.payload, record.sample, record.repairs, facts, tallies, glimpse, *record[-2:])
 
 

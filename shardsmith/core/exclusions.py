@@ -17,6 +17,7 @@ class Exclusion(NamedTuple):
     split: str
     list_name: str
     matches: tuple[tuple[str, str], ...]  # each entry that names it, and the file or folder that it was taken for
+    size: int | None = None
 
 
 def as_fact(exclusions: Sequence[Exclusion]) -> Fact:
@@ -25,4 +26,5 @@ def as_fact(exclusions: Sequence[Exclusion]) -> Fact:
 
 
 def exclusions_in(census: Census) -> list[Exclusion]:
-    return sorted(each for name, found in census.facts.items() if name.startswith(_PREFIX) for each in found)
+    listed = (each for name, found in census.facts.items() if name.startswith(_PREFIX) for each in found)
+    return sorted(listed, key=lambda each: each[:3])

@@ -83,8 +83,8 @@ def join_traits(seen: Iterable[tuple[str, Trait, int]], total: int) -> dict[str,
 def surveys_of(split: str, facts: Mapping[str, Any]) -> list[Survey]:
     """Gives the surveys of the files that the split's records come from."""
     surveys = [facts[name] for name in sorted(name for name in facts if name.startswith(SURVEY))]
-    own, divided = ([survey for survey in surveys if survey.split == name] for name in (split, ""))
-    return own or divided or surveys
+    own, divided, carved = ([survey for survey in surveys if survey.split == name] for name in (split, "", "train"))
+    return own or divided or carved or surveys
 
 
 def traits_of(surveys: list[Survey]) -> dict[str, Trait]:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from shardsmith.common.text import without_secrets
 from shardsmith.core.samples import Sample
 from shardsmith.errors import Unusable
 from shardsmith.storage import FileRef
@@ -89,7 +90,10 @@ class Annotation(NamedTuple):
 
 def make_sample(key: str, split: str, file: FileRef, annotation: Annotation, names: Sequence[str]) -> Sample:
     """Packs an annotation into a Sample as plain tuples, which pickle fast. `names` are its instances' classes."""
-    return Sample(key, split, (file,), tuple(names), tuple(annotation))
+    dialect, source_id, filename, *rest = annotation
+    return Sample(
+        key, split, (file,), tuple(names), (dialect, without_secrets(source_id), without_secrets(filename), *rest)
+    )
 
 
 def orient_box(box: Sides, orientation: int) -> Sides:

@@ -9,18 +9,19 @@ deterministic and thread-safe, and may be called twice for the same work. A meth
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.naming import Naming
 from shardsmith.core.samples import Listed, NewShard, Outcome, Record, Sample
 from shardsmith.dataset.schema import Schema
-from shardsmith.errors import UsageError
 from shardsmith.formats.framing import Format as Format
 from shardsmith.storage.stretches import Scratch
 
 if TYPE_CHECKING:
     from shardsmith.core.roster import Roster
+
+R = TypeVar("R")
 
 _RECORD_OVERHEAD = 350
 
@@ -61,8 +62,8 @@ class Sight(IntEnum):
 class WholeStep(Step):
     """Acts as a step that must see the whole listing. It decides on one worker, once every step's `apply` has run.
 
-    Those that see only names go first, so that no image is read in vain, and may only leave samples out. The others
-    follow in the recipe's order. By the end, every sample that is kept must have a split.
+    Those that see only names and give no splits go first, so that no image is read in vain. The others follow
+    in the recipe's order. By the end, every sample that is kept must have a split.
     """
 
     @property
@@ -81,6 +82,9 @@ class WholeStep(Step):
 
     def apply(self, listed: Iterable[Listed]) -> Iterable[Listed]:
         return listed
+
+    def check_names(self, roster: "Roster") -> None:
+        """Raises if the listing alone shows that the step cannot be done. It runs before any image is read."""
 
     def decide(self, roster: "Roster") -> None:
         """Leaves candidates out, or gives them splits. The result must not depend on the order of the rows."""
@@ -175,11 +179,12 @@ class Encoder(Protocol):
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[NewShard | Outcome]:
         """Reads the plan's samples and accounts for each, in order. Bad content is a Rejection; faults are raised."""
 
-    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
-        """Shows a sample's image before there are class ids. It raises Unusable wherever `encode` would reject."""
-        if not hasattr(self, "encode_sample"):
-            raise UsageError("This job cannot compare its images, as it does not encode them one by one.")
-        return Examined(self.encode_sample(sample, contents), contents[0] if contents else b"")
+    def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
+        """Gives what `see` makes of each sample before there are class ids, or None for one that has no record."""
+        plan = ShardPlan("", list(samples))
+        firsts = (each for each in self.encode(plan, work) if isinstance(each, Record) and each.inputs)
+        seen = {record.sample[:2]: see(Examined(record, b"")) for record in firsts}
+        return (seen.get(sample[:2]) for sample in plan.samples)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         """Says how the split's records are read back."""

@@ -1,6 +1,6 @@
 """Describes a whole conversion as one value, which is all that the engine is given."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -10,14 +10,18 @@ from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.parts import Encoder, Format, Limits, Sharding, Sight, Source, Step, WholeStep
 from shardsmith.core.samples import Listed
 from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import UsageError
 
-ENCODER_REVISION = 2
+ENCODER_REVISION = 3
 """Raise it with any change to the bytes that a job writes, so that reruns do not keep the old ones."""
 
 Numbering = Callable[[Census, Mapping[str, int]], dict[str, int]]
 """Gives each class its id, from the listing and the ids that the dataset's other parts use already."""
+
+Respelling = Callable[[Census, Collection[str]], dict[str, str]]
+"""Gives the class that each further spelling of one means, from the listing and the dataset's classes."""
 
 
 class Check:
@@ -65,6 +69,9 @@ class Recipe:
     side_files: Callable[[Draft], Mapping[str, bytes | None]] | None = None  # by name; None removes one
     annotations: str = ""  # their path, if they are given beside the input
     guesses_split: bool = False  # the job takes `--split`, and was given none
+    chosen_splits: Sequence[str] = ()  # those that a flag names. The run leaves the dataset's others alone
+    recall: Callable[[Exclusions], Sequence[Step]] | None = None  # gives the steps that repeat earlier exclusions
+    respell: Respelling | None = None
     users_code: str = ""  # a digest of the job, if it is not one of ours
 
     @property
@@ -83,6 +90,10 @@ class Recipe:
     def whole_steps(self, *sights: Sight) -> list[WholeStep]:
         """Gives the steps that decide on the whole listing: all, or those that see just so much."""
         return [step for step in self.steps if isinstance(step, WholeStep) and step.sees in (sights or Sight)]
+
+    @property
+    def sees(self) -> Sight:
+        return max((step.sees for step in self.whole_steps()), default=Sight.NAMES)
 
     def check_output(self) -> None:
         if self.publishes and not self.output:

@@ -4,15 +4,17 @@ from enum import IntEnum
 
 import numpy as np
 
+from shardsmith.dataset import matching
+
 NO_SPLIT = 0
-NOBODY = -1
+NOBODY = matching.NOBODY
 
 
 class Role(IntEnum):
-    """Says what a row is to this run. Only a candidate can be left out or given a split."""
+    """Says what a row is to this run. Only a candidate can be given a split."""
 
     CANDIDATE = 0
-    HELD = 1  # it is in the dataset, and stays there whatever this run does
+    HELD = 1  # it is in the dataset, and stays in its split
     FOREIGN = 2  # it is in a dataset that a step compares with
     LEFT_OUT = 3
     ASIDE = 4  # it takes no part, as a record that this run replaces
@@ -24,19 +26,18 @@ NAME = np.dtype(
         ("role", "u1"),
         ("split", "u2"),
         ("key_length", "u4"),
-        ("lot", "u8"),  # of its key: a fair and lasting order
         ("key_point", "u8"),  # its key's `splitting.point_of`
         ("group_point", "u8"),
-        ("place", "u8"),  # of its path
-        ("file", "u8"),  # of its path, size and version
         ("state", "u8"),  # of all its files and annotations; its look is kept under this
+        *matching.NAMES.descr,  # its "key" is a fair and lasting order
     ]
 )
-
 # What the first pass saw. It is all zero for a sample that will be rejected.
 LOOK = np.dtype(
     [
-        ("digest", "<u8"),  # of the image as it is stored
+        ("digest", "<u8"),  # of the source image
+        ("stored", "<u8"),  # of the image as it is stored
+        ("annotated", "<u8"),  # its `matching.labels_token`
         ("content_point", "<u8"),  # of the image as the input has it
         ("pixels", "<u8"),
         ("bytes", "<u8"),
@@ -51,16 +52,18 @@ LOOK = np.dtype(
 class Roster:
     """Has a row for each listed sample and each record to compare with, in no particular order."""
 
-    def __init__(self, splits: list[str], names: np.ndarray) -> None:
+    def __init__(self, splits: list[str], names: np.ndarray, listed_splits: frozenset[str]) -> None:
         self.splits = splits  # what a row's split counts in: "", and then the usual order
+        self.listed_splits = listed_splits  # that the input gives its samples; "" if it gives some none
         self.names = names  # of NAME
         self.looks = np.zeros(len(names), LOOK)
         self.copies = np.zeros(len(names), np.uint64)  # a value that copies share: near ones too, if a step sees them
         self.classes = np.zeros((0, 2), np.int64)  # a row, and the number of one of its classes
         self.was_in = np.full(len(names), NO_SPLIT, np.uint16)  # the split in which the dataset has it now
+        self.namesake_in = self.was_in.copy()  # or has another picture under its name
+        self.can_go = np.zeros(len(names), bool)  # it is held, but the run can take its record out of its shard
         self.kept = np.full(len(names), NOBODY)  # the copy that it was left out for
         self.disagrees_with = np.full(len(names), NOBODY)  # a copy that has other labels
-        self.warnings: list[str] = []  # for the summary
 
     def rows(self, *roles: Role) -> np.ndarray:
         return np.flatnonzero(np.isin(self.names["role"], roles))

@@ -20,8 +20,9 @@ class Sample(NamedTuple):
     files: tuple[FileRef, ...]  # the engine reads them and hands their bytes to the encoder
     classes: tuple[str, ...] = ()
     extra: Any = None  # annotations: plain data only, as they go into the fingerprint
-    group: str = ""  # a Sharding that keeps an order is handed one group at a time
+    group: str = ""  # such as a patient or a recording. A group stays in one split
     labels: tuple[int, ...] = ()  # the ids of `classes`; the engine fills them in
+    split_key: str = ""  # what chooses its split, if the key may change with the input's other files
 
     @property
     def location(self) -> str:
@@ -36,6 +37,7 @@ class FramePlace(NamedTuple):
     video_bytes: int = 0  # about how large its JPEG will be, if it is in a video
     timestamp: int | None = None
     fault: tuple[str, str] | None = None  # this stands for a whole video, which cannot be read
+    is_middle: bool = False  # it stands for its recording when copies are looked for
 
     @property
     def spelling(self) -> str:
@@ -105,6 +107,7 @@ class NewShard(NamedTuple):
 
 PLANE_SIZE = "size of "  # then a split: the Fact of the height and width of its planes
 FRAME_LABELS = "labels of "  # then a recording: the Fact of its labels' file, their width and its splits
+UNDIVIDED = Fact("undivided", True)  # the input gives some samples no split, and nor does a flag
 SEVERAL_LABELS = Fact("several_labels", True)
 
 Listed = Sample | Rejection | Ignored | Skipped | Fact

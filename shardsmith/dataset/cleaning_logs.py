@@ -9,4 +9,5 @@ DROPPED = f"{META}/dropped.jsonl"
 CONFLICTS = f"{META}/conflicts.jsonl"
 LOGS = {"dropped": DROPPED, "conflict": CONFLICTS}  # by the kind of their notes
 
-EXACT_COPY, NEAR_COPY, EXCLUDED_LIKE = "exact_copy", "near_copy", "excluded_like"  # the reasons in DROPPED
+# The reasons in DROPPED
+EXACT_COPY, NEAR_COPY, EXCLUDED_LIKE, SAME_GROUP = "exact_copy", "near_copy", "excluded_like", "same_group"

@@ -1,7 +1,7 @@
 """Describes a dataset whose files may not all be in their places yet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardsmith import storage
 from shardsmith.dataset.manifest import Manifest
@@ -12,8 +12,8 @@ class Draft:
     """Describes the dataset as it is about to be."""
 
     output: str
-    manifest: Manifest
-    places: Mapping[str, str]  # where the files that have yet to be moved are
+    manifest: Manifest = field(default_factory=Manifest)
+    places: Mapping[str, str] = field(default_factory=dict)  # where the files that have yet to be moved are
 
     def locate(self, name: str) -> str:
         """Gives the path at which the file that will be called `name` can be read now."""

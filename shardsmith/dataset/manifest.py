@@ -36,12 +36,14 @@ BATCHES = "batches"
 """Once `--append` has added to a part, this key of its info holds each addition's input and number of shards."""
 
 ANNOTATIONS = "annotations"  # in a part's info: the path of those that were given beside its input
+CHOSEN = "chosen"  # in a part's info: a flag named its split, so a run without that flag leaves it alone
 
 Note = dict[str, Any]
 """Is a line of a notes file. Its "kind" says what became of an input, if that was more than being written."""
 
 STAGED_SUFFIXES = ("data", "offsets", "sources")  # in the order of `Shard.files`
-CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources"}  # by the reason in CHANGED
+# By the reason in CHANGED
+CHANGE_TALLIES = {"changed": "changed_sources", "vanished": "vanished_sources", "held_out": "kept_held_out"}
 
 
 def shard_hasher() -> xxhash.xxh3_128:
@@ -117,6 +119,7 @@ class Task:
     notes_digest: str = ""
     fields: dict[str, Field] = field(default_factory=dict)  # that its records have beyond their encoder's schema
     payload_bytes: int = 0  # of all its records; kept only for other formats than TFRecord
+    ctimes: str = ""  # a digest of those of its samples' files, if they have any
 
     @property
     def has_notes(self) -> bool:
@@ -156,6 +159,7 @@ class Task:
             data.get("notes_digest", ""),
             fields_from_json(data.get("fields", {})),
             data.get("payload_bytes", 0),
+            data.get("ctimes", ""),
         )
 
 

@@ -1,19 +1,18 @@
 """Makes the files beside the shards with which `tfds.builder_from_directory` loads a dataset as it stands."""
 
 import json
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import Field
 
 if TYPE_CHECKING:
     from shardsmith.dataset.draft import Draft
 
-logger = logging.getLogger(__name__)
 
 _JOBS = ("classification", "imagenet", "detection")
 _FILE_FORMATS = ("tfrecord", "array_record")  # that library has our names for them
@@ -52,9 +51,9 @@ def side_files(draft: "Draft") -> dict[str, bytes | None]:
                 raise _Indescribable(f"{path} is not Shardsmith's. To get the metadata, move it away and run again")
     except _Indescribable as reason:
         if ours:
-            logger.warning("Removing the TensorFlow Datasets metadata, because %s.", reason)
+            warn("Removing the TensorFlow Datasets metadata, because %s.", reason)
         elif not reason.expected:
-            logger.warning("Writing no TensorFlow Datasets metadata, because %s.", reason)
+            warn("Writing no TensorFlow Datasets metadata, because %s.", reason)
         return removals
     return removals | files
 

@@ -9,7 +9,7 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
-from shardsmith.core.parts import Description, ShardPlan, Work
+from shardsmith.core.parts import Description, Examined, ShardPlan, Work
 from shardsmith.core.samples import FRAME_LABELS, Outcome, Record, Rejection, Sample
 from shardsmith.dataset.schema import Field, Schema
 from shardsmith.encoders.vectors.embedding import VECTOR_RECORD_BYTES, Decoded, Embedding
@@ -57,6 +57,20 @@ class FrameExamples(SampleEncoder):
             return image_record(sample, prepare_image(contents[0], options))
         return self._jpeg_record(sample, read_pixels(contents[0], options))
 
+    def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
+        """Looks at one frame of each recording. Of all their frames, some would be alike in any two."""
+
+        def look(sample: Sample, pixels: "Pixels") -> R:
+            return see(Examined(self._jpeg_record(sample, pixels), pixels.array.tobytes()))
+
+        for sample in samples:
+            if not sample.extra.is_middle:
+                yield None
+            elif sample.extra.video_bytes:
+                yield from (None if isinstance(each, Rejection) else each for each in map_video(look, [sample], 1))
+            else:
+                yield from super().examine_all([sample], work, see)
+
     def describe(self, split: str, catalog: Catalog) -> Description:
         picture = Field("image", "uint8", (*(self.size or (None, None)), 3), "image")
         fields = {
@@ -96,8 +110,9 @@ class FrameExamples(SampleEncoder):
 
 def label_width(facts: Mapping[str, tuple[str, int, list[str]]], split: str) -> int:
     """Says how many integers label each frame of a split. Raises if its recordings disagree."""
-    described = (fact for name, fact in sorted(facts.items(), reverse=True) if name.startswith(FRAME_LABELS))
-    examples = sorted({width: path for path, width, splits in described if {split, ""} & {*splits}}.items())
+    described = [fact for name, fact in sorted(facts.items(), reverse=True) if name.startswith(FRAME_LABELS)]
+    origin = split if any(split in splits for *_, splits in described) else "train"  # which `--splits` divides
+    examples = sorted({width: path for path, width, splits in described if {origin, ""} & {*splits}}.items())
     if len(examples) > 1:
         (fewest, path), (most, other) = examples[0], examples[-1]
         raise ShardsmithError(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.samples import Record, Sample
 from shardsmith.formats import wire
+from shardsmith.images.header import Origin
 from shardsmith.images.options import TENSOR, ImageOptions
 from shardsmith.images.tiling import Window
 
@@ -46,7 +47,10 @@ def decode(data: bytes, options: ImageOptions) -> "Pixels":
     """Gives what the encoding stores: a file's values, or the picture that they show."""
     from shardsmith.images import tensors
 
-    return (tensors.read_values if options.encoding == TENSOR else _prepare().read_pixels)(data, options)
+    if options.encoding != TENSOR:
+        return _prepare().read_pixels(data, options)
+    values = tensors.read_values(data, options)
+    return values._replace(source=values.source._replace(origin=Origin(data)))
 
 
 def store(pixels: "Pixels", options: ImageOptions) -> "PreparedImage":

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shardsmith.core.annotations import annotation_fact
 from shardsmith.core.catalog import Catalog
@@ -13,7 +13,7 @@ from shardsmith.dataset.schema import Field, Schema
 from shardsmith.encoders.imaging import Features, ImageEncoder, TileEncoder
 from shardsmith.errors import Unusable, blaming
 from shardsmith.formats import wire
-from shardsmith.images.mask_reading import WHITE
+from shardsmith.images.mask_reading import COLOURS, WHITE
 from shardsmith.images.options import ImageOptions
 
 if TYPE_CHECKING:
@@ -45,9 +45,7 @@ class DeepLabExamples(ImageEncoder):
             "mask": Field(_MASK, "uint8", (*sides, 1), "image"),
             "filename": Field("image/filename", "string"),
         }
-        earlier = catalog.earlier[split].info if split in catalog.earlier else {}
-        white = catalog.facts.get(WHITE) or earlier.get(WHITE)
-        return Description(Schema(fields, supervised=("image", "mask")), {WHITE: white} if white else {})
+        return Description(Schema(fields, supervised=("image", "mask")), _meanings(split, catalog))
 
     def estimate_bytes(self, sample: Sample) -> int:
         resizes = self.options.size or self.options.max_side
@@ -93,7 +91,7 @@ class IdsExamples(DeepLabExamples):
             "image": Field("image", dtype, (*sides, 3), encoding),
             "mask": Field("label", "int32", (*sides, 1), "tensor"),
         }
-        return Description(Schema(fields, supervised=("image", "mask")))
+        return Description(Schema(fields, supervised=("image", "mask")), _meanings(split, catalog))
 
     def estimate_bytes(self, sample: Sample) -> int:
         return self._estimate_by_pixels(sample)
@@ -107,6 +105,14 @@ class IdsExamples(DeepLabExamples):
 
     def _features(self, sample: Sample, image: "PreparedImage", ids: "np.ndarray") -> Features:
         return _ids(image, ids)
+
+
+def _meanings(split: str, catalog: Catalog) -> dict[str, Any]:
+    """Gives what the masks' values were taken for, which later runs must agree with."""
+    earlier = catalog.earlier[split].info if split in catalog.earlier else {}
+    colours = {**earlier.get(COLOURS, {}), **catalog.facts.get(COLOURS, {})}
+    meanings = {WHITE: catalog.facts.get(WHITE) or earlier.get(WHITE), COLOURS: colours}
+    return {name: value for name, value in meanings.items() if value}
 
 
 def _with_three_channels(image: "PreparedImage", options: ImageOptions) -> "PreparedImage":

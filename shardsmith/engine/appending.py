@@ -1,15 +1,17 @@
-"""Adds shards to a part without touching those it has. docs/appending.md gives the rules."""
+"""Adds shards to a part, and keeps the books of those that it has. docs/appending.md gives the rules."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.core.catalog import Catalog, Review, SplitEntry
 from shardsmith.core.recipe import Recipe
-from shardsmith.dataset import integrity
+from shardsmith.dataset import integrity, sample_table
+from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import BATCHES, Counts, Manifest, Note, Part, Task
+from shardsmith.dataset.sample_table import Member
 from shardsmith.engine import history
 from shardsmith.engine.staging import note
 from shardsmith.errors import ShardsmithError
@@ -18,28 +20,39 @@ _HIDDEN_INPUTS = "hidden_inputs"  # in a part's info
 
 
 class Kept(NamedTuple):
-    """Holds a shard's Review as notes."""
+    """Holds what the logs say of an old shard's members."""
 
     changes: list[Note]
     amended: tuple[Task, list[Note]] | None  # with its notes, if it accounts for fewer samples than it did
 
 
-def keep(recipe: Recipe, entry: SplitEntry, task: Task, review: Review) -> Kept:
-    """Checks a shard that stays as it is. Its records are read only if it was touched, or appends would be slow."""
+def members_of(recipe: Recipe, entry: SplitEntry, task: Task, review: Review) -> list[Member]:
+    """Checks an old shard, and gives its members if its review speaks of any.
+
+    Its records are read only if it was touched, or appends would be slow.
+    """
     shard = task.shards[0]
     if task.fingerprint not in entry.committed or (
         shard.name in entry.touched and not integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest)
     ):
         raise history.damaged(recipe.output, task)
-    if recipe.options.append and not any(review):  # the History has read its members already
-        return Kept([], None)
-    if (members := history.read_members(recipe.output, task)) is None:
+    if (members := sample_table.read_members(Draft(recipe.output), task) if any(review) else []) is None:
         raise history.damaged(recipe.output, task)
-    gone = "it is not in this run's input; its record stays"
-    changes = [note("changed", members[at].path, "vanished", gone) for at in review.vanished]
-    changes += [note("changed", members[at].path, "changed", how) for at, how in sorted(review.changed.items())]
-    withdrawn = {members[at].key for at in review.withdrawn}
-    return Kept(changes, _without(recipe.output, task, withdrawn) if withdrawn else None)
+    return members
+
+
+def keep(recipe: Recipe, task: Task, members: Sequence[Member], review: Review) -> Kept:
+    withdrawn = {members[at].row.key for at in review.withdrawn}
+    return Kept(changes(members, review, ()), _without(recipe.output, task, withdrawn) if withdrawn else None)
+
+
+def changes(members: Sequence[Member], review: Review, corrected: Iterable[int]) -> list[Note]:
+    """Gives the lines of `changed.jsonl`."""
+    said = dict.fromkeys(review.vanished, ("vanished", "it is not in this run's input; its record stays"))
+    said |= dict.fromkeys(corrected, ("changed", "its record was made again"))
+    said |= dict.fromkeys(review.misplaced, ("held_out", "it is now in another split, but stays out of train"))
+    said |= {at: ("changed", f"{why}; its record was taken out") for at, why in review.removed.items()}
+    return [note("changed", members[at].row.path, *words) for at, words in sorted(said.items())]
 
 
 def _without(dataset: str, task: Task, keys: set[str]) -> tuple[Task, list[Note]]:

@@ -1,12 +1,12 @@
 """Puts a run's finished tasks together into the parts that it will commit."""
 
-import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import natural_key
 from shardsmith.common.text import counted
@@ -14,13 +14,12 @@ from shardsmith.core.catalog import Catalog, Leftovers, Noted
 from shardsmith.core.exclusions import exclusions_in
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Rejection
-from shardsmith.dataset.manifest import ANNOTATIONS, CHANGE_TALLIES, CHANGED, Counts, Note, Part, Task
+from shardsmith.dataset.exclusions import REMEMBERED, UNLIKE, Exclusions
+from shardsmith.dataset.manifest import ANNOTATIONS, CHANGE_TALLIES, CHANGED, CHOSEN, Counts, Note, Part, Task
 from shardsmith.dataset.schema import merge_fields
 from shardsmith.engine import appending, leftovers
 from shardsmith.engine.staging import note
 from shardsmith.engine.tasks import TaskResult
-
-logger = logging.getLogger(__name__)
 
 
 class Assembly(NamedTuple):
@@ -36,11 +35,12 @@ def assemble(
     ordered = sorted(unique.values(), key=lambda result: (natural_key(result.position[0]), result.position))
     parts, kept, known_notes = [], [], {}
     by_split = leftovers.notes_by_split(catalog, rejections)
-    excluded, held = _exclusions(recipe, catalog, ordered)
+    for path, split, list_name, *_ in exclusions_in(catalog.census):
+        by_split[catalog.owner(split)].append(note("excluded", path, "listed", list_name))
     for split, entry in catalog.splits.items():
         own, unwritten = _without_fruitless_append(catalog, split, [each for each in ordered if each.split == split])
-        lines = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"] + excluded[split]
-        skipped = entry.left_out.skipped - held[split] + sum(line["kind"] == "skipped" for line in unwritten)
+        lines = by_split[split] + [line for line in unwritten if line["kind"] == "rejected"]
+        skipped = entry.left_out.skipped + sum(line["kind"] == "skipped" for line in unwritten)
         part = _make_part(recipe, catalog, split, own)
         listing, notes = _listing_task(recipe, catalog, part, own, Leftovers(lines, skipped, entry.left_out.ignored))
         known_notes[listing.fingerprint] = notes
@@ -49,23 +49,6 @@ def assemble(
         kept += own
     _warn_of_changes(recipe, parts)
     return Assembly(parts, kept, known_notes)
-
-
-def _exclusions(
-    recipe: Recipe, catalog: Catalog, results: Sequence[TaskResult]
-) -> tuple[dict[str, list[Note]], Counter[str]]:
-    """Gives, by split, the notes of what was excluded, and how many more have a record that stays all the same."""
-    staying = {line["path"] for result in results if result.kept for line in result.kept.changes}
-    notes, held = defaultdict(list), Counter[str]()
-    for path, split, list_name, _ in exclusions_in(catalog.census):
-        if path in staying:
-            held[catalog.owner(split)] += 1
-        else:
-            notes[catalog.owner(split)].append(note("excluded", path, "listed", list_name))
-    if held:
-        message = "%s has the records of %s already, and they stay. To take them out, run without --append."
-        logger.warning(message, recipe.output, counted(held.total(), "excluded file"))
-    return notes, held
 
 
 def _without_fruitless_append(
@@ -88,7 +71,14 @@ def _make_part(recipe: Recipe, catalog: Catalog, split: str, results: Sequence[T
     for task in tasks:
         if task.counts.written:
             further = merge_fields(further, task.fields, task.shards[0].name if task.shards else split)
-    said = {"understood": catalog.census.understood, ANNOTATIONS: recipe.annotations}
+    excluded = catalog.excluded.get(split, Exclusions())
+    said = {
+        "understood": catalog.census.understood,
+        ANNOTATIONS: recipe.annotations,
+        CHOSEN: catalog.splits[split].is_chosen,
+        UNLIKE: list(excluded.datasets),
+        REMEMBERED: len(excluded.paths),
+    }
     part = Part(
         name=catalog.splits[split].part,
         job=recipe.job,
@@ -112,7 +102,7 @@ def _listing_task(
     others, again = catalog.reconciled.leftovers.get(part.split, {}), own.paths
     by_input = {input: old.without(again) for input, old in others.items()} | {recipe.input: own}
     changes = [line for result in results if result.kept for line in result.kept.changes]
-    notes = leftovers.as_notes(by_input, part.input) + changes
+    notes = leftovers.as_notes(by_input, part.input) + changes + catalog.excluded.get(part.split, Exclusions()).notes()
     counts = sum((each.counts for each in by_input.values()), Counts())
     tallies = dict(sorted(Counter(CHANGE_TALLIES[line["reason"]] for line in changes).items()))
     return Task(digest("listing", part.name, notes), counts, (), tallies, recipe.code).with_notes(notes), notes
@@ -120,12 +110,9 @@ def _listing_task(
 
 def _warn_of_changes(recipe: Recipe, parts: Sequence[Part]) -> None:
     for part in parts:
-        changed, vanished = (part.tasks[0].tallies.get(name, 0) for name in CHANGE_TALLIES.values())
-        if changed or vanished:
-            message = (
-                "%s: %d sources have changed and %d are not in this input. Their records stay as they were: see %s."
-            )
-            logger.warning(message, part.name, changed, vanished, storage.join(recipe.output, CHANGED))
+        if count := part.tasks[0].tallies.get(CHANGE_TALLIES["held_out"]):
+            message = "%s keeps %s that the input now puts elsewhere: see %s. To move them, run without --append."
+            warn(message, part.name, counted(count, "sample"), storage.join(recipe.output, CHANGED))
 
 
 def as_committed(result: TaskResult) -> Task:

@@ -3,19 +3,24 @@
 import importlib.metadata
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import split_order
 from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog, Census, Reconciled, SplitEntry
+from shardsmith.core.exclusions import exclusions_in
 from shardsmith.core.recipe import Recipe
-from shardsmith.dataset.manifest import ANNOTATIONS, Counts, Manifest, Part
-from shardsmith.engine import appending, replacing, survey
+from shardsmith.dataset.exclusions import Exclusions
+from shardsmith.dataset.manifest import Counts, Manifest, Part
+from shardsmith.engine import appending, origins, replacing, survey
+from shardsmith.engine.history import History
 from shardsmith.engine.summary import unread_lines
 from shardsmith.errors import ShardsmithError
+from shardsmith.formats.text_files import NOT_UNICODE
 
 logger = logging.getLogger(__name__)
 
@@ -32,66 +37,71 @@ def codec_versions() -> dict[str, str]:
 
 
 def make_catalog(
-    recipe: Recipe,
-    census: Census,
-    earlier: Mapping[str, Part] | None = None,
-    reconciled: Reconciled | None = None,
-    lists_input: bool = True,
+    recipe: Recipe, census: Census, history: History | None = None, reconciled: Reconciled | None = None
 ) -> Catalog:
-    """Makes the run's Catalog.
-
-    `earlier` are the parts of the History that the listing was made against, and `reconciled` with.
-    """
-    earlier = earlier or {}
+    """Makes the run's Catalog. The listing was made against the `history`, and `reconciled` with it."""
+    history = history or History()
+    earlier = history.parts
     for sentence in census.understood:
         logger.info("%s", sentence)
+    if undecoded := census.some_rejection.get(NOT_UNICODE):
+        raise ShardsmithError(f"{undecoded.path}: {undecoded.detail}.")
     for step in recipe.steps:
         step.check(census)
     if recipe.options.append and earlier and census.noted and not census.splits:
         census.held[min(earlier, key=split_order)] = 0  # all were copies, and some part must account for them
     if not (names := census.splits):
         raise nothing_to_write(recipe, census)
-
     found = survey.take_survey(recipe, names) if recipe.options.writes else survey.Survey()
     if any(found.manifest.parts.get(part.name) != part for part in earlier.values()):
         raise appending.overtaken(recipe)
     try:
-        _check_output(recipe, names, found)
+        _check_output(recipe, census, found)
     except ShardsmithError as refusal:
         if not recipe.options.plan or earlier:
             raise
-        logger.warning("The run itself would stop. %s", refusal)
-    classes = _number_classes(recipe, census, taken_class_ids(recipe, names, found.manifest), earlier)
+        warn("The run itself would stop. %s", refusal)
 
+    taken = taken_class_ids(recipe, names, found.manifest)
+    spellings = recipe.respell(census, taken) if recipe.respell else {}
+    census.respell(spellings)
+    classes = _number_classes(recipe, census, taken, earlier)
     hidden_inputs = recipe.encoder.hidden_inputs(census)
     catalog = Catalog(
         splits={split: _split_entry(recipe, census, split, hidden_inputs, found) for split in names},
-        classes=classes,
+        classes={name: label for name, label in classes.items() if name in taken or name not in spellings},
         census=census,
         earlier=earlier,
         hidden_inputs=None if hidden_inputs is None else digest(hidden_inputs),
         reconciled=reconciled or Reconciled(),
-        replaced={
-            split: part
-            for split in names
-            if recipe.options.plan and (part := found.manifest.parts.get(recipe.part_name(split)))
-        },
+        spellings=spellings,
+        excluded=_excluded(recipe, census, history),
     )
     for split in names:
         appending.check_can_extend(recipe, catalog, split)
     _warn_of_shards(recipe, catalog)
-    if lists_input:
-        _warn_of_stale_parts(recipe, catalog, found.manifest)
     for check in recipe.checks:
         check.before(catalog)
     return catalog
 
 
-def _check_output(recipe: Recipe, splits: list[str], found: survey.Survey) -> None:
-    replacing.check_split_in_name(recipe, splits, found.manifest)
-    for split in splits:
-        survey.check_settings(recipe, split, found.manifest)
-    survey.check_foreign_files(recipe, splits, found)
+def _check_output(recipe: Recipe, census: Census, found: survey.Survey) -> None:
+    replacing.check_held_out(recipe, census, found.manifest)
+    survey.check_settings(recipe, census.splits, found.manifest)
+    survey.check_foreign_files(recipe, census.splits, found)
+
+
+def _excluded(recipe: Recipe, census: Census, history: History) -> dict[str, Exclusions]:
+    """Gives what each split is to remember. The first takes over from any that the run does not write."""
+    splits = census.splits
+    paths: dict[str, dict[str, int | None]] = {split: {} for split in splits}
+    for split, earlier in history.excluded.items():
+        paths.get(split, paths[splits[0]]).update(earlier.paths)
+    for path, split, _, matches, size in exclusions_in(census):
+        folders = {place: None for _, place in matches if place.endswith("/")}
+        paths.get(split, paths[splits[0]]).update({path: size, **folders})
+    datasets = sorted({dataset for step in recipe.whole_steps() for dataset in step.compares_with})
+    return {split: Exclusions(own, datasets) for split, own in paths.items()}
 
 
 def _split_entry(recipe: Recipe, census: Census, split: str, hidden_inputs: Any, found: survey.Survey) -> SplitEntry:
@@ -111,15 +121,21 @@ def _split_entry(recipe: Recipe, census: Census, split: str, hidden_inputs: Any,
         staged={} if recipe.options.plan else survey.staged_tasks(part, recipe.code, found),
         is_whole=part in found.manifest.parts and len(committed) == len(found.manifest.parts[part].tasks),
         touched=found.touched(committed.values()),
+        is_chosen=bool(recipe.chosen_splits) and _was_chosen(recipe, found.manifest.parts.get(part)),
     )
+
+
+def _was_chosen(recipe: Recipe, part: Part | None) -> bool:
+    """A part that a plain run of this input wrote stays one that such a run may remove."""
+    return part is None or origins.is_chosen(part) or not origins.of_run(recipe).issuperset(origins.by_shard(part))
 
 
 def _number_classes(
     recipe: Recipe, census: Census, taken: dict[str, int], earlier: Mapping[str, Part]
 ) -> dict[str, int]:
     kept = {name: label for part in earlier.values() for name, label in part.classes.items()}
-    classes = recipe.numbering(census, taken | kept)
-    check_class_ids(recipe, classes, taken | kept)
+    classes = recipe.numbering(census, taken)
+    check_class_ids(recipe, classes, taken)
     return dict(sorted((kept | classes).items(), key=lambda item: (item[1], item[0])))
 
 
@@ -144,11 +160,13 @@ def _left_out(census: Census, split: str, splits: list[str]) -> Counts:
     return Counts(**totals)
 
 
-def taken_class_ids(recipe: Recipe, splits: list[str], current: Manifest) -> dict[str, int]:
-    """Gives the ids in the parts that this job wrote earlier and that this run leaves alone."""
-    own = {recipe.part_name(split) for split in splits}
-    others = [part for part in current.parts.values() if part.name not in own and part.job == recipe.job]
-    return {name: label for part in others for name, label in part.classes.items()}
+def taken_class_ids(recipe: Recipe, splits: Collection[str], current: Manifest) -> dict[str, int]:
+    """Gives the ids that this job has given in the dataset. They move only with `--overwrite` of all that have them."""
+    parts = [part for part in current.parts.values() if part.job == recipe.job]
+    if recipe.options.overwrite:
+        gone = {*map(recipe.part_name, splits), *(part.name for part in origins.stale_parts(recipe, splits, current))}
+        parts = [part for part in parts if part.name not in gone]
+    return {name: label for part in parts for name, label in part.classes.items()}
 
 
 def check_class_ids(recipe: Recipe, classes: dict[str, int], taken: dict[str, int]) -> None:
@@ -169,16 +187,4 @@ def _warn_of_shards(recipe: Recipe, catalog: Catalog) -> None:
             logger.info("%s: %d samples are accounted for already, and %d are new.", entry.part, held, entry.samples)
         records, shards, _ = recipe.sharding.forecast(split, catalog)
         if shards and shards > records:
-            logger.warning("%s has %s for %d shards: some will be empty.", split, counted(records, "sample"), shards)
-
-
-def _warn_of_stale_parts(recipe: Recipe, catalog: Catalog, current: Manifest) -> None:
-    for part in current.parts.values():
-        origin = (part.job, part.input, part.info.get(ANNOTATIONS, recipe.annotations))
-        if origin != (recipe.job, recipe.input, recipe.annotations) or part.split in catalog.splits:
-            continue
-        stays = f"Its shards stay in {recipe.output} as they are."
-        if not catalog.census.skipped[part.split]:
-            logger.warning("%s is no longer in the input, as this run reads it. %s", part.name, stays)
-        elif recipe.guesses_split:  # so it was not `--split` that passed it over
-            logger.warning("This run leaves out every sample of %s. %s", part.name, stays)
+            warn("%s has %s for %d shards: some will be empty.", split, counted(records, "sample"), shards)

@@ -1,11 +1,12 @@
 """Turns finished tasks into a published dataset: passes the gates, describes the result, and publishes it."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common import alerts
+from shardsmith.common.alerts import warn
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe
@@ -17,7 +18,6 @@ from shardsmith.dataset.manifest import REPORT, Manifest, Note, Part, Task
 from shardsmith.engine import appending, gates, publishing, replacing, survey, unpacking
 from shardsmith.engine import cataloguing as catalogs
 from shardsmith.engine.assembly import assemble
-from shardsmith.engine.replacing import Differences
 from shardsmith.engine.summary import Summary, summarize
 from shardsmith.engine.survey import Survey
 from shardsmith.engine.tasks import TaskResult
@@ -28,17 +28,16 @@ from shardsmith.report import building
 if TYPE_CHECKING:
     from shardsmith.report.searching import Searched
 
-logger = logging.getLogger(__name__)
 
 _ATTEMPTS = 20
-_NOT_LOGGED = ("kind", "key", "stamp", "input")  # of a note; they are for later runs
+_NOT_LOGGED = ("kind", "key", "stamp", "ctime", "input")  # of a note; they are for later runs
 
 
 class _Published(NamedTuple):
     rejected: list[Note]  # by this run
     copies: Copies | None
     has_report: bool
-    differences: Differences
+    remarks: Sequence[str]
 
 
 def commit(
@@ -50,28 +49,45 @@ def commit(
 ) -> Summary:
     """Publishes a run. Each attempt starts from what is there now, so it may be repeated or run beside others."""
     unpacking.clear(recipe, catalog)
-    parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
-    if not recipe.options.writes:
-        known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
-        rejected = _read_notes(Draft("", Manifest(), {}), parts, known_notes)["rejected"]
-        gates.check_counts(recipe, parts, rejected)
-        if recipe.options.fail_on_leak:
-            logger.warning("--fail_on_leak has no effect on a run that writes nothing.")
-        return summarize(recipe, catalog, parts, ordered, rejected, Differences())
+    with alerts.gathering(logs_at_once=False) as warnings:
+        parts, ordered, known_notes = assemble(recipe, catalog, results, rejections)
+        if recipe.options.writes:
+            published = _publish(recipe, catalog, parts, ordered, known_notes, searched, warnings)
+        else:
+            known_notes |= {result.task.fingerprint: list(result.notes) for result in ordered}
+            published = _Published(_read_notes(Draft(""), parts, known_notes)["rejected"], None, False, ())
+            gates.check_counts(recipe, catalog, parts, published.rejected)
+            if recipe.options.fail_on_leak:
+                warn("--fail_on_leak has no effect on a run that writes nothing.")
+    summary = summarize(recipe, catalog, parts, ordered, published.rejected, published.remarks, warnings)
+    remarks = (*(building.flagged_lines(recipe.output) if recipe.options.writes else ()), *summary.remarks)
+    return replace(summary, copies=published.copies, has_report=published.has_report, remarks=remarks)
 
+
+def _publish(
+    recipe: Recipe,
+    catalog: Catalog,
+    parts: Sequence[Part],
+    results: Sequence[TaskResult],
+    known_notes: Mapping[str, list[Note]],
+    searched: "Searched | None",
+    warnings: list[str],
+) -> _Published:
+    """Adds to `warnings` only those of the attempt that succeeds. The others speak of what did not happen."""
+    said = len(warnings)
     for _ in range(_ATTEMPTS):
-        found = survey.take_survey(recipe, catalog.splits)
+        found, published = survey.take_survey(recipe, catalog.splits), None
         try:
-            published = _attempt(recipe, catalog, parts, ordered, known_notes, found, searched)
+            published = _attempt(recipe, catalog, parts, results, known_notes, found, searched)
         except ShardsmithError:
             if not _overtaken(recipe, found):
                 raise
-        else:
-            if published is not None:
-                gates.clear_failure(recipe.output)
-                summary = summarize(recipe, catalog, parts, ordered, published.rejected, published.differences)
-                remarks = (*building.flagged_lines(recipe.output), *summary.remarks)
-                return replace(summary, copies=published.copies, has_report=published.has_report, remarks=remarks)
+        finally:
+            if published is None:
+                del warnings[said:]
+        if published is not None:
+            gates.clear_failure(recipe.output)
+            return published
     raise ShardsmithError(f"Other runs keep committing to {recipe.output}. Run again once they have finished.")
 
 
@@ -86,8 +102,7 @@ def _draft(
 ) -> Draft:
     """Gives the dataset that was found, with this run's parts in it. It raises if they do not fit there."""
     splits = list(catalog.splits)
-    for split in splits:
-        survey.check_settings(recipe, split, found.manifest)
+    survey.check_settings(recipe, splits, found.manifest)
     appending.check_not_overtaken(recipe, catalog, parts, found.manifest)
     catalogs.check_class_ids(recipe, catalog.classes, catalogs.taken_class_ids(recipe, splits, found.manifest))
     merged = replace(found.manifest, parts=found.manifest.parts | {part.name: part for part in parts})
@@ -123,23 +138,25 @@ def _attempt(
     """Puts this run's parts into the dataset. It gives None if another commit came between."""
     draft = _draft(recipe, catalog, parts, results, found)
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
-    gates.check_counts(recipe, parts, rejected)
+    gates.check_counts(recipe, catalog, parts, rejected)
 
-    differences = replacing.after_run(recipe, found.manifest, parts, draft)
+    remarks, stale = replacing.after_run(recipe, catalog, found.manifest, parts, draft)
+    staying = {name: part for name, part in draft.manifest.parts.items() if name not in stale}
+    draft = replace(draft, manifest=replace(draft.manifest, parts=staying))
 
     metadata = tfds_metadata.side_files(draft)
     is_in_place = _is_in_place(draft, parts, [*metadata, *building.FILES], found)
     copies = building.stored_copies(recipe.output) if is_in_place else None
     if copies is not None and not recipe.options.fail_on_leak:  # a gate does not take a stored list's word
         publishing.sync(recipe, draft, [manifest.MANIFEST])  # an earlier run may have had --no_sync
-        return None if _overtaken(recipe, found) else _Published(rejected, copies, True, differences)
+        return None if _overtaken(recipe, found) else _Published(rejected, copies, True, remarks)
 
     notes = _read_notes(draft, draft.manifest.parts.values(), known_notes)
     report = building.make_report(draft, notes, searched)
     if report.fault and _overtaken(recipe, found):
         return None
     gates.check_report(recipe, report)
-    published = _Published(rejected, report.copies, report.files[REPORT] is not None, differences)
+    published = _Published(rejected, report.copies, report.files[REPORT] is not None, remarks)
     if copies is not None and copies == report.copies and not report.fault:
         publishing.sync(recipe, draft, [manifest.MANIFEST])
         return None if _overtaken(recipe, found) else published
@@ -153,11 +170,12 @@ def _attempt(
 
 def _staged_places(recipe: Recipe, results: Sequence[TaskResult], found: Survey) -> Iterator[tuple[str, str]]:
     committed = {task.fingerprint: task for part in found.manifest.parts.values() for task in part.tasks}
+    shards = {shard.name: shard for part in found.manifest.parts.values() for shard in part.shards}
     for result in results:
         task = result.task.without_shards() if result.is_piece else result.task
         old = committed.get(task.fingerprint)
         if result.staged and found.holds(result.task, result.staged):
-            stays = {shard.name for shard in task.shards if result.keeps_shards and old and old.shards == task.shards}
+            stays = {shard.name for shard in task.shards if result.keeps_shards and shards.get(shard.name) == shard}
             places = result.staged.places
             yield from ((name, places[name]) for name in task.files if name not in stays)
         elif old != task or not found.holds(task):
@@ -183,7 +201,7 @@ def _read_notes(draft: Draft, parts: Iterable[Part], known: Mapping[str, list[No
         name = manifest.notes_file(task.fingerprint)
         if (lines := integrity.read_lines(draft.output, task, name, draft.places)) is None:
             message = "%s is missing or damaged, so the logs lack its lines. Convert its part again to restore it."
-            logger.warning(message, draft.locate(name))
+            warn(message, draft.locate(name))
         return lines or []
 
     by_kind: dict[str, list[Note]] = {kind: [] for kind in logs.LOGS}

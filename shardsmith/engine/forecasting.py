@@ -1,22 +1,22 @@
 """Says, for `--plan`, what a run would write, and what it would take from the dataset that is there."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from shardsmith.common import alerts
 from shardsmith.core.catalog import Bucket, Catalog
 from shardsmith.core.recipe import Recipe
-from shardsmith.dataset.draft import Draft
-from shardsmith.dataset.manifest import Counts, Manifest, Part, Task
-from shardsmith.engine import planning, replacing, traces, workload
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Counts, Part, Task
+from shardsmith.engine import gates, planning, replacing, workload
 from shardsmith.engine.planning import PackedPlan
 from shardsmith.engine.summary import (
     PartSummary,
     Summary,
+    all_warnings,
     cleaning_remarks,
-    cleaning_warnings,
-    rejection_warnings,
     unread_lines,
 )
+from shardsmith.errors import ShardsmithError
 
 
 def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> Summary:
@@ -24,7 +24,12 @@ def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, byte
         PartSummary(entry.part, *recipe.sharding.forecast(split, catalog)) for split, entry in catalog.splits.items()
     ]
     counts = sum((entry.left_out + Counts(written=entry.samples) for entry in catalog.splits.values()), Counts())
-    remarks, warnings = _differences(recipe, catalog, runs) if catalog.replaced else replacing.Differences()
+    with alerts.gathering(logs_at_once=False) as warnings:
+        remarks = _differences(recipe, catalog, runs)
+        try:
+            gates.check_splits(recipe, catalog, {split: _counts(catalog, split) for split in catalog.splits})
+        except ShardsmithError as refusal:
+            alerts.warn("The run itself would stop. %s", refusal)
     return Summary(
         recipe.output,
         "planned",
@@ -32,42 +37,40 @@ def forecast(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, byte
         counts,
         len(catalog.classes),
         remarks=(*cleaning_remarks(recipe, catalog.census), *remarks, *unread_lines(catalog.census)),
-        warnings=(
-            *cleaning_warnings(recipe, catalog.census),
-            *warnings,
-            *rejection_warnings(counts + Counts(written=catalog.census.held.total())),
-        ),
+        warnings=all_warnings(recipe, catalog.census, warnings),
         workload=workload.measure(catalog, runs),
     )
 
 
-def _differences(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> replacing.Differences:
-    plans = _plans(recipe, catalog, runs)
+def _counts(catalog: Catalog, split: str) -> Counts:
+    entry = catalog.splits[split]
+    return entry.left_out + Counts(written=entry.samples + catalog.census.held[split])
+
+
+def _differences(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> list[str]:
+    """Warns as the run would, and gives the remarks on the shards that are there."""
+    if not (current := manifest.read_current(recipe.output)).parts or not recipe.options.writes:
+        return []
+    from shardsmith.engine import losses
+
+    plans = planning.all_plans(recipe, catalog, runs)
     remarks, replaced = [], []
-    for split, part in catalog.replaced.items():
-        kept = set(_kept_fingerprints(recipe, catalog, part, plans[split]))
-        changed = [task for task in part.shard_tasks if task.fingerprint not in kept]
-        remarks.append(_shards_line(recipe, catalog, part, changed, plans[split]))
-        replaced += [(split, task) for task in changed]
-    old = traces.of_tasks(Draft(recipe.output, Manifest(), {}), replaced, by_content=False)
-    samples = (sample for each in plans.values() for plan in each for sample in plan.unpack(catalog).samples)
-    losses = traces.compare(old, map(traces.of_sample, samples)) if replaced else {}
-    warnings = replacing.warnings(recipe, catalog.replaced, losses, {}, catalog.classes)
-    return replacing.Differences(remarks, list(warnings))
-
-
-def _plans(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> Mapping[str, list[PackedPlan]]:
-    buckets, shares, plans = defaultdict(list), defaultdict(list), defaultdict(list)
-    for bucket, run in runs:
-        buckets[bucket].append(run)
-    arranged = (
-        plan for bucket, each in buckets.items() for plan in planning.plan_bucket(recipe, bucket, each, catalog)
-    )
-    for share in (*arranged, *planning.kept_shards(catalog)):
-        shares[share.split, share.position].append(share)
-    for (split, _), each in shares.items():
-        plans[split].append(planning.merge(each))
-    return plans
+    for split in catalog.splits:
+        if part := current.parts.get(recipe.part_name(split)):
+            kept = set(_kept_fingerprints(recipe, catalog, part, plans[split]))
+            changed = [task for task in part.shard_tasks if task.fingerprint not in kept]
+            remarks.append(_shards_line(recipe, catalog, part, changed, plans[split]))
+            replaced += [(part, task) for task in changed]
+    if not recipe.options.append:
+        listed = {
+            split: (sample for plan in each for sample in plan.as_listed(catalog)) for split, each in plans.items()
+        }
+        now = losses.of_samples(listed if replaced or replacing.gone_inputs(recipe, catalog, current) else {})
+        try:
+            replacing.review(recipe, catalog, current, replaced, now, {})
+        except ShardsmithError as refusal:
+            alerts.warn("The run itself would stop. %s", refusal)
+    return remarks
 
 
 def _kept_fingerprints(recipe: Recipe, catalog: Catalog, part: Part, plans: Sequence[PackedPlan]) -> Iterator[str]:
@@ -76,8 +79,9 @@ def _kept_fingerprints(recipe: Recipe, catalog: Catalog, part: Part, plans: Sequ
         yield from entry.committed if all(plan.keep_committed for plan in plans) else ()
         return
     for plan in plans:
-        if (part.split, plan.position[1]) in catalog.reconciled.reviews:
-            yield part.shard_tasks[plan.position[1]].fingerprint
+        if (review := catalog.reconciled.reviews.get((part.split, plan.position[1]))) is not None:
+            if not review.rewrites:
+                yield part.shard_tasks[plan.position[1]].fingerprint
         elif (task := entry.committed.get(planning.fingerprint(plan.unpack(catalog), entry.digest))) is not None:
             yield from [task.fingerprint] * planning.can_keep(recipe, task)
 

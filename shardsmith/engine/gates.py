@@ -1,10 +1,11 @@
 """Holds the checks that stop a commit, and leaves the evidence of a stopped one in `_meta/failed/`."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.text import counted
+from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe, rejection_budget
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import DUPLICATES, Counts, Note, Part
@@ -12,16 +13,15 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats import json_lines
 from shardsmith.report import building
 
-logger = logging.getLogger(__name__)
-
 _FAILED = manifest.FAILED_REJECTED.rpartition("/")[0]
 _FAILED_NAMES = {name: f"{_FAILED}/{name.rpartition('/')[2]}" for name in building.FILES}
 
 
-def check_counts(recipe: Recipe, parts: Sequence[Part], rejected: list[Note]) -> None:
+def check_counts(recipe: Recipe, catalog: Catalog, parts: Sequence[Part], rejected: list[Note]) -> None:
     log = storage.join(recipe.output, manifest.FAILED_REJECTED) if recipe.options.writes else ""
     try:
         _check_budget(recipe, parts, rejected, log)
+        check_splits(recipe, catalog, {part.split: part.counts for part in parts}, _where(rejected, log))
         for check in recipe.checks:
             check.after(parts)
     except ShardsmithError:
@@ -30,11 +30,30 @@ def check_counts(recipe: Recipe, parts: Sequence[Part], rejected: list[Note]) ->
         raise
 
 
+def check_splits(recipe: Recipe, catalog: Catalog, counts: Mapping[str, Counts], where: str = "") -> None:
+    """Refuses a split that is mostly rejected or has no record, unless the user has set the budget."""
+    unwritten = {split: Counts(rejected=n) for split, n in catalog.census.rejected.items() if split not in counts}
+    rejected = sum(each.rejected for each in counts.values())
+    for split, each in {**unwritten, **counts}.items():
+        if split and (each.rejected > each.written or not each.written):
+            ruin = f"Of the inputs of {split}, {each.rejected:,} were rejected and {each.written:,} can be written"
+            if recipe.options.max_rejected is None:
+                raise ShardsmithError(
+                    f"{ruin}, so nothing was published. {where}Mend them, or run again with --max_rejected "
+                    f"{rejected}: finished shards are kept."
+                )
+            warn("%s.", ruin)
+
+
+def _where(rejected: list[Note], log: str) -> str:
+    first = "The first is {path} ({reason}: {detail}). ".format(**rejected[0]) if rejected else ""
+    return first + (f"All are listed in {log}. " if log and rejected else "")
+
+
 def _check_budget(recipe: Recipe, parts: Sequence[Part], rejected: list[Note], log: str) -> None:
     counts = sum((part.counts for part in parts), Counts())
     budget = rejection_budget(recipe.options.max_rejected, counts.written + counts.rejected)
-    first = "The first is {path} ({reason}: {detail}). ".format(**rejected[0]) if rejected else ""
-    first += f"All are listed in {log}. " if log and rejected else ""
+    first = _where(rejected, log)
     if not counts.written:
         raise ShardsmithError(
             f"Nothing to write: of the inputs in {recipe.input}, {counts.rejected:,} were rejected and "
@@ -54,7 +73,7 @@ def check_report(recipe: Recipe, report: building.Report) -> None:
         cause = report.fault if isinstance(report.fault, ShardsmithError) else repr(report.fault)
         if recipe.options.fail_on_leak and report.copies is None:
             raise ShardsmithError(f"--fail_on_leak cannot look for leaks, so nothing was published: {cause}")
-        logger.warning("The dataset gets no report; `shardsmith report` tries again. The cause: %s", cause)
+        warn("The dataset gets no report; `shardsmith report` tries again. The cause: %s", cause)
     if recipe.options.fail_on_leak and report.copies and report.copies.leaks:
         for name, data in report.files.items():
             if data is not None:

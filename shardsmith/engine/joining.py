@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.hashing import digest
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe
@@ -40,6 +41,7 @@ class JoinPlan(NamedTuple):
     fingerprint: str
     name: str = ""
     ranges: tuple[PieceRange, ...] = ()
+    ctimes: str = ""
 
 
 def plan_joins(recipe: Recipe, split: str, results: Iterable[TaskResult], catalog: Catalog) -> Iterator[JoinPlan]:
@@ -65,10 +67,11 @@ def plan_joins(recipe: Recipe, split: str, results: Iterable[TaskResult], catalo
     files = list(cut(split, [size - FRAME_BYTES for _, size in records]))
     if sum(count for _, count in files) != len(records):
         raise RuntimeError(f"{recipe.job} did not cut all {len(records)} records of {split} into files")
+    ctimes = digest([piece.task.ctimes for piece in pieces]) if pieces[0].task.ctimes else ""
     remaining = (record for record, _ in records)
     for number, ((name, count), key) in enumerate(zip(files, keys, strict=False)):
         runs = (list(run) for _, run in itertools.groupby(itertools.islice(remaining, count), lambda row: row.data))
-        yield JoinPlan(split, number, key, name, tuple(run[0]._replace(records=len(run)) for run in runs))
+        yield JoinPlan(split, number, key, name, tuple(run[0]._replace(records=len(run)) for run in runs), ctimes)
 
 
 def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Catalog) -> TaskResult:
@@ -76,9 +79,9 @@ def run_join(recipe: Recipe, plan: JoinPlan, context: TaskContext, catalog: Cata
     position = ("joined", plan.number)
     if not plan.name:  # the planning has found the whole part intact
         return TaskResult(plan.split, position, entry.committed[plan.fingerprint], None, reused=True)
-    if earlier := earlier_work(recipe, entry, plan.fingerprint):
+    if earlier := earlier_work(recipe, entry, plan.fingerprint, lambda _, task: task.ctimes == plan.ctimes):
         return TaskResult(plan.split, position, *earlier, reused=True)
-    with TaskWriter(recipe, entry.part, plan.fingerprint) as writer:
+    with TaskWriter(recipe, entry.part, plan.fingerprint, ctimes=plan.ctimes) as writer:
         writer.start_shard(NewShard(plan.name))
         batches = _read_batches(plan.ranges)
         for batch in _one_ahead(batches) if context.threads > 1 else batches:

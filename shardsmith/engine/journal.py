@@ -48,13 +48,13 @@ def finish_pending(dataset: str, sync: bool = True) -> bool:
         return True
     except (ValueError, TypeError, AttributeError):
         raise ShardsmithError(f"{path} is damaged. Convert into an empty folder.") from None
-    if storage.stat(path) != file:
+    if not storage.is_current(file):
         return True
 
     # A journal that another commit overtook before it was claimed has moved nothing, and is just dropped.
     if not _lost_its_work(dataset, journal) and _current_digest(dataset) in (journal.before, journal.after):
         _move(dataset, journal, sync)
-        if _current_digest(dataset) != journal.after and storage.stat(path) == file:
+        if _current_digest(dataset) != journal.after and storage.is_current(file):
             raise ShardsmithError(
                 f"The commit in {path} cannot be finished, because its staged files were deleted. "
                 "Convert into an empty folder."
@@ -101,7 +101,7 @@ def _move(dataset: str, journal: Journal, sync: bool) -> None:
 
 def _delete(dataset: str, journal: Journal, journal_file: FileRef, sync: bool) -> None:
     files = list(filter(None, _stat_all(dataset, journal.deletions)))
-    if storage.stat(journal_file.path) == journal_file:  # so no later commit has begun, and these are the stale ones
+    if storage.is_current(journal_file):  # so no later commit has begun, and these are the stale ones
         run_all(lambda file: storage.delete(file.path, file.version), files, storage.threads_for(dataset))
         storage.sync(file.path for file in files if sync)
     emptied = {name.rpartition("/")[0] for name in [*journal.moves.values(), *journal.deletions]}

@@ -1,17 +1,16 @@
 """Lists one piece of the input into packed samples and a count of what was seen."""
 
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shardsmith.common.text import without_secrets
 from shardsmith.core.catalog import Bucket, Census, Noted, Place
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.core.unread import kind_of_data
 from shardsmith.engine import packing
-from shardsmith.engine.history import History, stamp
 
 HELD = "shard "  # then an index: the bucket of the samples that one old shard accounts for
 
@@ -49,8 +48,7 @@ class Listing(NamedTuple):
     runs: dict[Bucket, bytes]
     rejections: list[Rejection | Noted]
     census: Census
-    claims: bytes = b""  # an array of the numbers of the History's members that were listed, unchanged
-    doubts: bytes = b""  # a run of the samples that are not plainly such members, and that nothing has counted yet
+    batches: Sequence[Any] = ()  # of the samples that wait for the whole listing, and that nothing has counted yet
 
 
 class Lister:
@@ -63,7 +61,13 @@ class Lister:
         self._entries: dict[Bucket, list[bytes]] = defaultdict(list)
         self._compressed: dict[Bucket, list[bytes]] = defaultdict(list)
 
-    def add_new(self, sample: Sample) -> None:
+    def add(self, item: Listed | Noted) -> None:
+        if isinstance(item, Sample):
+            self._add_new(item)
+        else:
+            self._add_other(item)
+
+    def _add_new(self, sample: Sample) -> None:
         group, order = self._recipe.sharding.place(sample)
         # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
         bucket = sample.split, ascii(group)
@@ -72,20 +76,20 @@ class Lister:
         self._census.estimated_bytes[sample.split] += self._recipe.encoder.estimate_bytes(sample)
         self._count_classes(sample, sample.split)
 
-    def add_held(self, sample: Sample, place: Place) -> None:
-        """Takes a sample that has a shard already. An append writes no such shard, so it needs no reference."""
+    def add_held(self, sample: Sample, place: Place, order: bytes | None) -> None:
+        """Takes a sample that has a shard already. Without an `order` there, its record stays, and it is not kept."""
         split, index = place
-        if not self._recipe.options.append:
-            _, order = self._recipe.sharding.place(sample)
-            self._put((split, f"{HELD}{index}"), packing.pack(sample, order))
+        if order is not None:
+            self._put((split, f"{HELD}{index}"), packing.pack(sample._replace(split=split), order))
         self._census.held[split] += 1
         self._count_classes(sample, split)
 
-    def add_other(self, item: Fact | Rejection | Ignored | Skipped | Noted) -> None:
+    def _add_other(self, item: Fact | Rejection | Ignored | Skipped | Noted) -> None:
         census = self._census
         if isinstance(item, Fact):
             census.facts[item.name] = item.value
         elif isinstance(item, Rejection):
+            item = item._replace(path=without_secrets(item.path), detail=without_secrets(item.detail))
             self._rejections.append(item)
             census.rejected[item.split] += 1
             census.some_rejection.setdefault(item.reason, item)
@@ -116,18 +120,8 @@ class Lister:
             self._census.class_sizes[split, name] += 1
 
 
-def make_listing(recipe: Recipe, listed: Iterable[Listed | Noted], history: History) -> Listing:
-    lister, claims, doubts = Lister(recipe), array("I"), []
+def make_listing(recipe: Recipe, listed: Iterable[Listed | Noted]) -> Listing:
+    lister = Lister(recipe)
     for item in listed:
-        if not isinstance(item, Sample):
-            lister.add_other(item)
-        elif not history.shards:
-            lister.add_new(item)
-        elif (number := history.find(item, mark := stamp(item))) is None or not history.is_unchanged(
-            number, item, mark
-        ):
-            doubts.append(packing.pack(item))
-        else:
-            claims.append(number)
-            lister.add_held(item, history.shard_of(number).place)
-    return lister.finish()._replace(claims=claims.tobytes(), doubts=packing.compress(b"".join(doubts)) * bool(doubts))
+        lister.add(item)
+    return lister.finish()

@@ -57,16 +57,9 @@ class Packed(Sequence[Sample]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Packed(self.entries[index], self._class_ids)
-        key, split, files, classes, extra, group, labels = pickle.loads(self.entries[index][_HEAD_BYTES:])
+        key, split, files, classes, extra, group, labels, _ = pickle.loads(self.entries[index][_HEAD_BYTES:])
         labels = labels or tuple([self._class_ids[name] for name in classes])
         return Sample(key, split, tuple(map(FileRef._make, files)), classes, extra, group, labels)
-
-
-def by_name(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> Packed:
-    """Gives the samples in the order of their splits and keys, still packed."""
-    packed = [entry for run in runs for entry in entries(run)]
-    packed.sort(key=lambda entry: "{1}\0{0}".format(*pickle.loads(entry[_HEAD_BYTES:])))
-    return Packed(packed, class_ids)
 
 
 def unpack(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> list[Sample]:

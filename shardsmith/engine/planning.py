@@ -1,13 +1,18 @@
 """Asks the Sharding for its plans, group by group, and names each plan by a fingerprint."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import xxhash
 
 from shardsmith.common.hashing import digest, spell
 from shardsmith.core.catalog import Bucket, Catalog
 from shardsmith.core.parts import Group, ShardPlan
 from shardsmith.core.recipe import Recipe
+from shardsmith.core.samples import Sample
 from shardsmith.dataset import integrity
 from shardsmith.dataset.manifest import Task
 from shardsmith.engine import packing
@@ -30,7 +35,11 @@ class PackedPlan(NamedTuple):
     keep_committed: bool = True
 
     def unpack(self, catalog: Catalog) -> ShardPlan:
-        return ShardPlan(self.name, packing.unpack(self.runs, catalog.classes), self.worker, self.extra)
+        samples = list(map(catalog.respelt, self.as_listed(catalog))) if catalog.spellings else self.as_listed(catalog)
+        return ShardPlan(self.name, samples, self.worker, self.extra)
+
+    def as_listed(self, catalog: Catalog) -> list[Sample]:
+        return packing.unpack(self.runs, catalog.ids)
 
 
 def fingerprint(plan: ShardPlan, split_digest: str) -> str:
@@ -51,6 +60,12 @@ def join_fingerprint(piece_fingerprints: Sequence[str], index: int) -> str:
     return digest("joined", list(piece_fingerprints), index)
 
 
+def ctimes(plan: ShardPlan) -> str:
+    """Gives a digest that changes when any of the plan's files is touched, or "" if their store cannot tell."""
+    values = [file.ctime for sample in plan.samples for file in sample.files]
+    return xxhash.xxh3_64_hexdigest(array("q", values).tobytes()) if any(values) else ""
+
+
 def can_keep(recipe: Recipe, committed: Task) -> bool:
     """Says whether a task whose fingerprint still holds need not be done again. `--plan` reads no shard."""
     return committed.code == recipe.code and (recipe.options.plan or integrity.is_intact(recipe.output, committed))
@@ -59,7 +74,7 @@ def can_keep(recipe: Recipe, committed: Task) -> bool:
 def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[bytes], catalog: Catalog) -> Iterator[PackedPlan]:
     split, name = bucket
     entry = catalog.splits[split]
-    samples = packing.Packed(sorted(item for run in runs for item in packing.entries(run)), catalog.classes)
+    samples = packing.Packed(sorted(item for run in runs for item in packing.entries(run)), catalog.ids)
     if name.startswith(HELD):
         kept = _kept_shard(catalog, split, int(name.removeprefix(HELD)))
         yield kept._replace(samples=len(samples), runs=[packing.pack_all(samples)])
@@ -70,8 +85,10 @@ def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[bytes], catalog: 
     if recipe.sharding.cut:
         # A commit drops the pieces, so either all of them are still good or all are needed again.
         plans = list(plans)
-        first_file = join_fingerprint([fingerprint(plan, entry.digest) for plan in plans], 0)
-        keep_committed = entry.is_whole and first_file in entry.committed
+        pieces = [entry.committed.get(fingerprint(plan, entry.digest)) for plan in plans]
+        is_untouched = all(piece and piece.ctimes == ctimes(plan) for piece, plan in zip(pieces, plans, strict=True))
+        first_file = join_fingerprint([piece.fingerprint for piece in pieces if piece], 0)
+        keep_committed = entry.is_whole and is_untouched and first_file in entry.committed
         keep_committed = keep_committed and all(can_keep(recipe, task) for task in entry.committed.values())
     for index, plan in enumerate(plans):
         position = (group, index) if plan.number is None else ("", plan.number)
@@ -94,3 +111,16 @@ def merge(shares: Iterable[PackedPlan]) -> PackedPlan:
     ordered = sorted(shares, key=lambda share: share.start)
     runs = [run for share in ordered for run in share.runs]
     return ordered[0]._replace(samples=sum(share.samples for share in ordered), runs=runs)
+
+
+def all_plans(recipe: Recipe, catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> Mapping[str, list[PackedPlan]]:
+    """Does on one worker what `PlanShards` does on many, and gives the plans by split."""
+    buckets, shares, plans = defaultdict(list), defaultdict(list), defaultdict(list)
+    for bucket, run in runs:
+        buckets[bucket].append(run)
+    arranged = (plan for bucket, each in buckets.items() for plan in plan_bucket(recipe, bucket, each, catalog))
+    for share in (*arranged, *kept_shards(catalog)):
+        shares[share.split, share.position].append(share)
+    for (split, _), each in shares.items():
+        plans[split].append(merge(each))
+    return plans

@@ -28,9 +28,9 @@ logger = logging.getLogger(__name__)
 
 def save(recipe: Recipe, split: str, records: Iterable[tuple[str, Record]], keep_other_files: bool = False) -> Summary:
     """Streams each record into the file named beside it, then commits. A failure leaves the dataset as it was."""
-    part = recipe.part_name(split)
+    recipe, part = replace(recipe, chosen_splits=[split]), recipe.part_name(split)
     census = Census(buckets=Counter({(split, ""): 1}))  # how many there are is known only at the end
-    catalog = make_catalog(recipe, census, lists_input=False)  # now, so that a foreign file stops us before the work
+    catalog = make_catalog(recipe, census)  # now, so that a foreign file stops us before the work
     attempt = uuid.uuid4().hex
     try:
         results = list(_stage(recipe, split, records, attempt))

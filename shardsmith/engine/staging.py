@@ -7,16 +7,17 @@ import dataclasses
 import functools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from shardsmith import storage
+from shardsmith.common.text import without_secrets
 from shardsmith.core.encoding import without_pixels
 from shardsmith.core.parts import Description
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import NewShard, Outcome, Record, Rejection, Sample
-from shardsmith.dataset import manifest
+from shardsmith.dataset import manifest, sample_table
 from shardsmith.dataset.manifest import Counts, Note, Shard, Staged, Task, staging_folder
 from shardsmith.dataset.schema import Field, merge_fields
 from shardsmith.engine import attempts
@@ -80,6 +81,7 @@ class TaskWriter(ExitStack):
         fingerprint: str,
         is_piece: bool = False,
         describe: Callable[[], Description] | None = None,
+        ctimes: str = "",
     ) -> None:
         super().__init__()
         self._describe = describe and functools.cache(describe)
@@ -87,7 +89,7 @@ class TaskWriter(ExitStack):
         self._will_sync = recipe.options.syncs and not is_piece
         self._format = PIECE_FORMAT if is_piece else recipe.format
         self._prefix = f"{staging_folder(part_name)}/{attempts.unique_name(fingerprint)}"
-        self._fingerprint, self._code = fingerprint, recipe.code
+        self._fingerprint, self._code, self._ctimes = fingerprint, recipe.code, ctimes
         self._shards: list[Shard] = []
         self._side_digests: list[str] = []
         self._fields: Mapping[str, Field] | None = None
@@ -101,14 +103,22 @@ class TaskWriter(ExitStack):
         self.close()
         self._append = self.enter_context(self._writing(shard))
 
-    def append(self, payload: bytes, source_line: str) -> None:
+    def append(self, payload: bytes, source_line: str, further: _Further = None) -> None:
         """Adds a record that another task has accounted for already."""
-        self._append(payload, source_line, None)
+        self._append(payload, source_line, further)
+
+    def take_over(self, counts: Counts, tallies: Mapping[str, int], notes: Iterable[Note], further: _Further) -> None:
+        """Adds the books of the records that were appended, if the task that kept those is replaced."""
+        self._counts.update(vars(counts))
+        self._tallies.update(tallies)
+        self.notes += notes
+        self._fields = further or None
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Record):
             record = without_pixels(outcome)
-            self._append(record.payload, (record.sample, record.facts, record.image), record.fields)
+            facts = {**(record.facts or {}), "tallies": dict(record.tallies)} if record.tallies else record.facts
+            self._append(record.payload, (record.sample, facts, record.image), record.fields)
             self._counts["written"] += record.inputs
             if record.fields is not None:
                 self._fields = merge_fields(self._fields, record.fields, record.sample.location)
@@ -137,6 +147,7 @@ class TaskWriter(ExitStack):
             tuple(self._side_digests),
             fields=dict(sorted((self._fields or {}).items())),
             payload_bytes=0 if isinstance(self._format, TFRecord) else self._payload_bytes,
+            ctimes=self._ctimes,
         ).with_notes(self.notes)
         if self.notes:
             self._store(".notes", json_lines.serialize(self.notes))
@@ -169,14 +180,14 @@ class TaskWriter(ExitStack):
         from shardsmith.readers import numpy_records
 
         assert self._describe
-        assert not isinstance(source, str)
         schema = self._describe().schema
         schema = dataclasses.replace(schema, fields={**schema.fields, **(further or {})})
         try:
             return numpy_records.decode(payload, schema, images=False)
         except ValueError as error:
+            location = json.loads(source)["path"] if isinstance(source, str) else source[0].location
             raise ShardsmithError(
-                f"The record of {source[0].location} does not fit the job's schema ({error}), so it cannot be "
+                f"The record of {location} does not fit the job's schema ({error}), so it cannot be "
                 f"written with --shard_format {self._format.name}."
             ) from None
 
@@ -190,7 +201,7 @@ class TaskWriter(ExitStack):
 
 
 def note(kind: str, path: str, reason: str, detail: str) -> Note:
-    return {"kind": kind, "path": path, "reason": reason, "detail": detail}
+    return {"kind": kind, "path": path, "reason": reason, "detail": without_secrets(detail)}
 
 
 def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
@@ -205,13 +216,5 @@ def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
             yield source
             continue
         sample, facts, glimpse = source
-        line: dict[str, Any] = {"key": sample.key, "path": sample.location}
-        if sample.files:
-            line["size"], line["version"] = sample.files[0].size, sample.files[0].version
-        if sample.labels:
-            line["labels"] = sample.labels
-        if facts:
-            line.update(facts)
-        if glimpse and (phash := next(hashes)):
-            line["phash"] = phash
-        yield json.dumps(line) + "\n"
+        phash = next(hashes) if glimpse else ""
+        yield sample_table.line(sample.key, sample.files, sample.labels, sample.group, facts or {}, phash)

@@ -8,18 +8,18 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.text import counted, format_bytes, one_line
-from shardsmith.core.catalog import WARNING, Catalog, Census
+from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest
-from shardsmith.dataset.cleaning_logs import CONFLICTS, DROPPED, EXACT_COPY, EXCLUDED_LIKE, NEAR_COPY
+from shardsmith.dataset.cleaning_logs import CONFLICTS, DROPPED, EXACT_COPY, EXCLUDED_LIKE, NEAR_COPY, SAME_GROUP
 from shardsmith.dataset.copies import Copies
 from shardsmith.dataset.manifest import Counts, Part
-from shardsmith.engine.replacing import Differences
 from shardsmith.engine.tasks import TaskResult
 from shardsmith.engine.workload import Workload
 from shardsmith.report.building import report_lines
 
 _REJECTIONS_SHOWN = 5
+_WARNINGS_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Summary:
     copies: Copies | None = None  # None if none were looked for
     has_report: bool = False
     remarks: tuple[str, ...] = ()  # what the counts alone would hide
-    warnings: tuple[str, ...] = ()  # what the run took away, or could not use
+    warnings: tuple[str, ...] = ()  # all that it warned of
     workload: Workload | None = None  # after `--plan`, what the run would read
 
     def __str__(self) -> str:
@@ -114,40 +114,39 @@ def unread_lines(census: Census) -> list[str]:
 
 
 def cleaning_remarks(recipe: Recipe, census: Census) -> list[str]:
-    words = {EXACT_COPY: "exact {}", NEAR_COPY: "near {}", EXCLUDED_LIKE: "{} from another dataset"}
-    counts = [
-        counted(count, word.format("copy"), word.format("copies"))
-        for reason, word in words.items()
-        if (count := census.noted[reason])
-    ]
+    nouns = {
+        EXACT_COPY: ("exact copy", "exact copies"),
+        NEAR_COPY: ("near copy", "near copies"),
+        EXCLUDED_LIKE: ("copy from another dataset", "copies from another dataset"),
+        SAME_GROUP: ("image of a held-out group", "images of held-out groups"),
+    }
+    counts = [counted(count, *noun) for reason, noun in nouns.items() if (count := census.noted[reason])]
     return [f"dropped {', '.join(counts)}{_see(recipe, DROPPED)}"] * bool(counts)
 
 
-def cleaning_warnings(recipe: Recipe, census: Census) -> list[str]:
-    warnings = sorted(name.removeprefix(WARNING) for name in census.facts if name.startswith(WARNING))
+def all_warnings(recipe: Recipe, census: Census, later: Iterable[str]) -> tuple[str, ...]:
+    """Gives each of the run's warnings once: the listing's in a lasting order, and then the `later` ones."""
+    listed = sorted(census.warnings)
+    if len(listed) > _WARNINGS_SHOWN:
+        listed[_WARNINGS_SHOWN:] = [f"The log has {len(listed) - _WARNINGS_SHOWN:,} more warnings about the input."]
     if conflicts := census.noted["conflict"]:
         pairs = counted(conflicts, "pair of copies has", "pairs of copies have")
-        warnings.append(f"{pairs} labels that disagree{_see(recipe, CONFLICTS)}.")
-    return warnings
+        listed.append(f"{pairs} labels that disagree{_see(recipe, CONFLICTS)}.")
+    return tuple(dict.fromkeys([*listed, *later]))
 
 
 def _see(recipe: Recipe, name: str) -> str:
     return f": see {storage.join(recipe.output, name)}" * recipe.publishes
 
 
-def rejection_warnings(counts: Counts) -> list[str]:
-    tried = counts.written + counts.rejected
-    most = f"Most of the input was rejected: {counts.rejected:,} of {counted(tried, 'file')}."
-    return [most] * (counts.rejected > counts.written)
-
-
 def summarize(
     recipe: Recipe,
     catalog: Catalog,
     parts: Sequence[Part],
-    results: Iterable[TaskResult],
+    results: Sequence[TaskResult],
     rejected: Sequence[Mapping[str, str]],
-    differences: Differences,
+    remarks: Sequence[str],
+    warnings: Sequence[str],
 ) -> Summary:
     counts = sum((part.counts for part in parts), Counts())
     tallies: Counter[str] = Counter()
@@ -170,6 +169,8 @@ def summarize(
         reused_shards=sum(len(result.task.shards) for result in results if result.reused and not result.is_piece),
         first_rejections=tuple(rejected[:_REJECTIONS_SHOWN]),
         tallies=dict(+tallies),
-        remarks=(*cleaning_remarks(recipe, catalog.census), *differences.remarks, *unread_lines(catalog.census)),
-        warnings=(*cleaning_warnings(recipe, catalog.census), *differences.warnings, *rejection_warnings(counts)),
+        remarks=(*cleaning_remarks(recipe, catalog.census), *remarks, *unread_lines(catalog.census)),
+        warnings=all_warnings(
+            recipe, catalog.census, [*(line for each in results for line in each.warnings), *warnings]
+        ),
     )

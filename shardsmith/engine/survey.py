@@ -1,16 +1,17 @@
 """Finds out what an output folder holds now, and whether a run may write there."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.recipe import Recipe
+from shardsmith.core.splitting import BY_NAME
 from shardsmith.dataset import manifest, strays
-from shardsmith.dataset.manifest import Manifest, Staged, Task, staging_folder
-from shardsmith.engine import journal
+from shardsmith.dataset.manifest import Manifest, Part, Staged, Task, staging_folder
+from shardsmith.engine import journal, origins
 from shardsmith.engine.staging import RECEIPT_SUFFIX
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.storage import FileRef
@@ -55,11 +56,20 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in sorted(settings.items()) if value is not None and value is not False}
 
 
-def check_settings(recipe: Recipe, split: str, current: Manifest) -> None:
-    part = current.parts.get(recipe.part_name(split))
-    if part is None or recipe.options.overwrite:
+def check_settings(recipe: Recipe, splits: Collection[str], current: Manifest) -> None:
+    """Raises if the run would replace, add to or remove a part that was built otherwise."""
+    if recipe.options.overwrite:
         return
+    written = [(split, current.parts.get(recipe.part_name(split))) for split in splits]
+    for split, part in written + [(part.split, part) for part in origins.stale_parts(recipe, splits, current)]:
+        if part:
+            _check_part(recipe, split, part)
+
+
+def _check_part(recipe: Recipe, split: str, part: Part) -> None:
     old, new = effective(part.settings), effective(recipe.settings(split))
+    if new.get("split_by") == BY_NAME:  # records keep their splits, so this only stops the search for copies
+        old["split_by"] = BY_NAME
     changes = [
         f"--{name} was {old.get(name, 'unset')}, is now {new.get(name, 'unset')}"
         for name in sorted(old.keys() | new.keys())

@@ -1,18 +1,23 @@
 """Carries out one plan: keeps what an earlier run finished, or encodes it into staging."""
 
 import functools
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from shardsmith import storage
+from shardsmith.common import alerts
+from shardsmith.common.hashing import digest
+from shardsmith.core import encoding
 from shardsmith.core.catalog import Catalog, SplitEntry
 from shardsmith.core.parts import ShardPlan, Work
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import NewShard, Outcome, Record, Sample, Skipped
-from shardsmith.dataset import integrity, manifest
+from shardsmith.core.samples import Sample
+from shardsmith.dataset import integrity, manifest, sample_table
+from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Note, Staged, Task
-from shardsmith.engine import appending, history
-from shardsmith.engine.planning import PackedPlan, Position, can_keep, fingerprint
+from shardsmith.engine import appending, writing
+from shardsmith.engine.planning import PackedPlan, Position, can_keep, ctimes, fingerprint
 from shardsmith.engine.staging import TaskWriter
 from shardsmith.formats import json_lines
 from shardsmith.storage.stretches import Scratch
@@ -39,89 +44,102 @@ class TaskResult:
     notes: tuple[Note, ...] = ()  # only if they will not reach the dataset in a file of their own
     kept: appending.Kept | None = None  # of a shard that stays, whatever became of its sources
     keeps_shards: bool = False  # it was encoded again, and its shards came out as they are in the dataset
+    warnings: tuple[str, ...] = ()
 
 
 def earlier_work(
-    recipe: Recipe, entry: SplitEntry, key: str, keep_committed: bool = True
+    recipe: Recipe, entry: SplitEntry, key: str, is_current: Callable[[Draft, Task], bool], keep_committed: bool = True
 ) -> tuple[Task, Staged | None] | None:
-    if keep_committed and (task := entry.committed.get(key)) and can_keep(recipe, task):
+    """Gives the committed or staged task with this fingerprint, if it is whole and its sources are what they were."""
+    task = entry.committed.get(key) if keep_committed else None
+    if task and can_keep(recipe, task) and is_current(Draft(recipe.output), task):
         return task, None
     if (staged := entry.staged.get(key)) and integrity.is_intact(recipe.output, staged.task, staged.places):
-        return staged.task, staged
+        return (staged.task, staged) if is_current(Draft(recipe.output, places=staged.places), staged.task) else None
     return None
 
 
 def is_committed_already(recipe: Recipe, entry: SplitEntry, task: Task) -> bool:
-    """Says whether other code wrote the very shards that this task has just staged."""
-    old = entry.committed.get(task.fingerprint)
-    if old is None or old.code == task.code or old.shards != task.shards:
+    """Says whether the dataset has the very shards that this task has just staged."""
+    if not task.shards or not any(old.shards == task.shards for old in entry.committed.values()):
         return False
-    return all(integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest) for shard in old.shards)
+    return all(integrity.has_digest(storage.join(recipe.output, shard.name), shard.digest) for shard in task.shards)
 
 
 def run_plan(
     recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog, scratch: Scratch
 ) -> TaskResult:
     work = Work(recipe.limits, context.threads, catalog, scratch=scratch)
+    with alerts.gathering() as warnings:
+        result = _run_plan(recipe, packed, context, catalog, work)
+    return replace(result, warnings=tuple(warnings))
+
+
+def _run_plan(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog, work: Work) -> TaskResult:
     if (earlier := catalog.earlier.get(packed.split)) is None:
         return _carry_out(recipe, packed, context, catalog, work)
     old, index = earlier.shard_tasks, packed.position[1]
-    if (review := catalog.reconciled.reviews.get((packed.split, index))) is not None:
-        kept = appending.keep(recipe, catalog.splits[packed.split], old[index], review)
-        context.advance(packed.samples)
+    if (review := catalog.reconciled.reviews.get((packed.split, index))) is None:
+        result = _carry_out(recipe, packed, context, catalog, work)
+        if index >= len(old) and result.staged and not result.task.counts.written:
+            notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
+            return replace(result, notes=tuple(json_lines.read(storage.join(recipe.output, notes))))
+        return result
+    members = appending.members_of(recipe, catalog.splits[packed.split], old[index], review)
+    if not review.rewrites:
+        kept = appending.keep(recipe, old[index], members, review)
         return TaskResult(packed.split, packed.position, old[index], None, reused=True, kept=kept)
-    result = _carry_out(recipe, packed, context, catalog, work)
-    if index >= len(old) and result.staged and not result.task.counts.written:
-        notes = result.staged.places[manifest.notes_file(result.task.fingerprint)]
-        return replace(result, notes=tuple(json_lines.read(storage.join(recipe.output, notes))))
-    return result
+
+    plan, entry = packed.unpack(catalog), catalog.splits[packed.split]
+    key = digest("corrected", old[index].fingerprint, fingerprint(plan, entry.digest), ctimes(plan), review[2:])
+    with _writer(recipe, packed, catalog, key, plan) as writer:
+        arguments = review, plan, packed.as_listed(catalog), work, writer, context.advance
+        changed = writing.rewrite(recipe, (earlier, old[index], members), *arguments)
+        result = _finished(recipe, packed, entry, writer)
+    return replace(result, kept=appending.Kept(appending.changes(members, review, changed), None))
 
 
 def _carry_out(recipe: Recipe, packed: PackedPlan, context: TaskContext, catalog: Catalog, work: Work) -> TaskResult:
     entry, plan = catalog.splits[packed.split], packed.unpack(catalog)
     key = fingerprint(plan, entry.digest)
-    is_piece = recipe.sharding.cut is not None
-    if earlier := earlier_work(recipe, entry, key, packed.keep_committed):
+    is_current = functools.partial(_has_same_sources, plan, work)
+    if earlier := earlier_work(recipe, entry, key, is_current, packed.keep_committed):
         context.advance(packed.samples)
-        return TaskResult(packed.split, packed.position, *earlier, reused=True, is_piece=is_piece)
+        return TaskResult(packed.split, packed.position, *earlier, True, recipe.sharding.cut is not None)
+    with _writer(recipe, packed, catalog, key, plan) as writer:
+        listed = packed.as_listed(catalog) if catalog.spellings else plan.samples
+        writing.write(recipe, plan, listed, work, writer, context.advance)
+        return _finished(recipe, packed, entry, writer)
 
+
+def _writer(recipe: Recipe, packed: PackedPlan, catalog: Catalog, key: str, plan: ShardPlan) -> TaskWriter:
     describe = functools.partial(recipe.encoder.describe, packed.split, catalog)
-    with TaskWriter(recipe, entry.part, key, is_piece, describe) as writer:
-        _encode(recipe, plan, writer, context, work)
-        staged = writer.finish()
+    is_piece = recipe.sharding.cut is not None
+    return TaskWriter(recipe, catalog.splits[packed.split].part, key, is_piece, describe, ctimes(plan))
+
+
+def _finished(recipe: Recipe, packed: PackedPlan, entry: SplitEntry, writer: TaskWriter) -> TaskResult:
+    staged, is_piece = writer.finish(), recipe.sharding.cut is not None
     notes = () if recipe.options.writes else tuple(writer.notes)
     same = is_committed_already(recipe, entry, staged.task)
     return TaskResult(packed.split, packed.position, staged.task, staged, same, is_piece, notes, keeps_shards=same)
 
 
-def _encode(recipe: Recipe, plan: ShardPlan, writer: TaskWriter, context: TaskContext, work: Work) -> None:
-    samples, is_stamped = len(plan.samples), not recipe.sharding.why_no_append
-    done, last_key = 0, None
-    for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
-        if isinstance(event, NewShard):
-            writer.start_shard(event)
+def _has_same_sources(plan: ShardPlan, work: Work, dataset: Draft, task: Task) -> bool:
+    """Checks the digest of each file whose ctime has changed. Where the table has none, only encoding can tell."""
+    if task.ctimes == ctimes(plan):
+        return True
+    shards = (sample_table.read_rows(dataset, task, shard) or () for shard in task.shards)
+    rows = {(row.key, row.path): row for rows in shards for row in reversed(rows)}
+    touched = []
+    for sample in plan.samples:
+        if (row := rows.get((sample.key, sample.location))) and row.ctime == sample_table.ctime_of(sample.files):
             continue
-        key = event.sample.key if isinstance(event, Record) else None
-        is_further = isinstance(event, Record) and not event.inputs and key == last_key
-        done, last_key = done + (not is_further), key
-        if is_stamped and done <= samples:
-            _add_stamped(writer, event, plan.samples[done - 1])
-        else:
-            writer.add(event)
-        context.advance(not is_further and done <= samples)  # a video is one sample and many records
-    if (is_stamped or recipe.sharding.cut) and done != samples:
-        raise RuntimeError(f"{recipe.job} gave {done} outcomes for the {samples} samples of {plan.name}")
-    context.advance(max(0, samples - done))
+        if not row or len(sample.files) != 1 or sample.files[0].stretch or row.location != row.path:
+            return False
+        touched.append(sample)
 
+    def is_same(sample: Sample, contents: Sequence[bytes]) -> bool:
+        return hashlib.sha256(contents[0]).hexdigest() == rows[sample.key, sample.location].digest
 
-def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
-    """Adds an outcome with what a later append needs to know the sample again, and to see whether it has changed."""
-    stamp = history.stamp(sample)
-    if isinstance(outcome, Record):
-        group = {"group": sample.group} if sample.group else {}
-        writer.add(outcome._replace(facts={**(outcome.facts or {}), "stamp": stamp, **group}))
-        return
-    writer.add(outcome)
-    if isinstance(outcome, Skipped):
-        writer.notes.append({"kind": "skipped", "path": sample.location})
-    writer.notes[-1].update(key=sample.key, stamp=stamp)
+    return all(same is True for same in encoding.map_samples(is_same, touched, work))

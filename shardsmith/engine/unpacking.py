@@ -14,10 +14,11 @@ from shardsmith.common.text import counted
 from shardsmith.common.threads import run_all
 from shardsmith.core.catalog import Catalog, SplitEntry
 from shardsmith.core.encoding import HAS_STRETCHES
+from shardsmith.core.parts import ShardPlan
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset.manifest import staging_folder
 from shardsmith.engine import attempts
-from shardsmith.engine.planning import PackedPlan, fingerprint
+from shardsmith.engine.planning import PackedPlan, ctimes, fingerprint
 from shardsmith.storage import FileRef, stretches
 from shardsmith.storage.stretches import Stretch, Unpacked
 
@@ -33,20 +34,23 @@ class Need(NamedTuple):
 
 def needs_of(recipe: Recipe, packed: PackedPlan, catalog: Catalog) -> list[Need]:
     """Gives the items that a plan will read, which are none if its earlier work is likely to be kept."""
-    if not _unpacks(recipe, catalog) or (packed.split, packed.position[1]) in catalog.reconciled.reviews:
+    if not _unpacks(recipe, catalog):
         return []
-    entry, plan = catalog.splits[packed.split], packed.unpack(catalog)
-    if _is_done(recipe, entry, fingerprint(plan, entry.digest), packed.keep_committed):
+    plan = packed.unpack(catalog)
+    if _is_done(recipe, catalog.splits[packed.split], plan, packed.keep_committed):
         return []
     items = (file for sample in plan.samples for file in sample.files if file.stretch)
     return _by_stretch((item.stretch, [item.offset or 0]) for item in items)
 
 
-def _is_done(recipe: Recipe, entry: SplitEntry, key: str, keep_committed: bool) -> bool:
+def _is_done(recipe: Recipe, entry: SplitEntry, plan: ShardPlan, keep_committed: bool) -> bool:
     """Reads no shard. If one proves damaged later, its task reads the stretches by itself."""
+    key = fingerprint(plan, entry.digest)
+    tasks = [entry.staged[key].task] if key in entry.staged else []
     task = entry.committed.get(key) if keep_committed else None
-    is_committed = task and task.code == recipe.code and entry.touched.isdisjoint(shard.name for shard in task.shards)
-    return bool(is_committed) or key in entry.staged
+    if task and task.code == recipe.code and entry.touched.isdisjoint(shard.name for shard in task.shards):
+        tasks.append(task)
+    return any(task.ctimes == ctimes(plan) for task in tasks)
 
 
 def _by_stretch(needs: Iterable[tuple[Stretch, Iterable[int]]]) -> list[Need]:

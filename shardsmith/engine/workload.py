@@ -23,7 +23,7 @@ def measure(catalog: Catalog, runs: Iterable[tuple[Bucket, bytes]]) -> Workload:
     """Gives exact figures for a small input. Of a large one it unpacks every nth sample, and scales up."""
     total = catalog.census.buckets.total()
     entries = (entry for bucket, run in runs if bucket in catalog.census.buckets for entry in packing.entries(run))
-    chosen = packing.Packed(list(itertools.islice(entries, 0, None, total // _MOST_UNPACKED + 1)), catalog.classes)
+    chosen = packing.Packed(list(itertools.islice(entries, 0, None, total // _MOST_UNPACKED + 1)), catalog.ids)
     files = [file for sample in chosen for file in sample.files]
     size = sum(max(0, file.size) for file in files)
     in_stretches = sum(file.size for file in files if file.stretch)

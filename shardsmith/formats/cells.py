@@ -13,6 +13,9 @@ ANY = ("", *DTYPES)  # of a cell such as NA, which is written as no type
 
 Value = int | float | str | None
 
+THOUSANDS_POINT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")  # beside decimal commas, likely over a thousand
+INVISIBLE = "\ufeff\u200b\x1a"  # the marks of files joined together, pasted text, and DOS's end of file
+
 _NO_NUMBER = frozenset(("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n"))  # as programs write it
 _TRUTHS = {"true": 1, "false": 0}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}(\.0*)?")
@@ -25,6 +28,20 @@ class Text(str):
     """Marks a cell that its source calls text, as JSON does by quotes. It is never taken for a number."""
 
     __slots__ = ()
+
+
+class Trimmed(Text):
+    """Is a text less the blanks round it, by which it is compared. It is stored as it was `written`."""
+
+    written: str
+
+
+def trimmed(written: str) -> Text:
+    if (text := written.strip().strip(INVISIBLE).strip()) == written or not text:
+        return Text(text)
+    cell = Trimmed(text)
+    cell.written = written
+    return cell
 
 
 def as_cell(value: Any) -> str:

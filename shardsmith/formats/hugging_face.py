@@ -76,7 +76,7 @@ def _front_matter(card: FileRef, text_encoding: str | None) -> Any:
     data = limits.YAML.read(card)
     if b"dataset_info" not in data.replace(b"\0", b""):
         return None
-    found = _FRONT_MATTER.match(decode(card.path, data, text_encoding).removeprefix("\ufeff"))
+    found = _FRONT_MATTER.match(decode(card.path, data, text_encoding))
     return found and yaml_files.parse(card.path, found[1], first_line=2)
 
 

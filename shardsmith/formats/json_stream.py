@@ -157,4 +157,4 @@ class _Reader:
         except UnicodeDecodeError as error:
             self._text += error.object[: error.start].decode(self._encoding, "ignore")  # only to place it
             problem = f"This is not {self._encoding.upper().removesuffix('-SIG')} text"
-            raise self.fault(problem, len(self._text), "Give --text_encoding the file's encoding") from None
+            raise self.fault(problem, len(self._text), "Name its encoding, as with --text_encoding cp1252") from None

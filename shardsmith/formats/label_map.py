@@ -30,7 +30,7 @@ def read(path: str, encoding: str | None = None) -> dict[str, int]:
     from shardsmith.formats import messages
 
     message = messages.LabelMap()
-    text = text_files.decode(path, text_files.read(path, limits.CLASS_LIST), encoding).removeprefix("\ufeff")
+    text = text_files.decode(path, text_files.read(path, limits.CLASS_LIST), encoding)
     try:
         text_format.Parse(text.replace("\r", "\n") if "\n" not in text else text, message, allow_unknown_field=True)
     except (text_format.ParseError, UnicodeError, RecursionError) as error:

@@ -141,7 +141,7 @@ class ParquetFile:
                 raise ValueError("it has another number of rows than its footer says")
 
     def _check_version(self) -> None:
-        if self._is_direct and storage.stat(self.file.path) != self.file:
+        if self._is_direct and not storage.is_current(self.file):
             raise changed_since_listing(self.file)
 
     def _read(self, span: FileRef) -> bytes:

@@ -1,18 +1,16 @@
 """Reads lists of files, as people type them, as spreadsheets save them and as our own logs have them."""
 
 import json
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import split_named
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits, tables, text_files
 from shardsmith.formats.tables import Line, Row
 from shardsmith.images import EXTENSIONS
-
-logger = logging.getLogger(__name__)
 
 _ENDING = rf"\.(?:{'|'.join(sorted(EXTENSIONS))})"
 _IMAGE = re.compile(rf"{_ENDING}$", re.IGNORECASE)
@@ -110,7 +108,7 @@ def _harmful_copies(path: str, rows: Sequence[Row]) -> Iterator[Line]:
             yield from (Line(line, str(name)) for name, split in copies if split != keeper)
             if int(group.get("count") or 0) > len(copies):
                 message = "Line %d of %s names only %d of %s copies. Use --dedupe to reach them all."
-                logger.warning(message, line, path, len(copies), group["count"])
+                warn(message, line, path, len(copies), group["count"])
         except (ValueError, TypeError, AttributeError, RecursionError):
             raise ShardsmithError(f"Line {line} of {path} is not a group of copies. Mend or remove it.") from None
 

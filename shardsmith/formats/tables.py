@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits, text_files
-from shardsmith.formats.cells import Text
+from shardsmith.formats.cells import INVISIBLE, TEXT, Text, Trimmed, dtypes_for, trimmed
 
 logger = logging.getLogger(__name__)
 
-_INVISIBLE = "\ufeff\u200b\x1a"  # the marks of files joined together, pasted text, and DOS's end of file
+_LINE_END = re.compile(r"\r\r\n|\r\n|\r|\n")
 _DELIMITERS = ",;\t|"
 _ROWS_TO_JUDGE = 200
 _LONGEST_TITLE = 20  # rows
@@ -40,7 +40,7 @@ class Row(NamedTuple):
 
 def read_lines(path: str, data: bytes | None = None, encoding: str | None = None) -> list[Line]:
     """Gives the lines that are not blank, stripped. `data` is the file's content, if it is at hand."""
-    lines = map(str.strip, _read_text(path, data, encoding).split("\n"))
+    lines = map(_stripped, _read_text(path, data, encoding)[0].split("\n"))
     return [Line(number, line) for number, line in enumerate(lines, 1) if line]
 
 
@@ -51,7 +51,7 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
     its own. JSON Lines gives its keys as the header, and a list as its JSON text. If `typed`, the cells are to be
     stored: JSON's strings are Text, and a bare cell such as `"Stop" sign` keeps its quotes.
     """
-    text = _read_text(path, data, encoding)
+    text, line_ends = _read_text(path, data, encoding)
     if path.lower().endswith((".json", ".jsonl", ".ndjson")) or re.match(r"\s*(\[\s*)?\{\s*[\"'}]", text):
         return _json_rows(path, text, typed)
     delimiter: str | None
@@ -59,7 +59,7 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
         delimiter, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
     else:
         delimiter = _find_delimiter(path, text)
-    rows = _without_margin(list(_split(path, text, delimiter or ",", typed)))
+    rows = _without_margin(list(_split(path, text, delimiter or ",", typed, line_ends)))
     title = _title_length(rows) if delimiter else 0
     if title:
         logger.info("Taking what stands above line %d of %s for a title.", rows[title].line, path)
@@ -88,40 +88,56 @@ def read_class_names(path: str, encoding: str | None = None) -> list[str]:
     return list(lines)
 
 
-def _read_text(path: str, data: bytes | None, encoding: str | None) -> str:
-    """Gives the text with every line ended by a line feed."""
+def _read_text(path: str, data: bytes | None, encoding: str | None) -> tuple[str, Sequence[str]]:
+    """Gives the text with every line ended by a line feed, and how they were ended if any had a carriage return."""
     data = text_files.read(path, limits.TABLE) if data is None else data
     text_files.check_lines(path, data)
     text = text_files.decode(path, data, encoding)
+    line_ends = _LINE_END.findall(text) if '"' in text and "\r" in text else ()
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ShardsmithError(f"Line {line} of {path} is not text: it has a zero byte. Give --text_encoding.")
-    for character in _INVISIBLE:
-        text = text.replace(character, "")
-    return text
+    return text.replace("\n\ufeff", "\n").rstrip("\x1a"), line_ends
+
+
+def _stripped(cell: str) -> str:
+    return cell.strip().strip(INVISIBLE).strip()
 
 
 def _parse(lines: Iterator[str] | Sequence[str], delimiter: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
 
 
-def _split(path: str, text: str, delimiter: str, keeps_quotations: bool) -> Iterator[Row]:
+def _split(path: str, text: str, delimiter: str, typed: bool, line_ends: Sequence[str]) -> Iterator[Row]:
     """Yields the rows that are not blank, each up to its last cell that is not empty."""
     lines = io.StringIO(text + "\n").readlines()
     reader, start = _parse(lines, delimiter), 0
     for raw in reader:
         if reader.line_num > start + 1 or reader.line_num == len(lines):
-            _check_quotes(path, start + 1, lines[start : reader.line_num], delimiter)
-        elif keeps_quotations and '"' in lines[start] and len(pieces := lines[start].split(delimiter)) == len(raw):
+            _check_quotes(path, start + 1, own := lines[start : reader.line_num], delimiter)
+            if typed and line_ends:  # a break inside a cell is the cell's own
+                ends = [*line_ends[start : reader.line_num - 1], "\n"]
+                raw = next(_parse([line[:-1] + end for line, end in zip(own, ends, strict=False)], delimiter))
+        elif typed and '"' in lines[start] and len(pieces := lines[start].split(delimiter)) == len(raw):
             raw = [new if _OPENS_WITH_QUOTATION.match(new) else old for old, new in zip(raw, pieces, strict=True)]
         _check_width(path, start + 1, len(raw))
-        cells = [cell.strip() for cell in raw]
+        cells = list(map(_stripped, raw))
+        if typed and cells != raw:
+            row = "".join(lines[start : reader.line_num])
+            cells = [_as_written(cell, row) for cell in raw]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield Row(start + 1, tuple(cells))
         start = reader.line_num
+
+
+def _as_written(cell: str, row: str) -> str:
+    """Blanks inside quotes belong to a text. Outside them, and round a number, they only lay the table out."""
+    is_quoted = '"' + _LINE_END.sub("\n", cell).replace('"', '""') + '"' in row
+    text = trimmed(cell if is_quoted else cell.strip())
+    return text if isinstance(text, Trimmed) and dtypes_for(text) == TEXT else str(text)
 
 
 def _check_width(path: str, line: int, columns: int) -> None:
@@ -234,7 +250,7 @@ def _json_rows(path: str, text: str, typed: bool) -> list[Row]:
         raise ShardsmithError(f"The objects in {path} do not share their keys. Write one object a row.")
     rows = [Row(line, tuple([as_cell(found.get(key)) for key in keys])) for line, found in objects]
     rows = [row for row in rows if any(row.cells)]
-    return [Row(rows[0].line, tuple(key.strip() for key in keys)), *rows] if rows else []
+    return [Row(rows[0].line, tuple(map(_stripped, keys))), *rows] if rows else []
 
 
 def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -259,7 +275,7 @@ def _json_objects(path: str, text: str, number: type) -> Iterator[tuple[int, dic
 
 def _json_cell(value: Any) -> str:
     if isinstance(value, str):
-        return value.strip()
+        return _stripped(value)
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
@@ -267,7 +283,7 @@ def _typed_json_cell(value: Any) -> str:
     if isinstance(value, list | dict):
         return Text(json.dumps(value, ensure_ascii=False, default=_json_number))
     if isinstance(value, str):
-        return Text(value.strip())
+        return trimmed(value)
     return str(value) if isinstance(value, Decimal) else _json_cell(value)
 
 

@@ -1,20 +1,23 @@
 """Reads a user's text file within its limit, and turns its bytes into text."""
 
-import logging
+import json
 import re
 
 from shardsmith import storage
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import limits
 from shardsmith.storage import FileRef
 
-logger = logging.getLogger(__name__)
+NOT_UNICODE = "text_encoding"  # the reason of a rejection that stops the run, since a flag would save the file
 
-# Among more code pages, a few accents do not tell which one it is, and a wrong guess would rename classes.
-_RECOGNISED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _STARTS_AS_JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[\[{]")
 _BYTES_TO_JUDGE = 1 << 16
+_CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+class EncodingError(ShardsmithError):
+    """The file is text, but not in the encoding that it was read in."""
 
 
 def read(source: str | FileRef, limit: limits.Size) -> bytes:
@@ -45,26 +48,29 @@ def check_lines(path: str, data: bytes) -> None:
 
 
 def _is_binary(start: bytes) -> bool:
-    return b"\0" in start and not _recognise(start)
-
-
-def _recognise(data: bytes) -> str | None:
-    import chardet
-
-    return chardet.detect(data, include_encodings=_RECOGNISED, max_bytes=len(data) + 1)["encoding"]
+    return bool(_CONTROL.search(start.decode(json.detect_encoding(start), "replace")))
 
 
 def decode(path: str, data: bytes, encoding: str | None = None) -> str:
-    """Decodes strictly, as `encoding` or else as what the bytes appear to be."""
-    if encoding is None:
-        encoding = _recognise(data) or "utf-8"
-        if encoding.lower().endswith("1252") and not data.isascii():
-            logger.warning("%s is not UTF-8, so it is read as Windows-1252. If it is not, give --text_encoding.", path)
+    """Decodes strictly, as `encoding` or else as Unicode. No code page is guessed: a wrong one would rename classes."""
+    encoding = encoding or json.detect_encoding(data)
     try:
-        return data.decode(encoding)
+        return data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise ShardsmithError(
-            f"Line {line} of {path} is not valid {encoding.upper()}. Give --text_encoding the file's encoding, such "
-            "as shift_jis or cp1251, or save it as UTF-8."
+        before, after = error.object[: error.start], error.object[error.start :]
+        lines = before.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        if _CONTROL.search(rest := after[:_BYTES_TO_JUDGE].decode(error.encoding, "backslashreplace")):
+            raise ShardsmithError(
+                f"Line {len(lines)} of {path} is not text. Check that it is the right file."
+            ) from None
+        shown = lines[-1][-40:] + re.split("[\r\n]", rest)[0][:60]
+        raise EncodingError(
+            f"Line {len(lines)} of {path} is not valid {encoding.upper().removesuffix('-SIG')}: {shown}. Save it as "
+            "UTF-8, or name its encoding: --text_encoding cp1252 for Western Windows, or cp1251, gbk, shift_jis and "
+            "their like."
         ) from None
+
+
+def as_unusable(error: Exception, reason: str) -> Unusable:
+    """Turns a failure to read one sample's own text file into the sample's rejection."""
+    return Unusable(NOT_UNICODE if isinstance(error, EncodingError) else reason, str(error).rstrip("."))

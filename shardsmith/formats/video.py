@@ -66,7 +66,7 @@ def _opened(file: FileRef) -> Iterator[tuple[Any, Any]]:
         finally:
             if stream.fault:
                 raise StorageError(f"Reading {file.path} failed: {stream.fault}")
-            if storage.stat(file.path) != file:
+            if not storage.is_current(file):
                 raise changed_since_listing(file)
 
 

@@ -10,7 +10,6 @@ from xml.parsers import expat
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import limits, text_files
 
-_BAD_BYTE = expat.errors.codes[expat.errors.XML_ERROR_INVALID_TOKEN]
 _WESTERN = ("ascii", "us-ascii", "latin", "iso-8859", "iso8859", "windows-125", "cp125")
 _PLAIN_START = re.compile(
     rb"""(<\?xml version=["']1\.0["']( encoding=["']utf-8["'])? ?\?>)?\s*<[a-z]{2}""", re.IGNORECASE
@@ -53,16 +52,16 @@ def _as_declared(data: bytes) -> Element:
         if encoding.lower().startswith(_WESTERN):  # editors save as UTF-8 and leave such a declaration as it was
             with suppress(Unusable):
                 return _tree(_decoded(data, "utf-8"))
-    except expat.ExpatError as error:  # no code page is guessed, as a wrong one would rename classes
-        encoding = "utf-8" if error.code == _BAD_BYTE and b"\0" not in data else None
+    except expat.ExpatError:  # decoding says what is wrong with the bytes, if anything is
+        encoding = None
     return _tree(_decoded(data, encoding))
 
 
 def _decoded(data: bytes, encoding: str | None) -> str:
     try:
-        text = text_files.decode("this file", data, encoding).removeprefix("\ufeff")
+        text = text_files.decode("this file", data, encoding)
     except ShardsmithError as error:
-        raise Unusable("bad_annotation", str(error).rstrip(".")) from None
+        raise text_files.as_unusable(error, "bad_annotation") from None
     except (LookupError, UnicodeError):
         raise Unusable("bad_annotation", f"its encoding {encoding!r:.40} is unknown; give --text_encoding") from None
     return text.lstrip() if text.lstrip().startswith("<?xml") else text

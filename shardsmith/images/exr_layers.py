@@ -14,23 +14,31 @@ _NAMES_SHOWN = 6
 
 def choose(names: Sequence[str], key: str) -> tuple[str, Sequence[str]]:
     """Gives a layer's name, or "" for the unnamed one, and its B, G and R or its lone channel."""
-    if {"B", "G", "R"} <= set(names):
+    is_depth = key.startswith("depth")
+    if is_depth and (depths := [name for name in names if name.lower() in _DEPTH]) and not {"X", "Y"} <= set(names):
+        return "", depths[:1]
+    has_depth_layer = is_depth and any(_is_called(layer, wanted) for layer in _layers(names) for wanted in _DEPTH)
+    if {"B", "G", "R"} <= set(names) and not has_depth_layer:
         return "", ("B", "G", "R")
     if len(lone := [name for name in names if name != "A"] or names) == 1:
         return "", lone
     layers = _layers(names)
-    for wanted in (key.lower(), *(_DEPTH if key.startswith("depth") else _PICTURE)):
-        if found := [layer for layer in layers if f".{layer.lower()}".endswith(f".{wanted}")]:
+    for wanted in (key.lower(), *(_DEPTH if is_depth else _PICTURE)):
+        if found := [layer for layer in layers if _is_called(layer, wanted)]:
             break
     else:
         found = list(layers)
-        if "" in layers and (key.startswith("depth") or len(layers[""]) == 3 or layers[""][0] == "Y"):
+        if "" in layers and (is_depth or len(layers[""]) == 3 or layers[""][0] == "Y"):
             found = [""]
     if len(found) == 1:
         return found[0], layers[found[0]]
     if not found:
         raise Unusable("unsupported", f"the EXR has neither R, G and B nor one lone channel, but {_some(names)}")
     raise Unusable("unsupported", f"the EXR has the layers {_some(found)}; name its folder and key after one")
+
+
+def _is_called(layer: str, name: str) -> bool:
+    return f".{layer.lower()}".endswith(f".{name}")
 
 
 def _layers(names: Sequence[str]) -> dict[str, Sequence[str]]:

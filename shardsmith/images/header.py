@@ -1,12 +1,22 @@
 """Holds what is known of an image before it is decoded."""
 
 import struct
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from shardsmith.images.likeness import Glimpse
 
 
 class Repair(NamedTuple):
     reason: str
     detail: str
+
+
+class Origin(NamedTuple):
+    """Holds what a converted image was made from. Copies are known by that, whatever was done to them."""
+
+    file: bytes
+    glimpse: "Glimpse | None" = None  # of all of it, if the conversion cropped it or left too little
 
 
 class Header(NamedTuple):
@@ -18,7 +28,9 @@ class Header(NamedTuple):
     grey: bool = False
     needs_conversion: str = ""  # why trainers cannot be handed these bytes: a repair's reason
     deep_or_clear: bool = False  # a PNG with 16 bits or transparency, so that only its pixels say if it can be kept
+    has_metadata: bool = False  # EXIF, XMP or text, any of which may say where it was taken
     signs: tuple[str, ...] = ()  # from `images.signs`, added once it is decoded
+    origin: Origin | None = None  # added if the image is not stored as the file that it came from
 
     @property
     def upright_size(self) -> tuple[int, int]:

@@ -16,6 +16,7 @@ from shardsmith.images import jpeg_kernel
 from shardsmith.images.header import Header, exif_orientation
 
 SIGNATURE = b"\xff\xd8\xff"
+METADATA = (0xE1, 0xED)  # the segments of EXIF and XMP, and Photoshop's, which may repeat both
 _END = b"\xff\xd9"
 _START_OF_SCAN = 0xDA
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -42,7 +43,7 @@ _MOST_MENDS = 32
 _TRIPWIRE = SIGNATURE[:2] * 0x8002
 
 
-def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+def segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Gives the marker, start and end of each segment up to the first scan, passing over stray bytes."""
     position = 2
     while found := _MARKER.search(data, position):
@@ -60,7 +61,7 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     """Gives the same for each segment after the first scan, up to the end marker."""
-    position = list(_segments(data))[-1][2]
+    position = list(segments(data))[-1][2]
     while (found := _SEGMENT_AFTER_SCAN.search(data, position)) and found[0] != _END:
         start = found.start()
         position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
@@ -68,12 +69,14 @@ def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def read_header(data: bytes) -> Header:
-    frame, frame_marker, orientation = b"", 0, 0
-    for marker, start, end in _segments(data):
+    frame, frame_marker, orientation, has_metadata = b"", 0, 0, False
+    for marker, start, end in segments(data):
         if marker in _FRAMES and not frame:
             frame, frame_marker = data[start + 4 : end], marker
-        elif marker == 0xE1 and not orientation and data.startswith(b"Exif\0", start + 4):
-            orientation = exif_orientation(data[start + 10 : end])
+        elif marker in METADATA:
+            has_metadata = True
+            if marker == 0xE1 and not orientation and data.startswith(b"Exif\0", start + 4):
+                orientation = exif_orientation(data[start + 10 : end])
     if data.rfind(_END, end) < 0:
         raise Unusable("truncated", "the JPEG has no end marker")
     if len(frame) < 6:
@@ -83,7 +86,7 @@ def read_header(data: bytes) -> Header:
         raise Unusable("unsupported", f"a JPEG with {components} channels of {precision} bits")
     conversion = "cmyk" if components == 4 else "" if frame_marker in _FRAMES_TENSORFLOW_READS else "format"
     height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
-    return Header("JPEG", height, width, orientation or 1, True, components == 1, conversion)
+    return Header("JPEG", height, width, orientation or 1, True, components == 1, conversion, False, has_metadata)
 
 
 def decode(data: bytes, header: Header, grey: bool, reduction: int) -> tuple[np.ndarray, bytes | None]:
@@ -157,7 +160,7 @@ def _decode_despite_quirks(data: bytes, header: Header, grey: bool, reduction: i
 def _without_quirks(data: bytes, header: Header) -> bytes:
     """Writes into each odd field what libjpeg assumes of it."""
     copy, is_sequential = bytearray(data), False
-    for marker, start, end in itertools.chain(_segments(data), _later_segments(data)):
+    for marker, start, end in itertools.chain(segments(data), _later_segments(data)):
         body = memoryview(copy)[start + 4 : end]
         is_sequential |= marker in _SEQUENTIAL_FRAMES
         if marker == _START_OF_SCAN and is_sequential and len(body) > 3:
@@ -172,13 +175,13 @@ def _without_quirks(data: bytes, header: Header) -> bytes:
 
 
 def _without_header_gaps(data: bytes) -> bytes:
-    spans = [(start, end) for _, start, end in _segments(data)]
+    spans = [(start, end) for _, start, end in segments(data)]
     return b"".join([data[:2], *(data[start:end] for start, end in spans), data[spans[-1][1] :]])
 
 
 def _without_scan_tail(data: bytes, count: int, marker: int) -> bytes | None:
     """Cuts the `count` bytes between a scan and the next such marker, if they look like padding."""
-    position = list(_segments(data))[-1][2]
+    position = list(segments(data))[-1][2]
     while found := _SEGMENT_AFTER_SCAN.search(data, position):
         start = found.start()
         if data[start + 1] == marker:
@@ -192,14 +195,14 @@ def _without_scan_tail(data: bytes, count: int, marker: int) -> bytes | None:
 
 def _restarts_are_complete(data: bytes) -> bool:
     """Says whether a baseline scan has every restart marker, in order. Some cameras pad before each of them."""
-    segments = {marker: data[start + 4 : end] for marker, start, end in _segments(data)}
-    frame, interval = segments.get(0xC0), int.from_bytes(segments.get(0xDD, b""))
+    bodies = {marker: data[start + 4 : end] for marker, start, end in segments(data)}
+    frame, interval = bodies.get(0xC0), int.from_bytes(bodies.get(0xDD, b""))
     if not frame or not interval:
         return False
     factors = frame[7::3] if frame[5] > 1 else b"\x11"
     rows = -(-int.from_bytes(frame[1:3]) // (8 * max(factor & 15 for factor in factors)))
     columns = -(-int.from_bytes(frame[3:5]) // (8 * max(factor >> 4 for factor in factors)))
-    start = list(_segments(data))[-1][2]
+    start = list(segments(data))[-1][2]
     found = _RESTART.findall(data, start, data.find(_END, start))
     in_order = all(marker[1] == due for marker, due in zip(found, itertools.cycle(range(0xD0, 0xD8))))
     return in_order and len(found) >= (rows * columns - 1) // interval

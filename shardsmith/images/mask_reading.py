@@ -5,6 +5,7 @@ from typing import NamedTuple
 from shardsmith.common.hashing import spell
 
 # What became of white in the masks: a Fact, and a key of a part's info. Masks of just 0 and 1 suit either value.
+COLOURS = "mask_colours"  # a Fact and a key of a part's info: the id of each colour, as "r,g,b"
 WHITE = "mask_white"
 IS_CLASS, IS_KEPT = "class 1", "as stored"
 

@@ -41,6 +41,7 @@ class ImageOptions:
     max_side: int | None = None
     size: tuple[int, int] | None = None  # height and width, after a centre crop
     apply_exif: bool = True
+    keep_location: bool = False  # or a file that is stored as it is loses its GPS position
     check: str = "full"
     max_pixels: int = DEFAULT_MAX_PIXELS
     pixel_range: PixelRange | None = None  # the values that become black and white, in images deeper than 8 bits

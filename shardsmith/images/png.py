@@ -13,6 +13,7 @@ from shardsmith.images.options import Kind
 from shardsmith.images.raster import Raster
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+METADATA = frozenset({b"eXIf", b"tEXt", b"zTXt", b"iTXt"})
 _PIXEL_CHUNKS = frozenset({b"IHDR", b"PLTE", b"IDAT", b"IEND"})
 _LONGEST_SIDE = 1_000_000  # libpng's limit, and so TensorFlow's
 _BITS, _COLOUR_TYPE = 24, 25  # places in the file
@@ -22,7 +23,7 @@ _GREY_WEIGHTS = np.array([9797, 19234, 3737], np.int32)  # libpng's, in 15 bits;
 _CHUNK_HEAD = struct.Struct(">I4s")
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+def chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
     start = len(SIGNATURE)
     while start + 12 <= len(data):
         length, kind = _CHUNK_HEAD.unpack_from(data, start)
@@ -39,18 +40,19 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
 
 
 def read_header(data: bytes) -> Header:
-    orientation, keyed = 1, False
-    for kind, start, end in _chunks(data):
+    orientation, keyed, has_metadata = 1, False, False
+    for kind, start, end in chunks(data):
         if kind == b"eXIf":
             orientation = exif_orientation(data[start + 8 : end - 4].removeprefix(b"Exif\0\0"))
         keyed = keyed or kind == b"tRNS"
+        has_metadata = has_metadata or kind in METADATA
     if data[8:16] != b"\0\0\0\x0dIHDR":
         raise Unusable("damaged", "the PNG does not state its size")
     width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
     if max(width, height) > _LONGEST_SIDE:
         raise Unusable("oversized", f"{width}x{height} pixels: a side is longer than PNG decoders allow")
     deep_or_clear = bits == 16 or keyed or colour_type in (4, 6)
-    return Header("PNG", height, width, orientation, False, colour_type in (0, 4), deep_or_clear=deep_or_clear)
+    return Header("PNG", height, width, orientation, False, colour_type in (0, 4), "", deep_or_clear, has_metadata)
 
 
 def decode(data: bytes, header: Header) -> np.ndarray:
@@ -88,7 +90,7 @@ def read_bands(data: bytes, header: Header) -> np.ndarray:
 def _bands(data: bytes) -> tuple[int, ...]:
     if (colour_type := data[_COLOUR_TYPE]) not in _BANDS:
         raise Unusable("damaged", "the PNG has no valid colour type")
-    has_clear_colours = colour_type == _PALETTE and any(kind == b"tRNS" for kind, _, _ in _chunks(data))
+    has_clear_colours = colour_type == _PALETTE and any(kind == b"tRNS" for kind, _, _ in chunks(data))
     return _BANDS[colour_type] + (3,) * has_clear_colours
 
 
@@ -113,7 +115,7 @@ def _only(kinds: frozenset[bytes], data: bytes) -> bytes:
     """Gives the file with just these chunks, since decoders complain of colour profiles and the like."""
     view = memoryview(data)
     essential = [view[: len(SIGNATURE)]]
-    for kind, start, end in _chunks(data):
+    for kind, start, end in chunks(data):
         if kind in kinds and isal_zlib.crc32(view[start + 4 : end - 4]) == int.from_bytes(view[end - 4 : end]):
             essential.append(view[start:end])
         elif kind in _PIXEL_CHUNKS:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, jpeg, png, shrinking, signatures
-from shardsmith.images.header import Header, Repair
+from shardsmith.images import geometry, jpeg, likeness, location, png, shrinking, signatures
+from shardsmith.images.header import Header, Origin, Repair
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.raster import Picture, Raster, show
 
 _TENSORFLOW_MAX_PIXELS = (1 << 29) // 3
 _SIDE_TO_HASH = 20  # pixels that the check must leave for the perceptual hash
+_SIDE_TO_KNOW = 64  # an image that is shrunk below it has another signature than its file
 
 
 class PreparedImage(NamedTuple):
@@ -60,22 +61,36 @@ def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     size = _target_size(header, options)
     if size[0] * size[1] > _TENSORFLOW_MAX_PIXELS and options.encoding != "raw":
         raise Unusable("oversized", f"TensorFlow does not decode {size[1]}x{size[0]} pixels; use --max_side")
-    if _can_keep(header, size, options):
-        if options.check == "header" and not header.deep_or_clear:
-            return PreparedImage(data, header.format, *size, header, (), None)
-        reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
-        if options.lenient and header.format == "JPEG":
-            decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
-            return PreparedImage(data, header.format, *size, header, (), decoded, warning)
-        picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
-        if clean is not None:
-            repairs = () if clean is data else (_STRAY_BYTES,)
-            return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
+    if _can_keep(header, size, options) and (kept := _kept(data, header, options)):
+        kept = kept if options.keep_location else without_location(kept)
+        return kept if kept.data is data else kept._replace(source=kept.source._replace(origin=Origin(data)))
     encoding, quality = _encoding_and_quality(header, options)
     quick = encoding == "jpeg" and quality <= shrinking.HIGHEST_QUALITY and size != _full_size(header, options)
     pixels = _convert(data, header, options, quick)
     image = encode_pixels(pixels, options)
     return image._replace(decoded=shrinking.preview(pixels.array)) if quick else image
+
+
+def _kept(data: bytes, header: Header, options: ImageOptions) -> PreparedImage | None:
+    """Checks a file that needs no conversion by its header. Gives None if its pixels show that it does."""
+    size = header.height, header.width
+    if options.check == "header" and not header.deep_or_clear:
+        return PreparedImage(data, header.format, *size, header, (), None)
+    reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
+    if options.lenient and header.format == "JPEG":
+        decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
+        return PreparedImage(data, header.format, *size, header, (), decoded, warning)
+    picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
+    if clean is None:
+        return None
+    repairs = () if clean is data else (_STRAY_BYTES,)
+    return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
+
+
+def without_location(image: PreparedImage) -> PreparedImage:
+    if not image.source.has_metadata or (data := location.removed(image.data)) == image.data:
+        return image
+    return image._replace(data=data, repairs=(*image.repairs, _LOCATION))
 
 
 def encode_pixels(pixels: Pixels, options: ImageOptions) -> PreparedImage:
@@ -110,6 +125,7 @@ def read_raster(data: bytes, header: Header, options: ImageOptions) -> Raster:
     return other.read_raster(data, header)
 
 
+_LOCATION = Repair("location", "removed its GPS position; the pixels are the same")
 _STRAY_BYTES = Repair("stray_bytes", "dropped bytes that belong to no part of the JPEG")
 
 
@@ -180,10 +196,16 @@ def _convert(data: bytes, header: Header, options: ImageOptions, quick: bool = F
     if (orientation := _orientation(header, options)) != 1:
         array = geometry.orient(array, orientation)
         repairs.append(Repair("exif_orientation", f"applied EXIF orientation {orientation}"))
+    is_changed = options.size or min(size) < min(*full, _SIDE_TO_KNOW)
+    origin = Origin(data, likeness.glimpse(array, full) if is_changed else None)
     if options.size:
         array = geometry.centre_crop(array, size)
     if quick:
         padded = orientation == 1 and array.shape[:2] == (-(-full[0] // reduction), -(-full[1] // reduction))
         extent = (full[0] / reduction, full[1] / reduction) if padded else (array.shape[0], array.shape[1])
         array = shrinking.shrink(array, size, extent)
-    return Pixels(geometry.resize(array, size), _with_signs(header, picture), tuple(repairs))
+    return Pixels(
+        geometry.resize(array, size),
+        header._replace(signs=picture.signs or header.signs, origin=origin),
+        tuple(repairs),
+    )

@@ -1,6 +1,6 @@
 """Makes parts that call a Job's methods, for the jobs that override some."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,7 +41,7 @@ class Missing(Source, SampleEncoder):
 
 
 def through_methods(job: _Job, overridden: set[str]) -> Recipe:
-    recipe, parts = job.recipe(), _JobParts(job, job.uses_tensorflow)
+    recipe, parts = job.recipe(), _JobParts(job, job.uses_tensorflow, "encode_all" in overridden)
     common = {"naming": _JobNaming(job=job), "why_no_append": job.why_no_append()}
     planner: Sharding | None = None
     if job.planning == "shuffled":
@@ -60,6 +60,7 @@ def through_methods(job: _Job, overridden: set[str]) -> Recipe:
 class _JobParts(Source, Encoder, Check):
     job: _Job
     uses_tensorflow: bool
+    encodes_in_batches: bool = False
 
     def pieces(self) -> Iterable[Any]:
         return self.job.find_sources()
@@ -72,8 +73,10 @@ class _JobParts(Source, Encoder, Check):
             return self.job.encode_all(plan.samples, work.threads)
         return self.job.produce(plan, work.catalog, work.threads)
 
-    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
-        return self.job._encoder.examine(sample, contents)
+    def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], Any]) -> Iterator[Any]:
+        if self.encodes_in_batches:
+            return super().examine_all(samples, work, see)
+        return self.job._encoder.examine_all(samples, work, see)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         return Description(self.job.schema(split, catalog), self.job.part_info(split, catalog))

@@ -19,8 +19,8 @@ from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.selection import numbering
 from shardsmith.selection.class_checks import ReviewClasses
 from shardsmith.selection.class_lists import KeepClasses
-from shardsmith.selection.splits import AssignSplits
-from shardsmith.sources.labelled_images import LAYOUTS, TableFile, labelled_images
+from shardsmith.selection.spellings import merge_spellings
+from shardsmith.sources.labelled_images import LAYOUTS, labelled_images
 from shardsmith.sources.table.label_columns import Choices
 from shardsmith.sources.table.label_tables import LabelTable
 
@@ -62,6 +62,9 @@ class Classification(CleaningFlags):
     label_separator: str | None = flag(
         None, "what divides the labels in a cell: any text, space or none", metavar="TEXT", setting=False
     )
+    decimal_mark: str | None = flag(
+        None, "of numbers in columns; the other mark divides thousands", flags.one_of("comma", "point"), setting=False
+    )
     image_root: str | None = flag(
         None, "where the table's relative paths start (default: its folder)", flags.path, setting=False
     )
@@ -81,7 +84,6 @@ class Classification(CleaningFlags):
         job = as_asked(self)
         listed = _class_list(job)
         table = label_table(job)
-        is_table = job.input_format == TableFile.name if job.input_format else table.is_named_like_one
         table_flag = next((name for name in _TABLE_FLAGS if getattr(job, name)), None)
         images = job.image_options(
             encoding=job.encoding,
@@ -95,9 +97,7 @@ class Classification(CleaningFlags):
             if job.model
             else raster_flags.encoder(job, mapped(LabelledExamples(images), job.map))
         )
-        steps = with_cleaning(
-            job, [AssignSplits(job.split, job.splits, source_divides=is_table), *filter(None, [listed])]
-        )
+        steps = with_cleaning(job, [listed] if listed else [])
         return make_recipe(
             self,
             source=labelled_images(
@@ -110,6 +110,7 @@ class Classification(CleaningFlags):
             ),
             steps=steps + raster_flags.steps(job),
             checks=[ReviewClasses()],
+            respell=merge_spellings,
             numbering=listed.number if listed else numbering.FromOffset(job.label_offset, job.output),
             encoder=column_flags.with_columns(encoder, table.wanted, job),
         )
@@ -127,11 +128,10 @@ def label_table(job: Classification) -> LabelTable:
         separator=job.label_separator,
         root=job.image_root,
         text_encoding=job.text_encoding,
-        fractions=job.fractions,
-        defers=job.steps_divide,
+        divides=bool(job.fractions),
         wants=listed.wants if listed else None,
         dataset="" if job.overwrite else job.output,
         job=job.name,
         appends=job.append,
-        wanted=Wanted.of(job.columns, job.target),
+        wanted=Wanted.of(job.columns, job.target, job.decimal_mark),
     )

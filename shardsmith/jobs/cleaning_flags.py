@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags, storage
 from shardsmith.core.parts import Step
-from shardsmith.errors import UsageError
+from shardsmith.dataset import manifest
+from shardsmith.dataset.exclusions import Exclusions
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
+from shardsmith.jobs import shared_flags
 from shardsmith.jobs.common_flags import not_both, refuse
 from shardsmith.jobs.job import Job
 from shardsmith.jobs.newer_flags import as_asked
-from shardsmith.selection.excluding import Exclude
+from shardsmith.selection.excluding import Exclude, ExcludeAgain
 from shardsmith.selection.groups import GroupByPattern
 from shardsmith.selection.splits import AssignSplits
 
@@ -37,7 +40,7 @@ class CleaningFlags(Job):
     """
 
     dedupe: str | None = flag(None, "keep one of each set of copies", flags.one_of("exact", "near"))
-    split_by: str | None = flag(None, "keep copies and near copies in one split", flags.one_of("content"))
+    split_by: str | None = shared_flags.split_by()
     group_pattern: str | None = flag(
         None, "finds a path's group, such as its patient, which stays in one split", _pattern, metavar="REGEX"
     )
@@ -62,8 +65,16 @@ class CleaningFlags(Job):
         if not job.fractions:
             refuse(job, ["split_by", "group_pattern", "stratify"], "needs --splits or --folds")
         if job.check == "header":
-            needing_pixels = ["split_by", "exclude_like", *["dedupe"] * (job.dedupe == "near")]
-            refuse(job, needing_pixels, "compares pixels, which --check header does not decode")
+            needing_pixels = {
+                "split_by": job.split_by == "content",
+                "exclude_like": True,
+                "dedupe": job.dedupe == "near",
+            }
+            refuse(
+                job,
+                [name for name, needs in needing_pixels.items() if needs],
+                "compares pixels, which --check header does not decode",
+            )
         if job.exclude_like and job.output and storage.same_folder(job.exclude_like, job.output):
             raise UsageError("--exclude_like names the output itself. To add only new images, use --append --dedupe.")
 
@@ -74,41 +85,46 @@ class CleaningFlags(Job):
             return {f"fold_{number}": 1 / folds for number in range(folds)}
         return getattr(self, "splits", None)
 
-    @property
-    def divides_last(self) -> bool:
-        """Says whether splits are chosen only once the images are known."""
+    def _recall(self, earlier: Exclusions) -> list[Step]:
+        """Gives the steps that leave out what earlier runs did."""
         job = as_asked(self)
-        return bool(job.fractions and (job.dedupe or job.split_by or job.stratify))
+        steps: list[Step] = [ExcludeAgain(earlier.paths, job.input)] if earlier.paths else []
+        others = [dataset for dataset in earlier.datasets if dataset != job.exclude_like]
+        there = [dataset for dataset in others if manifest.read_stored(dataset) is not None]
+        if len(there) < len(others) and not job.exclude_like:
+            raise ShardsmithError(
+                f"{job.output} leaves out the images of {min({*others} - {*there})}, which is gone. Give "
+                "--exclude_like its new place, or --overwrite to do without it."
+            )
+        if there:
+            from shardsmith.selection.exclude_like import ExcludeLike  # it loads NumPy
 
-    @property
-    def steps_divide(self) -> bool:
-        """Says whether a source that could choose splits by itself must leave that to the steps."""
-        return self.divides_last or bool(as_asked(self).group_pattern)
+            steps.append(ExcludeLike(there))
+        return steps
 
 
-def with_cleaning(job: CleaningFlags, steps: Sequence[Step]) -> list[Step]:
-    """Puts the flags' steps round a job's own, of which AssignSplits is the first."""
-    job, (assign, *others) = as_asked(job), steps
-    assert isinstance(assign, AssignSplits)
+def with_cleaning(job: CleaningFlags, steps: Sequence[Step] = ()) -> list[Step]:
+    """Gives the steps of `--split` and of these flags, with the job's own among them."""
+    job = as_asked(job)
     return [
         *([GroupByPattern(job.group_pattern)] if job.group_pattern else []),
-        replace(assign, fractions=job.fractions, by_group=bool(job.group_pattern), defers=job.divides_last),
+        AssignSplits(getattr(job, "split", None), bool(job.fractions)),
         *([Exclude(job.exclude, job.input, job.output, job.text_encoding)] if job.exclude else []),
-        *others,
+        *steps,
         *_whole_steps(job),
     ]
 
 
 def _whole_steps(job: CleaningFlags) -> Iterator[Step]:
-    if not (job.limit or job.exclude_like or job.dedupe or job.divides_last):
+    if not (job.limit or job.exclude_like or job.dedupe or job.fractions):
         return
     from shardsmith.selection import dedupe, dividing, exclude_like, limit  # they load NumPy
 
     if job.limit:
         yield limit.Limit(job.limit)
     if job.exclude_like:
-        yield exclude_like.ExcludeLike(job.exclude_like)
+        yield exclude_like.ExcludeLike([job.exclude_like])
     if job.dedupe:
         yield dedupe.Dedupe(near=job.dedupe == "near")
-    if job.divides_last and job.fractions:
-        yield dividing.Divide(job.fractions, bool(job.split_by), bool(job.dedupe), job.stratify)
+    if job.fractions:
+        yield dividing.Divide(job.fractions, job.split_by, job.stratify, bool(job.dedupe))

@@ -1,12 +1,12 @@
 """Declares the flags that every job has, and makes the parts that follow from them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from shardsmith import flags
-from shardsmith.core.parts import Limits
+from shardsmith.core.parts import Limits, Step
 from shardsmith.core.recipe import Options, Recipe
 from shardsmith.errors import UsageError
 from shardsmith.flags import REQUIRED, flag
@@ -53,9 +53,10 @@ class CommonFlags:
     bands: tuple[int, ...] | None = flag(
         None, "a TIFF's red, green and blue, or its one grey band, from 1", pixel_flags.bands, metavar="R,G,B"
     )
+    keep_location: bool = flag(False, "keep the GPS position in photos that are stored as they are", flags.boolean)
     max_rejected: int | str | None = flag(
         None,
-        "publish nothing if more files are rejected (default: the larger of 1% and 10)",
+        "publish nothing if more files are rejected (default: the larger of 1% and 10, and half of any split)",
         flags.count_or_percent,
         metavar="N|P%",
         setting=False,
@@ -64,7 +65,7 @@ class CommonFlags:
     max_file_bytes: int = flag(10**9, "reject larger files", flags.byte_size, metavar="SIZE")
     max_record_bytes: int = flag(10**9, "reject larger records", flags.byte_size, metavar="SIZE")
     text_encoding: str | None = flag(
-        None, "of tables and lists (default: recognised)", flags.text_encoding, metavar="NAME", setting=False
+        None, "of tables and lists (default: Unicode)", flags.text_encoding, metavar="NAME", setting=False
     )
     fail_on_leak: bool = flag(False, "publish nothing if copies of an image cross splits", flags.boolean, setting=False)
     plan: bool = flag(False, "print counts and the estimated size; write nothing", flags.boolean, setting=False)
@@ -105,8 +106,8 @@ class CommonFlags:
 
     def image_options(self, **options: Any) -> ImageOptions:
         job = as_asked(self)
-        shared = {name: getattr(job, name) for name in ("check", "max_pixels", "pixel_range", "background", "bands")}
-        return ImageOptions(**shared | options)
+        names = ("check", "max_pixels", "pixel_range", "background", "bands", "keep_location")
+        return ImageOptions(**{name: getattr(job, name) for name in names} | options)
 
     def settings(self, split: str) -> dict[str, Any]:
         """Gives what a part was built with, as JSON values."""
@@ -142,6 +143,15 @@ def shuffled(job: CommonFlags, **more: Any) -> Shuffled:
     return Shuffled(seed=job.seed, num_shards=job.num_shards, shard_size=job.shard_size, workers=job.workers, **more)
 
 
+def split_steps(split: str | None, fractions: Mapping[str, float] | None, by: str | None, **more: Any) -> list[Step]:
+    """Gives the steps of `--split` and `--splits`, for a job without the cleaning flags."""
+    if not fractions:
+        return [AssignSplits(split)]
+    from shardsmith.selection.dividing import Divide  # it loads NumPy
+
+    return [AssignSplits(divides=True), Divide(fractions, by, **more)]
+
+
 def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
     """Makes a Recipe of a `source`, an `encoder` and any of its other fields, and fills in the rest from the flags."""
     options = Options(**{name: getattr(job, name) for name in Options.__annotations__})
@@ -153,6 +163,8 @@ def make_recipe(job: CommonFlags, **parts: Any) -> Recipe:
         "settings": job.settings,
         "annotations": str(getattr(job, "annotations", None) or ""),
         "guesses_split": getattr(job, "split", "") is None,
+        "chosen_splits": [split] if (split := getattr(job, "split", None)) else [],
+        "recall": getattr(job, "_recall", None),
     }
     parts["checks"] = [SayWhatWasFound(), *parts.get("checks", ()), VisiblePixels(job.input)]
     recipe = Recipe(

@@ -1,17 +1,19 @@
 """Converts images with annotated objects to the records of the TensorFlow Object Detection API."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.common.alerts import warn
+from shardsmith.common.text import counted
 from shardsmith.core.objects import STORED, UPRIGHT
 from shardsmith.core.recipe import Check, Recipe
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.encoders.boxes import BoxExamples
 from shardsmith.encoders.mapping.mapped import mapped
+from shardsmith.errors import ShardsmithError
 from shardsmith.flags import flag
 from shardsmith.formats import label_map
 from shardsmith.images.options import TENSOR
@@ -22,12 +24,12 @@ from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
-from shardsmith.selection.splits import AssignSplits
+from shardsmith.selection.spellings import merge_spellings
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS
 from shardsmith.sources.boxes.known import LAYOUTS, annotated_images
 from shardsmith.sources.boxes.reading import Told
 
-logger = logging.getLogger(__name__)
+_NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,15 +106,16 @@ class Detection(CleaningFlags):
             classes=job.classes,
             read_elsewhere=(job.classes or "",),
         )
-        steps = with_cleaning(job, [AssignSplits(job.split, job.splits), *filter(None, [listed])])
+        steps = with_cleaning(job, [listed] if listed else [])
         return make_recipe(
             self,
             source=source,
             steps=steps + raster_flags.steps(job),
             numbering=listed.number if listed else numbering.for_objects,
             encoder=raster_flags.encoder(job, mapped(BoxExamples(images, job.masks, job.keypoints), job.map)),
-            checks=[TrainerReads("The Object Detection API", job.compression), _HasObjects()],
+            checks=[TrainerReads("The Object Detection API", job.compression), _HasObjects(job.max_rejected is None)],
             side_files=job._label_map,
+            respell=merge_spellings,
         )
 
     def _label_map(self, draft: Draft) -> dict[str, bytes]:
@@ -121,12 +124,23 @@ class Detection(CleaningFlags):
         return {manifest.LABEL_MAP: label_map.serialize(classes)}
 
 
+@dataclass(frozen=True)
 class _HasObjects(Check):
-    """Warns if no image has an object.
+    """Refuses a split whose boxes nearly all miss their images, which would pass for background.
 
-    It does not refuse, because a split may hold only backgrounds or be unlabelled.
+    It only warns if there are no boxes, because a split may hold only backgrounds or be unlabelled.
     """
 
+    refuses: bool  # the user has not set how much may be lost
+
     def after(self, parts: Sequence[manifest.Part]) -> None:
+        for part in parts:
+            kept, missed = (part.tallies.get(tally, 0) for tally in ("objects", "dropped_boxes"))
+            if missed > _NEARLY_ALL * (kept + missed) and self.refuses:
+                raise ShardsmithError(
+                    f"In {part.name}, {missed:,} of {counted(kept + missed, 'box', 'boxes')} have no area inside their "
+                    "image, so nothing was published. Give --box_format, or check that the images were not resized "
+                    "after they were labelled. --max_rejected 0 publishes the images without them."
+                )
         if not any(part.tallies.get("objects") for part in parts):
-            logger.warning("No image has an object. If some should, check --annotations, --classes and --box_format.")
+            warn("No image has an object. If some should, check --annotations, --classes and --box_format.")

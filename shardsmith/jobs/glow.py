@@ -14,10 +14,10 @@ from shardsmith.encoders.glow import GlowExamples
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, shuffled, split_steps
 from shardsmith.jobs.job import Job
+from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.trainers import TrainerNeedsSplits, TrainerReads
-from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.shuffled import FIXED_COUNT
 from shardsmith.sources.glow_folders import GlowFolders
 
@@ -46,6 +46,7 @@ class Glow(Job):
     resize: bool = flag(False, "centre-crop and resize images of other sizes", flags.boolean)
     split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
+    split_by: str | None = shared_flags.split_by()
     expected_images: int | dict[str, int] | None = flag(
         None,
         "fail unless so many are usable: a total, or train=N,validation=M",
@@ -77,7 +78,7 @@ class Glow(Job):
         return make_recipe(
             self,
             source=GlowFolders(input_of(self), self.res, self.resize),
-            steps=[AssignSplits(self.split, self.splits)],
+            steps=split_steps(self.split, self.splits, as_asked(self).split_by),
             sharding=shuffled(self, usual_count=_SHARDS.get, naming=naming, why_no_append=FIXED_COUNT),
             encoder=GlowExamples(self.res, images),
             checks=[

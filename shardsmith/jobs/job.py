@@ -11,7 +11,7 @@ from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Encoder, Group, ShardPlan, Work
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.samples import UNDERSTOOD, Fact, Listed, NewShard, Outcome, Record, Sample
+from shardsmith.core.samples import UNDERSTOOD, UNDIVIDED, Fact, Listed, NewShard, Outcome, Record, Sample
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.schema import Schema
@@ -56,7 +56,8 @@ class Job(CommonFlags):
     def list_source(self, source: Any) -> Iterable[Listed]:
         """Leaves out what the source says that it understood, which need not be true of an override."""
         listed = self._recipe.list_piece(source)
-        return (item for item in listed if not (isinstance(item, Fact) and item.name.startswith(UNDERSTOOD)))
+        said = (UNDERSTOOD, UNDIVIDED.name)
+        return (item for item in listed if not (isinstance(item, Fact) and item.name.startswith(said)))
 
     def class_ids(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         return self._recipe.numbering(census, taken)

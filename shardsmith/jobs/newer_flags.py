@@ -12,7 +12,7 @@ J = TypeVar("J")
 _NEWER = frozenset(
     {"background", "bands", "columns", "dedupe", "exclude", "exclude_like", "folds", "group_pattern", "keypoints"}
     | {"input_format", "limit", "map", "pixel_range", "split_by", "stratify", "target", "tile", "tile_overlap"}
-    | {"shard_format"}
+    | {"shard_format", "keep_location", "decimal_mark"}
 )
 
 

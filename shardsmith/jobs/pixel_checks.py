@@ -2,9 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.text import counted
 from shardsmith.core.recipe import Check
 from shardsmith.dataset.manifest import Part
@@ -19,15 +20,15 @@ _NEARLY_BLACK_BITS = 12
 _WHERE = 'They have "signs" in _meta/sources/.'
 
 # What is said of any image that has the sign.
-_REMARKS = {
+_REMARKS: dict[str, tuple[Callable[..., None], str]] = {
     signs.LOST_BANDS: (
-        logging.WARNING,
+        warn,
         f"Bands are left out of %s. --bands chooses the one or three to keep. {KEEPS_VALUES} keeps them all.",
     ),
-    signs.USED_BITS[16]: (logging.INFO, f"Readers get 8 of the 16 bits of %s. {KEEPS_VALUES} keeps them all."),
-    signs.TRANSPARENT: (logging.INFO, "Transparency is ignored in %s. --background white would cover what it hides."),
-    signs.NOT_FINITE: (logging.WARNING, f"NaN or infinity is kept in %s, and can spoil a loss. {_WHERE}"),
-    signs.HIGH_DYNAMIC_RANGE: (logging.WARNING, "HDR is not tone-mapped, which leaves %s pale. Export videos as SDR."),
+    signs.USED_BITS[16]: (logger.info, f"Readers get 8 of the 16 bits of %s. {KEEPS_VALUES} keeps them all."),
+    signs.TRANSPARENT: (logger.info, "Transparency is ignored in %s. --background white would cover what it hides."),
+    signs.NOT_FINITE: (warn, f"NaN or infinity is kept in %s, and can spoil a loss. {_WHERE}"),
+    signs.HIGH_DYNAMIC_RANGE: (warn, "HDR is not tone-mapped, which leaves %s pale. Export videos as SDR."),
 }
 
 
@@ -39,14 +40,14 @@ class VisiblePixels(Check):
         tallies: Counter[str] = sum((Counter(part.tallies) for part in parts), Counter())
         self._check_depth({bits: tallies[sign] for bits, sign in signs.USED_BITS.items() if tallies[sign]})
         if (flat := tallies[signs.FLAT]) and 2 * flat >= (written := sum(part.counts.written for part in parts)):
-            logger.warning(
+            warn(
                 "%s of %s came out as one flat colour. If a viewer shows more, see --pixel_range, --background and "
                 "--bands. %s",
                 *(f"{flat:,}", counted(written, "image"), _WHERE),
             )
-        for sign, (level, remark) in _REMARKS.items():
+        for sign, (say, remark) in _REMARKS.items():
             if tallies[sign]:
-                logger.log(level, remark, counted(tallies[sign], "image"))
+                say(remark, counted(tallies[sign], "image"))
 
     def _check_depth(self, counts: dict[int, int]) -> None:
         """Raises if nearly all 16-bit images would come out dark, and warns if some came out nearly black.
@@ -63,7 +64,7 @@ class VisiblePixels(Check):
                 f"be dark. {KEEPS_VALUES} keeps the values as they are. Nothing was published."
             )
         if dark := sum(count for bits, count in narrow.items() if bits <= _NEARLY_BLACK_BITS):
-            logger.warning(
+            warn(
                 "%s of %s use at most %d bits, and came out nearly black. --pixel_range each would stretch every "
                 "image by itself, and %s keeps the values. %s",
                 *(f"{dark:,}", counted(total, "16-bit image"), _NEARLY_BLACK_BITS, KEEPS_VALUES, _WHERE),

@@ -1,16 +1,17 @@
 """Converts any TFRecord files to a Shardsmith dataset of the same records."""
 
 import glob
-import logging
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.core import existing
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Check, Recipe
+from shardsmith.core.splitting import BY_NAME
 from shardsmith.dataset import manifest
 from shardsmith.dataset.draft import Draft
 from shardsmith.encoders.records.encoder import SameRecords
@@ -20,13 +21,8 @@ from shardsmith.jobs import shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
 from shardsmith.selection.merging import KeepIds
-from shardsmith.selection.splits import AssignSplits
 from shardsmith.sources.records.roles import Keys
 from shardsmith.sources.records.source import ExistingRecords
-
-logger = logging.getLogger(__name__)
-
-_BY_NAME = "record [0-9]+/(.*)"  # in a key
 
 
 def _inputs(value: Any) -> str:
@@ -70,14 +66,15 @@ class Records(CleaningFlags):
                 input=input_of(self),
                 keys=Keys(self.image_key, self.label_key, self.class_name_key),
                 split=self.split,
-                shares=tuple(self.fractions or ()),
+                divides=bool(self.fractions),
+                finds_groups=not self.group_pattern and self.split_by != BY_NAME,
                 max_bytes=self.max_file_bytes,
                 text_encoding=self.text_encoding,
             ),
-            steps=with_cleaning(self, [AssignSplits(self.split, self.splits, source_divides=True)]),
+            steps=with_cleaning(self),
             numbering=KeepIds(self.output),
             encoder=SameRecords(self.image_options()),
-            checks=[_ReviewFeatures(bool(self.fractions) and not self.group_pattern)],
+            checks=[_ReviewFeatures()],
             side_files=self._label_map,
         )
 
@@ -97,14 +94,9 @@ class Records(CleaningFlags):
 class _ReviewFeatures(Check):
     """Warns of what readers will not give as one might expect. Every such record is kept."""
 
-    divides_freely: bool  # records are divided among splits, and not by groups
-
     def before(self, catalog: Catalog) -> None:
         roles: existing.Roles = catalog.facts[existing.ROLES]
         mixed, is_deep = set(), False
-        divided = existing.surveys_of("", catalog.facts) if self.divides_freely else []
-        if any(existing.TILE_SOURCE_KEY in survey.traits for survey in divided):
-            logger.warning("Tiles of one image may land in different splits. Give --group_pattern %r.", _BY_NAME)
         for split in catalog.splits:
             traits = existing.traits_of(existing.surveys_of(split, catalog.facts))
             mixed |= {key for key, trait in traits.items() if trait.dtype == existing.MIXED}
@@ -113,9 +105,9 @@ class _ReviewFeatures(Check):
             if label and (label.fewest, label.most) == (0, 1) and roles.label not in existing.OBJECT_LABEL_KEYS:
                 example = catalog.facts.get(existing.UNLABELLED + split) or catalog.facts.get(existing.UNLABELLED)
                 message = "Some records of %s have no %s, such as %s. They are kept, with label_is_missing set."
-                logger.warning(message, split, roles.label, example)
+                warn(message, split, roles.label, example)
         if mixed:
             message = "Readers leave out %s, whose type differs from record to record. The records keep it."
-            logger.warning(message, some_of(sorted(mixed)))
+            warn(message, some_of(sorted(mixed)))
         if is_deep:
-            logger.warning("Some images are 16-bit PNGs, of which readers give the upper 8 bits unless decode=False.")
+            warn("Some images are 16-bit PNGs, of which readers give the upper 8 bits unless decode=False.")

@@ -1,36 +1,36 @@
 """Converts images and their masks to the records that DeepLab or iDS reads."""
 
 import functools
-import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.naming import Naming
 from shardsmith.core.parts import Source
 from shardsmith.core.recipe import Check, Recipe
+from shardsmith.dataset import manifest
+from shardsmith.dataset.manifest import Part
 from shardsmith.encoders.mapping.mapped import mapped
 from shardsmith.encoders.masks import DeepLabExamples, IdsExamples
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.formats import colour_tables
 from shardsmith.formats.tfrecord import COMPRESSIONS
-from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, WHITE
+from shardsmith.images.mask_reading import COLOURS, IS_CLASS, IS_KEPT, WHITE
 from shardsmith.images.options import TENSOR
 from shardsmith.jobs import layout_flags, raster_flags, shared_flags
 from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
 from shardsmith.jobs.common_flags import input_of, limits_of, make_recipe, not_both, refuse, shuffled
 from shardsmith.jobs.newer_flags import as_asked
 from shardsmith.jobs.trainers import TrainerReads
-from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_order import InOrder, cut_by_size
 from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
 from shardsmith.sources.layouts import recognise
 from shardsmith.sources.masks.layouts import LAYOUTS
 from shardsmith.sources.masks.options import MaskOptions
-
-logger = logging.getLogger(__name__)
 
 _RECORD_LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
 _DEEPLAB_NAMING = Naming(spellings={"validation": "val"})
@@ -133,17 +133,18 @@ class Segmentation(CleaningFlags):
             encoding=job.encoding or "keep", max_side=job.max_side, size=job.size, apply_exif=job.exif == "apply"
         )
         sharding = shuffled(job, naming=_DEEPLAB_NAMING)
-        steps = with_cleaning(job, [AssignSplits(job.split, job.splits)])
+        steps = with_cleaning(job)
         recipe = make_recipe(
             self,
             source=job._source(),
             steps=steps + raster_flags.steps(job),
             sharding=sharding,
+            checks=[_MasksReadAlike(job.output, job.overwrite or bool(job.mask_values or job.colour_table))],
+            chosen_splits=[job.split] if job.split else list(map(flags.split_name, job.lists or ())),
             encoder=raster_flags.encoder(job, mapped(DeepLabExamples(images), job.map)),
         )
         if job.layout == "deeplab":
-            alike = [] if job.mask_values else [_MasksReadAlike()]
-            return replace(recipe, checks=[*recipe.checks, *alike, TrainerReads("DeepLab", job.compression)])
+            return replace(recipe, checks=[*recipe.checks, TrainerReads("DeepLab", job.compression)])
 
         examples = IdsExamples(replace(images, encoding="raw") if job.layout == "ids-float" else images)
         encoder = raster_flags.encoder(job, mapped(examples, job.map))
@@ -164,23 +165,42 @@ class Segmentation(CleaningFlags):
         return replace(recipe, source=job._source(keeps_order=True), sharding=in_order)
 
 
+@dataclass(frozen=True)
 class _MasksReadAlike(Check):
-    """Stops an append whose masks, judged alone, give 255 another meaning than it has in the dataset."""
+    """Stops a run whose masks, judged alone, give a value another meaning than it has in the dataset."""
+
+    output: str
+    may_change: bool  # what the parts that the run replaces have said
 
     def before(self, catalog: Catalog) -> None:
-        now = catalog.facts.get(WHITE)
-        for part in catalog.earlier.values():
-            # A part that says nothing of how it was read dates from when masks were always taken as stored.
-            before = part.info.get(WHITE, None if "understood" in part.info else IS_KEPT)
-            if now and before and now != before:
-                raise ShardsmithError(
-                    f"The masks in {part.name} were read with 255 {_MEANINGS[before]}, but these would be read with it "
-                    f"{_MEANINGS[now]}. Give --mask_values ids to keep their values, or binary to make them 0 and 1."
-                )
+        for part in manifest.read_current(self.output).parts.values():
+            is_replaced = part.split in catalog.splits and part.split not in catalog.earlier
+            is_silent = "understood" not in part.info  # it dates from when masks were always taken as stored
+            if part.job == Segmentation.name and not (is_replaced and (self.may_change or is_silent)):
+                _check_white(part, part.info.get(WHITE, IS_KEPT if is_silent else None), catalog.facts.get(WHITE))
+                _check_colours(part, catalog.facts.get(COLOURS, {}))
+
+
+def _check_white(part: Part, before: str | None, now: str | None) -> None:
+    if now and before and now != before:
+        raise ShardsmithError(
+            f"The masks in {part.name} were read with 255 {_MEANINGS[before]}, but these would be read with it "
+            f"{_MEANINGS[now]}. Give --mask_values {'ids' if before == IS_KEPT else 'binary'} to read them alike, or "
+            "convert all splits in one run with --overwrite."
+        )
+
+
+def _check_colours(part: Part, now: Mapping[str, int]) -> None:
+    for colour, label in part.info.get(COLOURS, {}).items():
+        if now.get(colour, label) != label:
+            raise ShardsmithError(
+                f"The colour ({colour}) is class {label} in {part.name}, but would be class {now[colour]} in these "
+                "masks. Give both one --colour_table, or convert all splits in one run with --overwrite."
+            )
 
 
 class _IdsPrefixes(Check):
     def before(self, catalog: Catalog) -> None:
         for part in (entry.part for entry in catalog.splits.values()):
             if taken_for := [prefix for prefix in ("train", "val") if prefix in part and prefix != part]:
-                logger.warning("iDS's own reader will take the files of %s for %s.", part, " and ".join(taken_for))
+                warn("iDS's own reader will take the files of %s for %s.", part, " and ".join(taken_for))

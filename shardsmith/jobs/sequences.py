@@ -1,6 +1,5 @@
 """Converts videos and folders of frames to records in time order, as images or as a model's vectors."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,18 +9,15 @@ from shardsmith.core.recipe import Check, Recipe
 from shardsmith.dataset.manifest import Part
 from shardsmith.encoders.frames import FrameExamples, label_width
 from shardsmith.encoders.vectors.embedding import Embedding
-from shardsmith.errors import UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.jobs import shared_flags
-from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse
+from shardsmith.jobs.common_flags import input_of, make_recipe, not_both, refuse, split_steps
 from shardsmith.jobs.job import Job
 from shardsmith.selection import numbering
-from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_time_order import InTimeOrder
 from shardsmith.sources.sequences.frame_labels import check_column_order
 from shardsmith.sources.sequences.timeline import Recordings
-
-logger = logging.getLogger(__name__)
 
 _QUALITY = 100
 
@@ -40,7 +36,9 @@ class Sequences(Job):
     split: str | None = shared_flags.split()
     splits: dict[str, float] | None = shared_flags.splits()
     split_by: str = flag(
-        "recording", "give a split whole recordings, or the tail of each", flags.one_of("recording", "tail")
+        "recording",
+        "give a split whole recordings with their copies, the tail of each, or recordings by name alone",
+        flags.one_of("recording", "tail", "name"),
     )
 
     def __post_init__(self) -> None:
@@ -54,11 +52,11 @@ class Sequences(Job):
             raise UsageError("--model stores no image, so --quality has no effect.")
 
     def recipe(self) -> Recipe:
+        tails, whole = (self.splits, None) if self.split_by == "tail" else (None, self.splits)
         source = Recordings(
             input=input_of(self),
             every=self.every,
-            fractions=self.splits,
-            by_tail=self.split_by == "tail",
+            tails=tails,
             max_pixels=self.max_pixels,
             text_encoding=self.text_encoding,
         )
@@ -72,11 +70,11 @@ class Sequences(Job):
         return make_recipe(
             self,
             source=source,
-            steps=[AssignSplits(self.split)],
+            steps=split_steps(self.split, whole, self.split_by, by_rank=True),
             numbering=numbering.for_label_vectors,
             sharding=InTimeOrder(self.frames_per_shard),
             encoder=encoder,
-            checks=[_UsableSplits(tuple(self.splits or ()))],
+            checks=[_UsableSplits(tuple(tails or ()))],
         )
 
 
@@ -91,4 +89,4 @@ class _UsableSplits(Check):
 
     def after(self, parts: Sequence[Part]) -> None:
         for split in sorted({*self.wanted} - {part.split for part in parts if part.records}):
-            logger.warning("%s got no frames: its recordings are damaged or too short.", split)
+            raise ShardsmithError(f"{split} would get no frames: the recordings are too short. Check --splits.")

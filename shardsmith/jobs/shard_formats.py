@@ -1,10 +1,10 @@
 """Parses `--shard_format`, and fits a recipe to it. See docs/containers.md."""
 
-import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shardsmith import flags
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Check, Recipe
 from shardsmith.dataset import manifest
@@ -12,8 +12,6 @@ from shardsmith.errors import UsageError
 from shardsmith.formats import containers
 from shardsmith.jobs.trainers import TrainerNamesFiles
 from shardsmith.sharding.shuffled import Shuffled
-
-logger = logging.getLogger(__name__)
 
 
 def parse(value: Any) -> str | None:
@@ -52,4 +50,4 @@ class _OneFormat(Check):
         for part in manifest.read_current(self.output).parts.values():
             if part.name not in written and part.shard_format != self.shard_format:
                 message = "%s stays %s, and this run writes %s. To read them together, give both one --shard_format."
-                logger.warning(message, part.name, part.shard_format, self.shard_format)
+                warn(message, part.name, part.shard_format, self.shard_format)

@@ -15,7 +15,17 @@ def split() -> Any:
 
 
 def splits() -> Any:
-    return flag(None, "divide an input that has no splits", flags.fractions, metavar="train=0.9,validation=0.1")
+    return flag(
+        None,
+        "divide the input, or its train if it has other splits",
+        flags.fractions,
+        metavar="train=0.9,validation=0.1",
+    )
+
+
+def split_by() -> Any:
+    help = "name does not keep copies together; content lets the image, and not its name, choose the split"
+    return flag(None, help, flags.one_of("name", "content"))
 
 
 def quality(default: int = 95) -> Any:

@@ -1,6 +1,5 @@
 """Converts detection records to augmented SSD300 batches, one file for each worker and step."""
 
-import logging
 from dataclasses import dataclass
 
 from shardsmith import flags
@@ -16,8 +15,6 @@ from shardsmith.jobs.job import Job
 from shardsmith.jobs.trainers import TrainerReads
 from shardsmith.sharding.dealt import Dealt
 from shardsmith.sources.detection_records import HAS_REAL_BOX, OTHER_NAME, DetectionRecords
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,4 +98,7 @@ class _UsableRecords(Check):
                 "size twice. Write the records again with `shardsmith detection`."
             )
         if other_name := catalog.facts.get(OTHER_NAME):
-            logger.warning("Class %d is %r here and %r in COCO. If this is not COCO, give --label_map.", *other_name)
+            raise ShardsmithError(
+                "Class {} is {!r} in the records and {!r} in COCO, whose classes are assumed. Give --label_map a file "
+                "of the records' own classes.".format(*other_name)
+            )

@@ -1,16 +1,14 @@
 """Warns if the output does not suit the trainer that a job writes for."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.naming import Naming
 from shardsmith.core.recipe import Check
 from shardsmith.dataset import manifest
 from shardsmith.sharding.shuffled import Shuffled
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class TrainerReads(Check):
     def before(self, catalog: Catalog) -> None:
         if self.compression not in self.readable:
             message = "%s cannot read files written with --compression %s, only with %s. shardsmith.load can."
-            logger.warning(message, self.trainer, self.compression, " or ".join(self.readable))
+            warn(message, self.trainer, self.compression, " or ".join(self.readable))
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class TrainerNamesFiles(Check):
             given = next(name for name in ("workers", "num_shards", "shard_size") if getattr(self.sharding, name))
             expected = " and ".join(f"{self.counts[split]} {split}" for split in planned)
             message = "%s opens exactly %s files in one folder, so it cannot read those of this --%s."
-            logger.warning(message, self.trainer, expected, given)
+            warn(message, self.trainer, expected, given)
 
 
 @dataclass(frozen=True)
@@ -58,4 +56,4 @@ class TrainerNeedsSplits(Check):
         for split in self.splits:
             if split not in catalog.splits and self.naming.part_name(split) not in there:
                 message = "%s needs both %s in its folder, and there are no %s images yet."
-                logger.warning(message, self.trainer, " and ".join(self.splits), split)
+                warn(message, self.trainer, " and ".join(self.splits), split)

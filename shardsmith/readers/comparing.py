@@ -1,34 +1,17 @@
 """Finds what differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardsmith.common.names import same_split, split_order
+from shardsmith.dataset import matching
 from shardsmith.dataset.manifest import Manifest, read_manifest
 from shardsmith.readers.holdings import Held, read_holdings
 
 KINDS = ("added", "removed", "edited", "relabelled", "moved", "renamed")
 
-_Mark = Callable[[Held], tuple[Hashable, ...]]
-# What a sample is known again by, the surest first. A mark with an unknown value in it fits nothing.
-_MARKS: tuple[_Mark, ...] = (
-    lambda held: (held.content, held.part.name, held.key, held.path),
-    lambda held: (held.content, held.part.name, held.key),
-    lambda held: (held.content, held.path),
-    lambda held: (held.content, held.name),
-    lambda held: (held.content, held.part.name, held.labels),
-    lambda held: (held.content, held.path.rpartition("/")[2]),
-    lambda held: (held.content, held.part.name),
-    lambda held: (held.content,),
-    lambda held: (held.part.name, held.path),
-    lambda held: (held.path,),
-    lambda held: (held.part.name, held.key),
-    lambda held: (held.name,),
-    lambda held: (held.path.rpartition("/")[2], held.size, held.version),
-)
 _PLACE = re.compile(r".*\brow \d+/?")
 _ANNOTATED = ("detection", "segmentation")
 # They say which samples go where, and change no record.
@@ -62,7 +45,7 @@ def compare(first: str, second: str) -> Comparison:
     """Takes the folders of two datasets."""
     old, new = read_manifest(first), read_manifest(second)
     comparison = _compare_manifests(old, new)
-    for change in _pair(read_holdings(first, old), read_holdings(second, new)):
+    for change in _pair(*read_holdings(first, old), *read_holdings(second, new)):
         kinds = list(_kinds(*change))
         for kind in kinds:
             comparison.changes[kind].append(change)
@@ -98,27 +81,12 @@ def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tupl
     }
 
 
-def _pair(old: Iterable[Held], new: Iterable[Held]) -> Iterator[Change]:
+def _pair(old: Sequence[Held], old_table: Any, new: Sequence[Held], new_table: Any) -> Iterator[Change]:
     """Gives each sample once, with its counterpart if it has one."""
-    for mark in _MARKS:
-        waiting: dict[Hashable, list[Held]] = defaultdict(list)
-        for held in old:
-            waiting[None if None in (values := mark(held)) else values].append(held)
-        unpaired = []
-        for held in new:
-            if candidates := waiting.get(mark(held)):
-                yield Change(candidates.pop(), held)
-            else:
-                unpaired.append(held)
-        # Sorted, so that among equal candidates the pairs do not depend on the shuffle.
-        old = sorted((held for group in waiting.values() for held in group), key=_place, reverse=True)
-        new = sorted(unpaired, key=_place)
-    yield from (Change(held, None) for held in old)
-    yield from (Change(None, held) for held in new)
-
-
-def _place(held: Held) -> tuple[str, str]:
-    return held.path, held.part.name
+    partners = matching.match(old_table, new_table).partners.tolist()
+    for at, held in zip(partners, new, strict=True):
+        yield Change(None if at == matching.NOBODY else old[at], held)
+    yield from (Change(old[at], None) for at in sorted(set(range(len(old))).difference(partners)))
 
 
 def _kinds(old: Held | None, new: Held | None) -> Iterator[str]:
@@ -150,8 +118,13 @@ def _is_same_file(old: Held, new: Held) -> bool:
 def _is_edited(old: Held, new: Held) -> bool:
     if old.content is None or new.content is None:
         return None not in (old.size, new.size) and old.size != new.size
-    # The digest is of the image as stored, which other settings change although the file is the same.
-    return old.content != new.content and not (old.size == new.size and _is_converted_otherwise(old, new))
+    # An earlier release kept only the digest of the image as stored, which other settings change.
+    is_unsure = (old.content == old.stored or new.content == new.stored) and _is_converted_otherwise(old, new)
+    return not (_has_same_image(old, new) or (is_unsure and old.size == new.size))
+
+
+def _has_same_image(old: Held, new: Held) -> bool:
+    return old.content is not None and (old.content == new.content or old.stored == new.stored)
 
 
 def _is_converted_otherwise(old: Held, new: Held) -> bool:
@@ -179,5 +152,5 @@ def _is_certain(old: Held, new: Held) -> bool:
     """Says whether two samples that show no difference are known to have none."""
     if old.shard.digest == new.shard.digest:
         return True
-    has_same_image = (old.content is not None and old.content == new.content) or _is_same_file(old, new)
+    has_same_image = _has_same_image(old, new) or _is_same_file(old, new)
     return has_same_image and _annotations_differ(old, new) is not None

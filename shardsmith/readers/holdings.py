@@ -1,14 +1,17 @@
 """Reads the samples that a dataset holds, as its `_meta/sources/` files describe them."""
 
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from shardsmith import storage
+from shardsmith.common.arrays import first_alike
 from shardsmith.common.threads import ordered_map
-from shardsmith.dataset import integrity, manifest
-from shardsmith.dataset.manifest import Manifest, Note, Part, Shard, Task
+from shardsmith.dataset import manifest, matching, sample_table
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
+from shardsmith.dataset.sample_table import Row
 from shardsmith.errors import ShardsmithError
 
 _SHARDS_AT_ONCE = 8
@@ -22,7 +25,8 @@ class Held(NamedTuple):
     key: str
     path: str
     labels: tuple[str, ...]  # names, sorted; one for each object if it has boxes
-    content: int | None = None  # from the digest of its image
+    content: int | None = None  # from the digest of its source image
+    stored: int | None = None  # from that of its image as it is stored
     size: int | None = None
     version: int | None = None
     annotation: str | None = None  # a digest of its boxes, mask or columns
@@ -36,39 +40,30 @@ class Held(NamedTuple):
         return self.path.removeprefix(folder) if folder else self.key
 
 
-def read_holdings(folder: str, found: Manifest) -> Iterator[Held]:
-    def read(place: tuple[Part, Task, Shard]) -> list[Held]:
+def read_holdings(folder: str, found: Manifest) -> tuple[list[Held], np.ndarray]:
+    """Gives the samples, and an array of their IDENTITY for `matching`."""
+
+    def read(place: tuple[Part, Task, Shard]) -> tuple[list[Held], np.ndarray]:
         part, task, shard = place
-        if (lines := integrity.read_lines(folder, task, name := manifest.sources_file(shard.name))) is None:
-            raise ShardsmithError(f"{storage.join(folder, name)} is missing or damaged. Convert again to restore it.")
-        return list(_samples(part, shard, lines))
+        if (members := sample_table.read_samples(Draft(folder), task, shard)) is None:
+            path = storage.join(folder, manifest.sources_file(shard.name))
+            raise ShardsmithError(f"{path} is missing or damaged. Convert again to restore it.")
+        for member in members:
+            member.row.annotation = "".join(sorted(row.annotation for row in member.rows))
+        rows = [row for row, _ in sample_table.samples_in(members)]
+        names = {label: name for name, label in part.classes.items()}
+        samples = [_held(part, shard, row, names) for row in rows]
+        return samples, matching.identities(rows, "", part.name, part.classes.items())
 
     places = [(part, task, shard) for part in found.parts.values() for task in part.tasks for shard in task.shards]
-    batched: dict[tuple[str, str], Held] = {}  # each epoch has them again
-    for samples in ordered_map(read, places, storage.threads_for(folder, _SHARDS_AT_ONCE)):
-        if samples and samples[0].part.job == "ssd":
-            batched |= {(sample.part.name, sample.key): sample for sample in samples}
-        else:
-            yield from samples
-    yield from batched.values()
+    shards = list(ordered_map(read, places, storage.threads_for(folder, _SHARDS_AT_ONCE)))
+    samples, identities = [each for some, _ in shards for each in some], matching.joined(table for _, table in shards)
+    once = np.unique(first_alike(*(identities[name] for name in ("split", "key", "path", "touch"))))  # epochs repeat
+    return [samples[row] for row in once.tolist()], identities[once]
 
 
-def source_path(line: Note) -> str:
-    """Gives the path of a record's source. A video's frames share one file, so theirs end in #<number>."""
-    is_video = line.get("image", ("",))[0] == "VIDEO"
-    return f"{line['path']}#{line['key'].rpartition('#')[2]}" if is_video else line["path"]
-
-
-def _samples(part: Part, shard: Shard, lines: Sequence[Note]) -> Iterator[Held]:
-    names = {label: name for name, label in part.classes.items()}
-    labels = functools.cache(lambda ids: tuple(sorted(names.get(label, str(label)) for label in ids)))
-    # A sample's further records, such as its tiles, follow its first.
-    for (key, path), (line, *further) in itertools.groupby(lines, lambda line: (line["key"], source_path(line))):
-        if "keys" in line:  # a batch names its samples, and no more
-            yield from (Held(part, shard, name, name, ()) for batch in (line, *further) for name in batch["keys"])
-            continue
-        get = line.get
-        content = int(line["sha256"][:16], 16) if "sha256" in line else None
-        annotation = "".join(sorted(each.get("annotation", "") for each in (line, *further)))
-        facts = content, get("size"), get("version"), annotation or None, get("stamp")
-        yield Held(part, shard, key, path, labels(tuple(get("labels", ()))), *facts)
+def _held(part: Part, shard: Shard, row: Row, names: Mapping[int, str]) -> Held:
+    labels = tuple(sorted(names.get(label, str(label)) for label in row.labels))
+    content, stored = (matching.short_digest(each) or None for each in (row.digest, row.sha256))
+    facts = row.size, row.version, row.annotation or None, row.stamp or None
+    return Held(part, shard, row.key, row.location, labels, content, stored, *facts)

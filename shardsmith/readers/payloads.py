@@ -88,7 +88,7 @@ class Payloads:
             self._find_again(shard)
             raise
         with stream:
-            if storage.stat(self._path(shard)) != self._files[shard.name]:
+            if not storage.is_current(self._files[shard.name]):
                 self._find_again(shard)
             if index is None:
                 yield from itertools.islice(self._format.read(stream, ()), start, stop)
@@ -134,7 +134,7 @@ class Payloads:
         try:
             return storage.read(file._replace(offset=start, size=end - start))
         except StorageError:
-            if storage.stat(file.path) == file:
+            if storage.is_current(file):
                 raise
         return storage.read(self._find_again(shard)._replace(offset=start, size=end - start))
 

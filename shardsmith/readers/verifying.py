@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map, usable_cores
-from shardsmith.dataset import integrity, logs, manifest, strays
+from shardsmith.dataset import integrity, logs, manifest, sample_table, strays
 from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.errors import NotFoundError, ShardsmithError
-from shardsmith.formats import json_lines, tfrecord
+from shardsmith.formats import tfrecord
 from shardsmith.formats.framing import Frame, Index
 
 _Decoder = Callable[[bytes], str | None]
@@ -170,10 +170,11 @@ def _check_offsets(folder: str, index_name: str, payload_sizes: Sequence[int]) -
 def _with_sources(folder: str, shard: Shard, problems: list[Problem]) -> list[Problem]:
     if all(problem.record is None for problem in problems):
         return problems
+    path = storage.join(folder, manifest.sources_file(shard.name))
     try:
-        lines = json_lines.read(storage.join(folder, manifest.sources_file(shard.name)))
-        paths: dict[int | None, str] = {number: line["path"] for number, line in enumerate(lines)}
-    except (ShardsmithError, KeyError, TypeError):
+        rows = (row for batch in sample_table.parse(path, storage.read_bytes(path), shard.records) for row in batch)
+        paths: dict[int | None, str] = {number: row.path for number, row in enumerate(rows)}
+    except ShardsmithError:
         return problems
     return [Problem(item.file, item.message, item.record, paths.get(item.record)) for item in problems]
 

@@ -69,7 +69,7 @@ def _card_from_elsewhere(contents: Contents, line: Note) -> Card:
     with suppress(ShardsmithError):
         if storage.root(line["kept"]) == storage.root(line["path"]) and (file := storage.stat(line["kept"])):
             drawn = viewing.draw_file(file, contents.parts[0])
-    return Card(drawn, ", ".join(line["kept_labels"]), line["kept"], line["kept_split"])
+    return Card(drawn, ", ".join(line["kept_labels"]), shorten(line["kept"], contents.parts), line["kept_split"])
 
 
 def _dropped_card(contents: Contents, line: Note, kept: Card) -> Card:

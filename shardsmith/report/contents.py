@@ -1,10 +1,9 @@
 """Reads every record's facts from `_meta/sources/` as columns, since a million dicts would not fit in a worker."""
 
 import functools
-import json
-import operator
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,18 +12,14 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.common.names import split_order
 from shardsmith.common.threads import ordered_map
-from shardsmith.dataset import manifest
+from shardsmith.dataset import manifest, sample_table
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part, Shard
-from shardsmith.errors import ShardsmithError
-from shardsmith.formats import json_lines
+from shardsmith.dataset.sample_table import Row
 from shardsmith.images import likeness
-from shardsmith.readers.holdings import source_path
 
-Lines = list[dict[str, Any]]
+Lines = list[Row]
 
-_BATCH_BYTES = 1 << 20
-_NO_IMAGE = ("", 0, 0)
 _NO_DIGEST = "0" * 16
 
 
@@ -86,10 +81,27 @@ class Contents:
 
 
 def shorten(path: str, parts: Sequence[Part]) -> str:
-    """Gives a path from one of the parts' inputs on, or from the folder above, as where the input is a table."""
-    inputs = [part.input for part in parts]
-    folders = (folder + "/" for folder in (*inputs, *map(storage.parent, inputs)))
-    return path.removeprefix(next((folder for folder in folders if path.startswith(folder)), ""))
+    """Gives a path from one of the inputs on, or from the nearest folder above one. Of any other it gives the end."""
+    short = without_folders(parts)(path)
+    return "/".join(short.split("/")[-2:]) if storage.root(short) else short
+
+
+def without_folders(parts: Sequence[Part]) -> Callable[[str], str]:
+    """Gives a function that takes out of a text the inputs and the folders above them, which may name people."""
+    paths = [path for part in parts for batch in part.batches for path in re.split(",(?=/|gs://)", batch["input"])]
+    paths += [storage.parent(part.info[manifest.ANNOTATIONS]) for part in parts if manifest.ANNOTATIONS in part.info]
+    return functools.partial(_folders(tuple(paths)).sub, "")
+
+
+@functools.lru_cache(8)
+def _folders(paths: tuple[str, ...]) -> re.Pattern[str]:
+    folders = set()
+    for path in filter(storage.root, paths):
+        while path not in folders and path != "/":
+            folders.add(path)
+            path = storage.parent(path)
+    longest_first = sorted(folders, key=len, reverse=True)
+    return re.compile(rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})/")
 
 
 def parts_in_order(draft: Draft) -> list[Part]:
@@ -113,8 +125,8 @@ def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
         known: dict[tuple[int, ...], int] = {}
         for lines in _source_lines(draft, part):
             rows = slice(len(paths), len(paths) + len(lines))
-            paths += map(source_path if part.job == "sequences" else operator.itemgetter("path"), lines)
-            labels = [tuple(line.get("labels", ())) for line in lines]
+            paths += (line.location for line in lines)
+            labels = [line.labels for line in lines]
             for ids in sorted(set(labels) - known.keys()):
                 label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
                 known[ids] = label_sets.setdefault(label_set, len(label_sets))
@@ -122,12 +134,10 @@ def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
             digests[rows] = digests_of(lines)
             if is_decoded(part.settings):
                 hashes[rows] = signatures_of(lines)[:, :width]
-            kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.get("image", _NO_IMAGE) for line in lines], strict=True)
+            kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.image for line in lines], strict=True)
             formats.update(kinds)
             source_sizes[rows] = sizes[rows]
-            if resized := {
-                row: line["source_size"] for row, line in enumerate(lines, rows.start) if "source_size" in line
-            }:
+            if resized := {row: line.source_size for row, line in enumerate(lines, rows.start) if line.source_size}:
                 source_sizes[list(resized)] = list(resized.values())
     del formats[""]
     part_numbers = np.repeat(np.arange(len(parts), dtype=np.int32), [part.records for part in parts])
@@ -136,9 +146,10 @@ def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
     )
 
 
-def source_line(draft: Draft, place: Place) -> dict[str, Any]:
-    lines = storage.read_bytes(draft.locate(manifest.sources_file(place.shard.name))).splitlines()
-    return json.loads(lines[place.position])
+def source_row(draft: Draft, place: Place) -> Row:
+    path = draft.locate(manifest.sources_file(place.shard.name))
+    line = storage.read_bytes(path).splitlines(keepends=True)[place.position]
+    return next(sample_table.parse(path, line, 1))[0]
 
 
 def is_decoded(settings: Mapping[str, Any]) -> bool:
@@ -147,25 +158,11 @@ def is_decoded(settings: Mapping[str, Any]) -> bool:
 
 
 def digests_of(lines: Lines) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex("".join([line.get("sha256", _NO_DIGEST)[:16] for line in lines])), "<u8")
+    return np.frombuffer(bytes.fromhex("".join([line.digest[:16] or _NO_DIGEST for line in lines])), "<u8")
 
 
 def signatures_of(lines: Lines) -> np.ndarray:
-    return likeness.from_texts([line.get("phash", "") for line in lines])
-
-
-def parse_lines(path: str, data: bytes, records: int) -> Iterator[Lines]:
-    """Yields a sources file's lines in batches, which parse twice as fast as single lines."""
-    try:
-        if data.count(b"\n") != records or not data.endswith(b"\n"):
-            raise ValueError
-        start = 0
-        while start < len(data):
-            end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
-            yield json_lines.parse_value(b"[" + data[start:end].replace(b"\n", b",") + b"]")
-            start = end + 1
-    except ValueError:
-        raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None
+    return likeness.from_texts([line.phash for line in lines])
 
 
 def _source_lines(draft: Draft, part: Part) -> Iterator[Lines]:
@@ -174,4 +171,4 @@ def _source_lines(draft: Draft, part: Part) -> Iterator[Lines]:
     longest = max((shard.records for shard in shards), default=1)
     threads = min(storage.threads_for(draft.output), 50_000 // longest)
     for shard, path, data in zip(shards, paths, ordered_map(storage.read_bytes, paths, threads), strict=True):
-        yield from parse_lines(path, data, shard.records)
+        yield from sample_table.parse(path, data, shard.records)

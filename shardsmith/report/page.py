@@ -12,7 +12,7 @@ from shardsmith.common.text import counted, format_bytes
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Counts
 from shardsmith.report import charts, cleaning, findings, viewing
-from shardsmith.report.contents import Contents, shorten
+from shardsmith.report.contents import Contents, shorten, without_folders
 from shardsmith.report.duplicates import Duplicates
 from shardsmith.report.flagging import Flag
 
@@ -51,16 +51,19 @@ def render(
             formats=sorted(contents.formats.items(), key=lambda item: (-item[1], item[0])),
             views=views,
             logs={kind: charts.by_reason(notes[kind]) for kind in _LISTED_LOGS if notes.get(kind)},
+            without_folders=without_folders(parts),
             short_path=functools.partial(shorten, parts=parts),
         )
         .encode()
     )
 
 
-def _visible(value: Any) -> Any:
+@jinja2.pass_context
+def _visible(context: Any, value: Any) -> Any:
     """Shortens all that the template prints and spells out its invisible characters, before it is escaped."""
     if not isinstance(value, str) or hasattr(value, "__html__"):
         return value
+    value = context["without_folders"](value)
     if len(value) > _LONGEST_TEXT:
         value = f"{value[: _LONGEST_TEXT // 2]}…{value[-_LONGEST_TEXT // 2 :]}"
     return _INVISIBLE.sub(lambda found: _spelled(ord(found[0])), value)

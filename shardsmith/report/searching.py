@@ -12,7 +12,7 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.common.arrays import first_alike
 from shardsmith.copies.batches import Groups, Signed
-from shardsmith.dataset import manifest
+from shardsmith.dataset import manifest, sample_table
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Task
 from shardsmith.errors import ShardsmithError
@@ -66,7 +66,7 @@ def read_signed(file: Unread) -> Iterator[Signed]:
     sources, data, first_id = file.sources, storage.read_bytes(file.path), file.first_id
     if sources.digest not in ("", manifest.digest_of(data)):
         raise ShardsmithError(f"{file.path} has changed.")
-    for lines in contents.parse_lines(file.path, data, sources.records):
+    for lines in sample_table.parse(file.path, data, sources.records):
         signatures = contents.signatures_of(lines) * sources.is_decoded
         yield Signed(_ids(first_id, len(lines)), contents.digests_of(lines), signatures)
         first_id += len(lines)

@@ -13,7 +13,7 @@ from shardsmith.dataset.schema import Schema
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.readers import numpy_records
 from shardsmith.report import columns, gallery, pictures, sampling
-from shardsmith.report.contents import Contents, source_line
+from shardsmith.report.contents import Contents, source_row
 from shardsmith.report.duplicates import Group
 from shardsmith.report.measuring import Moments, Statistics, moments_of, statistics_of
 from shardsmith.report.pictures import Picture
@@ -173,9 +173,9 @@ def view_rows(draft: Draft, contents: Contents, rows: Collection[int]) -> dict[i
 def _from_source(draft: Draft, contents: Contents, row: int) -> list[Picture]:
     """Draws a record that lies deep in a compressed shard. Only the version that was converted will do."""
     try:
-        line = source_line(draft, contents.place(row))
-        return draw_file(FileRef(line["path"], line["size"], line["version"]), contents.part(row))
-    except (ShardsmithError, KeyError):
+        source = source_row(draft, contents.place(row))
+        return draw_file(FileRef(source.path, source.size or 0, source.version or 0), contents.part(row))
+    except ShardsmithError:
         return []
 
 

@@ -2,6 +2,7 @@
 
 import logging
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog
@@ -23,7 +24,7 @@ class SayWhatWasFound(Check):
         classes = f", and {counted(len(names), 'class', 'classes')}: {some_of([repr(name[:40]) for name in names])}"
         logger.info("Found the split%s %s%s.", "s" * (len(splits) > 1), some_of(splits, 8), classes * bool(names))
         if LOOKALIKES_TOLD.name not in catalog.facts and (pair := lookalikes(names)):
-            logger.warning("%a and %a look alike, but are two classes. If they are one, spell them alike.", *pair)
+            warn("%a and %a look alike, but are two classes. If they are one, spell them alike.", *pair)
 
 
 class ReviewClasses(Check):
@@ -36,12 +37,10 @@ class ReviewClasses(Check):
         names, sizes = catalog.census.classes, catalog.census.class_sizes
         if len(names) >= _ENOUGH_TO_JUDGE and len(names) > 0.9 * sizes.total():
             message = "There are %s for %s. Check that they are classes, and not names or captions."
-            logger.warning(message, counted(len(names), "class", "classes"), counted(sizes.total(), "label"))
+            warn(message, counted(len(names), "class", "classes"), counted(sizes.total(), "label"))
         if blanks := sorted(names & _NO_VALUE):
-            logger.warning(
-                "%r is taken for a class. If it stands for no label, leave it out with --classes.", blanks[0]
-            )
+            warn("%r is taken for a class. If it stands for no label, leave it out with --classes.", blanks[0])
         learnt = {name for split, name in sizes if split == "train"}
         shares = {split for split, name in sizes if name in learnt}
         if learnt and (apart := sorted({split for split, _ in sizes} - shares)):
-            logger.warning("No class of %s is in train. Check that the splits spell their classes alike.", apart[0])
+            warn("No class of %s is in train. Check that the splits spell their classes alike.", apart[0])

@@ -1,18 +1,17 @@
 """Keeps only the classes that the file of `--classes` lists, and numbers them in its order."""
 
 import functools
-import logging
-import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Census
+from shardsmith.core.class_ids import plain_spelling
 from shardsmith.core.objects import Annotation
 from shardsmith.core.parts import Step
 from shardsmith.core.samples import Listed, Sample, Skipped
 from shardsmith.formats import label_map, tables
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,14 +31,23 @@ class KeepClasses(Step):
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
-        """macOS spells accents in folder names otherwise than editors do."""
-        return {unicodedata.normalize("NFC", name): name for name in self.ids}
+        return {plain_spelling(name): name for name in self.ids}
+
+    @functools.cached_property
+    def _caseless(self) -> dict[str, str]:
+        """Leaves out letters, and names that only their case tells apart."""
+        folded = Counter(map(str.casefold, self._spellings))
+        return {key.casefold(): name for key, name in self._spellings.items() if folded[key.casefold()] == 1 < len(key)}
+
+    def _listed_as(self, name: str) -> str | None:
+        plain = plain_spelling(name)
+        return self._spellings.get(plain) or self._caseless.get(plain.casefold())
 
     def apply(self, listed: Iterable[Listed]) -> Iterator[Listed]:
         return (self.narrow(item) if isinstance(item, Sample) and item.classes else item for item in listed)
 
     def wants(self, name: str) -> bool:
-        return unicodedata.normalize("NFC", name) in self._spellings
+        return self._listed_as(name) is not None
 
     def class_called(self, label: str) -> str:
         """Gives the name on a numeric label's line, counted from 0. A label that is itself listed stays."""
@@ -60,11 +68,11 @@ class KeepClasses(Step):
 
     def _as_listed(self, sample: Sample) -> list[str | None]:
         """Spells each of the sample's classes as the list does, or gives None for it."""
-        return [self._spellings.get(unicodedata.normalize("NFC", name)) for name in sample.classes]
+        return list(map(self._listed_as, sample.classes))
 
     def check(self, census: Census) -> None:
         if skipped := census.skipped.total():
-            logger.warning("Skipping %d images whose class is not in %s.", skipped, self.path)
+            warn("Skipping %d images whose class is not in %s.", skipped, self.path)
         self._warn_of_empty_classes(census, "images")
 
     def number(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
@@ -72,7 +80,7 @@ class KeepClasses(Step):
 
     def _warn_of_empty_classes(self, census: Census, members: str) -> None:
         if empty := sorted(self.ids.keys() - census.classes, key=self.ids.__getitem__):
-            logger.warning("%d classes of %s have no %s; the first is %r.", len(empty), self.path, members, empty[0])
+            warn("%d classes of %s have no %s; the first is %r.", len(empty), self.path, members, empty[0])
 
 
 class KeepObjects(KeepClasses):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.arrays import first_alike, number_rows
 from shardsmith.common.names import split_named
 from shardsmith.common.text import counted
@@ -55,7 +56,7 @@ def foremost_first(roster: Roster, rows: np.ndarray) -> np.ndarray:
     """Orders rows by their claim to stay: what the dataset holds, the split, the size, and the shorter name."""
     names, looks = roster.names[rows], roster.looks[rows]
     held_then_split = (names["role"] != Role.HELD, _ranks(roster, rows), names["split"])
-    claims = (*held_then_split, ~looks["pixels"], ~looks["bytes"], names["key_length"], names["lot"], names["place"])
+    claims = (*held_then_split, ~looks["pixels"], ~looks["bytes"], names["key_length"], names["key"], names["path"])
     return rows[np.lexsort(claims[::-1])]
 
 
@@ -79,7 +80,7 @@ def _where_disputed(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 def _warn_of_lost_tests(roster: Roster, dropped: np.ndarray) -> None:
     if lost := int((_ranks(roster, dropped) < _ranks(roster, roster.kept[dropped])).sum()):
-        roster.warnings.append(
+        warn(
             f"Dropped {counted(lost, 'image')} for evaluation that the dataset holds in another split already. To "
             "keep those and drop the others, convert all splits in one run with --overwrite."
         )

@@ -1,90 +1,157 @@
-"""Divides samples among splits once their images are known, for `--split_by content` and `--stratify`."""
+"""Makes the splits of `--splits` and `--folds`, for every job. docs/cleaning.md gives the rules."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from shardsmith.common.arrays import connect, first_alike, number_rows
-from shardsmith.common.names import some_of
+from shardsmith.common.alerts import warn
+from shardsmith.common.arrays import connect, find, first_alike, number_rows
+from shardsmith.common.names import same_split, some_of, split_named, split_order
 from shardsmith.common.text import counted
 from shardsmith.core.parts import Sight, WholeStep
 from shardsmith.core.roster import NO_SPLIT, NOBODY, Role, Roster
-from shardsmith.core.splitting import share_below
+from shardsmith.core.splitting import BY_NAME, in_turn, is_training, share_below
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.selection.balancing import FREE, Balance
 from shardsmith.selection.dedupe import foremost_first
+
+BY_CONTENT = "content"
+
+_ENOUGH_TO_JUDGE = 30  # samples that a split is owed
 
 
 @dataclass(frozen=True)
 class Divide(WholeStep):
-    """Gives a split to each sample that has none. A unit, of samples that groups or copies tie together, goes whole.
+    """Gives a split to each sample that has none or, if all have one, carves those that the input lacks out of train.
 
-    A unit follows any member that has a split, or that the dataset holds. Otherwise its hash decides, or `Balance`.
+    A record that the dataset holds keeps its split. A unit, of samples that groups or copies tie together, goes whole:
+    where any member is already, or else where its hash or `Balance` puts it.
     """
 
     fractions: Mapping[str, float]
-    by_content: bool = False  # near copies are tied, and an image's bytes are hashed in place of its name
-    ties_copies: bool = False  # those that another step has looked for
+    by: str | None = None  # BY_NAME looks for no copies, and BY_CONTENT hashes an image's bytes in place of its name
     stratifies: bool = False
+    dedupes: bool = False  # an earlier step does. The copies that it keeps stay together, even BY_NAME
+    by_rank: bool = False  # units are few, as recordings are, so they are dealt by the order of their hashes
+    carves: bool = True
 
     @property
     def sees(self) -> Sight:
-        return Sight.LIKENESS if self.by_content else Sight.IMAGES
+        if self.by != BY_NAME:
+            return Sight.LIKENESS
+        return Sight.IMAGES if self.stratifies else Sight.NAMES
 
     @property
     def gives_splits(self) -> Sequence[str]:
         return list(self.fractions)
 
+    def check_names(self, roster: Roster) -> None:
+        self._shares(roster)
+
     def decide(self, roster: Roster) -> None:
+        fractions, carved = self._shares(roster)
+        targets = np.array([roster.splits.index(split) for split in fractions])
         rows = _largest_first(roster, roster.rows(Role.CANDIDATE, Role.HELD))
-        given, groups = roster.names["split"][rows], roster.names["group_point"][rows]
-        copies = roster.copies[rows] * (self.by_content or self.ties_copies)  # 0 ties nothing
+        if not len(rows):
+            return
+        groups = roster.names["group_point"][rows]
+        copies = roster.copies[rows] * (self.by != BY_NAME or self.dedupes)  # 0 ties nothing
         units = connect(groups, copies)
-        targets = np.array([roster.splits.index(split) for split in self.fractions])
 
-        splits = given
-        for tied in (connect(groups), connect(copies), units):  # the nearest first, as a unit may be in two splits
-            splits = _or_else(splits, _split_of_any(given, tied))
-        was_in = roster.was_in[rows]
-        splits = _or_else(splits, _split_of_any(was_in * np.isin(was_in, targets), units))
+        stated = roster.names["split"][rows]
+        is_free = (roster.names["role"][rows] == Role.CANDIDATE) & np.isin(stated, [NO_SPLIT, carved])
+        settled = np.where(is_free, _among(roster.was_in[rows], targets), stated)
+        is_new = is_free & (settled == NO_SPLIT)
+        leads = settled if carved == NO_SPLIT else _beside_stated(roster, settled, targets)
+        splits = _or_else(settled, _following(leads, groups, copies, units))
+        splits = _or_else(splits, _split_of_any(_among(roster.namesake_in[rows], targets), units))
 
+        is_open, is_sound = splits == NO_SPLIT, (roster.looks["digest"][rows] != 0) | (self.sees == Sight.NAMES)
         points = self._points(roster, rows)[units]
         if self.stratifies:
-            splits = _or_else(splits, self._balanced(roster, rows, number_rows(points, units, splits), splits))
-        edges = np.cumsum(list(self.fractions.values()))[:-1]
-        roster.names["split"][rows] = _or_else(splits, targets[edges.searchsorted(share_below(points), "right")])
-        _drop_bridges(roster, rows[copies != 0], rows[given == NO_SPLIT])
-        self._warn_of_empty_splits(roster)
+            splits = _or_else(splits, _balanced(roster, rows, number_rows(points, units, splits), splits, fractions))
+        splits = _or_else(splits, self._by_hash(roster, points, fractions))
+        if self.by != BY_NAME:
+            _fill_empty_splits(splits, np.where(is_open & is_sound, units, NOBODY), is_sound, points, targets)
+        roster.names["split"][rows] = splits
+
+        is_made = np.isin(settled, targets) & (is_free | (roster.names["role"][rows] == Role.HELD))
+        _leave_out_strays(roster, rows[is_new], rows[~is_new], targets)
+        if self.by != BY_NAME:
+            _refuse_leaks(roster, rows[(copies != 0) & is_made & ~_is_stated(roster, settled)], rows[is_new])
+        # A benchmark's own copies stay where they are, and are reported.
+        _leave_out_bridges(roster, rows[(copies != 0) & (is_made | is_new | (carved == NO_SPLIT))], rows[is_new])
+        self._check_shares(roster, rows[is_sound & (roster.names["role"][rows] != Role.LEFT_OUT)], fractions)
+
+    def _shares(self, roster: Roster) -> tuple[dict[str, float], int]:
+        """Gives the fractions to meet, and the input's split that they are carved out of, or NO_SPLIT."""
+        stated = sorted(roster.listed_splits, key=split_order)
+        if "" in stated or not stated or not self.carves:
+            return dict(self.fractions), NO_SPLIT
+        train = next((split for split in stated if is_training(split)), "")
+        others = [split for split in stated if split != train]
+        lacking = [split for split in self.fractions if not any(same_split(split, other) for other in others)]
+        if not train or (len(lacking) < len(self.fractions) and all(map(is_training, lacking))):
+            flag = "--folds" if "fold_0" in self.fractions else "--splits"
+            raise UsageError(
+                f"The input has splits already: {', '.join(stated)}. Drop {flag}, or give the one to divide as --input."
+            )
+        total = sum(self.fractions[split] for split in lacking) if len(lacking) < len(self.fractions) else 1
+        return {split: self.fractions[split] / total for split in lacking}, roster.splits.index(train)
 
     def _points(self, roster: Roster, rows: np.ndarray) -> np.ndarray:
         points = roster.names["group_point"][rows]
-        if self.by_content:
+        if self.by == BY_CONTENT:
             points = _or_else(points, roster.looks["content_point"][rows])
         return _or_else(points, roster.names["key_point"][rows])
 
-    def _balanced(self, roster: Roster, rows: np.ndarray, units: np.ndarray, splits: np.ndarray) -> np.ndarray:
-        """Gives each row the split that evens out the classes. What will be rejected does not count, and gets none."""
-        numbers = np.array([*map(roster.splits.index, self.fractions), NO_SPLIT])  # by place; FREE is the last
-        unit_of, places = np.full(len(roster.names), NOBODY), np.full(len(rows), FREE)
-        for place, number in enumerate(numbers[:-1]):
-            places[units[splits == number]] = place
-        counts = np.isin(splits, numbers) & (roster.looks["digest"][rows] != 0)
-        unit_of[rows[counts]] = units[counts]
-        members, classes = roster.classes[unit_of[roster.classes[:, 0]] != NOBODY].T
-        balance = Balance(list(self.fractions.values()), places, units[counts], unit_of[members], classes)
-        places = balance.settle()
-        if missed := balance.classes_missed():
-            roster.warnings.append(
-                f"--stratify misses the fractions by more than one sample in {counted(missed, 'class', 'classes')}, "
-                "because of groups, copies, several labels or samples that have a split already."
-            )
-        return numbers[places[units]]
+    def _by_hash(self, roster: Roster, points: np.ndarray, fractions: Mapping[str, float]) -> np.ndarray:
+        if self.by_rank:
+            distinct, ranks = np.unique(points, return_inverse=True)
+            return np.array(list(map(roster.splits.index, in_turn(len(distinct), fractions))))[ranks]
+        edges = np.cumsum(list(fractions.values()))[:-1]
+        return np.array(list(map(roster.splits.index, fractions)))[edges.searchsorted(share_below(points), "right")]
 
-    def _warn_of_empty_splits(self, roster: Roster) -> None:
-        numbers = np.unique(roster.names["split"][roster.images(Role.CANDIDATE, Role.HELD)])
-        filled = {roster.splits[number] for number in numbers}
-        if filled and (empty := [split for split in self.fractions if split not in filled]):
-            roster.warnings.append(f"No sample went to {some_of(empty)}: there are too few samples or groups.")
+    def _check_shares(self, roster: Roster, rows: np.ndarray, fractions: Mapping[str, float]) -> None:
+        sizes = np.bincount(roster.names["split"][rows], minlength=len(roster.splits))
+        got = {split: int(sizes[roster.splits.index(split)]) for split in fractions}
+        total = sum(got.values())
+        if total and (empty := [split for split, size in got.items() if not size]):
+            problem = f"No sample goes to {some_of(empty)}. {self._why_so_few(roster, rows)}"
+            had = {roster.splits[number] for number in np.unique(roster.names["split"][roster.rows(Role.ASIDE)])}
+            if had.intersection(empty) or not _has_records(roster, rows):
+                raise ShardsmithError(problem)
+            warn(problem)  # an earlier release wrote the dataset without it
+        for split, share in fractions.items():
+            if not self.by_rank and share * total > max(_ENOUGH_TO_JUDGE, 2 * got[split]):
+                warn(f"{split} gets only {got[split]:,} of {total:,} samples. {self._why_so_few(roster, rows)}")
+
+    def _why_so_few(self, roster: Roster, rows: np.ndarray) -> str:
+        if self.by_rank:
+            return "A recording goes whole into one split, with its copies. --split_by tail cuts each one instead."
+        if _has_records(roster, rows):
+            return "The records of the dataset keep their splits. --overwrite divides afresh."
+        if self.by == BY_NAME:
+            return "There are too few samples or groups to divide by name. Drop --split_by name, or that split."
+        return (
+            "There are too few samples, or too many are copies or in one group, and so stay together. Name fewer "
+            "splits, or give --split_by name if the images only look alike."
+        )
+
+
+def _has_records(roster: Roster, rows: np.ndarray) -> bool:
+    return bool(roster.was_in[rows].any() or roster.can_go[rows].any())
+
+
+def _among(splits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return splits * np.isin(splits, targets)
+
+
+def _is_stated(roster: Roster, splits: np.ndarray) -> np.ndarray:
+    """Says which of these are held-out splits that the input itself gives."""
+    numbers = [roster.splits.index(split) for split in roster.listed_splits if split and not is_training(split)]
+    return np.isin(splits, numbers)
 
 
 def _or_else(values: np.ndarray, others: np.ndarray | int) -> np.ndarray:
@@ -98,7 +165,7 @@ def _largest_first(roster: Roster, rows: np.ndarray) -> np.ndarray:
     """
     names, looks = roster.names[rows], roster.looks[rows]
     groups, contents = names["group_point"].byteswap(), looks["content_point"].byteswap()
-    return rows[np.lexsort((names["lot"], contents, ~looks["bytes"], ~looks["pixels"], ~groups))]
+    return rows[np.lexsort((names["key"], contents, ~looks["bytes"], ~looks["pixels"], ~groups))]
 
 
 def _split_of_any(splits: np.ndarray, leaders: np.ndarray) -> np.ndarray:
@@ -109,10 +176,87 @@ def _split_of_any(splits: np.ndarray, leaders: np.ndarray) -> np.ndarray:
     return np.where(first == none, NO_SPLIT, first)[leaders]
 
 
-def _drop_bridges(roster: Roster, tied: np.ndarray, were_free: np.ndarray) -> None:
-    """Leaves out each sample whose group is settled in one split and whose copy is in another, as it would leak."""
-    rows = foremost_first(roster, tied)
-    rows = rows[np.argsort(np.isin(rows, were_free), kind="stable")]
-    foremost, splits = rows[first_alike(roster.copies[rows])], roster.names["split"]
-    leaks = (splits[rows] != splits[foremost]) & np.isin(rows, were_free)
-    roster.leave_out(rows[leaks], foremost[leaks])
+def _beside_stated(roster: Roster, settled: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Gives the split that each settled row draws its unit to. Train's copy of a test image stays in train."""
+    train = next((number for number in targets if split_named(roster.splits[number]) == "train"), NO_SPLIT)
+    return np.where(np.isin(settled, [NO_SPLIT, *targets]), settled, train)
+
+
+def _following(settled: np.ndarray, groups: np.ndarray, copies: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Gives each row the split of its nearest settled relative. A unit may have two, and a group must get one."""
+    same_group = connect(groups)
+    splits = _split_of_any(settled, same_group)
+    splits = _or_else(splits, _split_of_any(_split_of_any(splits, connect(copies)), same_group))
+    return _or_else(splits, _split_of_any(splits, units))
+
+
+def _balanced(
+    roster: Roster, rows: np.ndarray, units: np.ndarray, splits: np.ndarray, fractions: Mapping[str, float]
+) -> np.ndarray:
+    """Gives each row the split that evens out the classes. What will be rejected does not count, and gets none."""
+    numbers = np.array([*map(roster.splits.index, fractions), NO_SPLIT])  # by place; FREE is the last
+    unit_of, places = np.full(len(roster.names), NOBODY), np.full(len(rows), FREE)
+    for place, number in enumerate(numbers[:-1]):
+        places[units[splits == number]] = place
+    counts = np.isin(splits, numbers) & (roster.looks["digest"][rows] != 0)
+    unit_of[rows[counts]] = units[counts]
+    members, classes = roster.classes[unit_of[roster.classes[:, 0]] != NOBODY].T
+    balance = Balance(list(fractions.values()), places, units[counts], unit_of[members], classes)
+    places = balance.settle()
+    if missed := balance.classes_missed():
+        warn(
+            f"--stratify misses the fractions by more than one sample in {counted(missed, 'class', 'classes')}, "
+            "because of groups, copies, several labels or samples that have a split already."
+        )
+    return numbers[places[units]]
+
+
+def _fill_empty_splits(
+    splits: np.ndarray, units: np.ndarray, is_sound: np.ndarray, points: np.ndarray, targets: np.ndarray
+) -> None:
+    """Gives a split that chance has left empty the smallest of the `units` that the fullest other can spare."""
+    for empty in targets[~np.isin(targets, splits[is_sound])]:
+        sizes, rows = np.bincount(splits[is_sound]), np.flatnonzero(units != NOBODY)
+        members = np.bincount(units[rows])[units[rows]]
+        is_spare = members < sizes[splits[rows]]
+        if len(rows := rows[is_spare]):
+            first = rows[np.lexsort((points[rows], members[is_spare], -sizes[splits[rows]]))[0]]
+            splits[points == points[first]] = empty
+
+
+def _leave_out_strays(roster: Roster, new: np.ndarray, settled: np.ndarray, targets: np.ndarray) -> None:
+    """Leaves out each new sample that belongs with one in a part that this run cannot add to."""
+    splits = roster.names["split"]
+    writable = [*targets, *map(roster.splits.index, roster.listed_splits), *np.unique(splits[roster.can_go])]
+    strays = new[~np.isin(splits[new], writable)]
+    for ties in (roster.copies, roster.names["group_point"], splits) if len(strays) else ():
+        found = find(ties[strays], ties[settled])
+        is_tied = (found >= 0) & (ties[strays] != 0)
+        roster.leave_out(strays[is_tied], settled[found[is_tied]])
+        strays = strays[~is_tied]
+
+
+def _refuse_leaks(roster: Roster, held: np.ndarray, new: np.ndarray) -> None:
+    """Stops at copies that the dataset has in two splits, unless only a new image makes them look like copies."""
+    splits = roster.names["split"][held]
+    exact, near = (splits != splits[first_alike(sets[held])] for sets in (roster.looks["digest"], roster.copies))
+    is_leak = exact | (near & ~np.isin(roster.copies[held], roster.copies[new]))
+    if leaks := len(np.unique(roster.copies[held[is_leak]])):
+        raise ShardsmithError(
+            f"The dataset has copies of {counted(leaks, 'image')} in two splits, and its records keep their splits. "
+            "Give --overwrite to divide it afresh, or --split_by name to go on with the leak."
+        )
+
+
+def _leave_out_bridges(roster: Roster, tied: np.ndarray, new: np.ndarray) -> None:
+    """Leaves out each new sample that has a copy in another split than the one that it must be in."""
+    rows = foremost_first(roster, tied[roster.names["role"][tied] != Role.LEFT_OUT])
+    rows = rows[np.argsort(np.isin(rows, new), kind="stable")]
+    splits, is_new = roster.names["split"][rows], np.isin(rows, new)
+    first = first_alike(roster.copies[rows])
+    other = first.copy()  # at a set's first row: a settled copy in another split, if it has one
+    strays = np.flatnonzero((splits != splits[first]) & ~is_new)
+    other[first[strays]] = strays
+    rivals = np.where(splits != splits[first], first, other[first])
+    leaks = is_new & (splits != splits[rivals])
+    roster.leave_out(rows[leaks], rows[rivals[leaks]])

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.arrays import find
+from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.core.parts import Sight, WholeStep
 from shardsmith.core.roster import Role, Roster
@@ -14,9 +16,9 @@ from shardsmith.errors import ShardsmithError
 
 @dataclass(frozen=True)
 class ExcludeLike(WholeStep):
-    """Leaves out exact and near copies of anything in `dataset`, whatever their labels."""
+    """Leaves out exact and near copies of anything in `datasets`, whatever their labels."""
 
-    dataset: str
+    datasets: Sequence[str]
 
     @property
     def sees(self) -> Sight:
@@ -24,19 +26,18 @@ class ExcludeLike(WholeStep):
 
     @property
     def compares_with(self) -> Sequence[str]:
-        return [self.dataset]
+        return self.datasets
 
     def decide(self, roster: Roster) -> None:
         theirs = roster.images(Role.FOREIGN)
         if not len(theirs):
-            raise ShardsmithError(f"{self.dataset} has no images to compare with. Check --exclude_like.")
+            raise ShardsmithError(f"{some_of(self.datasets)} has no images to compare with. Check --exclude_like.")
         theirs = theirs[np.argsort(roster.names["state"][theirs])]
-        for sets in (roster.looks["digest"], roster.copies):  # so that the log names an exact copy if there is one
-            ours = roster.images(Role.CANDIDATE)
+        for sets in (roster.looks["digest"], roster.looks["stored"], roster.copies):  # an exact copy is named first
+            ours = roster.images(Role.CANDIDATE, Role.HELD)
+            ours = ours[(roster.names["role"][ours] == Role.CANDIDATE) | roster.can_go[ours]]
             found = find(sets[ours], sets[theirs])
             roster.leave_out(ours[found >= 0], theirs[found[found >= 0]])
         if held := int(np.isin(roster.copies[roster.images(Role.HELD)], roster.copies[theirs]).sum()):
-            roster.warnings.append(
-                f"The dataset holds {counted(held, 'copy', 'copies')} of images in {self.dataset} already, which this "
-                "run does not replace. Convert their splits again, without --append."
-            )
+            message = "Splits that this run does not write hold %s of images in %s. Convert those again too."
+            warn(message, counted(held, "copy", "copies"), some_of(self.datasets))

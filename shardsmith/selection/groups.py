@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Census
 from shardsmith.core.parts import Step
 from shardsmith.core.samples import Fact, Listed, Sample
@@ -41,4 +42,4 @@ class GroupByPattern(Step):
         if unmatched and not matched:
             raise UsageError(f"--group_pattern {self.pattern} matches no path below the input, such as {unmatched[0]}.")
         if unmatched:
-            logger.warning("--group_pattern misses some paths, such as %s. Those are in no group.", unmatched[0])
+            warn("--group_pattern misses some paths, such as %s. Those are in no group.", unmatched[0])

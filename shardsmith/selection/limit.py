@@ -20,5 +20,5 @@ class Limit(WholeStep):
 
     def decide(self, roster: Roster) -> None:
         rows = roster.rows(Role.CANDIDATE)
-        order = np.lexsort((roster.names["split"][rows], roster.names["lot"][rows]))
+        order = np.lexsort((roster.names["split"][rows], roster.names["key"][rows]))
         roster.leave_out(rows[order[self.count :]])

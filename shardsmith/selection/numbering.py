@@ -1,16 +1,14 @@
 """Holds the Numberings, which are the ways in which classes get their ids."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Census
-from shardsmith.core.class_ids import CLASSES_ARE_IDS
+from shardsmith.core.class_ids import CLASSES_ARE_IDS, whole_number
 from shardsmith.core.objects import DECLARED_IDS, VOC_CLASSES
 from shardsmith.errors import UsageError
 from shardsmith.formats import class_maps, label_map
-
-logger = logging.getLogger(__name__)
 
 
 def number_classes(names: Iterable[str], taken: Mapping[str, int], first: int) -> dict[str, int]:
@@ -32,16 +30,18 @@ class FromOffset:
     def __call__(self, census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         if declared := census.facts.get(DECLARED_IDS):
             return dict(taken) | {name: self.first + label for name, label in declared.items()}
-        if CLASSES_ARE_IDS.name in census.facts and all(name.isdecimal() and len(name) < 10 for name in census.classes):
-            return dict(taken) | {name: self.first + int(name) for name in census.classes}
-        if (first := min(taken.values(), default=self.first)) != self.first:
+        numbers = {name: whole_number(name) for name in {*census.classes, *taken}}
+        stated = {name: self.first + number for name, number in numbers.items() if number is not None}
+        are_distinct = len(set(stated.values())) == len(numbers)  # unlike 1 and 01
+        if CLASSES_ARE_IDS.name in census.facts and are_distinct and taken.items() <= stated.items():
+            return stated
+        first = min(taken.values(), default=self.first)
+        if first != self.first and not taken.items() & stated.items():
             raise UsageError(f"The other parts of {self.dataset} number their classes from --label_offset {first}.")
         ids = number_classes(census.classes, taken, first)
-        numbers = {name: name.removesuffix(".0") for name in ids}  # pandas writes 1 as 1.0
-        odd = [name for name, label in ids.items() if numbers[name].lstrip("0") != str(label).lstrip("0")]
-        if odd and all(map(str.isdecimal, numbers.values())):
+        if len(stated) == len(numbers) and (odd := [name for name, label in ids.items() if label != numbers[name]]):
             message = "Classes are names, even if numbers: %r has the id %d. To choose the ids, give --classes."
-            logger.warning(message, odd[0], ids[odd[0]])
+            warn(message, odd[0], ids[odd[0]])
         return ids
 
 
@@ -57,7 +57,7 @@ def for_objects(census: Census, taken: Mapping[str, int]) -> dict[str, int]:
         return number_classes(declared, taken, 1)
     if odd := [name for name, label in declared.items() if not 0 < label <= label_map.LARGEST_ID]:
         message = "Class %r has the id %d, which the Object Detection API refuses. --classes numbers them from 1."
-        logger.warning(message, odd[0], declared[odd[0]])
+        warn(message, odd[0], declared[odd[0]])
     return {**taken, **declared}
 
 

@@ -51,6 +51,9 @@ class InOrder(Sharding):
     naming: Naming
     why_no_append: str | None = FIXED_ORDER
 
+    def place(self, sample: Sample) -> tuple[str, bytes]:
+        return "", b""  # one order for the whole split, whatever its groups
+
     def arrange(self, group: Group, catalog: Catalog) -> Iterator[ShardPlan]:
         samples = sorted(group.samples, key=lambda sample: (self.sort_key(sample), sample.key))
         start = size = 0

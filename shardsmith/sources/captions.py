@@ -9,7 +9,7 @@ from shardsmith.core.columns import CAPTION, Wanted
 from shardsmith.core.samples import Ignored, Listed, Rejection, Sample, understood
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import limits
-from shardsmith.formats.text_files import decode
+from shardsmith.formats.text_files import as_unusable, decode
 from shardsmith.sources.columns import with_columns
 from shardsmith.storage import FileRef
 
@@ -63,14 +63,13 @@ class Captions:
     def read(self, file: FileRef) -> str:
         """Gives a file's text, with plain line ends and no blanks round it. Raises Unusable."""
         data = limits.CAPTION.read_or_reject(file, "bad_caption")
-        is_utf8 = b"\0" not in data and data.decode(errors="ignore").encode() == data  # far quicker than recognising
         try:
-            text = decode(file.location, data, self.text_encoding or ("utf-8" if is_utf8 else None))
+            text = decode(file.location, data, self.text_encoding)
         except ShardsmithError as error:
-            raise Unusable("bad_caption", str(error)) from None
+            raise as_unusable(error, "bad_caption") from None
         if "\0" in text:
             raise Unusable("bad_caption", f"{file.location} is not text: it has a zero byte")
-        return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").strip()
+        return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def caption_files(images: Iterable[str], files: Iterable[FileRef]) -> dict[str, FileRef]:

@@ -1,7 +1,6 @@
 """Lists images with their labels in files of the same name, as in WebDataset's tars, packed or not."""
 
 import itertools
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched, ordered_map
@@ -22,6 +22,7 @@ from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.branches import Branch
 from shardsmith.sources.folders.explored import explored
 from shardsmith.sources.layouts import Fit
+from shardsmith.sources.shard_names import check_complete, no_split_in_name
 from shardsmith.sources.shards.finding import Found, find_shards, split_of
 from shardsmith.sources.shards.members import (
     CLS,
@@ -36,8 +37,6 @@ from shardsmith.sources.shards.members import (
 )
 from shardsmith.storage.trees import Archive, Entry, KnownFiles, Tree, is_image
 
-logger = logging.getLogger(__name__)
-
 _FOLDERS_TO_TRY, _LABELS_TO_TRY = 8, 8
 _SAMPLES_AT_ONCE = 1000
 
@@ -48,6 +47,7 @@ class _Piece(NamedTuple):
     label: LabelPlace | None
     prefix: str = ""  # to take off keys
     shard: str = ""  # to put before them
+    split_key: str | None = None  # of the JSON members, if the names of shards and folders give no splits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +106,13 @@ class ClassFiles(FolderLayout):
         yield branches.settled(CLASSES_ARE_IDS, understood(found.describe(labels)))
         yield from branches.outside_areas(found)
         for area, some in tried.items():
+            split_key = None if area.split else self.reader.find_split(some)
             is_labelled = label and self.reader.find_label(some) == label
             if is_labelled or not (label and area.has_classes) or (self.outright and area.split != "test"):
                 own = label if is_labelled or (self.outright and area.split != "test") else None
-                yield from (_Piece(tree, area.split, own, found.prefix) for tree in _whole_samples(area))
+                yield from (
+                    _Piece(tree, area.split, own, found.prefix, split_key=split_key) for tree in _whole_samples(area)
+                )
             else:
                 yield from branches.by_class(area, found.prefix)
 
@@ -123,12 +126,15 @@ class ClassFiles(FolderLayout):
         named = f", whose names give the splits {some_of(names)}" * bool(names)
         said = understood(f"{labels}, in {counted(len(splits), 'tar')}{named}.")
         if names and (bare := [key for key, split in splits.items() if not split]):
-            logger.warning("The name of %s gives no split, so it is taken for train.", bare[0])
+            raise no_split_in_name(bare[0])
+        if storage.is_folder(self.path):  # a glob is taken as it stands
+            check_complete(file.location for _, file in tars.shards)
         if not self.image_ending:
             _warn_of_several_images(first[1])
         yield branches.settled(CLASSES_ARE_IDS, said, *tars.list_others())
+        split_key = None if names else self.reader.find_split(some_members(first[1]))
         for key, file in tars.shards:
-            yield _Piece(first[1] if key == first[0] else Archive(file), splits[key], label, shard=f"{key}/")
+            yield _Piece(first[1] if key == first[0] else Archive(file), splits[key], label, "", f"{key}/", split_key)
 
     def _find_label(self, tried: Sequence[Members]) -> LabelPlace | None:
         reader, label = self.reader, self.reader.find_label(tried)
@@ -145,7 +151,9 @@ class ClassFiles(FolderLayout):
             yield from super().list_piece(piece)
             return
         entries = list(piece.tree.walk())
-        images = [(image, self.reader.used(members, piece.label)) for image, members in with_members(entries)]
+        images = [
+            (image, self.reader.used(members, piece.label, piece.split_key)) for image, members in with_members(entries)
+        ]
         read = {file.location for _, members in images for file in members.values()}
         yield from (branches.ignored(entry, piece.split, read) for entry in entries if not is_image(entry[0]))
         threads = storage.threads_for(entries[0][1].path) if entries else 1
@@ -164,6 +172,8 @@ class ClassFiles(FolderLayout):
         if self.image_ending and not key.lower().endswith(f".{self.image_ending.lower().removeprefix('.')}"):
             return Skipped(1, piece.split), {}
         try:
+            if piece.split_key:
+                piece = piece._replace(split=self.reader.split_in(members, piece.split_key))
             classes, values = self.reader.read(members, piece.label)
             if classes is None and piece.label and piece.split != "test":
                 raise Unusable("no_class", f"no .{piece.label.extension} file gives it a label")
@@ -192,7 +202,7 @@ def _warn_of_several_images(tar: Tree) -> None:
     for key in (key for key, _ in tar.walk() if is_image(key)):
         if (other := seen.setdefault(sample_name(key), key)) != key:
             message = "%s and %s each become a record. To keep one image of each sample, give --path_column %s."
-            logger.warning(message, other, key, other.rpartition("/")[2].partition(".")[2])
+            warn(message, other, key, other.rpartition("/")[2].partition(".")[2])
             return
 
 

@@ -1,10 +1,10 @@
 """Reads the layouts in which the names of folders give the splits and the classes."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import Listed, understood
@@ -17,8 +17,6 @@ from shardsmith.sources.folders.explored import Explored, explored
 from shardsmith.sources.layouts import Fit, Layout
 from shardsmith.storage import trees
 from shardsmith.storage.trees import Input, Tree
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +37,7 @@ class FolderLayout(Layout):
             raise ShardsmithError(f"{self.path} {found.doubt.sign}. Otherwise, {choices}.")
         if found.strangers:
             skipped = some_of([f"{folder.name}/" for folder in found.strangers])
-            logger.warning("Skipping the images in %s, outside the splits.", skipped)
+            warn("Skipping the images in %s, outside the splits.", skipped)
 
     def list_piece(self, piece: Any) -> Iterable[Listed]:
         if self.captions is None:
@@ -66,18 +64,16 @@ class InSplits(FolderLayout):
         return _by_class(found)
 
 
-@dataclass(frozen=True, kw_only=True)
 class SplitsInClasses(FolderLayout):
     """Reads `<class>/<split>/**`."""
 
     name: ClassVar[str] = "splits_in_classes"
-    divides: bool = False  # `--splits` is given, so the user wants other splits than these
 
     def fit(self, root: Tree) -> Fit:
         found = self.arrange(root)
         level = found.chain[-1]
         first = level.image_folders(2)
-        if self.divides or found.doubt or len(first) < 2 or not all(map(_holds_only_splits, first)):
+        if found.doubt or len(first) < 2 or not all(map(_holds_only_splits, first)):
             return Fit(False, "its top folders do not hold splits")
         classes = level.image_folders()
         if not all(map(_holds_only_splits, classes)):
@@ -181,8 +177,8 @@ def _warn_of_odd_classes(level: Explored) -> None:
     if len(splits := list(split_folders(level))) > 1:
         other = next(folder.name for folder in level.image_folders() if folder.name not in splits)
         message = "Taking %s for classes, because %s/ is beside them. If they are splits, give --input_format %s."
-        logger.warning(message, " and ".join(splits), other, InSplits.name)
+        warn(message, " and ".join(splits), other, InSplits.name)
     first = level.image_folders(2)
     if len(first) > 1 and len(shared := [name for name in first[0].folders if name in first[1].folders]) > 1:
         message = "Taking %s/ and %s/ for classes, though both hold %s. If those are the classes, give one as --input."
-        logger.warning(message, first[0].name, first[1].name, some_of([f"{name}/" for name in shared], 3))
+        warn(message, first[0].name, first[1].name, some_of([f"{name}/" for name in shared], 3))

@@ -1,22 +1,19 @@
 """Hands a source's further columns over as each sample's `extra`, with the Facts that settle their types."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.columns import Evidence, Wanted, targets_in
 from shardsmith.core.samples import Fact, Listed, Rejection, Sample
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits
-from shardsmith.formats.cells import TEXT, Text, as_cell, convert, dtypes_for, is_no_number
-
-logger = logging.getLogger(__name__)
+from shardsmith.formats.cells import TEXT, THOUSANDS_POINT, Text, as_cell, convert, dtypes_for, is_no_number
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_THOUSANDS_POINT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _AMOUNT = re.compile(r"[-+\u2212($€£¥ ]{0,3}[0-9]+([.,'\s][0-9]{3})*([.,][0-9]+)?\s?[-)%$€£¥]?")
 
 
@@ -46,13 +43,15 @@ def examine(
     wanted: Wanted, rows: Sequence[Found], is_whole: bool = False
 ) -> tuple[list[dict[str, str] | Rejection], list[Fact]]:
     """Gives each row's `extra`, or why it cannot be used. With `is_whole`, the splits have no other rows."""
+    if wanted.decimal_mark:
+        rows = [row._replace(cells=_without_thousands(wanted, row.cells)) for row in rows]
     by_column = defaultdict(list)
     for row in rows:
         for name, cell in row.cells.items():
             if cell:
                 by_column[name].append((cell, row.where))
     columns = {name: _Column(wanted, name, cells) for name, cells in by_column.items()}
-    if any(column.shows_decimal_comma for column in columns.values()):
+    if not wanted.decimal_mark and any(column.shows_decimal_comma for column in columns.values()):
         for name, column in columns.items():
             column.doubt_points(name)
     facts = [evidence.as_fact(name) for name, column in columns.items() for evidence in column.evidence]
@@ -69,7 +68,7 @@ def examine(
     def extra_of(row: Found) -> dict[str, str] | Rejection:
         if row.split not in bare and (names := lacking(row)):
             return Rejection(row.path, "no_target", f"{row.where} has no {names[0]!r}", row.split)
-        cells = {name: str(cell) for name, cell in sorted(row.cells.items()) if cell}
+        cells = {name: str(getattr(cell, "written", cell)) for name, cell in sorted(row.cells.items()) if cell}
         for name, cell in cells.items():
             if len(cell) > limits.CELL.most:
                 return Rejection(row.path, "oversized", f"{name!r} on {row.where} is over {limits.CELL}", row.split)
@@ -78,6 +77,18 @@ def examine(
         return cells
 
     return [extra_of(row) for row in rows], facts
+
+
+def _without_thousands(wanted: Wanted, cells: Mapping[str, str]) -> dict[str, str]:
+    """Writes each number that has the user's decimal mark with a point, and with no mark between its thousands."""
+    decimal, thousands = (",", ".") if wanted.decimal_mark == "comma" else (".", ",")
+    number = rf"[-+]?([1-9][0-9]{{0,2}}(\{thousands}[0-9]{{3}})+|[0-9]+)(\{decimal}[0-9]+)?"
+
+    def plain(name: str, cell: str) -> str:
+        is_number = not isinstance(cell, Text) and wanted.named.get(name) != "string" and re.fullmatch(number, cell)
+        return cell.replace(thousands, "").replace(decimal, ".") if is_number else cell
+
+    return {name: plain(name, cell) for name, cell in cells.items()}
 
 
 class _Column:
@@ -115,12 +126,10 @@ class _Column:
     def doubt_points(self, name: str) -> None:
         """Where a table has decimal commas, 1.200 is likely to be more than a thousand."""
         dotted = [cell for cell in self._places if "." in cell]
-        if dotted and not self._holds_text and all(map(_THOUSANDS_POINT.fullmatch, dotted)):
-            logger.warning(
-                "The table has decimal commas, but in %r, %s, whose point is read as a decimal one. If it divides "
-                "thousands, take it out.",
-                name,
-                self._describe(dotted[-1]),
+        if dotted and not self._holds_text and all(map(THOUSANDS_POINT.fullmatch, dotted)):
+            raise ShardsmithError(
+                f"The table has decimal commas, and in {name!r}, {self._describe(dotted[-1])}. If that point divides "
+                "thousands, give --decimal_mark comma. If it is a decimal one, give --decimal_mark point."
             )
 
     def _describe(self, cell: str) -> str:
@@ -149,7 +158,7 @@ class _Column:
         fixes = f"{wanted.flag_of(name)} {name}:float to reject such rows, or {name}:text"
         if name in wanted.targets:
             raise ShardsmithError(f"{doubt}. Write plain numbers, or give {fixes}.")
-        logger.warning("%s, so it is stored as text. Give %s.", doubt, fixes)
+        warn("%s, so it is stored as text. Give %s.", doubt, fixes)
 
 
 def _has_decimal_commas(cells: Iterable[str]) -> bool:

@@ -174,7 +174,7 @@ def list_records(source: RecordFile, max_pixels: int, max_bytes: int) -> Iterato
         if not has_real_box and (labelled.boxes[:, 2:] * (header.height, header.width)).max() > 1.001:
             yield Fact(HAS_REAL_BOX, has_real_box := True)
         for label, name in labelled.names.items():
-            if assumed.get(label, name) != name:
+            if assumed.get(label, name).lower() != name.lower():
                 yield Fact(OTHER_NAME, (label, name.decode(errors="backslashreplace"), assumed[label].decode()))
         yield Sample(f"{source.key}:{index}", "train", (record,))
 

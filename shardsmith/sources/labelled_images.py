@@ -83,7 +83,7 @@ def labelled_images(
     is_class = table.wants or (_HeldClasses(table.dataset, table.job) if table.appends else None)
     shared: dict[str, Any] = {"path": input.path, "outright": bool(input_format or table_flag), "is_class": is_class}
     shared["captions"] = table.captions
-    layouts: list[Layout] = [TableFile(table), ParquetImages(table, bool(split or table.fractions), class_called)]
+    layouts: list[Layout] = [TableFile(table), ParquetImages(table, bool(split or table.divides), class_called)]
     if not table.root:
         layouts.append(TablesBeside(**shared, options=table))
     columns = table.columns
@@ -95,7 +95,7 @@ def labelled_images(
     else:
         layouts += [
             InSplits(**shared),
-            SplitsInClasses(**shared, divides=bool(table.fractions)),
+            SplitsInClasses(**shared),
             InClasses(**shared),
             Unlabelled(**shared),
         ]

@@ -1,19 +1,17 @@
 """Accounts for the files of an input that lie outside the folders which a job reads."""
 
 import itertools
-import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardsmith import images, storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.core.samples import Ignored, Listed, Skipped, understood
 from shardsmith.dataset import manifest
 from shardsmith.errors import StorageError
 from shardsmith.sources.folders.explored import Explored
 from shardsmith.storage.trees import Entry, Input, Tree, is_image
-
-logger = logging.getLogger(__name__)
 
 _IMAGES = images.EXTENSIONS | {"exr"}
 
@@ -45,7 +43,7 @@ def _walk(tree: Tree) -> Iterator[Entry]:
     try:
         yield from tree.walk()
     except StorageError as error:
-        logger.warning("Some files outside the layout are not counted: %s", error)
+        warn("Some files outside the layout are not counted: %s", error)
 
 
 def outside(input: Input, root: Explored, used: Iterable[Explored], read: Collection[str] = ()) -> Leftovers:

@@ -1,17 +1,17 @@
 """Lists images that a table beside them labels, as Hugging Face, Roboflow, Kaggle and Tiny ImageNet lay them out."""
 
 import itertools
-import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of, split_in_name
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched
 from shardsmith.core.columns import targets_in
 from shardsmith.core.samples import Listed, Rejection, Sample, Skipped, understood
-from shardsmith.errors import ShardsmithError, StorageError, UsageError
+from shardsmith.errors import ShardsmithError, StorageError
 from shardsmith.sources.captions import caption_files
 from shardsmith.sources.class_folders import FolderLayout, folder_format
 from shardsmith.sources.folders import agreement, branches, label_files
@@ -24,8 +24,6 @@ from shardsmith.sources.table import further_columns
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Tree
-
-logger = logging.getLogger(__name__)
 
 _LISTED_AT_ONCE = 10_000
 
@@ -45,12 +43,14 @@ class _Reading(NamedTuple):
             labels += f" (the folders are classes{f' in {some_of(classed)}' * found.has_splits})"
         return found.describe(labels)
 
-    def sample(self, image: Image, split: str, labels: tuple[str, ...] = (), extra: Any = None) -> Sample | Rejection:
+    def sample(
+        self, image: Image, split: str, labels: tuple[str, ...] = (), extra: Any = None, group: str = ""
+    ) -> Sample | Rejection:
         if not labels and image.area not in self.labelled and self.found.gives_classes(image.area):
             labels = (agreement.class_folder(image.area, image.key, self.found.prefix),)
             if not labels[0]:
                 return Rejection(image.file.location, "no_class", "it is outside the class folders", split)
-        return Sample(image.key.removeprefix(self.found.prefix), split, (image.file,), labels, extra)
+        return Sample(image.key.removeprefix(self.found.prefix), split, (image.file,), labels, extra, group)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,15 +173,13 @@ class TablesBeside(FolderLayout):
             unnamed = [image for image in unnamed if image.area in labelled]
         if unnamed:
             message = "Skipping %s that no table names, such as %s."
-            logger.warning(message, counted(len(unnamed), "image"), unnamed[0].file.location)
+            warn(message, counted(len(unnamed), "image"), unnamed[0].file.location)
         yield from (Skipped(1, image.area.split) for image in unnamed)
 
     def _list_table(
         self, reading: _Reading, table: Table, split: str | None, texts: Sequence[FileRef]
     ) -> Iterator[Listed]:
         location, columns, images = table.file.location, table.columns, reading.files.images
-        if self.options.fractions and columns.group is not None:
-            raise UsageError(f"To keep the groups of {location} together under --splits, give that table as --input.")
         if not any(image and image.area in reading.labelled for image in table.images):
             columns = columns._replace(labels=())  # they only repeat the folders
         at = columns.path
@@ -191,16 +189,18 @@ class TablesBeside(FolderLayout):
             if not image or image.area in reading.areas
         ]
         usual = next(image for image in table.images if image and image.area in reading.areas)
-        reader = replace(
-            self.options, path=location, root=label_files.folder_of(table.file), fractions=None, dataset=""
-        )
+        reader = replace(self.options, path=location, root=label_files.folder_of(table.file), dataset="")
         entries, settled = reader.entries_of(
             columns._replace(rows=rows), lambda path: split or images.get(path, usual).area.split, texts
         )
         yield from settled
         for path, entry in entries.items():
             image = images.get(path)
-            yield reading.sample(image, entry.split, entry.labels, entry.extra) if image else reader.missing(entry)
+            yield (
+                reading.sample(image, entry.split, entry.labels, entry.extra, entry.group)
+                if image
+                else reader.missing(entry)
+            )
 
 
 def _stored(tables: Sequence[Table]) -> list[str]:

@@ -83,6 +83,12 @@ def stat(path: str) -> FileRef | None:
     return store_of(path).stat(path)
 
 
+def is_current(file: FileRef) -> bool:
+    """Says whether a whole file still has the size and the version that it was listed with."""
+    now = stat(file.path)
+    return now is not None and (now.size, now.version) == (file.size, file.version)
+
+
 def is_folder(path: str) -> bool:
     return store_of(path).is_folder(path)
 

@@ -4,7 +4,6 @@ import bisect
 import gzip
 import hashlib
 import json
-import logging
 import re
 import struct
 import zipfile
@@ -13,12 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.threads import ordered_map
 from shardsmith.errors import NotFoundError, ShardsmithError, Unusable
 from shardsmith.storage import FileRef, tar, zipped
 from shardsmith.storage.base import RangeReader
-
-logger = logging.getLogger(__name__)
 
 _SUFFIX = re.compile(r"\.(tar|zip|tar\.(gz|bz2|xz|zst)|tgz|tbz2?|txz|7z|rar)$", re.IGNORECASE)
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -77,7 +75,7 @@ def list_members(archive: FileRef, indexes: Indexes = NO_INDEXES) -> list[tuple[
     members = _list_members(archive, indexes)
     if twice := [original for name, _ in members if (original := tar.original_name(name))]:
         message = "%s holds %s more than once. As in unpacking, the last of a name counts, and %d in all are ignored."
-        logger.warning(message, archive.location, twice[0], len(twice))
+        warn(message, archive.location, twice[0], len(twice))
     return members
 
 
@@ -117,7 +115,7 @@ def unreadable(archive: FileRef, why: str) -> ShardsmithError:
 
 def _range(archive: FileRef, name: str, offset: int, size: int) -> FileRef:
     member = f"{archive.member}/{name}" if archive.member else name
-    return FileRef(archive.path, size, archive.version, (archive.offset or 0) + offset, member)
+    return FileRef(archive.path, size, archive.version, (archive.offset or 0) + offset, member, ctime=archive.ctime)
 
 
 def _read_range(archive: FileRef, offset: int, size: int) -> bytes:

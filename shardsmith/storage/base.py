@@ -19,6 +19,7 @@ class FileRef(NamedTuple):
     member: str = ""  # what the range is called inside the file
     zip_entry: tuple[int, ...] = ()  # how a member of a zip archive is stored; see `zipped.read`
     stretch: Any = None  # the Stretch that it is an item of; then `offset` is its number, and `size` may be a guess
+    ctime: int = 0  # on a local disk. It shows an edit that keeps the size and the time, but also any chmod or link
 
     @property
     def location(self) -> str:

@@ -54,7 +54,7 @@ def stat(path: str) -> FileRef | None:
     with _explained("read", path), suppress(*_ABSENT):
         status = os.stat(path)
         if S_ISREG(status.st_mode):
-            return FileRef(path, status.st_size, status.st_mtime_ns)
+            return FileRef(path, status.st_size, status.st_mtime_ns, ctime=status.st_ctime_ns)
     return None
 
 
@@ -75,7 +75,7 @@ def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
                     files.append(FileRef(entry.path, UNREADABLE, 0))
                 continue
             if S_ISREG(status.st_mode):
-                files.append(FileRef(entry.path, status.st_size, status.st_mtime_ns))
+                files.append(FileRef(entry.path, status.st_size, status.st_mtime_ns, ctime=status.st_ctime_ns))
             elif not S_ISDIR(status.st_mode):
                 files.append(FileRef(entry.path, UNREADABLE, 0))
             elif not (entry.is_symlink() and _leads_back(entry.path)):

@@ -38,7 +38,9 @@ class Stretch(NamedTuple):
     def item(self, number: int, size: int, name: str) -> FileRef:
         """Refers to an item by its number in the stretch, from 0. `size` may be an estimate."""
         file = self.file
-        return FileRef(file.path, size, file.version, number, f"{file.member}/{name}".removeprefix("/"), (), self)
+        return FileRef(
+            file.path, size, file.version, number, f"{file.member}/{name}".removeprefix("/"), (), self, file.ctime
+        )
 
     def read(self, item: FileRef) -> bytes:
         return Reader({}).read(item)

@@ -19,7 +19,6 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.samples import Fact, Ignored, NewShard, Record, Rejection, Sample, Skipped
 from shardsmith.dataset import strays
 from shardsmith.engine import cataloguing, listing, planning
-from shardsmith.engine.history import History
 from shardsmith.errors import NotFoundError, StorageError
 from shardsmith.jobs.job import Job, recipe_of
 from shardsmith.readers import numpy_records
@@ -47,7 +46,7 @@ def case(request, tmp_path_factory):
     _, *words = every_job.make_input(request.param, home / "in", 8)(home / "in", home / "out")
     job, _ = arguments.parse(importlib.import_module(f"beam_pipelines.{request.param}").JOB, words)
     recipe = pickle.loads(cloudpickle.dumps(recipe_of(job)))
-    listings = [listing.make_listing(recipe, recipe.list_piece(piece), History()) for piece in recipe.source.pieces()]
+    listings = [listing.make_listing(recipe, recipe.list_piece(piece)) for piece in recipe.source.pieces()]
     runs = defaultdict(list)
     for bucket, run in (item for each in listings for item in each.runs.items()):
         runs[bucket].append(run)
@@ -75,7 +74,8 @@ def test_a_step_loses_no_input_and_leaves_no_sample_without_a_split(case):
     for step in case.recipe.steps:
         before, listed = inputs_in(listed), list(step.apply(listed))
         assert inputs_in(listed) == before
-    assert all(item.split for item in listed if isinstance(item, Sample))
+    is_divided_later = any(step.gives_splits for step in case.recipe.whole_steps())
+    assert is_divided_later or all(item.split for item in listed if isinstance(item, Sample))
 
 
 def test_a_sharding_plans_from_the_samples_alone_whatever_their_order(case):

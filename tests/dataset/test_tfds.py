@@ -68,12 +68,12 @@ def test_raw_pixels(images, out, size, shape):
 
 
 def test_ids_keep_their_names_with_an_offset_and_odd_names(tmp_path, out):
-    names = [" ", " a", "a", "two\nlines", "unused_1", "caf\udce9", "猫"]
+    names = [" ", " a", "b", "two\nlines", "unused_1", "caf\udce9", "猫"]
     classification.run(support.make_classes(tmp_path / "in", names, each=1), out, label_offset=2)
     read_names = assert_reads_as_we_do(out).info.features[LABEL].names
     assert read_names[:2] == ["unused_0", "unused_1#1"]
     assert {name: read_names[label] for name, label in shardsmith.open(out).classes.items()} == dict(
-        zip(names, ["\\u0020", "\\u0020a", "a", "two\\u000alines", "unused_1", "caf\\udce9", "猫"], strict=True)
+        zip(names, ["\\u0020", "\\u0020a", "b", "two\\u000alines", "unused_1", "caf\\udce9", "猫"], strict=True)
     )
 
 

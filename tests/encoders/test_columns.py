@@ -424,7 +424,7 @@ def test_a_models_vectors_have_columns_too(tmp_path):
     assert (found["age"], found["y"], found["image"][0].shape) == ([3, NO_INTEGER], [2.5, 4], (3,))
 
 
-@pytest.mark.parametrize(("price", "is_doubted"), [("12,25", True), ("12.25", False)])
-def test_a_point_that_may_divide_thousands_is_doubted_beside_decimal_commas(tmp_path, caplog, price, is_doubted):
-    Converted(table(tmp_path, "path;price;area", f"0.jpg;{price};31", "1.jpg;3;1.200"), columns="all")
-    assert ("'1.200', whose point is read as a decimal one" in caplog.text) == is_doubted
+def test_a_point_that_may_divide_thousands_stops_the_run_only_beside_decimal_commas(tmp_path):
+    Converted(table(tmp_path, "path;price;area", "0.jpg;12.25;31", "1.jpg;3;1.200"), columns="all")
+    with pytest.raises(ShardsmithError, match=r"'1\.200'.*--decimal_mark comma"):
+        Converted(table(tmp_path, "path;price;area", "0.jpg;12,25;31", "1.jpg;3;1.200"), columns="all")

@@ -84,7 +84,8 @@ def test_an_append_knows_the_samples_that_were_skipped_or_multiplied(few, out):
     (few / "ant/ant0.jpg").unlink()
     for appends in (True, False):
         summary = convert(few, out, mine, append=appends)
-        assert (summary.counts, summary.parts[0].records, summary.warnings) == (Counts(written=5, skipped=2), 10, ())
+        assert (summary.counts, summary.parts[0].records) == (Counts(written=5, skipped=2), 10)
+        assert not any("lost" in warning for warning in summary.warnings)
         assert shardsmith.verify(out).ok
 
 

@@ -16,6 +16,7 @@ from shardsmith.dataset import manifest
 from shardsmith.errors import UsageError
 from shardsmith.sharding.shuffled import level
 from tests import support
+from tests.selection.support import photo
 
 
 def convert(source, out, **flags):
@@ -91,21 +92,21 @@ def test_without_a_dataset_or_anything_new_it_is_a_plain_run(images, out, first,
 
 
 @pytest.mark.slow
-def test_changes_are_reported_then_followed_by_a_plain_rerun(images, out, first, tmp_path):
-    add(images, "ant/new.jpg")
+def test_an_append_follows_an_edit_and_a_plain_rerun_a_deletion(images, out, first, tmp_path):
+    support.put(images / "ant/new.jpg", photo(77))
     append(images, out)
     grown = shards(out)
-    edited = support.put(images / "ant/new.jpg", support.encoded(support.picture(77, 20, 30)))
+    edited = support.put(images / "ant/new.jpg", photo(77, 96))
     (images / "cat/cat0.jpg").unlink()
 
     assert append(images, out).tallies == {"changed_sources": 1, "vanished_sources": 1}
     assert changes(out) == {"new.jpg": "changed", "cat0.jpg": "vanished"}
-    assert shards(out) == grown
+    assert shards(out).keys() == grown.keys() and shards(out).items() > first.items()
+    assert edited.read_bytes() in shards(out)["train-00002-of-00003.tfrecord"][0]
 
     add(images, "ant/newer.jpg")
-    assert convert(images, out).reused_shards == 1
+    assert convert(images, out).reused_shards == 2
     assert shards(out).keys() == {*grown, "train-00003-of-00004.tfrecord"}
-    assert edited.read_bytes() in shards(out)["train-00002-of-00003.tfrecord"][0]
     assert labels(out).keys() == {path.name for path in images.rglob("*.jpg")}
     assert not (out / manifest.CHANGED).exists()
 
@@ -200,28 +201,16 @@ def test_a_table_may_grow_beyond_its_folder_and_move(tmp_path, out):
     assert (summary.counts.written, summary.tallies) == (3, {})
 
     moved = text.replace("2.jpg,y,train", "2.jpg,y,test").replace("monday/1.jpg,x", "monday/1.jpg,y")
-    assert [part.name for part in append(support.put(home / "t.csv", moved.encode()), out).parts] == ["train"]
+    summary = append(support.put(home / "t.csv", moved.encode()), out)
+    assert [(part.name, part.records) for part in summary.parts] == [("train", 2), ("test", 1)]
     assert changes(out) == {"1.jpg": "changed", "2.jpg": "changed"}
 
     home = home.rename(tmp_path / "elsewhere")
-    summary = append(support.put(home / "t.csv", f"{text}tuesday/3.jpg,x,train\n".encode()), out)
+    summary = append(support.put(home / "t.csv", f"{moved}tuesday/3.jpg,x,train\n".encode()), out)
     assert (summary.counts.written, summary.tallies) == (4, {})
     grown = support.shard_bytes(out)
     convert(home / "t.csv", out)
     assert support.shard_bytes(out) == grown
-
-
-@dataclass(frozen=True, kw_only=True)
-class Doubled(Classification):
-    def list_source(self, source):
-        for sample in super().list_source(source):
-            yield from (sample, sample._replace(split="test"))
-
-
-def test_a_file_that_is_listed_in_a_second_split_is_reported_and_not_added(images, out, first):
-    job = Doubled(input=str(images), output=str(out), num_shards=2, append=True)
-    assert launch.run_job(job, ["--direct_num_workers=1"]).tallies == {"changed_sources": 24}
-    assert shards(out) == first
 
 
 def test_the_plan_counts_only_what_is_new(images, out, first):

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 
 from beam_pipelines.classification import Classification
 from shardsmith.core.recipe import rejection_budget
-from shardsmith.core.splitting import choose_split
+from shardsmith.core.splitting import point_of, share_below
 from shardsmith.engine import listing, planning
 from shardsmith.engine.cataloguing import make_catalog
-from shardsmith.engine.history import History
 from shardsmith.sources.class_folders import Branch, ClassFolders
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Input, KnownFiles
@@ -19,7 +18,7 @@ def plan(batches, **flags):
     """Each shard's worker and keys, as the transforms would work them out from these listings."""
     recipe = replace(Classification(input="/in", **flags).recipe(), source=ClassFolders(Input("/in")))
     trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
-    listings = [listing.make_listing(recipe, recipe.list_piece(Branch(tree, "", None)), History()) for tree in trees]
+    listings = [listing.make_listing(recipe, recipe.list_piece(Branch(tree, "", None))) for tree in trees]
     catalog = make_catalog(recipe, listing.merge(listed.census for listed in listings))
     shares = defaultdict(list)
     for bucket in {bucket for listed in listings for bucket in listed.runs}:
@@ -55,7 +54,7 @@ def test_the_order_and_the_splits_never_change_between_releases():
         (None, ["6.jpg", "0.jpg", "7.jpg", "3.jpg"]),
         (None, ["4.jpg", "5.jpg", "2.jpg", "1.jpg"]),
     ]
-    assert "".join(choose_split(key, {"a": 0.5, "b": 0.5}) for key in keys(16)) == "aabababbaabaabab"
+    assert "".join("ab"[share_below(point_of(key)) >= 0.5] for key in keys(16)) == "aabababbaabaabab"
 
 
 def test_rejection_budget():

@@ -4,12 +4,13 @@ import os
 import shutil
 
 import pytest
+from PIL import Image
 
 import shardsmith
 from shardsmith import ShardsmithError
 from shardsmith.dataset.manifest import Counts
 from tests import support
-from tests.engine.test_appending import add, append, changes, convert, part, shards
+from tests.engine.test_appending import add, append, changes, convert, labels, part, shards
 
 
 def stored(out):
@@ -17,6 +18,10 @@ def stored(out):
     digests = [row["image/key/sha256"][0] for row in support.read_examples(sorted(out.glob("*.tfrecord")))]
     assert len(digests) == len(set(digests))
     return set(digests)
+
+
+def encoded_again(path):
+    return support.encoded(Image.open(path), quality=98)
 
 
 def copy_without_times(source, target):
@@ -27,7 +32,7 @@ def copy_without_times(source, target):
 @pytest.mark.parametrize("flags", [{}, {"max_side": 32}], ids=["kept", "resized"])
 def test_an_image_that_is_moved_renamed_or_given_another_split_is_not_stored_again(images, out, flags):
     convert(images, out, **flags)
-    before = shards(out)
+    before = stored(out)
     for name in ("ant", "bee", "cat"):
         os.renames(images / name, images / "train" / name)
     (images / "train/ant/ant0.jpg").rename(images / "train/bee/ant0.jpg")
@@ -36,7 +41,8 @@ def test_an_image_that_is_moved_renamed_or_given_another_split_is_not_stored_aga
         (images / old).unlink()
 
     append(images, out, **flags)
-    assert shards(out) == before
+    assert stored(out) == before
+    assert (labels(out)["ant0.jpg"], labels(out)["renamed.jpg"], labels(out, "test")) == (1, 2, {"other.jpg": 0})
     assert changes(out) == dict.fromkeys(["ant0.jpg", "ant1.jpg", "ant2.jpg"], "changed")
 
 
@@ -68,7 +74,7 @@ def test_namesakes_in_another_input_are_other_images_even_at_the_same_size(tmp_p
     if not first_stays:
         shutil.rmtree(tmp_path / "monday")
     for run in (append, convert, append):
-        assert run(tmp_path / "tuesday", out).warnings == ()
+        assert all("TensorFlow Datasets" in warning for warning in run(tmp_path / "tuesday", out).warnings)
         assert mondays < stored(out) and len(stored(out)) == 6
 
 
@@ -78,7 +84,7 @@ def test_a_moved_input_is_followed_with_its_edits(images, out, tmp_path):
     add(images, "ant/new.jpg")
     append(images, out)
     moved = images.rename(tmp_path / "moved")
-    support.put(moved / "bee/bee0.jpg", support.encoded(support.picture(99)))
+    support.put(moved / "bee/bee0.jpg", encoded_again(moved / "bee/bee0.jpg"))
     (moved / "cat/cat0.jpg").unlink()
     assert append(moved, out).tallies == {"changed_sources": 1, "vanished_sources": 1}
     assert {batch["input"] for batch in part(out).batches} == {str(moved)}

@@ -56,8 +56,8 @@ def test_it_does_when_asked_to_and_a_first_run_is_as_ever(images, out, tmp_path)
     valid = support.make_classes(tmp_path / "valid", each=1, first_seed=50)
     convert(valid, out)
     assert convert(valid, out).reused_shards == 1
-    for flags in ({"overwrite": True}, {"split": "train"}):
-        convert(images, out)
+    for flags in ({"overwrite": True}, {"split": "train", "overwrite": True}):
+        convert(images, out, overwrite=True)
         assert "train lost 24 of its 24 records" in convert(valid, out, **flags).warnings[0]
 
 
@@ -77,7 +77,8 @@ def test_dropped_records_are_counted_even_if_more_are_added(images, out, tmp_pat
     assert f"lost 8 of its 24 records, such as that of {images}/cat/cat0.jpg" in warning and "--append" in warning
 
     namesakes = support.make_classes(tmp_path / "namesakes", ["ant", "bee"], first_seed=70)
-    assert "lost 27 of its 27 records" in planned_and_done(namesakes, out, num_shards=2)[0]
+    assert "lacks 27 of its records" in convert(namesakes, out, num_shards=2, plan=True).warnings[0]
+    assert "lost 27 of its 27 records" in planned_and_done(namesakes, out, num_shards=2, overwrite=True)[0]
 
 
 @pytest.mark.slow
@@ -95,10 +96,12 @@ def test_a_record_whose_file_has_become_unusable_is_lost(images, out):
     assert "lost 1 of its 24 records" in convert(images, out).warnings[0]
 
 
-def test_class_ids_that_move_are_named(images, out):
+def test_class_ids_that_overwrite_moves_are_named(images, out):
     convert(images, out)
     support.make_classes(images, ["bat"], each=1, first_seed=50)
-    assert planned_and_done(images, out)[0].startswith("2 class ids moved: bee from 1 to 2, cat from 2 to 3.")
+    assert planned_and_done(images, out, overwrite=True)[0].startswith(
+        "2 class ids moved: bee from 1 to 2, cat from 2 to 3."
+    )
 
 
 def test_samples_that_change_their_split_are_counted(images, out):
@@ -158,8 +161,8 @@ def test_a_run_that_rejects_most_says_so_last(tmp_path, out, caplog):
     for number in range(4):
         support.put(source / f"ant/line\nbreak{number}.jpg", b"")
     caplog.set_level(logging.INFO)
-    convert(source, out)
-    assert caplog.messages[-1] == "Most of the input was rejected: 4 of 7 files."
+    convert(source, out, max_rejected=4)
+    assert caplog.messages[-1] == "Of the inputs of train, 4 were rejected and 3 can be written."
     assert not any("\n" in message for message in caplog.messages)
 
 
@@ -176,20 +179,20 @@ def test_a_split_that_is_only_passed_over_is_not_said_to_have_gone(tmp_path, out
         support.make_classes(tmp_path / "in" / split, each=1, first_seed=10 * seed)
     convert(tmp_path / "in", out)
     convert(tmp_path / "in", out, split="train")
-    assert "no longer in the input" not in caplog.text
+    assert records(out) == {"train": 3, "test": 3}
     shutil.rmtree(tmp_path / "in/test")
     convert(tmp_path / "in", out)
-    assert "test is no longer in the input" in caplog.text
+    assert records(out) == {"train": 3} and "no longer gives test" in caplog.text
 
 
-def test_a_split_that_is_cleaned_away_is_said_to_keep_its_shards(tmp_path, out, caplog):
+def test_a_split_that_is_cleaned_away_goes(tmp_path, out, caplog):
     for split in ("train", "test"):
         support.make_classes(tmp_path / "in" / split, each=1)
     convert(tmp_path / "in", out)
     convert(tmp_path / "in", out, split="test")
-    assert "leaves out every sample" not in caplog.text
+    assert records(out) == {"train": 3, "test": 3}
     convert(tmp_path / "in", out, dedupe="exact", overwrite=True)
-    assert f"This run leaves out every sample of train. Its shards stay in {out}" in caplog.text
+    assert records(out) == {"test": 3} and "no longer gives train" in caplog.text
 
 
 def test_a_reader_takes_any_spelling_of_a_split(images, out):

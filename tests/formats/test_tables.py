@@ -31,7 +31,6 @@ SAVED = {
     "utf-16": written(delimiter="\t").encode("utf-16"),
     "utf-16 without a mark": written().encode("utf-16-be"),
     "utf-32": written().encode("utf-32"),
-    "windows-1252": written().encode("cp1252"),
     "crlf": written(lineterminator="\r\n"),
     "crlf written twice": written(lineterminator="\r\r\n"),
     "cr": written(lineterminator="\r"),
@@ -89,11 +88,10 @@ def test_bytes_that_do_not_decode_are_refused_and_never_replaced(data, encoding)
         tables.read_rows("t", data, encoding)
 
 
-def test_only_a_guess_of_a_code_page_is_warned_of(caplog):
+def test_no_code_page_is_guessed_however_late_it_shows():
     assert cells(b"a,b\n") + cells("é,è\n".encode()) == [("a", "b"), ("é", "è")]
-    assert not caplog.text
-    assert cells(b"a,b\n" * 100_000 + "é,è\n".encode("cp1252"))[-1] == ("é", "è")
-    assert "--text_encoding" in caplog.text
+    with pytest.raises(ShardsmithError, match=r"Line 100001 .*: \\xe9,\\xe8\. .*--text_encoding cp1252"):
+        cells(b"a,b\n" * 100_000 + "é,è\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -142,4 +140,4 @@ def test_random_tables_come_back_as_they_were_written():
             lineterminator=chance.choice(["\n", "\r\n", "\r"]),
             quoting=chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
         )
-        assert cells(text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))) == rows, seed
+        assert cells(text.encode(chance.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))) == rows, seed

@@ -82,8 +82,9 @@ def test_a_sample_keeps_its_split_when_the_seed_and_its_neighbours_change(tmp_pa
     assert len(first | set(names(records(tmp_path / "a")))) == 180
 
 
-def test_splits_flag_with_split_folders_is_refused(tmp_path, out):
+def test_splits_flag_that_names_only_the_inputs_own_is_refused(tmp_path, out):
     make_classes(tmp_path / "in" / "train", each=1)
+    make_classes(tmp_path / "in" / "test", each=1, first_seed=9)
     with pytest.raises(UsageError, match="Drop --splits"):
         run(tmp_path / "in", out, splits="train=0.5,test=0.5")
 

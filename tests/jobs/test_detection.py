@@ -125,7 +125,7 @@ def test_every_image_and_annotation_is_accounted_for(tmp_path, out):
     ]
     present = ["good", "a/twice", "b/twice", "category", "bbox", "shape", "unlabelled"]
     files = {f"{name}.jpg": JPEG for name in present} | {"broken.jpg": JPEG[:300], "notes.txt": b""}
-    summary = convert(write_coco(tmp_path, images, objects, files=files), out)
+    summary = convert(write_coco(tmp_path, images, objects, files=files), out, max_rejected=8)
     assert summary.counts == Counts(written=1, rejected=8, skipped=3, ignored=1)
     assert reasons(out, "rejected") == {
         "missing.jpg": "missing_image",
@@ -245,7 +245,7 @@ def test_voc_split_lists(tmp_path, out):
     assert detection.run(tree, out).counts == Counts(written=3, rejected=1, skipped=1)
     assert (by_id(out).keys(), by_id(out, "validation").keys()) == ({"a.jpg", "b.jpg"}, {"c.jpg"})
     assert detection.run(tree, out, split="trainval").counts == Counts(written=3, skipped=1)
-    with pytest.raises(UsageError, match="no list for --split test"):
+    with pytest.raises(UsageError, match="nothing for --split test"):
         detection.run(tree, out, split="test")
 
 
@@ -281,7 +281,9 @@ def test_xml_beside_its_images_in_two_runs(tmp_path, out):
     files = {name: text.encode() for name, text in documents.items()} | {"classes.txt": b""}
     for name, data in (files | dict.fromkeys(("a.jpg", "b.jpg", "c.jpg", "odd.jpg"), JPEG)).items():
         support.put(tmp_path / "in" / name, data)
-    assert detection.run(tmp_path / "in", out).counts == Counts(written=2, rejected=3, skipped=1, ignored=1)
+    assert detection.run(tmp_path / "in", out, max_rejected=3).counts == Counts(
+        written=2, rejected=3, skipped=1, ignored=1
+    )
     expected = {"lost.xml": "missing_image", "stale.xml": "duplicate_image", "odd.xml": "bad_annotation"}
     assert reasons(out, "rejected") == expected
     detection.run(

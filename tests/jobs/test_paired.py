@@ -158,7 +158,7 @@ def test_orphans_mismatches_and_damage_are_rejected_by_name(tmp_path, out):
         put(folder / key / f"{key}3.exr", exr(Y=noise(0, 4, 4)))
     put(folder / "img/img4.png", opencv(".png", BYTES))
     put(folder / "img/._img5.exr", b"hidden")
-    summary = paired.run(folder, out, keys=KEYS, single_file="all.tfrecord")
+    summary = paired.run(folder, out, keys=KEYS, single_file="all.tfrecord", max_rejected=5)
     assert rejections(out) == {
         "amp0.exr": "shape_mismatch",
         "amp1.exr": "orphan",
@@ -198,7 +198,7 @@ def test_appended_tuples_must_have_the_datasets_size(tmp_path, out):
     put(tmp_path / "in/img/new2.exr", exr(Y=noise(0, 4, 4)))
     with pytest.raises(ShardsmithError, match="would differ"):
         paired.run(tmp_path / "in", out, keys="img", append=True)
-    paired.run(tmp_path / "in", out, keys="img", append=True, expected_size="6x8")
+    paired.run(tmp_path / "in", out, keys="img", append=True, expected_size="6x8", max_rejected=3)
     assert len(list(shardsmith.load(out))) == 2
 
 

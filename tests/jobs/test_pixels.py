@@ -72,7 +72,7 @@ def test_drawings_stay_visible(job, tmp_path):
 
 
 def test_flat_images_convert_with_a_warning(tmp_path, caplog):
-    runner("classification", tmp_path, black_line)(background="none")
+    runner("classification", tmp_path, black_line)(background="none", splits=None, num_shards=None)
     assert "4 of 4 images came out as one flat colour" in caplog.text
 
 

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 
 import shardsmith
 from beam_pipelines import segmentation
-from shardsmith import ShardsmithError, UsageError
+from shardsmith import ShardsmithError
 from shardsmith.formats.colour_tables import read_colour_table
 from shardsmith.images import geometry
 from tests import support
@@ -229,7 +229,7 @@ def test_wrong_usage(tmp_path, out, images):
         segmentation.run(images, out)
     with pytest.raises(ShardsmithError, match=r"no train_aug\.txt\. Its lists: train"):
         segmentation.run(tmp_path / "voc", out, lists="train_aug")
-    with pytest.raises(UsageError, match="Drop --splits"):
+    with pytest.raises(ShardsmithError, match="too few samples"):
         segmentation.run(tmp_path / "voc", out, splits="train=0.5,val=0.5")
 
 

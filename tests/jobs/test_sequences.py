@@ -12,10 +12,10 @@ from PIL import Image
 import shardsmith
 from beam_pipelines import sequences
 from shardsmith import ShardsmithError, UsageError, storage
+from shardsmith.core.splitting import in_turn
 from shardsmith.formats import video
 from shardsmith.readers.sequences import windows
 from shardsmith.sources.sequences import frame_labels, frame_numbers
-from shardsmith.sources.sequences.recordings import divide
 from tests import support
 from tests.recordings import frame, label, shards, shown, stored, write_frames, write_labels, write_video
 
@@ -201,8 +201,8 @@ def test_splits_take_whole_recordings(source, out):
 
 
 def test_dividing():
-    assert "".join(name[1] for name in divide(10, {"test": 0.1, "train": 0.7, "validation": 0.2})) == "rrrrrrraae"
-    assert list(divide(1, {"train": 0.9, "validation": 0.1})) == ["train"]
+    assert "".join(name[1] for name in in_turn(10, {"test": 0.1, "train": 0.7, "validation": 0.2})) == "rrrrrrraae"
+    assert list(in_turn(1, {"train": 0.9, "validation": 0.1})) == ["train"]
 
 
 def test_split_folders_and_a_later_split_share_a_class_map(source, out):

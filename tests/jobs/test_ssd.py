@@ -150,8 +150,8 @@ def test_classes_come_from_our_manifest(tmp_path, out):
 
 def test_foreign_classes_need_a_label_map(tmp_path, out, caplog):
     source = support.write_records(tmp_path / "in/pets.record", [foreign_record(JPEG, labels=[13], texts=[b"newt"])])
-    ssd.run(source.parent, out, batch_size=1, steps=1)
-    assert "'newt' here and 'stop sign' in COCO" in caplog.text
+    with pytest.raises(ShardsmithError, match=r"'newt' in the records and 'stop sign' in COCO.*--label_map"):
+        ssd.run(source.parent, out, batch_size=1, steps=1)
     text = b"# pets\nitem { name: 'n' id: 13 display_name: \"newt\" keypoints { id: 0 } }\nitem: { id: 5, name: 'cat' }"
     summary = ssd.run(source.parent, out, batch_size=1, steps=1, label_map=support.put(tmp_path / "in/map.pbtxt", text))
     assert (read_batch(out / "worker_0/train-1-000001.tfrecord")[3].max(), summary.counts.ignored) == (2, 1)

@@ -12,8 +12,7 @@ from beam_pipelines.command import arguments
 from beam_pipelines.command.tools import diff
 from shardsmith.errors import ShardsmithError
 from tests import every_job
-from tests.released.make import CASES
-from tests.released.test_datasets import DATASET, convert  # noqa: F401 - a fixture
+from tests.released.test_datasets import CASES, DATASET, convert  # noqa: F401 - a fixture
 from tests.support import cli, encoded, make_classes, picture, put, upload
 
 
@@ -109,7 +108,7 @@ def test_other_settings_edit_no_image(images, tmp_path, differences):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("release", "name"), CASES)
 def test_a_released_dataset_is_the_same_as_a_new_one(convert, differences):  # noqa: F811
     released = DATASET.rename("released")
     convert()

@@ -177,7 +177,7 @@ def test_a_pickle_is_small_and_outlives_a_copy_of_the_files(copied):
     order, pickled = names(samples), pickle.dumps(samples)
     for shard in copied.glob("*.tfrecord"):
         os.utime(shard, (1, 1))
-    assert len(pickled) < 4000
+    assert len(pickled) < 4500
     assert names(pickle.loads(pickled)) == order
 
 

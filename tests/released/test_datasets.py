@@ -6,17 +6,18 @@ import importlib.metadata
 import json
 import shutil
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import shardsmith
-from beam_pipelines import launch
+from beam_pipelines import classification, launch
 from beam_pipelines.command import arguments
 from beam_pipelines.command.tools import report
 from tests import support
-from tests.released.make import RELEASES
+from tests.released.make import HERE, RELEASES
 
 # These inputs are stored as they are or decoded without loss, so no codec's build has a say.
 DIGESTS = {
@@ -30,8 +31,9 @@ DIGESTS = {
     "sequences": ("train-run0-df4e69df36-00000.tfrecord", "42975c025680ebc667871d58aef97671"),
 }
 DATASET = Path("dataset")
+INLINE = ["--direct_num_workers=1"]
 FIRST, SECOND = RELEASES
-CASES = [(release, name) for release, names in RELEASES.items() for name in names]
+CASES = [(release, name) for release, names in RELEASES.items() for name in names if name != "by_name"]
 
 
 @pytest.fixture
@@ -111,3 +113,55 @@ def test_an_append_adds_the_new_image_alone(name, convert):
     assert "changed_sources" not in convert("--append").tallies
     assert shard_files().items() > before.items()
     assert (checked := shardsmith.verify(DATASET)).ok and checked.records == records + 1
+
+
+def stored(split="train"):
+    return sorted(sample["filename"].decode() for sample in shardsmith.open(DATASET, split))
+
+
+@pytest.mark.parametrize(("release", "name"), [(SECOND, "by_name")])
+def test_a_released_leak_stops_a_rerun_and_either_flag_settles_it(convert):
+    before = shard_files()
+    assert shardsmith.verify(DATASET, decode=True).ok
+    with pytest.raises(shardsmith.ShardsmithError, match=r"3 images in two splits.*--overwrite.*--split_by name"):
+        convert()
+    assert convert("--split_by=name").copies.leaks == 3 and shard_files() == before
+    shutil.rmtree(DATASET)
+    convert("--split_by=name")
+    assert shard_files().keys() == before.keys() and convert("--overwrite").copies.leaks == 0
+
+
+@pytest.mark.parametrize(("release", "name"), [(SECOND, "by_name")])
+def test_split_by_name_gives_the_released_bytes(convert):
+    before = support.shard_bytes(DATASET)
+    convert("--split_by=name", "--overwrite")
+    assert support.shard_bytes(DATASET) == before
+
+
+@pytest.mark.parametrize(("release", "name"), [(SECOND, "excluded")])
+def test_what_a_release_excluded_stays_out(convert):
+    classification.run(f"{HERE}/input", DATASET, num_shards=2, beam_args=INLINE)
+    assert len(stored()) == 5 and "ant1.jpg" not in stored()
+
+
+@pytest.mark.parametrize(("release", "name"), [(SECOND, "resized"), (SECOND, "mapped")])
+def test_the_sources_of_a_released_cropped_dataset_are_known_while_they_exist(convert):
+    shutil.copytree("input", "mine")
+    support.put(Path("mine/ant/new.jpg"), support.encoded(support.picture(99)))
+    summary = classification.run("mine", "out", exclude_like=DATASET, beam_args=INLINE)
+    assert (summary.counts.written, summary.warnings) == (1, ())
+    shutil.rmtree("input")
+    summary = classification.run("mine", "other", exclude_like=DATASET, beam_args=INLINE)
+    assert any("6 sources are gone" in warning for warning in summary.warnings)
+
+
+@pytest.mark.parametrize(("release", "name"), [(SECOND, "tiles"), (SECOND, "mapped"), (SECOND, "webdataset")])
+def test_an_append_corrects_a_label_of_a_released_dataset_whose_other_sources_are_gone(convert):
+    before = Counter(sample["class_name"] for sample in shardsmith.open(DATASET))
+    Path("input/ant/ant0.jpg").rename("input/bee/ant0.jpg")
+    for path in Path("input").glob("*/*[12].jpg"):
+        path.unlink()
+    convert("--append", "--input_format=class_folders")
+    after = Counter(sample["class_name"] for sample in shardsmith.open(DATASET))
+    assert (after.total(), after[b"ant"]) == (before.total(), before[b"ant"] * 2 // 3)
+    assert shardsmith.verify(DATASET, decode=True).ok

@@ -9,12 +9,14 @@ from shardsmith.engine import commit
 from shardsmith.report import building, duplicates
 from transforms import publishing
 
+pytestmark = pytest.mark.beam
+
 
 @pytest.fixture
 def own_searches(monkeypatch):
     """Gives the local runner the others' graph, and a list of the searches that a commit makes by itself."""
     searches, search = [], duplicates.group_copies
-    monkeypatch.setattr(publishing, "_LOCAL_RUNNERS", ())
+    monkeypatch.setattr(publishing, "is_local", lambda _: False)
     monkeypatch.setattr(duplicates, "group_copies", lambda *columns: searches.append(1) or search(*columns))
     return searches
 

@@ -2,23 +2,18 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 import shardsmith
-from shardsmith.copies.search import group_copies
 from shardsmith.core.catalog import Census, Noted
-from shardsmith.core.parts import Sight
-from shardsmith.engine import listing, packing
-from shardsmith.engine.history import History
-from shardsmith.engine.selecting import batches, deciding, rosters, shortlisting
-from shardsmith.engine.selecting.looks import Looks
-from shardsmith.engine.summary import cleaning_warnings
-from shardsmith.engine.tasks import TaskContext
+from shardsmith.engine import packing
+from shardsmith.engine.summary import all_warnings
 from shardsmith.jobs.classification import Classification
-from tests import support
+from tests import driver, support
 
 
 def photo(seed, side=128, quality=90):
@@ -61,43 +56,30 @@ class Selected(NamedTuple):
         return Counter((path.partition("/")[0], split) for path, split in self.splits.items())
 
 
+class Backwards(NamedTuple):
+    source: object
+
+    def pieces(self):
+        return self.source.pieces()
+
+    def list_piece(self, piece):
+        return list(self.source.list_piece(piece))[::-1]
+
+
 def select(input, job=Classification, backwards=False, **flags):
     recipe = job(input=str(input), **flags).recipe()
-    order = -1 if backwards else 1
-    pieces = [list(recipe.list_piece(piece))[::order] for piece in recipe.source.pieces()][::order]
-    settled, by_piece = zip(*(batches.set_apart(recipe, piece) for piece in pieces), strict=True)
-    listed = [batch for some in by_piece for batch in some]
-    steps, unseen = recipe.whole_steps(Sight.IMAGES, Sight.LIKENESS), []
-    if steps:
-        items = list(shortlisting.shortlist(recipe, listed))
-        kinds = (batches.Batch, Looks, shortlisting.Unseen)
-        listed, looks, unseen = ([item for item in items if isinstance(item, kind)] for kind in kinds)
-        looks += [shortlisting.examine(recipe, task, TaskContext()) for task in unseen]
-        roster = rosters.of_images(
-            recipe, listed, looks, _search(looks) if recipe.whole_steps(Sight.LIKENESS) else None
-        )
-    else:
-        steps, roster = recipe.whole_steps(), rosters.of_names(recipe, listed)
-    listings = [*settled, *deciding.decide(recipe, steps, roster, listed, History())]
-    census = listing.merge(each.census for each in listings)
-    for step in recipe.steps:
-        step.check(census)
-    samples = packing.unpack([run for each in listings for run in each.runs.values()], Counter())
-    notes = [item.line for each in listings for item in each.rejections if isinstance(item, Noted)]
+    if backwards:
+        recipe = replace(recipe, source=Backwards(recipe.source))
+    catalog, runs, rejections, examined = driver.take_inventory(recipe, reversed if backwards else list)
+    samples, census = packing.unpack([run for _, run in runs], Counter()), catalog.census
+    notes = [item.line for item in rejections if isinstance(item, Noted)]
     return Selected(
         dict(sorted((short(sample.location), sample.split) for sample in samples)),
         sorted(notes, key=json.dumps),
         census,
-        " ".join(cleaning_warnings(recipe, census)),
-        sum(len(task.batch.names) for task in unseen),
+        " ".join(all_warnings(recipe, census, ())),
+        examined,
     )
-
-
-def _search(looks):
-    signed = [(each.states, each.looks["digest"], each.signatures) for each in looks if each.signatures.size]
-    states, digests, signatures = map(np.concatenate, zip(*signed, strict=True))
-    leaders = dict(zip(states.tolist(), states[group_copies(digests, signatures)].tolist(), strict=True))
-    return lambda wanted: np.array([leaders.get(state, state) for state in wanted.tolist()], np.uint64)
 
 
 def held(dataset):

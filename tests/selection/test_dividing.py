@@ -3,7 +3,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from shardsmith.errors import UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.selection.balancing import FREE, Balance
 from tests.listings import listing
 from tests.selection.support import photo, plant, select
@@ -34,7 +34,7 @@ def stem(path):
 def test_by_content_copies_stay_together_and_names_labels_and_growth_move_nothing(folder, tmp_path):
     sides = {"cat": 128, "dog": 96}
     plant(folder, {f"{name}/{seed}_.jpg": photo(seed, side) for name, side in sides.items() for seed in range(12)})
-    assert any(len(splits) > 1 for splits in splits_by(select(folder, splits=HALVES), stem).values())
+    assert any(len(splits) > 1 for splits in splits_by(select(folder, splits=HALVES, split_by="name"), stem).values())
     before = splits_by(select(folder, splits=HALVES, split_by="content"), stem)
     assert set(map(frozenset, before.values())) == {frozenset(["train"]), frozenset(["test"])}
 
@@ -46,11 +46,10 @@ def test_by_content_copies_stay_together_and_names_labels_and_growth_move_nothin
 def test_groups_that_share_a_copy_go_together(folder):
     files = {f"{'ab'[number]}/p{patient}_{number}.jpg": patient + number for patient in range(8) for number in (0, 1)}
     flags = {"splits": HALVES, "group_pattern": r"(p\d+)_"}
-    by_patient = splits_by(select(plant(folder, files), **flags), stem)
+    by_patient = splits_by(select(plant(folder, files), split_by="name", **flags), stem)
     assert set(map(frozenset, by_patient.values())) == {frozenset(["train"]), frozenset(["test"])}
-    chained = select(folder, split_by="content", **flags)
-    assert len(set(chained.splits.values())) == 1
-    assert "No sample went to" in chained.warnings
+    with pytest.raises(ShardsmithError, match=r"No sample goes to .*--split_by name"):
+        select(folder, **flags)
 
 
 def test_a_pattern_that_misses_is_told(folder, caplog):
@@ -88,12 +87,12 @@ def test_stratify_counts_only_what_will_be_written_in_any_order(folder):
     assert select(folder, backwards=True, **flags).splits == found.splits
 
 
-def test_folds_are_even_with_stratify_and_need_an_input_without_splits(folder):
+def test_folds_are_even_with_stratify_and_leave_an_inputs_test_split_alone(folder):
     plant(folder, {f"train/{'ab'[seed % 2]}/{seed}.jpg": tiny(seed) for seed in range(24)} | {"test/a/0.jpg": 0})
     found = select(folder / "train", folds=12, stratify=True)
     assert Counter(found.splits.values()) == {f"fold_{number}": 2 for number in range(12)}
-    with pytest.raises(UsageError, match="Drop --folds"):
-        select(folder, folds=3)
+    found = select(folder, folds=3, stratify=True)
+    assert Counter(found.splits.values()) == {"fold_0": 8, "fold_1": 8, "fold_2": 8, "test": 1}
 
 
 def balanced(fractions, units, labels, places=None):

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from shardsmith.core.samples import Rejection, Sample
-from shardsmith.engine.history import History
 from shardsmith.engine.listing import make_listing
 from shardsmith.errors import ShardsmithError
 from shardsmith.jobs.classification import Classification
@@ -24,7 +23,7 @@ def left_out(input, text, job=Classification, encoding="utf-8", name="list.txt")
         [item for piece in recipe.source.pieces() for item in recipe.list_piece(piece)]
         for recipe in (plain, replace(plain, steps=[*plain.steps, step]))
     )
-    step.check(census := make_listing(plain, after, History()).census)
+    step.check(census := make_listing(plain, after).census)
     gone = [item for item in before if isinstance(item, Sample | Rejection) and item not in after]
     assert census.skipped.total() == len(gone)
     paths = (item.location if isinstance(item, Sample) else item.path for item in gone)

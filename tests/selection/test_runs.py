@@ -59,7 +59,9 @@ def test_one_run_gives_a_clean_dataset_and_an_append_compares_with_it(messy, out
     summary = run(messy, out, append=True, **CLEAN)
     assert summary.counts == Counts(written=14, rejected=1, skipped=4, ignored=1)
     assert dropped(out).items() > {("a/larger.jpg", "a/6.jpg"), ("b/3 again.jpg", "b/3.jpg")}
-    assert sorted(dict(held(out).items() - before.items()).values()) == ["test", "train"]
+    after = held(out)
+    assert after.pop("a/renamed.jpg") == before["a/4.jpg"]
+    assert sorted(dict(after.items() - before.items()).values()) == ["test", "train"]
     assert shardsmith.verify(out).ok
 
 

@@ -82,11 +82,11 @@ def test_a_yolo_polygon_is_a_mask(tmp_path):
     assert (bounds(mask), mask.sum()) == (BOX, 32 * 24)
 
 
-def test_an_empty_label_file_is_background_and_a_missing_one_is_not(tmp_path):
+def test_an_empty_label_file_is_background_and_so_is_a_missing_one(tmp_path):
     files = {f"{name}.jpg": JPEG for name in "abc"} | {"a.txt": YOLO_LINE, "b.txt": "", "lost.txt": YOLO_LINE}
     found = listed(tmp_path, files | {"README.txt": "Pets"})
-    assert found.labels == {"a": "train 0", "b": "train", "lost": "missing_image"}
-    assert (found.census.skipped.total(), found.census.ignored.total()) == (1, 1)
+    assert found.labels == {"a": "train 0", "b": "train", "c": "train", "lost": "missing_image"}
+    assert (found.census.skipped.total(), found.census.ignored.total()) == (0, 1)
 
 
 @pytest.mark.parametrize(

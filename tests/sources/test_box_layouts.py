@@ -160,7 +160,7 @@ def test_folders_give_splits(tmp_path, first, second):
     assert splits(listing(tmp_path)) == {"a.jpg": "train", "b.jpg": "test"}
     listed = listing(tmp_path, split="test")
     assert (splits(listed), books(listed)) == ({"b.jpg": "test"}, (1, 0, 1, 0))
-    with pytest.raises(UsageError, match="no folder for --split validation, only for train, test"):
+    with pytest.raises(UsageError, match="nothing for --split validation, only for train, test"):
         listing(tmp_path, split="val")
 
 
@@ -264,7 +264,7 @@ def test_split_and_the_warnings_from_end_to_end(tmp_path, out, caplog):
     assert ssd.run(records, out, batch_size=2, steps=1, split="val").counts.written == 2
     assert list(read_manifest(out).parts) == ["train"]
     assert not warnings()
-    detection.run(folder, tmp_path / "a", compression="gzip", classes=support.put(tmp_path / "names", b"Cat"))
+    detection.run(folder, tmp_path / "a", compression="gzip", classes=support.put(tmp_path / "names", b"Emu"))
     said = warnings()
     assert "The Object Detection API cannot read files written with --compression gzip" in said
     assert "No image has an object" in said

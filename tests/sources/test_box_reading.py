@@ -329,7 +329,7 @@ def test_a_coco_object_that_cannot_be_placed_says_why(coco, item, cause):
         (b"<annotation>\n<name>R&D</name>", "malformed at line 2"),
         (b"<annotations><meta/></annotations>", "CVAT's own format"),
         (b'<?xml version="1.0" encoding="klingon"?><annotation/>', "'klingon' is unknown"),
-        (voc_xml(voc_object("狗")).encode("gbk"), "Line 4 of this file is not valid UTF-8. Give --text_encoding"),
+        (voc_xml(voc_object("狗")).encode("gbk"), "Line 4 of this file is not valid UTF-8: <object><name>"),
         (voc_xml(tags(object=tags(name="a", circle=tags(r=5)))).encode(), "<circle> is no box"),
         (voc_xml(tags(object=tags(name="a", robndbox=tags(cx=9, cy=9, w=4, h=2, angle=45)))).encode(), "in radians"),
     ],
@@ -374,7 +374,7 @@ def test_bytes_that_are_not_of_the_declared_encoding_are_refused():
 def test_text_encoding_reaches_coco(coco):
     job = coco([{"bbox": [1, 1, 9, 9]}])
     job["annotations"].write_bytes(job["annotations"].read_text().replace("person", "шлиц").encode("cp1251"))
-    with pytest.raises(ShardsmithError, match="Give --text_encoding"):
+    with pytest.raises(ShardsmithError, match="--text_encoding cp1252"):
         listing(**job)
     assert records(**job, text_encoding="cp1251")["000.jpg"]["image/object/class/text"] == ["шлиц".encode()]
 

@@ -86,11 +86,10 @@ def listing_of(input, **flags):
         ("dataset_info.json svhn-extra.tfrecord-00000-of-00001", {}, {"extra": 8}),
         ("data.tfrecord", {"split": "test"}, {"test": 8}),
         ("train.tfrecord", {"split": "test"}, {"test": 8}),
-        ("data.tfrecord val.tfrecord", {"split": "val"}, {"validation": 8}),
         ("train.tfrec", {"splits": "a=0.5,b=0.5"}, {"a", "b"}),
         ("train.tfrec test.tfrec", {"splits": "train=0.5,val=0.5"}, {"train", "validation", "test"}),
-        ("train.tfrec val.tfrec", {"splits": "train=0.5,val=0.5"}, "has the splits train, validation already"),
-        ("train.tfrec val.tfrec", {"split": "test"}, "Give --split one of: train, validation"),
+        ("train.tfrec val.tfrec", {"splits": "train=0.5,val=0.5"}, "has splits already: train, validation"),
+        ("train.tfrec val.tfrec", {"split": "test"}, "only for train, validation"),
     ],
 )
 def test_splits(tmp_path, names, flags, splits):
@@ -103,11 +102,11 @@ def test_splits(tmp_path, names, flags, splits):
         assert type(splits)(listing_of(tmp_path, **flags).splits) == splits
 
 
-def test_gaps_among_the_files_are_told(tmp_path, caplog):
-    for name in ("train-00000-of-00003", "train-00002-of-00003", "more"):
+def test_a_file_without_a_split_beside_others_is_not_taken_for_train(tmp_path):
+    for name in ("val.tfrecord", "more.tfrecord"):
         write_records(tmp_path / name, labelled(1))
-    listing_of(tmp_path)
-    assert "only 2 of the 3 files" in caplog.text and "1 file names no split" in caplog.text
+    with pytest.raises(ShardsmithError, match=r"more\.tfrecord gives no split"):
+        listing_of(tmp_path)
 
 
 def test_tensorflow_datasets(tmp_path):
@@ -149,10 +148,10 @@ def test_the_object_detection_api_with_masks_and_a_background(tmp_path):
 def test_kaggles_test_split_has_no_label(tmp_path):
     write_records(tmp_path / "train00.tfrec", [example({"image": jpeg(), "target": 4, "image_name": b"a"})])
     write_records(tmp_path / "test00.tfrec", [example({"image": jpeg(1), "image_name": b"b", "id": 9})])
-    schemas = convert(tmp_path, splits="train=1").schemas
+    schemas = convert(tmp_path).schemas
     assert {split: list(schema.fields) for split, schema in schemas.items()} == {
         "train": ["image", "label", "filename"],
-        "test": ["image", "filename", "id", "id_is_missing"],  # as a copy from train would lack it
+        "test": ["image", "filename", "id"],
     }
 
 

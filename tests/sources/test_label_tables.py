@@ -8,10 +8,11 @@ import shardsmith
 from beam_pipelines import classification
 from beam_pipelines.classification import Classification
 from shardsmith import ShardsmithError, storage
+from shardsmith.core.class_ids import CLASSES_ARE_IDS
 from shardsmith.core.samples import Rejection, Sample
 from shardsmith.errors import UsageError
 from tests import support
-from tests.listings import books
+from tests.listings import books, listing
 
 ROWS = [(f"{name}/{name}{number}.jpg", name) for name in ("ant", "bee", "cat") for number in range(8)]
 
@@ -24,7 +25,8 @@ def listed(table, text=None, **flags):
     if text is not None:
         support.put(table, text.encode() if isinstance(text, str) else text)
     job = Classification(input=str(table), **flags)
-    return [item for source in job.find_sources() for item in job.list_source(source)]
+    items = (item for source in job.find_sources() for item in job.list_source(source))
+    return [item for item in items if item != CLASSES_ARE_IDS]
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ TWO_SPLITS = {"a": ("train", "cat"), "b": ("validation", "dog")}
         ("path,label,class\na.jpg,,cat\nb.jpg,,dog", {}, CAT_AND_DOG),
         ("path,label\na.jpg,", {}, {"a": ("train",)}),
         ("path,label,Usage\na.jpg,cat,Training\nb.jpg,dog,validate", {}, TWO_SPLITS),
-        ("path,label,Usage\na.jpg,cat,train\nb.jpg,dog,test", {"splits": "train=1"}, CAT_AND_DOG),
+        ("path,label,Usage\na.jpg,cat,train\nb.jpg,dog,test", {"split_column": "none"}, CAT_AND_DOG),
         ("TRAIN,a.jpg,dog,cat\nUNASSIGNED,b.jpg,dog", {"splits": "train=1"}, SEVERAL),
         ('{"path": "a.jpg", "label": ["dog", "cat"]}\n{"path": "b.jpg", "label": "dog"}', {}, SEVERAL),
         (
@@ -136,7 +138,6 @@ def test_forms(read, text, flags, expected):
         ("path,split\na.jpg,../x", {}, "Line 2 .* split's name"),
         ("path,split\na.jpg,train\n./a.jpg,test", {}, "Lines 2 and 3 .* both split"),
         ("path,split,group\na.jpg,train,p\nb.jpg,test,p", {}, "Lines 2 and 3 .* group 'p' in both"),
-        ("path,split\na.jpg,train", {"splits": "train=0.5,test=0.5"}, "Drop --splits"),
         ("path\nC:\\data\\a.jpg", {}, "Line 2 .* relative to the table"),
     ],
 )
@@ -181,7 +182,8 @@ def test_table_flags_need_a_table(images):
 
 def test_a_group_never_straddles_splits(images):
     text = "path,patient\n" + "".join(f"{path},p{number // 2}\n" for number, (path, _) in enumerate(ROWS))
-    samples = listed(images / "t.csv", text, group_column="patient", splits="train=0.5,test=0.5")
+    table = support.put(images / "t.csv", text.encode())
+    samples = listing(table, group_column="patient", splits="train=0.5,test=0.5").samples
     splits = [sample.split for sample in sorted(samples)]
     assert splits[::2] == splits[1::2]
     assert set(splits) == {"train", "test"}

@@ -372,7 +372,7 @@ def test_split_names_the_input_or_chooses_among_its_splits(read, images, texts, 
 
 
 def test_a_split_that_the_input_lacks_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="no samples for --split test, only for train, validation"):
+    with pytest.raises(UsageError, match="nothing for --split test, only for train, validation"):
         classification.run(make(tmp_path / "in", "train/cat/a val/cat/b"), tmp_path / "out", split="test")
     with pytest.raises(UsageError, match="--split or --splits"):
         listing(tmp_path, split="test", splits="train=1")
@@ -434,9 +434,9 @@ def test_classes_that_look_alike_get_one_warning(tmp_path, caplog, first, second
     assert caplog.text.count("look alike") == 2 * warnings
 
 
-def test_labels_that_pandas_made_floats_are_warned_of_like_other_numbers(tmp_path, caplog):
-    listing(make(tmp_path, "a b", {"labels.csv": "id_code,label\na,2.0\nb,10.0\n"}))
-    assert "'10.0' has the id 0" in caplog.text
+def test_labels_that_pandas_made_floats_are_ids_like_other_whole_numbers(tmp_path):
+    found = listing(make(tmp_path, "a b", {"labels.csv": "id_code,label\na,2.0\nb,10.0\n"}))
+    assert found.ids == {"2.0": 2, "10.0": 10}
 
 
 def test_a_missing_value_that_became_a_class_is_warned_of(tmp_path, caplog):

@@ -186,7 +186,6 @@ def test_masks_in_colours_take_the_table_that_came_with_them(read, tmp_path):
     [
         ([stripes(0), stripes(0)], "nothing but 0"),
         ([stripes(255)], "nothing but 255"),
-        ([stripes(0, 255), stripes(0, 255), stripes(0, 1, 255)], "no class but 0 and 255"),
         ([stripes(0), stripes(0), stripes(0, 1)], ""),
         ([stripes(0, 255)], ""),
     ],

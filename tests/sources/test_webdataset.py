@@ -96,9 +96,12 @@ def test_the_tables_that_img2dataset_writes_beside_its_tars_are_not_the_input(tm
 def test_doubts_are_told(tmp_path, caplog):
     for name in ("train", "val", "more"):
         write(tmp_path / f"{name}.tar", {"cls": 1, "seg.png": b"", "json": {"kind": 1}})
+    with pytest.raises(ShardsmithError, match=r"more\.tar gives no split"):
+        listing(tmp_path)
+    (tmp_path / "more.tar").unlink()
     with caplog.at_level(logging.WARNING):
         listing(tmp_path)
-    assert "more.tar gives no split" in caplog.text and "--path_column jpg" in caplog.text
+    assert "--path_column jpg" in caplog.text
     with pytest.raises(ShardsmithError, match=r"only '.cls', '.json', 'kind'. Check --label_column"):
         listing(tmp_path, label_column="sort")
 

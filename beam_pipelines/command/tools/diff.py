@@ -3,14 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from beam_pipelines.command.arguments import Parser
 from shardsmith import storage
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted, one_line
-from shardsmith.readers.comparing import Change, Comparison, compare
-from shardsmith.readers.holdings import Held
+
+if TYPE_CHECKING:
+    from shardsmith.readers.comparing import Change, Comparison
+    from shardsmith.readers.holdings import Held
 
 _SAMPLES_SHOWN = 10
 
@@ -21,16 +23,18 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("second", metavar="B", help="the later one")
     parser.add_switch("--json", default=False, help="print one JSON document, with every change")
     options = parser.parse_args(words)
+    from shardsmith.readers.comparing import compare  # only now, as `--help` loads no NumPy
+
     comparison = compare(storage.normalize(options.first), storage.normalize(options.second))
     print(json.dumps(_document(comparison), indent=1) if options.json else "\n".join(map(one_line, _lines(comparison))))
     return 0
 
 
-def _document(comparison: Comparison) -> dict[str, Any]:
-    def described(held: Held) -> dict[str, Any]:
+def _document(comparison: "Comparison") -> dict[str, Any]:
+    def described(held: "Held") -> dict[str, Any]:
         return {"path": held.path, "split": held.part.split, "labels": held.labels}
 
-    def entry(change: Change) -> dict[str, Any]:
+    def entry(change: "Change") -> dict[str, Any]:
         return described(change.latest) | ({"was": described(change.old)} if change.old and change.new else {})
 
     counts = {kind: len(changes) for kind, changes in comparison.changes.items()}
@@ -44,7 +48,7 @@ def _document(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _lines(comparison: Comparison) -> Iterator[str]:
+def _lines(comparison: "Comparison") -> Iterator[str]:
     counts = [f"{len(changes):,} {kind}" for kind, changes in comparison.changes.items()]
     yield ", ".join([*counts, f"{comparison.unchanged:,} unchanged"])
     for kind, changes in comparison.changes.items():
@@ -74,7 +78,7 @@ def _from_and_to(pairs: Mapping[str, tuple[Any, Any]]) -> str:
     return some_of([f"{name} {json.dumps(old)} -> {json.dumps(new)}" for name, (old, new) in pairs.items()], 8)
 
 
-def _detail(kind: str, change: Change) -> str:
+def _detail(kind: str, change: "Change") -> str:
     old, new = change
     if not (old and new) or kind == "edited":
         return change.latest.part.name
@@ -83,5 +87,5 @@ def _detail(kind: str, change: Change) -> str:
     return f"{old.part.split} -> {new.part.split}" if kind == "moved" else f"was {old.name}"
 
 
-def _labels(held: Held) -> str:
+def _labels(held: "Held") -> str:
     return some_of([name + f" x{count}" * (count > 1) for name, count in Counter(held.labels).items()]) or "no label"

@@ -2,10 +2,11 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.core import encoding
 from shardsmith.core.annotations import annotation_fact
@@ -79,10 +80,14 @@ class WithColumns(Encoder):
         for copies, group in zip(rows, _by_sample(done, map(len, rows)), strict=True):
             yield from group if len(copies) == 1 else _as_one_input(list(group))
 
-    def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
-        targets = {tuple(str(row.get(name)) for name in self.wanted.targets) for row in rows_of(sample)}
-        has_any = any(row.get(name) is not None for row in rows_of(sample) for name in self.wanted.targets)
-        return self.inner.examine(sample, contents)._replace(targets=sorted(targets) if has_any else None)
+    def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], Any]) -> Iterator[Any]:
+        return self.inner.examine_all(samples, work, lambda examined: see(self._with_targets(examined)))
+
+    def _with_targets(self, examined: Examined) -> Examined:
+        rows = rows_of(examined.record.sample)
+        targets = {tuple(str(row.get(name)) for name in self.wanted.targets) for row in rows}
+        has_any = any(row.get(name) is not None for row in rows for name in self.wanted.targets)
+        return examined._replace(targets=sorted(targets) if has_any else None)
 
     def _features(self, split: str, catalog: Catalog | None, samples: Sequence[Sample] = ()) -> ColumnFeatures:
         if catalog is None:  # nothing has seen all the cells, so they stay text unless their type is declared
@@ -144,6 +149,6 @@ def _announce(features: ColumnFeatures, without_targets: Sequence[str]) -> None:
             logger.info("Storing the %s%s %s.%s", noun, "s" * (len(listed) > 1), some_of(listed, 20), more)
     for source, name, _ in features.columns:
         if name != source:
-            logger.warning("The name %r is taken, so that column is stored as %r.", source, name)
+            warn("The name %r is taken, so that column is stored as %r.", source, name)
     if without_targets:
         logger.info("There are no targets in %s.", some_of(without_targets))

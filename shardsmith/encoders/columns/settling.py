@@ -1,15 +1,13 @@
 """Settles one type for each column, over the whole listing and what the dataset holds already."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shardsmith.common.alerts import warn
 from shardsmith.core.columns import CAPTION, Evidence, Wanted, evidence_in
 from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats.cells import ANY, DTYPES
-
-logger = logging.getLogger(__name__)
 
 COLUMNS = "columns"  # in a part's info: each column's type, by its name in the input
 
@@ -24,7 +22,7 @@ def settle_types(
     for name in sorted({*wanted.named, *evidence, *(name for part in growing for name in _types_of(part))}):
         declared, own = wanted.named.get(name), evidence.get(name, [])
         if declared and not own:
-            logger.warning("No sample has a value for %r.", name)
+            warn("No sample has a value for %r.", name)
         holder = next((part for part in (*growing, *others) if name in _types_of(part)), None)
         if holder:
             types[name] = _as_held(wanted, name, own, holder, overwrites)
@@ -42,7 +40,7 @@ def settle_types(
             f"Several targets make one vector, but {kinds}. Give them one type, as NAME:TYPE, or move one to --columns."
         )
     if not types:
-        logger.warning("--columns all stores nothing, since the input has no further column with a value.")
+        warn("--columns all stores nothing, since the input has no further column with a value.")
     return types
 
 
@@ -64,7 +62,7 @@ def _as_held(wanted: Wanted, name: str, evidence: Sequence[Evidence], holder: Pa
     held, declared = _types_of(holder)[name], wanted.named.get(name)
     stored = f"{holder.name} of the dataset stores {name!r} as {type_name(held)}"
     if declared and declared != held and overwrites:
-        logger.warning("%s. Convert it again too, so that all splits have %s.", stored, type_name(declared))
+        warn("%s. Convert it again too, so that all splits have %s.", stored, type_name(declared))
         return declared
     misfit = next((found.example for found in evidence if held not in found.dtypes and not declared), None)
     if misfit or (declared or held) != held:

@@ -16,7 +16,8 @@ from shardsmith.core.samples import Record
 from shardsmith.dataset.schema import Schema
 from shardsmith.encoders.mapping import features, objects
 from shardsmith.formats import wire
-from shardsmith.images import geometry, png
+from shardsmith.images import geometry, likeness, png
+from shardsmith.images.header import Header, Origin
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import PreparedImage, prepare_image
 from shardsmith.readers import numpy_records
@@ -97,7 +98,15 @@ class Editor:
             described[name] = described[f"image/{name}"] = np.array([side])
         values.update({key: value for key, value in described.items() if key in values})
         facts = {**(self.stored.facts or {}), "sha256": digest}
-        return self.stored._replace(image=image._replace(source=self._image.source), facts=facts)
+        return self.stored._replace(image=image._replace(source=self._source()), facts=facts)
+
+    def _source(self) -> Header:
+        """Gives the file's header, with the whole picture as its origin, whatever the function has made of that."""
+        image = self._image
+        origin = image.source.origin or Origin(image.data)
+        if origin.glimpse is None and image.decoded is not None:
+            origin = Origin(origin.file, likeness.glimpse(image.decoded, (image.height, image.width)))
+        return image.source._replace(origin=origin)
 
     def _put_mask(self, values: dict[str, wire.Values], mask: Any, pixels: np.ndarray, record: Record) -> None:
         field, ids = self._fields["mask"], self._fitted(mask, pixels, _size(record))

@@ -56,7 +56,7 @@ class Mapped(SampleEncoder):
         for record in records:
             if isinstance(rejection := encoding.within_limit(record, work.limits.max_record_bytes), Rejection):
                 return [rejection]
-        return [*records[:1], *(record._replace(inputs=0, repairs=()) for record in records[1:])] or [Skipped()]
+        return [*records[:1], *map(_as_further, records[1:])] or [Skipped()]
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         return self.inner.describe(split, catalog)
@@ -66,6 +66,12 @@ class Mapped(SampleEncoder):
 
     def hidden_inputs(self, census: Census) -> Any:
         return self.inner.hidden_inputs(census), self.function.digest
+
+
+def _as_further(record: Record) -> Record:
+    """The first record stands for the source, or several crops of one photo would be copies of each other."""
+    image: Any = record.image
+    return record._replace(inputs=0, repairs=(), image=image._replace(source=image.source._replace(origin=None)))
 
 
 def _checked(edit: Any) -> Mapping[str, Any]:

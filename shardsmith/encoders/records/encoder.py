@@ -16,12 +16,13 @@ from shardsmith.encoders.records import inference
 from shardsmith.errors import Unusable
 from shardsmith.formats import example_features, tfrecord, wire
 from shardsmith.formats.example_features import Features, values_of
-from shardsmith.images.header import Header
+from shardsmith.images.header import Header, Origin
 from shardsmith.images.options import ImageOptions
 
 if TYPE_CHECKING:
     from shardsmith.images.prepare import PreparedImage
 
+_DIGEST = "image/key/sha256"
 _BOX_LABELS = "image/object/bbox/label"  # ImageNet's records repeat their label for each box
 _OF_THE_FILE = frozenset(
     [f"image/{name}" for name in ("format", "height", "width", "channels", "key/sha256", "source_id")]
@@ -30,7 +31,7 @@ _OF_THE_FILE = frozenset(
 
 @dataclass(frozen=True)
 class SameRecords(SampleEncoder):
-    """Passes on the records of ExistingRecords. One changes only if a class of one of our datasets has moved."""
+    """Passes on the records of ExistingRecords. One changes only to lose a GPS position or to follow its class."""
 
     options: ImageOptions
 
@@ -77,15 +78,29 @@ class SameRecords(SampleEncoder):
 
     def _with_image(self, record: Record, field: Field, features: Features) -> Record:
         if field.encoding == "image":
-            return _seen(record, self._check(field.key, features[field.key][1][0]))
+            return self._with_file(record, self._check(field.key, features[field.key][1][0]), field.key)
         value = _decoded(record.payload, field)
         if isinstance(value, bytes):
-            return _seen(record, self._check(field.key, value))
+            return self._with_file(record, self._check(field.key, value), field.key)
         from shardsmith.images.prepare import Pixels
 
         is_picture = value.dtype == "uint8" and value.size and value.shape[2:] in ((1,), (3,))
         pixels = Pixels(value, Header("RAW", *value.shape[:2]), ()) if is_picture else None
         return record._replace(image=pixels, facts={"sha256": hashlib.sha256(value.tobytes()).hexdigest()})
+
+    def _with_file(self, record: Record, image: "PreparedImage", key: str) -> Record:
+        """Takes any GPS position out of the record's image, and mends the digest that the record may have of it."""
+        from shardsmith.images.prepare import without_location
+
+        if self.options.keep_location or (private := without_location(image)) is image:
+            return _seen(record, image)
+        features = example_features.features_of(record.payload) or {}
+        is_wrapped = features[key][1][0] != image.data
+        changed = {key: wire.bytes_feature(wire.string_tensor(private.data) if is_wrapped else private.data)}
+        if _DIGEST in features:
+            changed[_DIGEST] = wire.bytes_feature(hashlib.sha256(private.data).hexdigest())
+        record = record._replace(payload=wire.with_features(record.payload, changed), repairs=private.repairs)
+        return _seen(record, private._replace(source=private.source._replace(origin=Origin(image.data))))
 
     def _with_any_images(self, record: Record) -> Record:
         """Checks the frames of a SequenceExample, or a record that is a bare image."""

@@ -19,7 +19,7 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.roster import LOOK
 from shardsmith.dataset.manifest import digest_of
 from shardsmith.engine.cataloguing import codec_versions
-from shardsmith.engine.selecting.looks import Looks, signature_bytes
+from shardsmith.engine.selecting.looks import Looks
 from shardsmith.errors import NotFoundError
 from shardsmith.images import likeness
 
@@ -38,7 +38,7 @@ class Cache:
 
     @classmethod
     def of(cls, recipe: Recipe, splits: Sequence[str]) -> "Cache":
-        method = (recipe.code, likeness.REVISION, signature_bytes(recipe), LOOK.descr, codec_versions())
+        method = (recipe.code, likeness.REVISION, LOOK.descr, codec_versions())
         salt = digest(recipe.job, recipe.settings(""), method)
         folder = storage.join(recipe.output, FOLDER) if recipe.output else ""
         owner = digest(recipe.input, recipe.annotations, sorted(splits))[:8]

@@ -1,120 +1,156 @@
-"""Reads from `_meta/sources/` the records that listed samples are compared with: the output's, and other datasets'."""
+"""Reads the records that listed samples are compared with: the output's, and other datasets'."""
 
-import itertools
-import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from shardsmith import storage
-from shardsmith.common.threads import ordered_map
+from shardsmith.common.alerts import warn
+from shardsmith.common.text import counted
+from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.core import encoding
+from shardsmith.core.parts import Sight
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.roster import Role
-from shardsmith.core.samples import Sample
-from shardsmith.dataset import integrity, manifest
-from shardsmith.dataset.manifest import ANNOTATIONS, Manifest, Note, Part, Shard, Task
-from shardsmith.engine import history
-from shardsmith.engine.selecting.batches import Batch, KnownBy, make_batch, token
-from shardsmith.engine.selecting.looks import Look, Looks, make_looks, signature_bytes
-from shardsmith.errors import ShardsmithError
+from shardsmith.core.roster import Role, Roster
+from shardsmith.core.samples import Record, Sample
+from shardsmith.dataset import manifest, sample_table
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
+from shardsmith.dataset.sample_table import Member, Row
+from shardsmith.engine import history, origins
+from shardsmith.engine.history import History
+from shardsmith.engine.selecting import batches
+from shardsmith.engine.selecting.batches import Batch, Holding
+from shardsmith.engine.selecting.looks import Look, Looks, make_looks
+from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.images import likeness
+from shardsmith.images.options import ImageOptions
+from shardsmith.images.prepare import prepare_image
 from shardsmith.storage import FileRef
 
-logger = logging.getLogger(__name__)
+_SHARDS_AT_ONCE = 4
 
 
-class _Holding(NamedTuple):
-    dataset: str
+class _Shard(NamedTuple):
+    holding: Holding
     part: Part
     task: Task
     shard: Shard
-    role: Role
-    known_by: KnownBy = KnownBy.NOTHING
 
 
-def of_output(
-    recipe: Recipe, current: Manifest, splits: Collection[str], places: np.ndarray
-) -> Iterator[tuple[Batch, Looks]]:
-    """Yields the output's records that listed samples are compared with.
-
-    `splits` are those that the run writes, and `places` the sorted hashes of the paths that it lists.
-    """
-    growing, written = history.parts_to_extend(recipe), set(map(recipe.part_name, splits))
+def of_output(recipe: Recipe, past: History, current: Manifest, listed: Roster) -> Iterator[tuple[Batch, Looks]]:
+    """Yields the records that the listed samples may be, and those that a step compares them with."""
+    names = np.unique(listed.names["name"])
     for part in current.parts.values():
-        grows = part.split in growing and growing[part.split].name == part.name
-        holdings = _holdings(recipe.output, part, Role.HELD)
-        if grows and (recipe.options.append or part.name in written):
-            yield from _read(recipe, _of_growing_part(recipe, part, holdings))
-        elif part.name not in written:
-            # What an earlier reading of this very input left behind is no reason to drop its files.
-            is_own = (part.input, part.info.get(ANNOTATIONS, "")) == (recipe.input, recipe.annotations)
-            yield from _read(recipe, holdings, places if is_own else None)
-        elif not recipe.options.overwrite:
-            yield from _read(recipe, [each._replace(role=Role.ASIDE, known_by=KnownBy.CONTENT) for each in holdings])
+        is_ours = origins.is_like_ours(recipe, part)
+        is_written = is_ours and part.split in listed.splits
+        grows = is_ours and past.places_samples and part.split in past.parts
+        if is_written and recipe.options.overwrite:
+            continue
+        if not (grows or recipe.sees > Sight.NAMES or any(step.gives_splits for step in recipe.whole_steps())):
+            continue
+        may_follow = not recipe.options.append and (is_written or origins.may_go(recipe, part))
+        holding = Holding(recipe.output, part.split, is_replaced=is_written and not grows, may_follow=may_follow)
+        shards = [
+            each._replace(holding=holding._replace(origin=origin if is_ours else "", number=index if grows else None))
+            for index, (each, origin) in enumerate(zip(_shards(holding, part), origins.by_shard(part), strict=False))
+        ]
+        yield from _read(recipe, shards, Role.HELD, names)
 
 
 def of_other(recipe: Recipe, dataset: str) -> Iterator[tuple[Batch, Looks]]:
     for part in manifest.read_manifest(dataset).parts.values():
         if part.settings.get("check") == "header":
-            message = "%s of %s was written with --check header, so only exact copies of it can be found."
-            logger.warning(message, part.name, dataset)
-        yield from _read(recipe, _holdings(dataset, part, Role.FOREIGN))
+            warn(
+                "%s of %s was written with --check header, so only exact copies of it can be found.", part.name, dataset
+            )
+        yield from _read(recipe, _shards(Holding(dataset, part.split), part), Role.FOREIGN, np.zeros(0, np.uint64))
 
 
-def _holdings(dataset: str, part: Part, role: Role) -> list[_Holding]:
-    return [_Holding(dataset, part, task, shard, role) for task in part.tasks for shard in task.shards]
+def _shards(holding: Holding, part: Part) -> list[_Shard]:
+    return [_Shard(holding, part, task, shard) for task in part.tasks for shard in task.shards]
 
 
-def _of_growing_part(recipe: Recipe, part: Part, holdings: Iterable[_Holding]) -> list[_Holding]:
-    """A plain run keeps the shards of other inputs, and an append keeps all. docs/appending.md has the rules."""
-    inputs = history.inputs_by_shard(part)
-    own = {input for input in set(inputs) if input == recipe.input or history.is_gone(input)}
-    return [
-        holding._replace(
-            role=Role.HELD if recipe.options.append or input != recipe.input else Role.ASIDE,
-            known_by=KnownBy.CONTENT if input in own else KnownBy.PATH,
+def _read(recipe: Recipe, shards: Sequence[_Shard], role: Role, names: np.ndarray) -> Iterator[tuple[Batch, Looks]]:
+    """`names` are those of the listed files. A record that has one of them may be an earlier state of that file."""
+    threads = storage.threads_for(shards[0].holding.dataset, _SHARDS_AT_ONCE) if shards else 1
+    unknown = 0
+    for each, members in zip(shards, ordered_map(_members, shards, threads), strict=True):
+        holding = each.holding._replace(is_known=members is not None)
+        if members is None and not holding.may_follow and not holding.is_replaced:
+            raise _unreadable(each)
+        rows = [member.row for member in members or ()]
+        is_compared = recipe.sees > Sight.NAMES and not holding.is_replaced
+        if is_compared and (each.part.settings.get("size") or each.part.settings.get("map")):
+            unknown += sum(not found for found in ordered_map(_find_source, rows, usable_cores()))
+        for row in rows if each.part.settings.get("map") else ():
+            row.stamp = "" if row.ctime is None else row.stamp  # so that its record and its row are made again
+        samples = _as_samples(each.part, rows)
+        batch = batches.of_records(samples, rows, role, holding, each.shard.name)
+        is_signed = (is_compared and recipe.sees == Sight.LIKENESS) | np.isin(batch.names["name"], names)
+        yield batch, _as_looks(batch, samples, rows, is_signed)
+    if unknown:
+        warn(
+            "An earlier release wrote %s of %s with --size or --map, and %s gone. Some copies of those cannot be "
+            "found. Convert it again if you can.",
+            *(shards[0].part.name, shards[0].holding.dataset, counted(unknown, "source is", "sources are")),
         )
-        for holding, input in zip(holdings, inputs, strict=False)
+
+
+def _members(shard: _Shard) -> list[Member] | None:
+    dataset = Draft(shard.holding.dataset)
+    if shard.holding.number is None:
+        return sample_table.read_samples(dataset, shard.task, shard.shard)
+    return sample_table.read_members(dataset, shard.task)
+
+
+def _unreadable(shard: _Shard) -> ShardsmithError:
+    if shard.holding.number is not None:
+        return history.damaged(shard.holding.dataset, shard.task)
+    return ShardsmithError(
+        f"{storage.join(shard.holding.dataset, manifest.sources_file(shard.shard.name))} is missing or damaged, so "
+        f"no image can be compared with {shard.part.name}. Convert that part again, without --append."
+    )
+
+
+def _find_source(row: Row) -> bool:
+    """Gives an old row, which describes a cropped image, the digest and the signature of its file if that is there."""
+    if row.ctime is not None or not row.sha256:
+        return True
+    file = FileRef(row.path, row.size or 0, row.version or 0)
+    with suppress(Unusable, ShardsmithError):
+        if storage.is_current(file):
+            image = prepare_image(storage.read(file), ImageOptions())
+            record = encoding.without_pixels(Record(b"", Sample("", "", ()), image=image))
+            facts, glimpse = record.facts or {}, record.image
+            assert glimpse is None or isinstance(glimpse, likeness.Glimpse)
+            row.source_sha256 = facts.get("source_sha256", facts["sha256"])
+            (row.phash,) = likeness.perceptual_hashes([glimpse])
+            return True
+    return False
+
+
+def _as_samples(part: Part, rows: Sequence[Row]) -> list[Sample]:
+    names = {label: name for name, label in part.classes.items()}
+    return [
+        Sample(
+            row.key,
+            part.split,
+            (FileRef(row.path, row.size or 0, row.version or 0),),
+            tuple(names.get(label, str(label)) for label in row.labels),
+            group=row.group,
+        )
+        for row in rows
     ]
 
 
-def _read(recipe: Recipe, holdings: list[_Holding], less: np.ndarray | None = None) -> Iterator[tuple[Batch, Looks]]:
-    threads = storage.threads_for(holdings[0].dataset, 4) if holdings else 1
-    for holding, lines in zip(holdings, ordered_map(_lines, holdings, threads), strict=True):
-        if less is not None and len(less):
-            places = np.array([token(line["path"]) for line in lines], np.uint64)
-            is_listed = less[np.searchsorted(less, places).clip(max=len(less) - 1)] == places
-            lines = list(itertools.compress(lines, ~is_listed))
-        if lines:
-            yield _as_rows(recipe, holding, lines)
+def _as_looks(batch: Batch, samples: Collection[Sample], rows: Sequence[Row], is_signed: np.ndarray) -> Looks:
+    def look(sample: Sample, row: Row) -> Look:
+        height, width = row.source_size or row.image[1:]
+        return Look(row.digest, row.sha256, row.annotation, 0, height * width, row.size or 0, sample.classes)
 
-
-def _lines(holding: _Holding) -> list[Note]:
-    """Gives the first line of each sample that has an image."""
-    name = manifest.sources_file(holding.shard.name)
-    lines = integrity.read_lines(holding.dataset, holding.task, name)
-    if lines is None and holding.role != Role.ASIDE:
-        raise ShardsmithError(
-            f"{storage.join(holding.dataset, name)} is missing or damaged, so no image can be compared with "
-            f"{holding.part.name}. Convert that part again, without --append."
-        )
-    images = (line for line in lines or () if "sha256" in line and "key" in line)
-    return [next(run) for _, run in itertools.groupby(images, lambda line: (line["key"], line["path"]))]
-
-
-def _as_rows(recipe: Recipe, holding: _Holding, lines: list[Note]) -> tuple[Batch, Looks]:
-    names = {label: name for name, label in holding.part.classes.items()}
-    samples, seen = [], []
-    for line in lines:
-        file = FileRef(line["path"], line.get("size", 0), line.get("version", 0))
-        classes = tuple(names.get(label, str(label)) for label in line.get("labels", ()))
-        samples.append(Sample(line["key"], holding.part.split, (file,), classes, group=line.get("group", "")))
-        _, height, width = line.get("image", ("", 0, 0))
-        seen.append(Look(line["sha256"], 0, height * width, file.size, classes))
-    batch = make_batch(samples, holding.role)._replace(dataset=holding.dataset, known_by=holding.known_by)
-    batch.names["state"] = [token(f"{holding.dataset}/{holding.shard.name}:{row}") for row in range(len(lines))]
-    signatures = np.zeros((len(lines), 0), np.uint8)
-    if signature_bytes(recipe) and holding.role != Role.ASIDE:
-        signatures = likeness.from_texts([line.get("phash", "") for line in lines])
-    return batch, make_looks(batch.names["state"], seen, signatures)
+    texts = [row.phash if signed else "" for row, signed in zip(rows, is_signed.tolist(), strict=True)]
+    looks = make_looks(batch.names["state"], map(look, samples, rows), likeness.from_texts(texts))
+    return looks if any(texts) else looks.without_signatures()

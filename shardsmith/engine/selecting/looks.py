@@ -1,5 +1,6 @@
 """Makes the first pass, which puts each sample to the encoder to learn what its record will look like."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,12 +9,15 @@ import numpy as np
 import xxhash
 
 from shardsmith.common.threads import batched
-from shardsmith.core import encoding
-from shardsmith.core.parts import Sight, Work
+from shardsmith.core import class_ids, encoding
+from shardsmith.core.annotations import ANNOTATION
+from shardsmith.core.parts import Examined, Work
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.roster import LOOK
-from shardsmith.core.samples import Rejection, Sample
-from shardsmith.engine.selecting.batches import Batch, token
+from shardsmith.core.samples import Rejection
+from shardsmith.dataset import matching
+from shardsmith.dataset.matching import token
+from shardsmith.engine.selecting.batches import Batch
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.formats import messages
 from shardsmith.images import likeness
@@ -28,7 +32,7 @@ class Looks(NamedTuple):
 
     states: np.ndarray  # as in NAME
     looks: np.ndarray  # of LOOK
-    signatures: np.ndarray  # with no columns, unless a step sees likeness
+    signatures: np.ndarray  # with no columns if none is needed
     classes: np.ndarray  # of shape (n, 2): a state, and the hash of one of its classes
 
     def only(self, rows: np.ndarray) -> "Looks":
@@ -42,7 +46,9 @@ class Looks(NamedTuple):
 class Look(NamedTuple):
     """Holds one row of LOOK, with its classes by name. The default is that of a sample that will be rejected."""
 
-    sha256: str = "0" * 16
+    digest: str = ""
+    stored: str = ""
+    annotation: str = ""
     content_point: int = 0
     pixels: int = 0
     size: int = 0
@@ -52,16 +58,14 @@ class Look(NamedTuple):
     kind: int = 0
 
 
-def signature_bytes(recipe: Recipe) -> int:
-    return likeness.SIGNATURE_BYTES if recipe.whole_steps(Sight.LIKENESS) else 0
-
-
 def make_looks(states: np.ndarray, seen: Iterable[Look], signatures: np.ndarray) -> Looks:
     rows, classes = [], []
     for state, look in zip(states.tolist(), seen, strict=True):
-        digest, names = int.from_bytes(bytes.fromhex(look.sha256[:16]), "little"), sorted(set(look.classes))
-        rows.append((digest, *look[1:4], token("\0".join(names)) if names else 0, *look[5:]))
-        if digest:
+        names = sorted(set(map(class_ids.plain_spelling, look.classes)))
+        digests = matching.short_digest(look.digest), matching.short_digest(look.stored)
+        annotated = matching.labels_token(names, look.annotation)
+        rows.append((*digests, annotated, *look[3:6], token("\0".join(names)) if names else 0, *look[7:]))
+        if look.digest:
             classes += [(state, token(name)) for name in names or [""]]
     return Looks(states.copy(), np.array(rows, LOOK), signatures, np.array(classes, np.uint64).reshape(-1, 2))
 
@@ -73,27 +77,29 @@ def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> Looks:
     """
     samples = (sample._replace(labels=sample.labels or (0,) * len(sample.classes)) for sample in batch.samples())
     work = Work(recipe.limits, context.threads)
-    outcomes = encoding.map_samples(lambda sample, contents: _look_at(recipe, sample, contents), samples, work)
+    outcomes = recipe.encoder.examine_all(samples, work, functools.partial(_look_at, recipe))
     seen: list[Look] = []
-    signatures = np.zeros((len(batch.names), signature_bytes(recipe)), np.uint8)
+    signatures = np.zeros((len(batch.names), likeness.SIGNATURE_BYTES), np.uint8)
     for some in batched(outcomes, _AT_ONCE):
-        looks, glimpses = zip(*((Look(), None) if isinstance(each, Rejection) else each for each in some), strict=True)
-        if signatures.size:
-            signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(glimpses)
+        looks, glimpses = zip(*(each or (Look(), None) for each in some), strict=True)
+        signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(glimpses)
         seen += looks
         context.advance(len(some))
     return make_looks(batch.names["state"], seen, signatures)
 
 
-def _look_at(recipe: Recipe, sample: Sample, contents: Sequence[bytes]) -> tuple[Look, Any] | Rejection:
-    whole, image_file, targets, kind = recipe.encoder.examine(sample, contents)
-    if isinstance(rejection := encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
-        return rejection
+def _look_at(recipe: Recipe, examined: Examined) -> tuple[Look, Any] | None:
+    whole, image_file, targets, kind = examined
+    if isinstance(encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
+        return None
     record = encoding.without_pixels(whole, image_file)
-    stored = (record.facts or {}).get("sha256") or hashlib.sha256(record.payload).hexdigest()
+    facts = record.facts or {}
+    stored = facts.get("sha256") or hashlib.sha256(record.payload).hexdigest()
     header = getattr(whole.image, "source", None)
     look = Look(
-        sha256=stored,
+        digest=facts.get("source_sha256", stored),
+        stored=stored,
+        annotation=facts.get(ANNOTATION, ""),
         content_point=xxhash.xxh3_64_intdigest(image_file),
         pixels=header.height * header.width if header else 0,
         size=len(image_file),

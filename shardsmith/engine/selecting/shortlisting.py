@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from shardsmith.common.text import counted
-from shardsmith.core.parts import Sight
+from shardsmith.core.parts import Sight, WholeStep
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.roster import Role
+from shardsmith.core.roster import NAME, Role, Roster
 from shardsmith.core.samples import Sample
-from shardsmith.dataset import manifest
+from shardsmith.dataset import manifest, matching
 from shardsmith.engine import survey
+from shardsmith.engine.history import History
 from shardsmith.engine.selecting import holdings, looks, rosters
-from shardsmith.engine.selecting.batches import Batch, make_batch
+from shardsmith.engine.selecting.batches import Batch, of_samples, spans
 from shardsmith.engine.selecting.cache import Cache
 from shardsmith.engine.selecting.looks import Looks
 from shardsmith.engine.tasks import TaskContext
@@ -31,50 +32,77 @@ class Unseen(NamedTuple):
 
     batch: Batch
     cache: Cache
+    keeps_signatures: bool
 
 
-def shortlist(recipe: Recipe, listed: Iterable[Batch]) -> Iterator[Batch | Looks | Unseen]:
-    """Yields a Batch for all that the roster is to have, and for each row its Looks, or the task that gives them."""
+def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iterator[Batch | Looks | Unseen]:
+    """Yields a Batch for all that the roster is to have, and Looks, or the task that gives them, where it needs any."""
     batches = list(listed)
     roster = rosters.of_names(recipe, batches)
-    for step in recipe.whole_steps(Sight.NAMES):
-        step.decide(roster)
-    for batch, rows in rosters.spans(batches):
+    for step in recipe.whole_steps():
+        step.check_names(roster)
+        if not needs_records(step):
+            step.decide(roster)
+    for batch, rows in spans(batches):
         batch.names["role"] = roster.names["role"][rows]
     yield from batches
 
     splits = roster.splits[1:]
     current = manifest.read_current(recipe.output)
-    for split in splits if recipe.publishes else ():
-        survey.check_settings(recipe, split, current)  # now, and not after every image is read
-    records = [holdings.of_output(recipe, current, splits, np.sort(roster.names["place"]))]
+    if recipe.publishes:
+        survey.check_settings(recipe, splits, current)  # now, and not after every image is read
+    records = [holdings.of_output(recipe, history, current, roster)]
     records += [holdings.of_other(recipe, other) for step in recipe.whole_steps() for other in step.compares_with]
-    for batch_and_looks in itertools.chain(*records):
-        yield from batch_and_looks
+    placed = [np.zeros(0, NAME)]
+    for batch, seen in itertools.chain(*records):
+        if batch.holding and batch.holding.number is not None:
+            placed.append(batch.names)
+        yield from (batch, seen)
 
-    cache = Cache.of(recipe, splits)
+    is_wanted = roster.names["role"] == Role.CANDIDATE
+    if recipe.sees == Sight.NAMES:
+        is_wanted &= _may_be_held(np.concatenate(placed), roster, batches)
+    if is_wanted.any():
+        keeps_signatures = recipe.sees == Sight.LIKENESS or len(placed) > 1
+        yield from _looks(recipe, roster, batches, np.flatnonzero(is_wanted), keeps_signatures)
+
+
+def needs_records(step: WholeStep) -> bool:
+    """Says whether the step must wait for the first pass and for what the dataset holds."""
+    return step.sees > Sight.NAMES or bool(step.gives_splits)
+
+
+def _may_be_held(held: np.ndarray, roster: Roster, batches: Sequence[Batch]) -> np.ndarray:
+    """An item of a stretch has no size to go by until it is read."""
+    has_no_size = np.concatenate([np.zeros(0, bool), *(np.full(len(b.names), b.has_stretches) for b in batches)])
+    return matching.needs_reading(held, roster.names, has_no_size)
+
+
+def _looks(
+    recipe: Recipe, roster: Roster, batches: Sequence[Batch], candidates: np.ndarray, keeps_signatures: bool
+) -> Iterator[Looks | Unseen]:
+    cache = Cache.of(recipe, roster.splits[1:])
     if recipe.options.overwrite:
         cache.clear()
-    candidates = roster.rows(Role.CANDIDATE)
     states, firsts = np.unique(roster.names["state"][candidates], return_index=True)
     is_unseen = np.zeros(len(roster.names), bool)
     is_unseen[candidates[firsts]] = True
     for found in () if recipe.options.overwrite else cache.find(states):
         is_unseen[candidates[firsts[np.searchsorted(states, found.states)]]] = False
-        yield found
+        yield found if keeps_signatures else found.without_signatures()
     if known := len(states) - int(is_unseen.sum()):
         logger.info("%s examined by an earlier run.", counted(known, "sample was", "samples were"))
-    yield from (Unseen(make_batch(samples), cache) for samples in _tasks(_chosen(batches, is_unseen)))
+    yield from (Unseen(of_samples(samples), cache, keeps_signatures) for samples in _tasks(_chosen(batches, is_unseen)))
 
 
 def examine(recipe: Recipe, unseen: Unseen, context: TaskContext) -> Looks:
     found = looks.examine(recipe, unseen.batch, context)
     unseen.cache.keep(found)
-    return found
+    return found if unseen.keeps_signatures else found.without_signatures()
 
 
 def _chosen(batches: Sequence[Batch], is_chosen: np.ndarray) -> Iterator[Sample]:
-    for batch, rows in rosters.spans(batches):
+    for batch, rows in spans(batches):
         if is_chosen[rows].any():
             yield from itertools.compress(batch.samples(), is_chosen[rows])
 

@@ -4,7 +4,6 @@ It either vouches for a file or leaves it to libjpeg, so its absence changes not
 """
 
 import importlib.util
-import logging
 import os
 import shlex
 import subprocess
@@ -16,7 +15,7 @@ from types import ModuleType
 
 import numpy as np
 
-logger = logging.getLogger(__name__)
+from shardsmith.common.alerts import warn
 
 FOLDER = Path(__file__).parent
 SWITCH = "SHARDSMITH_NO_KERNEL"
@@ -80,7 +79,7 @@ def _compile_for_this_process() -> ModuleType | None:
             return load_kernel(compile_kernel(Path(folder)))
     except (OSError, ImportError, subprocess.SubprocessError) as error:
         said = (getattr(error, "stderr", None) or b"").decode(errors="replace").strip()
-        logger.warning(
+        warn(
             "This worker checks JPEGs the slower way, with the same results: it could not build Shardsmith's C "
             "extension (%s). Give its image a C compiler and Python's headers.",
             said.partition("\n")[0] or error,

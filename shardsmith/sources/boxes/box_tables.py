@@ -1,14 +1,15 @@
 """Reads tables with a row for each box, such as Roboflow's and Open Images'."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import split_named
-from shardsmith.errors import UsageError
+from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import limits, tables, text_files
+from shardsmith.formats.cells import THOUSANDS_POINT
 from shardsmith.formats.tables import Row
 from shardsmith.sources.boxes import open_images
 from shardsmith.sources.boxes.documents import ClassIds, Contents, Described, Documents, witnesses_among
@@ -18,8 +19,6 @@ from shardsmith.sources.boxes.reading import Witness
 from shardsmith.sources.boxes.table_columns import Columns, find_columns, has_boxes
 from shardsmith.sources.boxes.table_rows import ONLY_CLASS, Cells, Rows
 from shardsmith.storage import FileRef
-
-logger = logging.getLogger(__name__)
 
 _COLUMNS = "columns such as filename, xmin, ymin, xmax, ymax and class"
 _WHOLE_NUMBER = re.compile("0|[1-9][0-9]{0,8}")
@@ -45,12 +44,14 @@ class BoxTable(Documents):
         if not (columns := find_columns(header)):
             raise UsageError(f"{file.location} starts with {', '.join(header) or 'nothing':.200}. Give it {_COLUMNS}.")
         if columns.label is None:
-            logger.warning("%s has no column called class or label, so every box is an %r.", file.location, ONLY_CLASS)
+            warn("%s has no column called class or label, so every box is an %r.", file.location, ONLY_CLASS)
         if columns.has_header:
             rows = [row for row in rows if row.cells != header]  # tables that were joined repeat it
         described, faults = _by_image(rows, columns)
 
         reader = Rows(columns, len(header), _has_decimal_commas(rows, columns))
+        if reader.has_decimal_commas:
+            _refuse_thousands(file, rows, columns)
         labels = {reader.label(row.cells) for row in rows} - {""}
         codes = open_images.names_file(file, download, self.annotations) if is_open_images else None
         names = open_images.class_names(codes, self.text_encoding) if codes else {}
@@ -81,6 +82,14 @@ class BoxTable(Documents):
 def _has_decimal_commas(rows: Sequence[Row], columns: Columns) -> bool:
     cells = (row.cells[place] for row in rows for place in columns.box)
     return len(columns.box) == 4 and any("," in cell and _DECIMAL_COMMA.fullmatch(cell) for cell in cells)
+
+
+def _refuse_thousands(file: FileRef, rows: Sequence[Row], columns: Columns) -> None:
+    for line, cell in ((row.line, row.cells[place]) for row in rows for place in (*columns.box, *columns.size)):
+        if "." in cell and THOUSANDS_POINT.fullmatch(cell):
+            raise ShardsmithError(
+                f"{file.location} has decimal commas, and line {line} has {cell}. Save it without thousands marks."
+            )
 
 
 def _sizes_are_the_boxes(witnesses: Sequence[Witness]) -> bool:

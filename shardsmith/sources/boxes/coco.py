@@ -1,9 +1,9 @@
 """Pairs COCO files with the images."""
 
-import logging
 import re
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.text import counted
 from shardsmith.core.objects import COCO, UPRIGHT
 from shardsmith.errors import UsageError
@@ -18,8 +18,6 @@ from shardsmith.sources.boxes.reading import Told
 from shardsmith.sources.boxes.table_columns import has_boxes
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
-
-logger = logging.getLogger(__name__)
 
 _CONTENT = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _SURE_NAME = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.coco\.json")
@@ -108,7 +106,7 @@ def _class_names(document: Document, path: str, is_alone: bool) -> dict[Id, str]
         if label not in used and (label == 0 or name in labels):
             continue
         if name in labels:
-            logger.warning("%s has two categories called %r. Calling the second '%s (%s)'.", path, name, name, label)
+            warn("%s has two categories called %r. Calling the second '%s (%s)'.", path, name, name, label)
             name = f"{name} ({label})"
         labels[name] = label
     return {label: name for name, label in labels.items()}

@@ -2,17 +2,16 @@
 
 import bisect
 import functools
-import logging
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import same_split, some_of, split_in_name, split_order, splits_among
+from shardsmith.core.splitting import check_wanted, is_held_out
 from shardsmith.errors import UsageError
 from shardsmith.sources.boxes.finding import Found, ImageIndex
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
-
-logger = logging.getLogger(__name__)
 
 
 class Document(NamedTuple):
@@ -36,10 +35,9 @@ def assign(entries: Sequence[Entry], wanted: str | None) -> list[Document]:
     named = sorted(set(splits) - {""}, key=split_order)
     if named in ([], ["train"]):
         return [Document(file, key) for key, file in entries]
-    if wanted and not any(same_split(wanted, split) for split in named):
-        raise UsageError(f"There are no annotations for --split {wanted}, only for {', '.join(named)}.")
+    check_wanted(wanted, named)
     if strays := [key for (key, _), split in zip(entries, splits, strict=True) if not split]:
-        logger.warning("Leaving out %s, as neither name nor folder gives a split.", some_of(strays))
+        warn("Leaving out %s, as neither name nor folder gives a split.", some_of(strays))
     return [
         Document(file, key, split, bool(split) and same_split(wanted or split, split))
         for (key, file), split in zip(entries, splits, strict=True)
@@ -82,10 +80,14 @@ class Scopes:
         Those whose split has a folder come first, to have the first claim on its images.
 
         They are read even if unwanted when a wanted one has no folder, so that `--split` does not change what it gets.
+        Train comes last, as it must not get what is held out.
         """
         with_folders = set(map(split_of, self._keys)) if len(documents) > 1 else ()
+        documents = sorted(documents, key=lambda each: each.split == "train")
         housed = [each for each in documents if each.split in with_folders]
-        others = [each for each in documents if each.split not in with_folders and each.is_wanted]
+        others = [each for each in documents if each.split not in with_folders]
+        needs_held_out = any(each.is_wanted and each.split == "train" for each in others)
+        others = [each for each in others if each.is_wanted or (needs_held_out and is_held_out(each.split))]
         return [each for each in housed if each.is_wanted or (others and each.split)] + others
 
     def of(self, document: Document) -> ImageIndex:

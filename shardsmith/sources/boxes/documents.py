@@ -1,18 +1,20 @@
 """Reads the layouts in which one file, a document, describes many images. A download has one for each split."""
 
 import functools
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of, split_in_name, split_order
 from shardsmith.common.text import counted
 from shardsmith.common.threads import batched, ordered_map
 from shardsmith.core import keypoints
+from shardsmith.core.class_ids import plain_spelling
 from shardsmith.core.objects import DECLARED_IDS
 from shardsmith.core.samples import Fact, Listed, Rejection, understood
+from shardsmith.core.splitting import is_held_out
 from shardsmith.errors import UsageError
 from shardsmith.sources.boxes import document_splits, reading
 from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
@@ -23,8 +25,6 @@ from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry, Tree
-
-logger = logging.getLogger(__name__)
 
 _FILES_TRIED, _IMAGES_CHECKED = 20, 100
 ClassIds = Mapping[str, int | None]  # None where an id is not a number
@@ -103,17 +103,21 @@ class Documents(AnnotatedImages):
         scopes = Scopes(ImageIndex(entries, self.input.path), by_folder=not self.annotations)
         class_ids: dict[str, ClassIds] = {}  # of each document that is read
         counts: dict[int, str] = {}  # of keypoints, each with a document
-        known = set(self.read_elsewhere)
+        known, held_out = set(self.read_elsewhere), set[str]()
         for document in scopes.in_order(documents):
             images = scopes.of(document)
             contents = self.read(document.file, images, download)
             found = images.find_all(contents.images, document.folder if self.one_file or not self.annotations else "")
             keys = {image: key for image, key in found.items() if isinstance(key, str)}
             scopes.claim(document, keys.values())
+            if is_held_out(document.split):
+                held_out.update(keys.values())
             if not document.is_wanted:
                 continue
+            if document.split == "train":
+                found = _without_held_out(document, found, held_out)
             if not keys and len(documents) > 1:
-                logger.warning("Leaving out %s, as none of its images is in the input.", document.file.location)
+                warn("Leaving out %s, as none of its images is in the input.", document.file.location)
                 continue
             known.update([document.file.location, *contents.also_read])
             yield from self._list_document(document, contents, found, images)
@@ -135,9 +139,7 @@ class Documents(AnnotatedImages):
         named = {stated.get(image) or split or "train" for image in contents.images}
         is_divided = bool(named - {split or "train"})
         if self.one_file and not (split or is_divided) and (own := split_in_name(path)) not in (None, "train"):
-            logger.warning(
-                "Writing %s as the split train. To name it otherwise, give --split %s.", document.file.name, own
-            )
+            warn("Writing %s as the split train. To name it otherwise, give --split %s.", document.file.name, own)
         splits = f"split{'s' * (len(named) > 1)} {', '.join(sorted(named, key=split_order))}"
         name = document.file.name if self.one_file else document.key
         yield understood(f"Reading {name} as {contents.words}, for the {splits}: {read_as.words}.")
@@ -181,11 +183,24 @@ def witnesses_among(images: Mapping[Any, Described], look: Callable[[Any], list[
     ]
 
 
+def _without_held_out(document: Document, found: Found, held_out: Collection[str]) -> Found:
+    kept = {image: key for image, key in found.items() if key not in held_out}
+    if found and not kept:
+        raise UsageError(
+            f"All images of {document.file.location} are held out too. Give --annotations the file to read."
+        )
+    if len(kept) < len(found):
+        message = "Leaving out of train %s that a held-out split has too, such as %s."
+        warn(message, counted(len(found) - len(kept), "image"), min(str(found[image]) for image in found.keys() - kept))
+    return kept
+
+
 def _merged(declared: Mapping[str, ClassIds]) -> ClassIds:
     """Objects carry their classes' names, so documents that disagree on the ids can still be read together."""
     pairs = dict.fromkeys(pair for ids in declared.values() for pair in ids.items())
     merged = dict(iter(pairs))
-    if len(declared) > 1 and None not in merged.values() and len(pairs) > len(set(merged.values())):
-        logger.warning("%s number their classes differently, so ids follow the sorted names.", some_of(list(declared)))
+    distinct = {(plain_spelling(name).casefold(), label) for name, label in pairs}
+    if len(declared) > 1 and None not in merged.values() and len(distinct) > len(set(merged.values())):
+        warn("%s number their classes differently, so ids follow the sorted names.", some_of(list(declared)))
         return dict.fromkeys(merged)
     return merged

@@ -2,20 +2,18 @@
 
 import functools
 import itertools
-import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from shardsmith.common.text import counted
+from shardsmith.common.alerts import warn
+from shardsmith.common.text import counted, without_secrets
 from shardsmith.core.samples import Ignored, Listed, Skipped
 from shardsmith.errors import Unusable
 from shardsmith.storage import trees
 from shardsmith.storage.trees import Entry
-
-logger = logging.getLogger(__name__)
 
 # Folders that tell annotations from images, and not one sample from another.
 _ROLE = re.compile(r"annotations?|annots|anns|labels?|xmls?|(jpeg)?images?|imgs?", re.IGNORECASE)
@@ -27,7 +25,9 @@ def clean_name(name: str) -> str:
     """Gives the name forward slashes, and drops the steps that say nothing of where the file is now."""
     if "/" not in name and "\\" not in name and len(name := name.strip()) > 2:
         return name
-    return "/".join(step for step in name.strip().replace("\\", "/").split("/") if step not in ("", ".", ".."))
+    return "/".join(
+        step for step in without_secrets(name).strip().replace("\\", "/").split("/") if step not in ("", ".", "..")
+    )
 
 
 def stem(name: str) -> str:
@@ -180,7 +180,7 @@ class ImageIndex:
         """Accounts for the images that are not `used`, and for `others`. Of those, the paths in `read` were read."""
         if (unused := self.files.keys() - used) and not is_expected:
             images = counted(len(unused), "image")
-            logger.warning("Skipping %s that no annotation was matched to; the first is %s.", images, min(unused))
+            warn("Skipping %s that no annotation was matched to; the first is %s.", images, min(unused))
         yield Skipped(len(unused))
         own = {file.location for file in self.files.values()}
         for location in sorted({file.location for _, file in others} - own):

@@ -116,7 +116,7 @@ def _parse(file: FileRef, encoding: str | None) -> _File:
     except RecursionError:
         raise bad_annotation(limits.TOO_DEEP) from None
     except (ShardsmithError, ValueError) as error:
-        raise bad_annotation(str(error).rstrip(".")) from None
+        raise text_files.as_unusable(error, "bad_annotation") from None
     return document if isinstance(document, dict) else {}  # type: ignore[return-value]
 
 
@@ -124,9 +124,7 @@ def _decode(data: bytes, encoding: str | None) -> Any:
     if encoding is None:
         with suppress(msgspec.DecodeError, ValueError):  # the standard decoder takes more, and says where it stops
             return _DECODER.decode(data)
-    # No code page is guessed, as a wrong one would rename classes.
-    text = text_files.decode("this file", data, encoding or json.detect_encoding(data))
-    return json.loads(text.removeprefix("\ufeff"), strict=False)
+    return json.loads(text_files.decode("this file", data, encoding), strict=False)
 
 
 def _read(file: FileRef, encoding: str | None, with_masks: bool) -> tuple[Size | None, list[Shape]]:

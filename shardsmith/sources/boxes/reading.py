@@ -1,10 +1,10 @@
 """Decides how an input's boxes are to be read, by checking a sample of them against their images."""
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.objects import (
     LARGEST_FRACTION,
@@ -22,8 +22,6 @@ from shardsmith.images.header import Header
 from shardsmith.images.options import DEFAULT_MAX_PIXELS
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, ORDERS, BoxFormat
 from shardsmith.storage import FileRef
-
-logger = logging.getLogger(__name__)
 
 _IMAGES_OPENED = 24  # for each question that only their headers can answer
 _LARGEST_OPENED = 64 << 20
@@ -156,7 +154,7 @@ def _choose_order(witnesses: Sequence[Witness], usual: BoxFormat, where: str, tr
         if is_doubtful and (rivals := [order for order in fitting if order not in (usual.order, "yxyx")]):
             raise _undecided(problem, usual, [*rivals, usual.order])
         if outside >= 3 and 2 * outside > len(sized):
-            logger.warning("%s, and are clipped. If they are written otherwise, give --box_format.", problem)
+            warn("%s, and are clipped. If they are written otherwise, give --box_format.", problem)
         return usual
 
     orders = [order for order in by_area if order in fitting] or by_area

@@ -20,6 +20,7 @@ from shardsmith.storage.trees import Entry
 
 T = TypeVar("T")
 Pairs = dict[str, FileRef]  # the file of each image, by the image's key
+_Files = Mapping[str, FileRef | None]  # as Pairs, with the images that are labelled by having no file
 Faults = dict[Entry, Unusable]
 
 _FILES_CHECKED = 100  # to see how the boxes are written
@@ -66,7 +67,7 @@ class Sidecars(AnnotatedImages):
         return [each for seen in ordered_map(see, some, storage.threads_for(self.where)) for each in seen]
 
     def list_pairs(
-        self, read: Read, pairs: Pairs, faults: Faults, splits: Mapping[str, Sequence[str]], images: ImageIndex
+        self, read: Read, pairs: _Files, faults: Faults, splits: Mapping[str, Sequence[str]], images: ImageIndex
     ) -> Iterator[Listed | Pending]:
         """An image and its file are one input."""
         is_divided = bool({split for own in splits.values() for split in own} - {"train", ""})
@@ -80,7 +81,7 @@ class Sidecars(AnnotatedImages):
             yield Rejection(file.location, fault.reason, fault.detail, split_of(key) if has_splits else "")
 
     def leftovers(
-        self, pairs: Pairs, faults: Faults, images: ImageIndex, download: Download, read: Sequence[FileRef] = ()
+        self, pairs: _Files, faults: Faults, images: ImageIndex, download: Download, read: Sequence[FileRef] = ()
     ) -> Iterator[Listed]:
         counted = {*pairs.values(), *(file for _, file in faults)}
         notes = download.notes(self.annotations) if self.annotations and not self.one_file else ()

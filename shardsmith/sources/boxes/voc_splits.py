@@ -1,22 +1,20 @@
 """Decides which splits each VOC file belongs to: by the lists in ImageSets, or by its folder."""
 
 import itertools
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import same_split, split_named, split_order, splits_among
 from shardsmith.common.text import counted
 from shardsmith.core.samples import Rejection
-from shardsmith.errors import UsageError
+from shardsmith.core.splitting import check_wanted, is_held_out, keep_held_out
 from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.boxes.finding import clean_name, stem, without_roles
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
-
-logger = logging.getLogger(__name__)
 
 _LIST = re.compile(r"(.*/|)ImageSets/(Main/)?([^/.][^/]*)\.txt", re.IGNORECASE)
 _LIST_OF_CLASS = re.compile(r"(.+)[-_]([A-Za-z]+)")
@@ -56,19 +54,22 @@ def assign(names: Collection[str], lists: Mapping[str, Lists], split: str | None
     membership = Membership(splits, "the lists in ImageSets" + "/Main" * ("main" in folders))
     for start, chosen in followed.items():
         for own, files in chosen.items():
-            if not (members := _members(files, start, names, encoding)):
-                logger.warning("%s is empty, so it gives %s no images.", files[0].location, own)
+            is_wanted = split in (None, own)
+            if not (members := _members(files, start, names, encoding)) and is_wanted:
+                warn("%s is empty, so it gives %s no images.", files[0].location, own)
             for name, (file, line) in members.items():
                 if name in splits:
                     splits[name].append(own)
-                else:
+                elif is_wanted:
                     detail = f"line {line}: there is no {name}.xml"
                     membership.missing.append(Rejection(file.location, "missing_annotation", detail, own))
+    kept = keep_held_out(splits)
+    membership.splits = {name: [each for each in own if split in (None, each)] for name, own in kept.items()}
     return membership
 
 
 def _choose_lists(lists: Lists, split: str | None) -> dict[str, list[FileRef]]:
-    """Gives the lists to follow, by split."""
+    """Gives the lists to read, by split. Train alone needs the held-out ones too, to leave their images out."""
     named = {split_named(name) or name: [file] for name, file in sorted(lists.items(), reverse=True)}
     named = _lists_of_classes(lists, are_alone=not any(map(split_named, lists))) | named
     if "trainval" in named and "train" not in named and "validation" not in named:
@@ -77,10 +78,9 @@ def _choose_lists(lists: Lists, split: str | None) -> dict[str, list[FileRef]]:
     if split is None:
         return usual
     if files := named.get(split_named(split) or split):
-        return {split: files}
+        return {split: files} | {name: usual[name] for name in usual if split == "train" and is_held_out(name)}
     if usual:
-        folder = next(iter(lists.values())).location.rpartition("/")[0]
-        raise UsageError(f"{folder} has no list for --split {split}. Choose one of: {', '.join(usual)}.")
+        check_wanted(split, usual)
     return {}
 
 
@@ -123,12 +123,9 @@ def by_folder(names: Collection[str], split: str | None, noun: str, extension: s
             break
         if len(set(own.values())) != 1 or not all(own.values()):
             return Membership({name: [split or ""] for name in names})
-    if split and not any(same_split(split, each) for each in found):
-        raise UsageError(f"There is no folder for --split {split}, only for {', '.join(found)}.")
+    check_wanted(split, found)
     if strays:
         files = counted(len(strays), noun)
-        logger.warning(
-            "Skipping %s outside the folders of the splits; the first is %s.", files, min(strays) + extension
-        )
+        warn("Skipping %s outside the folders of the splits; the first is %s.", files, min(strays) + extension)
     wanted = {folder: [split or each] for folder, each in named.items() if same_split(split or each, each)}
     return Membership({name: wanted.get(folder, []) for name, folder in own.items()}, "their folders")

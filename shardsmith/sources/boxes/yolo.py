@@ -1,9 +1,9 @@
 """Reads YOLO's label files, one for each image."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import split_named
 from shardsmith.common.threads import batched
 from shardsmith.core import keypoints
@@ -25,8 +25,6 @@ from shardsmith.sources.boxes.yolo_splits import Places
 from shardsmith.sources.layouts import Fit
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry, Tree
-
-logger = logging.getLogger(__name__)
 
 Seen = tuple[FileRef, list[float]]  # an image, and the numbers after the class on one of its lines
 
@@ -75,19 +73,27 @@ class Yolo(Sidecars):
             config = config._replace(keypoint_shape=shape)
         read_as = self._choose_reading(seen, bool(config.keypoint_shape))
         places = self._places(description, images, pairs, download)
-        membership = self._divide(pairs, places, images)
+        doubted = {stem(file.name) for _, file in faults}  # their label files may be among the faults
+        bare = yolo_splits.unlabelled(pairs, places, images, self.text_encoding) if pairs else set()
+        bare = {key for key in bare if stem(images.files[key].name) not in doubted}
+        membership = self._divide([*pairs, *bare], places, images)
+        empty = yolo_splits.backgrounds(bare, membership.splits, self.where)
+        files: dict[str, FileRef | None] = {**pairs, **dict.fromkeys(empty)}
+        splits = {key: membership.splits[key] for key in files}
 
         classes = f"named by {description.names_files[0].name}" if config.names else "their numbers"
         poses = f" Lines have {config.keypoint_shape[0]} keypoints." if config.keypoint_shape else ""
         yield understood(
-            f"Reading YOLO label files, {splits_in_words(membership.splits, membership.origin)}: classes are "
+            f"Reading YOLO label files, {splits_in_words(splits, membership.origin)}: classes are "
             f"{classes}, class 0 gets the id 1, and {read_as.words}.{poses}"
         )
+        if empty:
+            yield understood("Images without a label file are background.")
         yield from self._facts(config)
         labels = yolo_lines.Labels(config, read_as, self.with_masks, self.with_keypoints, self.text_encoding)
-        yield from self.list_pairs(labels.annotate, pairs, faults, membership.splits, images)
+        yield from self.list_pairs(labels.annotate, files, faults, splits, images)
         read = [*places.lists, *description.names_files, *(file for _, file in description.mains)]
-        yield from self.leftovers(pairs, faults, images, download, read)
+        yield from self.leftovers(files, faults, images, download, read)
 
     def _describe(self, download: Download) -> Description:
         if file := self.one_file:
@@ -101,7 +107,7 @@ class Yolo(Sidecars):
         if config.names:
             yield Fact(DECLARED_IDS, {name: number + 1 for number, name in config.names.items()})
         else:
-            logger.warning("No data.yaml, obj.names or classes.txt names the classes. To name them, give --classes.")
+            warn("No data.yaml, obj.names or classes.txt names the classes. To name them, give --classes.")
             yield CLASSES_ARE_IDS
         if self.with_keypoints and config.keypoint_shape:
             yield keypoints.count_fact(config.keypoint_shape[0])
@@ -130,7 +136,7 @@ class Yolo(Sidecars):
         named = {file: split_named(stem(file.name)) for _, file in with_extension(list(texts.items()), ".txt")}
         return Places("their lists", lists={file: own for file, own in named.items() if own and own != "trainval"})
 
-    def _divide(self, pairs: Pairs, places: Places, images: ImageIndex) -> Membership:
+    def _divide(self, keys: Sequence[str], places: Places, images: ImageIndex) -> Membership:
         if not places.splits:
-            return voc_splits.by_folder(pairs, self.split, "image")
-        return Membership(yolo_splits.assign(pairs, places, images, self.split, self.text_encoding), places.origin)
+            return voc_splits.by_folder(keys, self.split, "image")
+        return Membership(yolo_splits.assign(keys, places, images, self.split, self.text_encoding), places.origin)

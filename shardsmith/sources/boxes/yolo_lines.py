@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardsmith.core import keypoints
 from shardsmith.core.objects import LARGEST_FRACTION, bad_annotation, numbers
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
-from shardsmith.formats import limits, tables
+from shardsmith.formats import limits, tables, text_files
 from shardsmith.formats.yolo_config import Config
 from shardsmith.sources.boxes import shapes
 from shardsmith.sources.boxes.annotated import Labelled
@@ -34,7 +34,7 @@ def read_lines(file: FileRef, encoding: str | None) -> Iterator[Line]:
             else enumerate(data.decode().splitlines(), 1)
         )
     except ShardsmithError as error:
-        raise bad_annotation(str(error).rstrip(".")) from None
+        raise text_files.as_unusable(error, "bad_annotation") from None
     for number, text in lines:
         words = text.replace(", ", " ").replace(",", ".").split()  # some tools write their country's decimal comma
         if words and not words[0].startswith("#"):
@@ -54,9 +54,9 @@ class Labels(NamedTuple):
     with_keypoints: bool
     encoding: str | None
 
-    def annotate(self, file: FileRef, key: str) -> Labelled:
+    def annotate(self, file: FileRef | None, key: str) -> Labelled:
         found = []
-        for line in read_lines(file, self.encoding):
+        for line in read_lines(file, self.encoding) if file else ():
             try:
                 found.append(self._shape(line))
             except Unusable as fault:

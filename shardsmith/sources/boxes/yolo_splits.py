@@ -1,20 +1,22 @@
 """Decides which splits each image of a YOLO dataset belongs to, by the folders or lists that its description names."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import same_split, split_order
 from shardsmith.common.text import counted
-from shardsmith.errors import UsageError
+from shardsmith.core.splitting import check_wanted, is_held_out, keep_held_out
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits, tables, text_files
+from shardsmith.formats.tables import Line
 from shardsmith.sources.boxes.document_splits import split_of
 from shardsmith.sources.boxes.finding import ImageIndex, clean_name, endings_of, stem
 from shardsmith.sources.boxes.sidecars import namesakes
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry
 
-logger = logging.getLogger(__name__)
+_NEEDED = ("train", "validation")  # a test split often comes without its images or its labels
 
 
 @dataclass
@@ -41,13 +43,11 @@ def find_places(
         for path in stated[split]:
             is_list = path.lower().endswith(".txt")
             if (key := _resolve(path, start, texts if is_list else folders)) is None:
-                logger.warning("%s gives %s for %s, which is not in the input.", where, path, split)
+                warn("%s gives %s for %s, which is not in the input.", where, path, split)
                 continue
             owner = places.lists.setdefault(texts[key], split) if is_list else places.folders.setdefault(key, split)
             if owner != split:
-                logger.warning(
-                    "%s gives %s for both %s and %s. It is written to %s alone.", where, path, owner, split, owner
-                )
+                warn("%s gives %s for both %s and %s. It is written to %s alone.", where, path, owner, split, owner)
     return places
 
 
@@ -57,24 +57,44 @@ def assign(
     """Gives each image's splits. One that has no place goes by its folder's name, if that is a further split."""
     listed: dict[str, list[str]] = {}
     for file, split in places.lists.items():
-        for key in _members(file, images, encoding):
+        for key in _members(file, images, encoding, is_needed=split in ((wanted,) if wanted else _NEEDED)):
             listed.setdefault(key, []).append(split)
     placed, splits = places.splits, {}
     for key in keys:
         inside = (places.folders[folder] for folder in _upwards(key.rpartition("/")[0]) if folder in places.folders)
         further = "" if split_of(key) in placed else split_of(key)
-        own = listed.get(key) or [next(inside, further)]
-        splits[key] = list(dict.fromkeys(filter(None, own)))
+        by_folder = next(inside, None)
+        own = listed.get(key) or [by_folder or further]
+        splits[key] = list(dict.fromkeys(filter(None, [*own, by_folder if is_held_out(by_folder or "") else ""])))
+    splits = keep_held_out(splits)
     if strays := [key for key, own in splits.items() if not own]:
-        logger.warning(
-            "Skipping %s in no split's folder or list; the first is %s.", counted(len(strays), "image"), min(strays)
-        )
+        warn("Skipping %s in no split's folder or list; the first is %s.", counted(len(strays), "image"), min(strays))
     named = sorted({split for own in splits.values() for split in own}, key=split_order)
     if not wanted or named == ["train"]:
         return splits
-    if not any(same_split(wanted, split) for split in named):
-        raise UsageError(f"There are no labels for --split {wanted}, only for {', '.join(named)}.")
+    check_wanted(wanted, named)
     return {key: [wanted for split in own if same_split(split, wanted)] for key, own in splits.items()}
+
+
+def unlabelled(labelled: Collection[str], places: Places, images: ImageIndex, encoding: str | None) -> set[str]:
+    """Gives the images without a label file that lie beside labelled ones, or in a split's folder or list."""
+    folders = {key.rpartition("/")[0] for key in labelled}
+    found = {key for file in places.lists for _, key in _lines(file, images, encoding) if key}
+    for key in images.files:
+        folder = key.rpartition("/")[0]
+        if folder in folders or any(above in places.folders for above in _upwards(folder)):
+            found.add(key)
+    return found.difference(labelled)
+
+
+def backgrounds(keys: Collection[str], splits: Mapping[str, Sequence[str]], where: str) -> list[str]:
+    """Gives those of the unlabelled images that show no object, as Ultralytics has it: those of labelled splits."""
+    labelled = {split for key, own in splits.items() if key not in keys for split in own}
+    for split in {split for key in keys for split in splits[key]}.difference(labelled).intersection(_NEEDED):
+        raise ShardsmithError(
+            f"No image of {split} has a label file in {where}. Add them, or give --split another one."
+        )
+    return sorted(key for key in keys if labelled.intersection(splits[key]))
 
 
 def _upwards(folder: str) -> Iterator[str]:
@@ -97,16 +117,24 @@ def _resolve(path: str, start: str, keys: Collection[str]) -> str | None:
     return None
 
 
-def _members(file: FileRef, images: ImageIndex, encoding: str | None) -> Iterator[str]:
-    lost = []
-    for line in tables.read_lines(file.location, text_files.read(file, limits.TABLE), encoding):
-        name = clean_name(line.text)
-        if len(keys := images.candidates(name) or namesakes(stem(name), images)) == 1:
-            yield keys[0]
-        else:
-            lost.append(line)
+def _members(file: FileRef, images: ImageIndex, encoding: str | None, is_needed: bool) -> Iterator[str]:
+    written = _lines(file, images, encoding)
+    yield from (key for _, key in written if key)
+    lost = [line for line, key in written if not key]
+    if is_needed and lost and len(lost) == len(written):
+        raise ShardsmithError(
+            f"No line of {file.location} names one image in the input; the first is {lost[0].text}. "
+            "Fetch them, or give --split one whose images are there."
+        )
     if lost:
         lines = counted(len(lost), "line")
-        logger.warning(
-            "%s has %s without one image in the input; the first is line %d: %s", file.location, lines, *lost[0]
-        )
+        warn("%s has %s without one image in the input; the first is line %d: %s", file.location, lines, *lost[0])
+
+
+def _lines(file: FileRef, images: ImageIndex, encoding: str | None) -> list[tuple[Line, str | None]]:
+    """Gives each line of a list with its image, if it names just one."""
+    found = []
+    for line in tables.read_lines(file.location, text_files.read(file, limits.TABLE), encoding):
+        keys = images.candidates(name := clean_name(line.text)) or namesakes(stem(name), images)
+        found.append((line, keys[0] if len(keys) == 1 else None))
+    return found

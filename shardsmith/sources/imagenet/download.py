@@ -1,11 +1,11 @@
 """Makes a source of the ILSVRC2012 download, and checks that all of it is there."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.core.catalog import Catalog, Census
 from shardsmith.core.parts import Source
 from shardsmith.core.recipe import Check
@@ -16,8 +16,6 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.sources.imagenet import boxes, classes, counts, labels, layouts
 from shardsmith.storage import archives
 from shardsmith.storage.trees import Input
-
-logger = logging.getLogger(__name__)
 
 _INDEXES = f"{manifest.META}/archives"
 _BOXES = "The boxes are the corners xmin, ymin, xmax and ymax: in pixels, or in fractions if a CSV has four columns."
@@ -78,7 +76,7 @@ class WholeImageNet(Check):
             not_due = counts.IMAGES.keys() if self.source.split else whole
             self._refuse(counts.listing_faults(catalog, not_due, self.max_rejected))
         elif len(catalog.classes) != counts.CLASSES:
-            logger.warning(
+            warn(
                 "Labels count through %d synsets, so they are not ILSVRC2012's. For those, give --synsets its 1,000.",
                 len(catalog.classes),
             )
@@ -98,4 +96,4 @@ class WholeImageNet(Check):
             )
             if not self.only_warns:
                 raise ShardsmithError(message)
-            logger.warning("%s", message)
+            warn("%s", message)

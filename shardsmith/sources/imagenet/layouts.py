@@ -1,17 +1,15 @@
 """Finds the training and validation images in a download, however it is packed or unpacked."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import split_named
 from shardsmith.errors import ShardsmithError
 from shardsmith.sources.imagenet import labels, names
 from shardsmith.sources.imagenet.names import TRAIN, VALIDATION
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Archive, Entry, KnownFiles, Tree
-
-logger = logging.getLogger(__name__)
 
 # Words in the names of what comes with ImageNet but is not its two splits. t3 is the challenge's dog task.
 _ASIDE = frozenset({"bbox", "boxes", "annotation", "annotations", "imagesets", "det", "vid", "t3"})
@@ -107,7 +105,7 @@ class Download:
                 )
             for other in copies:
                 if other is not chosen:
-                    logger.warning("Taking the %s images from %s, and leaving %s.", split, chosen.path, other.path)
+                    warn("Taking the %s images from %s, and leaving %s.", split, chosen.path, other.path)
             self.taken.append(chosen)
             if not chosen.archive:
                 return chosen

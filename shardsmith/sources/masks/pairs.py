@@ -9,7 +9,7 @@ from shardsmith import images
 from shardsmith.common.threads import batched
 from shardsmith.core.samples import Fact, Listed, Rejection, Sample, Skipped, understood
 from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.images.mask_reading import WHITE, MaskExtra
+from shardsmith.images.mask_reading import COLOURS, WHITE, MaskExtra
 from shardsmith.sources import leftovers, pairing, places
 from shardsmith.sources.folders.explored import Explored
 from shardsmith.sources.layouts import Fit, Layout
@@ -87,7 +87,7 @@ class MaskLayout(Layout):
         tables = [file.location for _, file in found.top.files if _COLOUR_TABLE.fullmatch(file.name)]
         verdict = survey.decide([item for item in listed if isinstance(item, Sample)], options, tables)
         yield [understood(f"Layout {self.name}: {places.describe(found.places)}."), understood(verdict.sentence)]
-        yield [Fact(WHITE, verdict.white)]
+        yield [Fact(WHITE, verdict.white), Fact(COLOURS, survey.colour_ids(verdict.reading))]
         completed = (
             item._replace(extra=MaskExtra(item.extra * options.keeps_order, verdict.reading))
             if isinstance(item, Sample)

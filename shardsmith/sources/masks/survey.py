@@ -1,6 +1,5 @@
 """Decides how a dataset's masks are read, from a look at some of them."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.hashing import stable_hash
 from shardsmith.common.names import some_of
 from shardsmith.core import encoding
@@ -21,8 +21,6 @@ from shardsmith.images.mask_reading import IS_CLASS, IS_KEPT, MaskReading
 from shardsmith.sources.masks import two_tones
 from shardsmith.sources.masks.options import MaskOptions
 from shardsmith.sources.masks.two_tones import Histogram
-
-logger = logging.getLogger(__name__)
 
 _ENOUGH = 64  # masks with something drawn in them
 _STRAYS = 0.1  # the share of masks that may have another palette, and are then rejected one by one
@@ -73,10 +71,17 @@ def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str
     if ids in ([0], [IGNORE]):
         meaning = 'which trainers take for "ignore"' if ids[0] else "the background"
         message = "The masks looked at hold nothing but %d, %s. Check --mask_folder and --colour_table."
-        logger.warning(message, ids[0], meaning)
+        warn(message, ids[0], meaning)
     white = IS_CLASS if reading.foreground or reading.threshold else IS_KEPT if max(ids, default=0) > 1 else None
     seen = f" Those looked at gave {some_of([*map(str, ids)], 24)}." if ids else ""
     return Verdict(reading, f"Masks' ids are {_source_of_ids(glances, reading, table)}.{seen}", table, white)
+
+
+def colour_ids(reading: MaskReading) -> dict[str, int]:
+    """Gives the id of each colour that a table or the masks' palette has. Greys may be a palette's mere filling."""
+    colours, ids = mask_ids.unpack(reading.colours or reading.palette or b"")
+    pairs = zip(colours.tolist(), ids.tolist(), strict=True)
+    return {mask_ids.colour_name(colour): label for colour, label in pairs if reading.colours or colour % 0x010101}
 
 
 def _look(samples: Sequence[Sample], options: MaskOptions) -> list[_Glance]:

@@ -1,6 +1,5 @@
 """Tells masks that were drawn for the eye, in black and white, from masks of ids where 255 means "ignore"."""
 
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,8 +7,6 @@ import numpy as np
 
 from shardsmith.common.names import some_of
 from shardsmith.errors import ShardsmithError
-
-logger = logging.getLogger(__name__)
 
 _WHITES = (255, 0xFFFF)
 _OR_IDS = "If the values are the ids, give --mask_values ids."
@@ -64,7 +61,10 @@ def foreground(histograms: Sequence[Histogram], is_alpha: bool) -> int:
             f"{some_of([*map(str, levels)], 8)}. If these show classes 0 to {len(levels)}, give --colour_table a "
             f"file of id,r,g,b with rows such as 1,{levels[0]},{levels[0]},{levels[0]}. {_OR_IDS}"
         )
-    if 2 * len(white) > len(marked):
-        message = "Most masks, such as %s, have no class but 0 and 255. It stays 255, which trainers ignore."
-        logger.warning(message, white[0].location)
+    if len(marked) > len(white) > len(marked) / 2:
+        odd = next(mask for mask in marked if mask.levels != {255})
+        raise ShardsmithError(
+            f"Most masks, such as {white[0].location}, have nothing but 255, which trainers ignore; {odd.location} has "
+            f"{some_of([*map(str, sorted(odd.levels))], 8)}. For one class, give --mask_values binary. {_OR_IDS}"
+        )
     return 0

@@ -1,10 +1,12 @@
 """Reads a PASCAL VOC tree, whose splits are lists of names."""
 
-import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of, split_named
 from shardsmith.core.samples import Listed, Rejection, Skipped, understood
+from shardsmith.core.splitting import keep_held_out
 from shardsmith.errors import ShardsmithError
 from shardsmith.flags import split_name
 from shardsmith.formats import limits, tables, text_files
@@ -15,8 +17,6 @@ from shardsmith.sources.pairing import Match
 from shardsmith.sources.places import Place
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import is_hidden
-
-logger = logging.getLogger(__name__)
 
 _IMAGES, _MASKS, _LISTS = "JPEGImages", "SegmentationClass", "ImageSets/Segmentation"
 
@@ -51,21 +51,29 @@ class VocTree(MaskLayout):
 
         by_id = {pairing.stem(match.name): match for match in matches}
         unlisted = set(by_id)
+        read = {split: self._lines(file) for split, file in lists.items()}
+        listed = {split: [_listed_id(line.text, by_id) for line in lines] for split, lines in read.items()}
+        named: dict[str, list[str]] = defaultdict(list)
+        for split, ids in listed.items():
+            for name in ids:
+                named[name].append(split)
+        named = keep_held_out(named)
         for split, file in lists.items():
-            lines = tables.read_lines(file.location, text_files.read(file, limits.TABLE), self.options.text_encoding)
-            ids = [_listed_id(line.text, by_id) for line in lines]
+            lines, ids = read[split], listed[split]
             is_optional = split not in ("train", "validation", "trainval") and not self.options.lists
             if is_optional and not any(name in by_id and _has_mask(by_id[name]) for name in ids):
                 yield understood(f"Skipping {file.name}, because none of its images has a mask.")
                 continue
             if not lines:
-                logger.warning("%s is empty, so it gives %s no images.", file.location, split)
+                warn("%s is empty, so it gives %s no images.", file.location, split)
             yield understood(f"The {split} images are those in {file.name}.")
             first_lines: dict[str, int] = {}
             for position, (name, line) in enumerate(zip(ids, lines, strict=True)):
                 if first_lines.setdefault(name, line.number) != line.number:
                     detail = f"line {line.number} repeats {name} from line {first_lines[name]}"
                     yield Rejection(file.location, "repeated", detail, split)
+                elif split not in named[name]:
+                    continue
                 elif name in by_id:
                     yield outcome(by_id[name], split, position)
                 else:
@@ -73,6 +81,9 @@ class VocTree(MaskLayout):
                     yield Rejection(f"{found.top.path}/{_IMAGES}/{name}", "missing", detail, split)
             unlisted -= set(ids)
         yield Skipped(len(unlisted))
+
+    def _lines(self, file: FileRef) -> list[tables.Line]:
+        return tables.read_lines(file.location, text_files.read(file, limits.TABLE), self.options.text_encoding)
 
     def _lists(self, top: Explored) -> dict[str, FileRef]:
         """Gives each split's list. `trainval` repeats the others, so it is read only if it is asked for or is alone."""

@@ -42,7 +42,7 @@ class Stored(NamedTuple):
         if self.compressions:
             return stretches.Stretch(file, _payloads, (self.compressions, longest)).item(sound_before, size, name)
         member = f"{file.member}/{name}".removeprefix("/")
-        return FileRef(file.path, size, file.version, (file.offset or 0) + record.offset, member)
+        return FileRef(file.path, size, file.version, (file.offset or 0) + record.offset, member, ctime=file.ctime)
 
 
 def _payloads(file: FileRef, compressions: tuple[str, ...], longest: int) -> Iterator[bytes]:
@@ -80,5 +80,5 @@ def _in_zip(member: FileRef) -> Stored:
     span, size, method, _ = member.zip_entry
     header = storage.read(FileRef(member.path, min(span, _ZIP_HEADER.size), member.version, member.offset))
     start = min(span, _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(header.ljust(_ZIP_HEADER.size, b"\0"))))
-    data = FileRef(member.path, min(size, span - start), member.version, (member.offset or 0) + start, member.member)
+    data = member._replace(size=min(size, span - start), offset=(member.offset or 0) + start, zip_entry=())
     return Stored(data, ("deflate",) * (method == zipped.DEFLATED))

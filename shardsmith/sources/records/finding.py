@@ -1,8 +1,7 @@
 """Finds the TFRecord files of an input by their content, with what our manifests say of them."""
 
-import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from shardsmith import storage
 from shardsmith.common.names import META, natural_key
 from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import Manifest
+from shardsmith.dataset.manifest import Manifest, Shard, Task
 from shardsmith.dataset.schema import Schema
 from shardsmith.errors import UsageError
 from shardsmith.formats.tfrecord import is_head
@@ -19,13 +18,10 @@ from shardsmith.sources.records.files import Stored, sniff
 from shardsmith.storage import FileRef, archives, trees
 from shardsmith.storage.trees import Entry, Input
 
-logger = logging.getLogger(__name__)
-
 _NAMED_LIKE_RECORDS = re.compile(
     r"(\.(tfrecords?|tfrec|records?)(-[\d_of-]+)?|\d-of-\d+)(\.(gz|gzip|zlib|zz|z))?$", re.IGNORECASE
 )
 _INDEX = re.compile(rb"0 \d+\r?\n")  # DALI's index files have the names of their shards
-_NUMBERED = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
 
 
 class Ours(NamedTuple):
@@ -46,9 +42,16 @@ class RecordFile(NamedTuple):
     key: str
     stored: Stored
     ours: Ours | None = None
-    records: int = 0  # as many as its manifest says
+    task: Task | None = None  # that wrote it, if it is ours
+    shard: Shard | None = None
+    table: FileRef | None = None  # its share of the table of samples, if the input's listing has that
     split: str = ""
     names: Mapping[int, str] = {}  # of its classes, by id, if something beside it gives them
+
+    @property
+    def records(self) -> int:
+        """Gives as many as its manifest says."""
+        return self.shard.records if self.shard else 0
 
     @property
     def location(self) -> str:
@@ -145,24 +148,14 @@ def _take_shards(root: str, dataset: Manifest, entries: dict[str, Entry]) -> lis
         if whole or any(f"{root}/{shard.name}" in entries for shard in part.shards):
             manifest.require_tfrecord(root, part)
         ours = Ours(root, part.split, part.schema, part.classes)
-        for shard in part.shards:
+        for task, shard in ((each, shard) for each in part.tasks for shard in each.shards):
             entry = entries.get(path := f"{root}/{shard.name}")
             if whole and not entry:
                 entry = whole[0].removesuffix(manifest.MANIFEST) + shard.name, FileRef(path, storage.UNREADABLE, 0)
             if entry and shard.records:
-                listed.append(RecordFile(entry[0], Stored(entry[1]), ours, shard.records))
+                _, table = entries.get(f"{root}/{manifest.sources_file(shard.name)}", ("", None))
+                listed.append(RecordFile(entry[0], Stored(entry[1]), ours, task, shard, table))
     for name in (*dataset.files, manifest.MANIFEST):
         entries.pop(f"{root}/{name}", None)
     threads = storage.threads_for(root)
     return list(ordered_map(lambda file: file._replace(stored=sniff(file.stored.file)[0]), listed, threads))
-
-
-def warn_of_missing_shards(files: list[RecordFile]) -> None:
-    """Looks for gaps among names such as train-00003-of-00008."""
-    numbers = defaultdict(set)
-    for file in files:
-        if not file.ours and (found := _NUMBERED.fullmatch(file.location)):
-            numbers[f"{found[1]}*-of-{found[4]}{found[5]}", int(found[4])].add(int(found[2]))
-    for (pattern, total), seen in numbers.items():
-        if len(seen) < total:
-            logger.warning("The input has only %d of the %d files %s.", len(seen), total, pattern)

@@ -13,20 +13,22 @@ from shardsmith.core import existing
 from shardsmith.core.encoding import HAS_STRETCHES
 from shardsmith.core.existing import OBJECT_LABEL_KEYS, TFDS_BOXES_KEY, Checks, Roles, Survey, Trait
 from shardsmith.core.samples import Fact, Ignored, Listed, Rejection, Sample
-from shardsmith.dataset import manifest
+from shardsmith.dataset import manifest, sample_table
+from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.schema import BOX_KEYS
 from shardsmith.errors import StorageError, Unusable
 from shardsmith.formats import example_features
 from shardsmith.formats.example_features import Features, values_of
 from shardsmith.formats.salvage import Loss
 from shardsmith.sources.records.finding import RecordFile
-from shardsmith.storage import FileRef
+from shardsmith.storage import FileRef, archives
 
 _NO_LABEL = -1  # in TensorFlow Datasets
+_GROUP_KEYS = (existing.TILE_SOURCE_KEY, "recording")
 _NO_KINDS = frozenset[str]()
 
 
-def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
+def list_file(file: RecordFile, roles: Roles, longest: int, finds_groups: bool = True) -> Iterator[Listed]:
     """Numbers the records from 0, the lost ones included."""
 
     def rejections(numbers: range, reason: str, detail: str) -> Iterator[Rejection]:
@@ -37,7 +39,7 @@ def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
         yield from rejections(range(file.records), "not_a_file", f"its shard cannot be read: {detail}")
         yield from [Rejection(file.location, "not_a_file", detail, file.split)] * (not file.records)
         return
-    lister, number, sound = _Lister(file, roles), 0, 0
+    lister, number, sound = _Lister(file, roles, _groups(file) if finds_groups else None), 0, 0
     indexed = functools.cache(lambda: _read_index(file))
     for found in file.stored.scan(longest):
         if isinstance(found, Loss):
@@ -46,7 +48,7 @@ def list_file(file: RecordFile, roles: Roles, longest: int) -> Iterator[Listed]:
             lost = f" ({'' if found.end in indexed() else 'about '}{number - first:,} records are lost there)"
             yield from rejections(range(first, number), found.reason, found.detail + lost * (number - first > 1))
         else:
-            yield lister.take(found.payload, file.stored.reference(found, number, sound, longest))
+            yield lister.take(found.payload, file.stored.reference(found, number, sound, longest), number)
             number, sound = number + 1, sound + 1
     yield from rejections(range(number, file.records), "truncated", f"its manifest gives the shard {file.records:,}")
     if not (number or file.records):
@@ -66,9 +68,22 @@ def _read_index(file: RecordFile) -> dict[int, int]:
     return {}
 
 
+def _groups(file: RecordFile) -> list[str]:
+    """Gives the group of each record of our own shard. Without one, it goes with all that its source image gave."""
+    if not (file.ours and file.task and file.shard):
+        return []
+    data = archives.read_whole(file.table) if file.table and file.table.member else None
+    members = sample_table.read_samples(Draft(file.ours.dataset), file.task, file.shard, data) or ()
+    return [
+        each.row.group or (each.row.digest if len(each.rows) > 1 or each.row.source_sha256 else "")
+        for each in members
+        for _ in each.rows
+    ]
+
+
 class _Lister:
-    def __init__(self, file: RecordFile, roles: Roles) -> None:
-        self._file, self._roles = file, roles
+    def __init__(self, file: RecordFile, roles: Roles, groups: Sequence[str] | None) -> None:
+        self._file, self._roles, self._groups = file, roles, groups
         image = roles.image
         self._renumbers = bool(file.ours and file.names)
         stored_as = dataclasses.astuple(image) if image else None
@@ -79,7 +94,7 @@ class _Lister:
         self._fixed_classes: set[tuple[str, int]] = set()
         self._unlabelled = ""
 
-    def take(self, payload: bytes, record: FileRef) -> Sample | Rejection:
+    def take(self, payload: bytes, record: FileRef, number: int) -> Sample | Rejection:
         features = example_features.features_of(payload) if self._roles.container == "example" else {}
         if features is None:
             return Rejection(record.location, "not_an_example", "it is no tf.train.Example", self._file.split)
@@ -99,7 +114,17 @@ class _Lister:
         # With the image's own name, from which `--group_pattern` can take a patient or a video.
         name = example_features.name_in(features, existing.TILE_SOURCE_KEY)
         key = f"{self._file.key}/{record.name}/{name}".removesuffix("/")
-        return Sample(key, self._file.split, (record,), self._classes(labels, features), self._extra)
+        classes = self._classes(labels, features)
+        return Sample(key, self._file.split, (record,), classes, self._extra, self._group(number, features))
+
+    def _group(self, number: int, features: Features) -> str:
+        """A tile and a frame name their image and their recording, also in a shard that has left its dataset."""
+        if self._groups is None:
+            return ""
+        if number < len(self._groups) and self._groups[number]:
+            return self._groups[number]
+        names = (name for key in _GROUP_KEYS for name in values_of(features, key, "string"))
+        return _text(next(names, b""))
 
     def _classes(self, labels: Sequence[int] | Sequence[bytes], features: Features) -> tuple[str, ...]:
         """Names a record's classes as our manifest does, or the record, or a list beside it.

@@ -1,12 +1,12 @@
 """Tells from a few records which feature is the image, and which the label."""
 
 import itertools
-import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.existing import OBJECT_LABEL_KEYS, Roles
@@ -16,8 +16,6 @@ from shardsmith.formats import wire
 from shardsmith.formats.example_features import Features, features_of, is_image, values_of
 from shardsmith.formats.salvage import Sound
 from shardsmith.sources.records.finding import RecordFile
-
-logger = logging.getLogger(__name__)
 
 NONE = "none"  # as a key: look for no such feature
 
@@ -121,7 +119,7 @@ def _with_images(records: Sequence[Features], chosen: str | None, declared: Fiel
         fields = (_image_field(records, key, key in encoded) for key in candidates)
         image = next(filter(None, fields), None)
         if not image and candidates:
-            logger.warning(
+            warn(
                 "%s holds no JPEG, PNG or tensor, nor pixels of a stated height and width. It is not checked, and "
                 "readers give it as it is stored.",
                 candidates[0],

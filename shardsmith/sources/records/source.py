@@ -1,7 +1,8 @@
 """Defines the Source of the `records` job."""
 
 import glob
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits, text_files
 from shardsmith.sources.records import finding, listing, roles, splits
 from shardsmith.sources.records.finding import Found, RecordFile
+from shardsmith.sources.shard_names import check_complete
 from shardsmith.storage.trees import Input
 
 _MOST_PIECES = 256  # each carries its files' class names, which may be many
@@ -35,7 +37,8 @@ class ExistingRecords(Source):
     input: Input
     keys: roles.Keys = roles.Keys()  # noqa: RUF009
     split: str | None = None  # the one to write
-    shares: Collection[str] = ()  # the splits that a later step divides samples among
+    divides: bool = False  # a later step does
+    finds_groups: bool = True
     max_bytes: int = 10**9
     text_encoding: str | None = None
 
@@ -44,10 +47,10 @@ class ExistingRecords(Source):
         if not found.records:
             raise ShardsmithError(f"{self.input.path} holds no TFRecord files, plain or compressed. Check --input.")
         if not glob.has_magic(self.input.path) and (found.others or len(found.records) > 1):
-            finding.warn_of_missing_shards(found.records)
+            check_complete(file.location for file in found.records if not file.ours)
         is_tfds = {folder: bool(found.beside(file, _TFDS_INFO)) for folder, file in _by_folder(found.records).items()}
         files = [file._replace(split=splits.split_of(file, is_tfds[file.folder])) for file in found.records]
-        files, how_split = splits.settle(files, self.split, self.shares)
+        files, how_split = splits.settle(files, self.split, self.divides)
         yield [Skipped(file.records or 1, file.split) for file in files if not self._wants(file)]
         yield [Ignored(1, "", "" if path.endswith(_TFDS_FILES) else path) for path in found.others]
 
@@ -64,7 +67,8 @@ class ExistingRecords(Source):
     def list_piece(self, piece: _Files | list[Listed]) -> Iterable[Listed]:
         if not isinstance(piece, _Files):
             return piece
-        return (item for file in piece.files for item in listing.list_file(file, piece.roles, self.max_bytes))
+        listed = (listing.list_file(file, piece.roles, self.max_bytes, self.finds_groups) for file in piece.files)
+        return itertools.chain.from_iterable(listed)
 
     def _wants(self, file: RecordFile) -> bool:
         return not (self.split and file.split) or same_split(file.split, self.split)
@@ -86,7 +90,7 @@ class ExistingRecords(Source):
                 text = text_files.decode(
                     listed.location, text_files.read(listed, limits.CLASS_LIST), self.text_encoding
                 )
-                lines = text.removeprefix("\ufeff").replace("\r", "\n").split("\n")
+                lines = text.replace("\r", "\n").split("\n")
                 return dict(enumerate(filter(None, map(str.strip, lines))))
         return {}
 

@@ -1,15 +1,11 @@
 """Decides which split each existing TFRecord file is in."""
 
-import logging
 import re
-from collections.abc import Collection
 
-from shardsmith.common.names import same_split, some_of, split_in_name, split_named, split_order
-from shardsmith.common.text import counted
-from shardsmith.errors import UsageError
+from shardsmith.common.names import some_of, split_in_name, split_named, split_order
+from shardsmith.core.splitting import check_wanted
 from shardsmith.sources.records.finding import RecordFile
-
-logger = logging.getLogger(__name__)
+from shardsmith.sources.shard_names import no_split_in_name
 
 _TFDS_NAME = re.compile(r"\w+-([A-Za-z0-9]\w*)\.tfrecord-\d+-of-\d+", re.ASCII)
 
@@ -25,31 +21,15 @@ def split_of(file: RecordFile, is_tfds: bool) -> str:
     return next(filter(None, named), "")
 
 
-def settle(files: list[RecordFile], wanted: str | None, shares: Collection[str]) -> tuple[list[RecordFile], str]:
-    """Gives each file its final split, or none if its records are to be divided, and a clause that says how.
-
-    `wanted` is the one split to write, and `shares` are the splits to divide records among.
-    """
+def settle(files: list[RecordFile], wanted: str | None, divides: bool) -> tuple[list[RecordFile], str]:
+    """Gives each file its split, and a clause that says how. A sole split gives way to `--split` and `--splits`."""
     named = sorted({file.split for file in files} - {""}, key=split_order)
     if not named:
         return files, "their names give no split"
     if unnamed := [file.location for file in files if not file.split]:
-        others = counted(len(unnamed), "file names", "files name")
-        logger.warning("%s no split although others do, and will count as train: %s.", others, some_of(unnamed, 3))
-        files = [file._replace(split=file.split or "train") for file in files]
-        named = sorted({*named, "train"}, key=split_order)
+        raise no_split_in_name(unnamed[0])
     said = f"their {'manifests' if all(file.ours for file in files) else 'names'} give {some_of(named, 8)}"
-    if len(named) == 1 and (wanted or shares):
+    if len(named) == 1 and (wanted or divides):
         return [file._replace(split="") for file in files], said + (f", written as {wanted}" if wanted else ", divided")
-    if wanted and not any(same_split(wanted, name) for name in named):
-        raise UsageError(f"The input has no split called {wanted}. Give --split one of: {', '.join(named)}.")
-    if not shares:
-        return files, said
-    kept = [name for name in named if name != "train"]
-    if kept == named or any(same_split(name, share) for name in kept for share in shares):
-        raise UsageError(
-            f"The input has the splits {', '.join(named)} already. Drop --splits or --folds, or give an --input that "
-            "leaves out all but one of them."
-        )
-    divided = [file._replace(split="") if file.split == "train" else file for file in files]
-    return divided, f"{said}, of which train is divided"
+    check_wanted(wanted, named)
+    return files, said

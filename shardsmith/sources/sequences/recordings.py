@@ -1,13 +1,12 @@
 """Finds the recordings in an input, each with its labels' file and its split."""
 
-import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.hashing import stable_hash
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import SPLIT_ALIASES, split_order, splits_among
 from shardsmith.common.text import counted
 from shardsmith.common.threads import ordered_map
@@ -16,8 +15,6 @@ from shardsmith.core.unread import kind_of_data
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Folder, Tree, is_hidden, is_image
-
-logger = logging.getLogger(__name__)
 
 _VIDEO = frozenset(
     "3g2 3gp asf avi f4v flv m2t m2ts m2v m4v mkv mov mp4 mpeg mpg mts mxf ogv qt ts vob webm wmv".split()  # noqa: SIM905
@@ -99,7 +96,7 @@ def _assign_labels(folder: str, names: Sequence[str], has_frames: bool) -> dict[
             raise ShardsmithError(f"{folder} has both {spare[0]} and {spare[1]}. Call the labels labels.csv.")
         assigned[owner] = chosen[0]
     elif spare and len(assigned) < len(videos):
-        logger.warning("%s is not used: a video's labels must be named after it.", storage.join(folder, spare[0]))
+        warn("%s is not used: a video's labels must be named after it.", storage.join(folder, spare[0]))
     return {owner: storage.join(folder, name) for owner, name in assigned.items()}
 
 
@@ -142,27 +139,3 @@ def describe(recordings: Sequence[Recording]) -> str:
     sizes = Counter(recording.split for recording in recordings if recording.split)
     splits = ", ".join(f"{sizes[split]:,} in {split}" for split in sorted(sizes, key=split_order))
     return f"Recordings: {found}, {labelled or 'none'} with labels{'; ' * bool(splits)}{splits}."
-
-
-def divide(count: int, fractions: Mapping[str, float]) -> Iterator[str]:
-    """Gives the split of each of `count` things in a row, train first. Each split gets one if there are enough."""
-    splits = sorted(fractions, key=split_order)
-    least = int(count >= len(splits))
-    start, share = 0, 0.0
-    for later, split in zip(range(len(splits) - 1, -1, -1), splits, strict=True):
-        share += fractions[split]
-        end = min(max(round(count * share), start + least), count - later * least) if later else count
-        yield from [split] * (end - start)
-        start = end
-
-
-def split_whole(recordings: Sequence[Recording], fractions: Mapping[str, float], path: str) -> list[Recording]:
-    """Goes by rank, not by each name's hash alone: with a handful of recordings that often leaves a split empty."""
-    if len(recordings) < len(fractions):
-        raise UsageError(
-            f"--splits names {len(fractions)} splits, but {path} has only {len(recordings)} to divide: a "
-            "recording goes whole into one split. Add --split_by tail to cut each recording instead."
-        )
-    ranked = sorted(recordings, key=lambda recording: stable_hash("split", recording.name))
-    splits = divide(len(ranked), fractions)
-    return [recording._replace(split=split) for recording, split in zip(ranked, splits, strict=True)]

@@ -16,11 +16,12 @@ from shardsmith.core.samples import (
     Skipped,
     understood,
 )
+from shardsmith.core.splitting import in_turn
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.formats import class_maps
 from shardsmith.sources.sequences import frame_labels, frame_numbers, recordings
 from shardsmith.sources.sequences.frame_labels import Label, LabelRow
-from shardsmith.sources.sequences.recordings import Recording, divide
+from shardsmith.sources.sequences.recordings import Recording
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Input, Tree, is_image
 
@@ -29,15 +30,11 @@ _BYTES_PER_PIXEL = 0.8  # of a JPEG at the default quality
 
 @dataclass(frozen=True, kw_only=True)
 class Recordings(Source):
-    """Lists the frames of an input's recordings.
-
-    It divides among splits by itself, since frames go with their recording.
-    """
+    """Lists the frames of an input's recordings, each in the group of its recording."""
 
     input: Input
     every: int
-    fractions: Mapping[str, float] | None
-    by_tail: bool
+    tails: Mapping[str, float] | None  # the fractions into which each recording is cut
     max_pixels: int
     text_encoding: str | None
 
@@ -45,18 +42,16 @@ class Recordings(Source):
         path = self.input.path
         found, ignored = recordings.find_recordings(self.input.open(), path)
         if placed := recordings.in_split_folders(found, path):
-            if self.fractions:
-                raise UsageError(f"{path} has split folders already. Drop --splits.")
+            if self.tails:
+                raise UsageError(f"{path} has split folders already. Drop --split_by tail.")
             found = placed
-        elif found and self.fractions and not self.by_tail:
-            found = recordings.split_whole(found, self.fractions, path)
         return [*found, [*ignored, understood(recordings.describe(found))] if found else [*ignored]]
 
     def list_piece(self, piece: Recording | list[Listed]) -> Iterable[Listed]:
         if not isinstance(piece, Recording):
             return piece
         names, rows = frame_labels.read_named_labels(piece.labels, self.text_encoding) if piece.labels else ((), [])
-        frames = list_recording(piece, rows, self.every, self.fractions if self.by_tail else None, self.max_pixels)
+        frames = list_recording(piece, rows, self.every, self.tails, self.max_pixels)
         return itertools.chain([Fact(frame_labels.COLUMNS + piece.name, (piece.labels, names))] * bool(names), frames)
 
 
@@ -70,7 +65,7 @@ class _Frame(NamedTuple):
 def list_recording(
     recording: Recording, rows: Sequence[LabelRow], every: int, tails: Mapping[str, float] | None, max_pixels: int
 ) -> Iterator[Listed]:
-    split = next(divide(len(tails), tails)) if tails else recording.split
+    split = next(in_turn(len(tails), tails)) if tails else recording.split
     if isinstance(recording.frames, FileRef):
         try:
             frames = _video_frames(recording, recording.frames, rows, max_pixels)
@@ -84,16 +79,19 @@ def list_recording(
 
     kept = [frame for frame in frames if frame.place.slot % every == 0]
     yield Skipped(len(frames) - len(kept), split)
-    splits = list(divide(len(kept), tails)) if tails else [split] * len(kept)
+    splits = list(in_turn(len(kept), tails)) if tails else [split] * len(kept)
     width = len(rows[0].label) if rows else 0
     yield Fact(FRAME_LABELS + recording.name, (recording.labels or recording.location, width, sorted(set(splits))))
+    labelled = [frame.key for frame in kept if frame.label is not None]
+    middle = labelled[len(labelled) // 2] if labelled else None
     for (key, file, place, label), own_split in zip(kept, splits, strict=True):
         if label is None:
             detail = f"{recording.labels} has no row for frame {place.number}"
             yield Rejection(file.location, "no_label", detail, own_split)
         else:
             classes = (class_maps.class_name(label),) if label else ()
-            yield Sample(key, own_split, (file,), classes, place._replace(slot=place.slot // every), recording.name)
+            place = place._replace(slot=place.slot // every, is_middle=key == middle)
+            yield Sample(key, own_split, (file,), classes, place, recording.name)
 
 
 def _video_frames(recording: Recording, file: FileRef, rows: Sequence[LabelRow], max_pixels: int) -> list[_Frame]:

@@ -1,11 +1,10 @@
 """Finds the shards in an input, and their splits in their names."""
 
-import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import split_in_name, split_named
 from shardsmith.common.text import counted
 from shardsmith.core.samples import Listed, Skipped
@@ -13,9 +12,8 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats.hugging_face import CARD
 from shardsmith.sources.folders import branches
 from shardsmith.sources.folders.explored import Explored
+from shardsmith.sources.shard_names import check_complete, no_split_in_name
 from shardsmith.storage.trees import Entry, Folder, is_hidden, is_image
-
-logger = logging.getLogger(__name__)
 
 _MOST_ILLUSTRATIONS = 20
 _ONE_OF = re.compile(r"(?P<stem>.+)-[0-9]{5}-of-(?P<count>[0-9]{5})(-[0-9a-f]+)?\.\w+")
@@ -34,7 +32,7 @@ class Found(NamedTuple):
         """Accounts for the files beside the shards."""
         if images := self.images:
             message = "Skipping %s outside the shards, such as %s."
-            logger.warning(message, counted(len(images), "image"), images[0][1].location)
+            warn(message, counted(len(images), "image"), images[0][1].location)
             yield Skipped(len(images))
         yield from (branches.ignored(entry, "") for entry in self.others if not is_image(entry[0]))
 
@@ -70,13 +68,10 @@ def hub_splits(root: Explored, shards: Sequence[Entry]) -> dict[str, str]:
     if any(map(split_named, stems.values())):
         splits |= {key: split_named(stem) or stem for key, stem in stems.items() if _SPLIT_NAME.fullmatch(stem)}
     if any(splits.values()) and (bare := [file for key, file in shards if not splits[key]]):
-        raise ShardsmithError(
-            f"The name of {bare[0].location} gives no split, and those beside it do. Rename it, or give --input a "
-            "glob that leaves it out."
-        )
+        raise no_split_in_name(bare[0].location)
     if isinstance(root.tree, Folder):  # a glob is taken as it stands
         _refuse_several_configurations(root, splits)
-        _warn_of_missing_shards(splits)
+        check_complete(file.location for _, file in shards)
     return splits
 
 
@@ -89,10 +84,3 @@ def _refuse_several_configurations(root: Explored, splits: Mapping[str, str]) ->
                 f"{root.input} has the split {split} in both {other or '.'}/ and {folder or '.'}/, which may be two "
                 "versions of it. Give --input one folder, or a glob of all the files to merge."
             )
-
-
-def _warn_of_missing_shards(keys: Iterable[str]) -> None:
-    sets = Counter((found["stem"], int(found["count"])) for found in map(_ONE_OF.fullmatch, keys) if found)
-    for (stem, expected), count in sets.items():
-        if count != expected:
-            logger.warning("The names of %s-* speak of %d files, but the input has %d.", stem, expected, count)

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from shardsmith.core.columns import CAPTION, Wanted
+from shardsmith.common.names import split_named
+from shardsmith.core.columns import CAPTION, Wanted, plain_name
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import limits
-from shardsmith.formats.text_files import decode
+from shardsmith.formats.text_files import as_unusable, decode
 from shardsmith.sources.captions import Captions
 from shardsmith.sources.shards.labels import Labels, usual_label
+from shardsmith.sources.table.label_columns import SPLIT_COLUMNS
 from shardsmith.storage import FileRef
 from shardsmith.storage.trees import Entry, Tree, is_hidden, is_image
 
@@ -82,6 +84,14 @@ class MemberReader:
         key = self.label_column or usual_label(keys)
         return LabelPlace(JSON, key) if key in keys else None
 
+    def find_split(self, tried: Sequence[Members]) -> str | None:
+        """Gives the JSON key by which these samples name their splits, if they have one."""
+        return next((key for key in self.json_keys(tried) if plain_name(key) in SPLIT_COLUMNS), None)
+
+    def split_in(self, members: Members, key: str) -> str:
+        value = self._json(members[JSON]).get(key) if JSON in members else None
+        return (split_named(value.strip()) or "") if isinstance(value, str) else ""
+
     def json_keys(self, tried: Iterable[Members]) -> list[str]:
         keys: dict[str, Any] = {}
         for members in itertools.islice((members for members in tried if JSON in members), _JSONS_TO_TRY):
@@ -89,9 +99,9 @@ class MemberReader:
                 keys |= self._json(members[JSON])
         return list(keys)
 
-    def used(self, members: Members, label: LabelPlace | None) -> Members:
+    def used(self, members: Members, label: LabelPlace | None, split_key: str | None) -> Members:
         """Gives the members that are to be read."""
-        extensions = [label and label.extension, self._captions and TXT, self.wanted and JSON]
+        extensions = [label and label.extension, self._captions and TXT, (self.wanted or split_key) and JSON]
         return {extension: file for extension, file in members.items() if extension in extensions}
 
     def read(self, members: Members, label: LabelPlace | None) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
@@ -132,12 +142,10 @@ class MemberReader:
 
     def _text(self, file: FileRef, limit: limits.Size) -> str:
         data = limit.read_or_reject(file, "bad_label")
-        is_plain = data.isascii() and b"\0" not in data
         try:
-            text = decode(file.location, data, self.text_encoding or ("ascii" if is_plain else None))
+            return decode(file.location, data, self.text_encoding)
         except ShardsmithError as error:
-            raise _unusable(file, str(error)) from None
-        return text.removeprefix("\ufeff")
+            raise as_unusable(error, "bad_label") from None
 
 
 def _unusable(file: FileRef, why: str) -> Unusable:

@@ -1,14 +1,17 @@
 """Finds which column of a Parquet file is which."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shardsmith.common.names import some_of
-from shardsmith.errors import ShardsmithError
+from shardsmith.common.names import some_of, split_named
+from shardsmith.core.columns import plain_name
+from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import hugging_face
 from shardsmith.formats.hugging_face import ClassNames
 from shardsmith.formats.parquet import ParquetFile
 from shardsmith.sources.shards.labels import usual_label
+from shardsmith.sources.table.label_columns import SPLIT_COLUMNS
 from shardsmith.sources.table.label_tables import LabelTable
 
 _USUAL_IMAGES = ("image", "img", "jpg", "jpeg", "png", "webp", "image_bytes", "bytes", "content")
@@ -48,7 +51,7 @@ def find_columns(file: ParquetFile, options: LabelTable) -> Columns:
     image = _image_column(file, choices.path)
     field = file.schema.field(image)
     has_names = any(child.name == "path" and _is(child.type, "string") for child in _children(field))
-    split = _chosen(file, choices.split, "split_column")
+    split = _chosen(file, choices.split, "split_column") if choices.split else _split_column(file)
 
     plain = [field.name for field in file.schema if not _holds_bytes(field.type) and field.name != split]
     label = _label_column(file, choices.label, [name for name in plain if not (wanted and wanted.is_target(name))])
@@ -74,6 +77,19 @@ def _chosen(file: ParquetFile, choice: str | None, flag: str) -> str | None:
         others = _listed(file.schema.names)
         raise ShardsmithError(f"{file.file.location} has no column {choice!r}, only {others}. Check --{flag}.")
     return name
+
+
+def _split_column(file: ParquetFile) -> str | None:
+    """Gives the column of text that is called as splits are, if it names any."""
+    for field in file.schema:
+        if plain_name(field.name) in SPLIT_COLUMNS and _is(getattr(field.type, "value_type", field.type), "string"):
+            with suppress(Unusable):  # the damage is met again when the rows are listed
+                cells = {
+                    row[field.name] for row in file.read_rows([field.name], None) if isinstance(row[field.name], str)
+                }
+                if any(split_named(cell.strip()) for cell in cells):
+                    return field.name
+    return None
 
 
 def _image_column(file: ParquetFile, choice: str | None) -> str:

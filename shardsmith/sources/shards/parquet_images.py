@@ -1,8 +1,7 @@
 """Lists the images in Parquet files, as Hugging Face publishes datasets."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from shardsmith import flags, storage
@@ -13,6 +12,7 @@ from shardsmith.core.class_ids import CLASSES_ARE_IDS
 from shardsmith.core.encoding import HAS_STRETCHES
 from shardsmith.core.objects import DECLARED_IDS
 from shardsmith.core.samples import SEVERAL_LABELS, Fact, Listed, Rejection, Sample, understood
+from shardsmith.core.splitting import is_held_out, is_training
 from shardsmith.errors import ShardsmithError, StorageError, Unusable, UsageError
 from shardsmith.formats import parquet
 from shardsmith.formats.parquet import ParquetFile, Span
@@ -28,8 +28,6 @@ from shardsmith.storage import FileRef
 from shardsmith.storage.stretches import Stretch
 from shardsmith.storage.trees import Tree
 
-logger = logging.getLogger(__name__)
-
 _PIECE_BYTES, _PIECE_ROWS = 64 << 20, 20_000
 _EXTENSION = ".parquet"
 
@@ -40,6 +38,7 @@ class _Piece(NamedTuple):
     split: str
     span: Span
     labelled: frozenset[str]  # the splits in which a row needs a label, because some have one
+    columns: Columns
 
 
 class _Footer(NamedTuple):
@@ -89,22 +88,31 @@ class ParquetImages(Layout):
             splits = dict.fromkeys(splits, "")
 
         threads = storage.threads_for(options.path)
-        footers = list(ordered_map(lambda entry: self._footer(entry[1], splits[entry[0]]), files, threads))
+        are_named = len(set(splits.values())) > 1
+        footers = list(ordered_map(lambda entry: self._footer(entry[1], splits[entry[0]], are_named), files, threads))
         check_found(files[0][1].location, [footer.columns for footer in footers], options)
         columns, labelled = _agreed(footers), frozenset(split for footer in footers for split in footer.labelled)
-        if not options.columns.split and "split" in columns.plain and len(set(splits.values())) == 1:
-            logger.warning("The column 'split' is not used. To divide the rows by it, give --split_column split.")
-
         names = sorted(set(splits.values()) - {""})
         named = f"; the split{'s' * (len(names) > 1)} {some_of(names)} by name" * bool(names)
         said = understood(f"Reading {counted(len(files), 'Parquet file')}: {columns.describe()}{named}.")
         yield [said, *_facts(columns), *found.list_others()]
         for (key, file), footer in zip(files, footers, strict=True):
-            yield from (_Piece(key, file, splits[key], span, labelled) for span in footer.spans)
+            yield from (_Piece(key, file, splits[key], span, labelled, footer.columns) for span in footer.spans)
 
-    def _footer(self, file: FileRef, split: str) -> _Footer:
+    def _footer(self, file: FileRef, split: str, are_named: bool) -> _Footer:
+        """`are_named` says that the files' names give several splits."""
         opened = ParquetFile(file)
         columns = find_columns(opened, self.options)
+        if columns.split and not self.options.columns.split:
+            marked = {_split_in(row, columns, file) for row in _read_rows(opened, [columns.split])}
+            if are_named and is_training(split) and (held_out := sorted(filter(is_held_out, marked))):
+                raise ShardsmithError(
+                    f"{file.location} is named as {split}, but its column {columns.split!r} puts rows into "
+                    f"{held_out[0]}. Give --split_column {columns.split} to go by that, or none to go by the names."
+                )
+            if are_named or (self.sets_splits and marked == {"train"}):
+                unsplit = replace(self.options, columns=self.options.columns._replace(split="none"))
+                columns = find_columns(opened, unsplit)
         labelled = set()
         for row in _read_rows(opened, [columns.label, columns.split]) if columns.label else ():
             if not is_missing(row[columns.label or ""]):
@@ -117,8 +125,7 @@ class ParquetImages(Layout):
         if isinstance(piece, list):
             yield from piece
             return
-        opened, groups = ParquetFile(piece.file), piece.span.groups
-        columns = find_columns(opened, self.options)
+        opened, groups, columns = ParquetFile(piece.file), piece.span.groups, piece.columns
         labels = Labels(columns.class_names.names if columns.class_names else (), self.class_called)
         stretch = Stretch(piece.file, parquet.images, (columns.content, groups.start, groups.stop))
         size = opened.mean_bytes(columns.content, groups)

@@ -3,14 +3,14 @@
 import logging
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith import flags
+from shardsmith.common.alerts import warn
 from shardsmith.core.class_ids import LOOKALIKES_TOLD, lookalikes
 from shardsmith.core.samples import Listed, Rejection
-from shardsmith.core.splitting import choose_split
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import ShardsmithError
 from shardsmith.sources.table import table_paths
 from shardsmith.sources.table.further_columns import Cells
 from shardsmith.sources.table.label_cells import label_reader
@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     split: str
     group: str
     key: str = ""
+    split_key: str = ""
     rows: Sequence[Cells] = ()  # if further columns are wanted
     extra: Any = None  # what comes of them
 
@@ -59,7 +60,7 @@ def read_entries(table: str, columns: Columns, separator: str | None, settled: l
             group = "" if columns.group is None else cells[columns.group]
             split = _own_split(written) if split is None else split
             rows = [Cells(line, {name: cells[at] for name, at in further})] if further else ()
-            yield Entry(line, table_paths.tidy(path), labels, split, group, "", rows)
+            yield Entry(line, table_paths.tidy(path), labels, split, group, rows=rows)
         except ValueError as error:
             raise ShardsmithError(f"Line {line} of {table}: {error}") from None
 
@@ -76,7 +77,7 @@ def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry
     entries: dict[str, Entry] = {}
     relative: dict[str, bool] = {}
     merged_labels: dict[str, set[str]] = {}
-    for line, written, labels, split, group, _, cells, _ in rows:
+    for line, written, labels, split, group, _, _, cells, _ in rows:
         path = table_paths.resolve(root, written)
         relative[path] = relative.get(path) or path != written
         if first := entries.get(path):
@@ -89,7 +90,7 @@ def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry
             merged_labels.setdefault(path, set()).update(first.labels, labels)
             line, split, group = first.line, first.split or split, first.group or group
             cells = operator.iadd(first.rows, cells)  # in place, since one image may have very many
-        entries[path] = Entry(line, path, labels, split, group, "", cells)
+        entries[path] = Entry(line, path, labels, split, group, rows=cells)
     entries |= {path: entries[path]._replace(labels=tuple(sorted(own))) for path, own in merged_labels.items()}
     if len(entries) < len(rows) and not rows[0].rows:
         logger.info("%d rows of %s name an image again, and are merged.", len(rows) - len(entries), table)
@@ -100,29 +101,23 @@ def has_several_labels(table: str, entries: Sequence[Entry]) -> bool:
     several = [entry for entry in entries if len(entry.labels) > 1]
     if several:
         message = "%d images of %s have several labels (line %d: %s), so every record holds a list of labels."
-        logger.warning(message, len(several), table, several[0].line, ", ".join(several[0].labels[:5]))
+        warn(message, len(several), table, several[0].line, ", ".join(several[0].labels[:5]))
     return bool(several)
 
 
 def warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> list[Listed]:
     """Labels stay as written, so a slip in typing one makes a class of its own."""
     lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
-    if not (pair := lookalikes(sorted(lines, key=lines.__getitem__))):
+    by_split = {(entry.split, label) for entry in entries for label in entry.labels}
+    if not (pair := lookalikes(sorted(lines, key=lines.__getitem__), by_split)):
         return []
     message = "%s has both %a (line %d) and %a (line %d). They look alike, but are two classes."
-    logger.warning(message, table, pair[0], lines[pair[0]], pair[1], lines[pair[1]])
+    warn(message, table, pair[0], lines[pair[0]], pair[1], lines[pair[1]])
     return [LOOKALIKES_TOLD]
 
 
-def with_splits(
-    table: str,
-    entries: Sequence[Entry],
-    names: Mapping[str, table_paths.Name],
-    fractions: Mapping[str, float] | None,
-    defers: bool,
-    settled: list[Listed],
-) -> list[Entry]:
-    """A row without a split follows its group, or else `--splits`."""
+def with_splits(table: str, entries: Sequence[Entry], divides: bool, settled: list[Listed]) -> list[Entry]:
+    """A row without a split follows its group. If that has none either, it waits for a step that `divides`."""
     leaders: dict[str, Entry] = {}
     for entry in entries:
         if entry.group and entry.split and (first := leaders.setdefault(entry.group, entry)).split != entry.split:
@@ -131,15 +126,11 @@ def with_splits(
                 f"{entry.split}. Keep a group in one split, or give --group_column none."
             )
     has_splits = any(entry.split for entry in entries)
-    if fractions and entries and all(entry.split for entry in entries):
-        raise UsageError(f"{table} gives every image a split already. Drop --splits, or give --split_column none.")
     placed = []
     for entry in entries:
         if split := entry.split or leaders.get(entry.group, entry).split:
             placed.append(entry if entry.split else entry._replace(split=split))
-        elif fractions and not defers:
-            placed.append(entry._replace(split=choose_split(entry.group or names[entry.path].lasting, fractions)))
-        elif defers or not has_splits:
+        elif divides or not has_splits:
             placed.append(entry)
         else:
             detail = f"line {entry.line} of {table} gives it no split; --splits would choose one"

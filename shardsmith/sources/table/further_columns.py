@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.core.columns import CAPTION, Wanted
@@ -79,7 +80,7 @@ def settle_values(
             accounted.add(row.path)
     if several := [path for path, rows in extras.items() if len(rows) > 1]:
         message = "%s has rows with different values for %s, such as %s. Each row gives a record."
-        logger.warning(message, table, counted(len(several), "image"), several[0])
+        warn(message, table, counted(len(several), "image"), several[0])
     return {path: rows if len(rows) > 1 else rows[0] for path, rows in extras.items()}, [*settled, *facts]
 
 

@@ -3,16 +3,14 @@
 import ast
 import functools
 import json
-import logging
 import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
 
+from shardsmith.common.alerts import warn
 from shardsmith.errors import ShardsmithError
 from shardsmith.sources.table.label_columns import Columns
 from shardsmith.sources.table.marks import as_number, read_marks
-
-logger = logging.getLogger(__name__)
 
 LabelReader = Callable[[Sequence[str]], tuple[str, ...]]
 """Gives a row's labels, sorted, from its cells. It raises ValueError for a cell that can be read in two ways."""
@@ -62,9 +60,11 @@ def _refuse_unclear_marks(table: str, columns: Columns, values: Collection[str])
 
 def _name_reader(table: str, columns: Columns, values: Collection[str], separator: str | None) -> LabelReader:
     holds_lists = columns.holds_lists
-    spaced = min((cell for cell in values if " " in cell and not re.search(r"[;|\[]", cell)), default=None)
-    if holds_lists and spaced and not separator:
-        logger.warning("Taking %r in %s for one label. If it is several, give --label_separator space.", spaced, table)
+    spaced = sorted(cell for cell in values if " " in cell and not re.search(r"[;|\[]", cell))
+    # Names such as "polar bear" have more words than there are names, and lists of labels have fewer.
+    are_mixes = holds_lists and len({word for cell in spaced for word in cell.split()}) < len(spaced)
+    if holds_lists and spaced and not separator and not any(_is_mix(cell, values, are_mixes) for cell in spaced):
+        warn("Taking %r in %s for one label. If it is several, give --label_separator space.", spaced[0], table)
 
     @functools.cache
     def divide(cell: str) -> Sequence[str]:
@@ -80,6 +80,10 @@ def _name_reader(table: str, columns: Columns, values: Collection[str], separato
                 f"{cell[:60]!r} may be one label or several. Give --label_separator '{mark[0]}' or "
                 "--label_separator none."
             )
+        if _is_mix(cell, values, are_mixes):
+            raise ValueError(
+                f"{cell[:60]!r} may be one label or several. Give --label_separator space or --label_separator none."
+            )
         return [cell]
 
     @functools.cache
@@ -88,6 +92,10 @@ def _name_reader(table: str, columns: Columns, values: Collection[str], separato
 
     further = len(columns.header.cells) if columns.header else 1 << 30
     return lambda cells: gather((*[cells[column] for column in columns.labels], *cells[further:]))
+
+
+def _is_mix(cell: str, values: Collection[str], are_mixes: bool) -> bool:
+    return " " in cell and (are_mixes or all(word in values for word in cell.split()))
 
 
 def _as_list(cell: str) -> list[str] | None:

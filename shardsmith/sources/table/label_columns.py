@@ -25,6 +25,7 @@ _NAMES = {
     "split": ("split", "set subset partition mluse"),
     "group": ("group", "groupid"),
 }
+SPLIT_COLUMNS = frozenset(" ".join(_NAMES["split"]).split())
 _ID_NAMES = ("imageid", "id", "imgid", "fileid", "idcode")
 _PLURALS = ("labels", "classes", "categories", "tags")
 _ROWS_TO_SEARCH = 30
@@ -118,10 +119,8 @@ def locate(names: Iterable[str], header: Row | None, width: int) -> dict[str, in
     return numbered | {name: cells.index(cell) for name, cell in Wanted(dict.fromkeys(names)).pick(cells).items()}
 
 
-def find_columns(
-    table: str, rows: Sequence[Row], choices: Choices, finds_splits: bool = True, wanted: Wanted | None = None
-) -> Columns:
-    """With `finds_splits`, a column that holds nothing but splits' names gives the splits, whatever it is called."""
+def find_columns(table: str, rows: Sequence[Row], choices: Choices, wanted: Wanted | None = None) -> Columns:
+    """A column that holds nothing but splits' names gives the splits, whatever it is called."""
     rows = _divided_at_spaces(rows)
     wanted = wanted or Wanted({})
     header, start = _find_header(rows, choices, wanted)
@@ -132,7 +131,7 @@ def find_columns(
     if not rows:
         raise ShardsmithError(f"{table} lists no image. Write one path a row.")
     if header:
-        return _by_header(table, header, rows, choices, finds_splits, wanted)
+        return _by_header(table, header, rows, choices, wanted)
     return _by_content(table, rows, choices, wanted)
 
 
@@ -201,9 +200,7 @@ def _only(table: str, role: str, header: Row | None, matches: list[int]) -> list
     return matches
 
 
-def _by_header(
-    table: str, header: Row, rows: Sequence[Row], choices: Choices, finds_splits: bool, wanted: Wanted
-) -> Columns:
+def _by_header(table: str, header: Row, rows: Sequence[Row], choices: Choices, wanted: Wanted) -> Columns:
     names = [plain_name(cell) for cell in header.cells]
     found = {
         role: _chosen(table, role, choice, header, len(names)) for role, choice in choices._asdict().items() if choice
@@ -230,7 +227,7 @@ def _by_header(
     where = f"Line {header.line} of {table} has no column that is known to hold"
     if not found["path"]:
         raise ShardsmithError(f"{where} the path, only {_listed(header.cells)}. Name it with --path_column.")
-    if finds_splits and not found["split"] and not choices.split:
+    if not found["split"] and not choices.split:
         found["split"] = _only(table, "split", header, [column for column in free() if _holds_splits(rows, column)])
     spare = [column for column in free() if names[column] not in ("", *_ID_NAMES) and _is_filled(rows, column)]
     stored = set(locate(wanted.named, header, len(names)).values())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.threads import batched
+from shardsmith.core.class_ids import CLASSES_ARE_IDS, whole_number
 from shardsmith.core.columns import Wanted
 from shardsmith.core.parts import Source
 from shardsmith.core.samples import SEVERAL_LABELS, Listed, Rejection, Sample, Skipped, understood
@@ -39,15 +40,14 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelTable(Source):
-    """Lists the images that a table names. It divides among splits by itself, since a row follows its group."""
+    """Lists the images that a table names."""
 
     path: str
     columns: Choices = field(default_factory=Choices)
     separator: str | None = None  # between the labels in a cell
     root: str | None = None  # what paths are relative to
     text_encoding: str | None = None
-    fractions: Mapping[str, float] | None = None
-    defers: bool = False  # a step divides by the fractions instead, and is told each sample's group
+    divides: bool = False  # a step gives splits to the rows that have none
     wants: Callable[[str], bool] | None = None  # a row with no such class is skipped, even if its file is missing
     dataset: str = ""  # the output, if this run may add to it: the keys that it has must stay valid
     job: str = ""
@@ -72,7 +72,7 @@ class LabelTable(Source):
         return tables.read_rows(path, data, self.text_encoding, typed=self.wanted is not None)
 
     def columns_of(self, path: str, rows: Sequence[tables.Row], choices: Choices) -> Columns:
-        columns = find_columns(path, rows, choices, not self.fractions, self.wanted)
+        columns = find_columns(path, rows, choices, self.wanted)
         return further_columns.with_further(path, columns, self.wanted)
 
     def pieces_of(self, columns: Columns) -> Iterator[Batch]:
@@ -107,7 +107,7 @@ class LabelTable(Source):
 
         several = has_several_labels(table, entries)
         settled += warn_of_lookalikes(table, entries)
-        entries = with_splits(table, entries, names, self.fractions, self.defers, settled)
+        entries = with_splits(table, entries, self.divides, settled)
         labelled = {entry.split for entry in entries if entry.labels}
         kept = {}
         for entry in entries:
@@ -117,13 +117,16 @@ class LabelTable(Source):
                 detail = f"line {entry.line} of {table} gives it no label"
                 settled.append(Rejection(entry.path, "no_class", detail, entry.split))
             else:
-                kept[entry.path] = entry._replace(key=names[entry.path].key)
+                kept[entry.path] = entry._replace(key=names[entry.path].key, split_key=names[entry.path].lasting)
 
         if self.wanted:
             kept = self._with_values(self.wanted, columns, kept, texts, settled)
         else:
             further_columns.mention_unused(table, columns)
-        return kept, settled + [SEVERAL_LABELS] * several
+        labels = {label for entry in entries for label in entry.labels}
+        if labels and all(whole_number(label) is not None for label in labels):
+            settled.append(CLASSES_ARE_IDS)
+        return kept, [*settled, SEVERAL_LABELS] if several else settled
 
     def _with_values(
         self,
@@ -149,7 +152,8 @@ class LabelTable(Source):
         files = table_paths.look_up([(folder, [entry.path for entry in entries]) for folder, entries in piece.folders])
         for entry in (entry for _, entries in piece.folders for entry in entries):
             if file := files.get(entry.path):
-                yield Sample(entry.key, entry.split, (file,), entry.labels, entry.extra, entry.group * self.defers)
+                split_key = entry.split_key if self.divides else ""
+                yield Sample(entry.key, entry.split, (file,), entry.labels, entry.extra, entry.group, (), split_key)
             else:
                 yield self.missing(entry)
 

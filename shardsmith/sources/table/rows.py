@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats.cells import Text, as_cell
+from shardsmith.formats.cells import Text, as_cell, trimmed
 from shardsmith.formats.tables import Row
 from shardsmith.sources.table.label_tables import Batch, LabelTable
 
@@ -21,7 +21,7 @@ def as_cells(row: Any) -> Cells:
 
 def _cell(value: Any) -> str:
     cell = as_cell(sorted(value, key=str) if isinstance(value, set) else value)
-    return Text(cell.strip()) if isinstance(cell, Text) else cell
+    return trimmed(cell) if isinstance(cell, Text) else cell
 
 
 def pieces_of_rows(table: LabelTable, rows: Iterable[Cells]) -> Iterator[Batch]:

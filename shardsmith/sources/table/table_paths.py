@@ -1,26 +1,24 @@
 """Turns the paths that a table lists into files and keys."""
 
 import itertools
-import logging
 import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
+from shardsmith.common.text import without_secrets
 from shardsmith.common.threads import ordered_map
-from shardsmith.dataset import manifest
+from shardsmith.dataset import sample_table
+from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Part
-from shardsmith.errors import NotFoundError
-from shardsmith.formats import json_lines
+from shardsmith.dataset.sample_table import Row
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
-
-logger = logging.getLogger(__name__)
 
 Folder = tuple[str, Sequence[str]]  # a folder to list, or "" for none, and the paths that are wanted below it
 
@@ -40,7 +38,8 @@ def tidy(written: str) -> str:
     """
     path = written.replace("\\", "/").removeprefix("file://")
     if not storage.root(path) and re.match(r"[A-Za-z][A-Za-z0-9+]*:/", path):
-        raise ValueError(f"{written[:80]} is neither a path of this machine nor gs://. Make it relative to the table.")
+        shown = without_secrets(written)[:80]
+        raise ValueError(f"{shown} is neither a path of this machine nor gs://. Make it relative to the table.")
     return storage.tidy(path)
 
 
@@ -76,11 +75,11 @@ def find_root(table: str, paths: Sequence[str]) -> str:
     for _ in range(_LEVELS_UP + 1):
         if any(_find(resolve(root, path)) for path in probes):
             if root != beside:
-                logger.warning("The paths in %s lead nowhere from its own folder. Taking them from %s.", table, root)
+                warn("The paths in %s lead nowhere from its own folder. Taking them from %s.", table, root)
             return root
         root = storage.parent(root)
     if probes:
-        logger.warning("%s is not in %s. If the paths start elsewhere, give --image_root.", probes[0], beside)
+        warn("%s is not in %s. If the paths start elsewhere, give --image_root.", probes[0], beside)
     return beside
 
 
@@ -122,22 +121,21 @@ def _earlier_start(dataset: str, parts: Iterable[Part], paths: Iterable[str]) ->
     records = list(itertools.islice(_plain_records(dataset, parts), _PROBES))
     if not records:
         return None
-    old = records[0]["path"].rsplit("/", records[0]["key"].count("/") + 1)[0]
+    old = records[0].path.rsplit("/", records[0].key.count("/") + 1)[0]
     if any(path.startswith(old + "/") for path in paths):
         return old
     for record in records:
-        ending = "/" + record["key"]
+        ending = "/" + record.key
         for path in itertools.islice((path for path in paths if path.endswith(ending)), 50):
-            if (file := _find(path)) and file.size == record["size"]:
+            if (file := _find(path)) and file.size == record.size:
                 return path.removesuffix(ending)
     return old
 
 
-def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[dict]:
+def _plain_records(dataset: str, parts: Iterable[Part]) -> Iterator[Row]:
     for task in (task for part in parts for task in part.shard_tasks):
-        with suppress(NotFoundError):
-            lines = json_lines.read(storage.join(dataset, manifest.sources_file(task.shards[0].name)))
-            yield from (line for line in lines if not (line["key"].startswith("../") or storage.root(line["key"])))
+        rows = sample_table.read_rows(Draft(dataset), task, task.shards[0]) or ()
+        yield from (row for row in rows if not (row.key.startswith("../") or storage.root(row.key)))
 
 
 def divide(paths: Sequence[str]) -> Iterator[list[Folder]]:

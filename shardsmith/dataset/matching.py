@@ -1,0 +1,178 @@
+"""Answers "is this the same sample?" for appends, reruns, the cleaning flags and `diff`.
+
+Content decides. A name counts only where the content has changed or is not known. Samples are compared as columns
+of hashes, so millions fit in one worker.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from shardsmith.common.arrays import find, number_rows, turns
+from shardsmith.common.hashing import spell
+from shardsmith.dataset.sample_table import Row
+
+NOBODY = -1
+
+# What a sample is known by before it is read. In every column 0 is unknown, and matches nothing.
+NAMES = np.dtype(
+    [
+        ("key", "u8"),
+        ("path", "u8"),
+        ("name", "u8"),  # of its file
+        ("size", "u8"),
+        ("file", "u8"),  # its size and time; 0 for an old sample that has no record
+        ("stamp", "u8"),  # the sizes and times of all its files, and its annotations
+        ("touch", "u8"),  # its stamp and its files' ctimes: while this stays, nothing has changed
+    ]
+)
+IDENTITY = np.dtype(
+    [
+        *NAMES.descr,
+        ("input", "u8"),  # that an old sample came from
+        ("split", "u8"),
+        ("labels", "u8"),  # its classes and annotations
+        ("digest", "u8"),  # of its source image
+        ("stored", "u8"),  # of its image as it is stored
+        ("picture", "u8"),  # a value that near copies share
+    ]
+)
+
+# The columns that two samples must share, the surest evidence first.
+_UNTOUCHED = ("path touch key split", "path touch")
+_SAME_IMAGE = ("digest path key split", "digest path", "digest key split", "digest name split", "digest labels split")
+_SAME_IMAGE_IN_ONE_INPUT = ("digest key", "digest name", "digest split", "digest")
+_LIKELY = ("path key file", "key size")  # these count only if a digest is unknown, as in a plan
+_LIKELY_IN_ONE_INPUT = ("name file",)
+_SAME_PATH = ("path picture", "path key split", "path split", "path")
+_SAME_KEY = ("key picture", "key split", "key")
+
+_ITEM = re.compile(r"(record|row) [0-9]+")
+
+
+class Matches(NamedTuple):
+    partners: np.ndarray  # for each new sample, its old one or NOBODY
+    moved_inputs: frozenset[str] = frozenset()  # where the new samples' input used to be
+
+
+def token(value: Any) -> int:
+    """Hashes text or plain data to 64 bits."""
+    return xxhash.xxh3_64_intdigest((value if type(value) is str else spell(value)).encode("utf-8", "surrogatepass"))
+
+
+def short_digest(sha256: str) -> int:
+    return int.from_bytes(bytes.fromhex(sha256[:16]), "little")
+
+
+def names_of(key: str, path: str, size: int | None, version: int | None, stamp: str, ctime: int) -> tuple[int, ...]:
+    """Gives a row of NAMES."""
+    folder, _, name = path.rpartition("/")
+    if _ITEM.fullmatch(name):  # every file of records has a record 0
+        name = f"{folder.rpartition('/')[2]}/{name}"
+    sizes = 0 if size is None else size + 2, token(f"{size} {version}")  # an unreadable file's size is -1
+    stamps = (token(stamp), token(f"{stamp} {ctime}")) if stamp else (0, 0)
+    return token(key), token(path), token(name), *sizes, *stamps
+
+
+def names_of_row(row: Row) -> tuple[int, ...]:
+    names = names_of(row.key, row.path, row.size, row.version, row.stamp, row.ctime or 0)
+    return names if row.has_record else (*names[:4], 0, *names[5:])
+
+
+def labels_token(classes: Iterable[str], annotation: str) -> int:
+    return token("\0".join([annotation, *sorted(set(classes))]))
+
+
+def identities(rows: Iterable[Row], input: str, split: str, class_ids: Iterable[tuple[str, int]] = ()) -> np.ndarray:
+    """Makes an array of IDENTITY from rows of one input and split."""
+    names, where = {label: name for name, label in class_ids}, (token(input), token(split))
+
+    def identity(row: Row) -> tuple[int, ...]:
+        labels = labels_token((names.get(label, "") for label in row.labels), row.annotation)
+        return *names_of_row(row), *where, labels, short_digest(row.digest), short_digest(row.sha256), 0
+
+    return np.fromiter(map(identity, rows), IDENTITY)
+
+
+def joined(tables: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, IDENTITY), *tables])
+
+
+def match(old: np.ndarray, new: np.ndarray, own: Collection[str] | None = None, gone: Collection[str] = ()) -> Matches:
+    """Pairs arrays of IDENTITY, each sample at most once, whatever their order.
+
+    `own` are the inputs that the new samples are a later state of, or None for all. Any other may hold namesakes and
+    copies of them. One that is `gone` counts as own, and as moved, if more than half of its samples are found.
+    """
+    _know_old_sources(old, new)
+    _know_old_sources(new, old)
+    pairing = _Pairing(old, new)
+    is_near = _among(old, None if own is None else [*own, *gone])
+    pairing.apply((*_UNTOUCHED, *_SAME_IMAGE))
+    pairing.apply(_SAME_IMAGE_IN_ONE_INPUT, is_near)
+    for old_rows, new_rows in ((old["digest"] == 0, True), (True, new["digest"] == 0)):
+        pairing.apply(_LIKELY, old_rows, new_rows)
+        pairing.apply(_LIKELY_IN_ONE_INPUT, is_near & old_rows, new_rows)
+    pairing.apply(_SAME_PATH)  # only now, as renumbering gives one image's path to another
+    had_records = old["file"] != 0
+    moved = frozenset(input for input in gone if _most(pairing.is_taken[_among(old, [input]) & had_records]))
+    pairing.apply(_SAME_KEY, _among(old, None if own is None else [*own, *moved]))
+    return Matches(pairing.partners, moved)
+
+
+def needs_reading(old: np.ndarray, new: np.ndarray, has_no_size: np.ndarray) -> np.ndarray:
+    """Says of each new sample whether only its content can tell if it is an old one. Takes arrays with NAMES."""
+    old_states, new_states = (table["path"] ^ table["touch"] for table in (old, new))
+    missing = old[~np.isin(old_states, new_states) & (old["file"] != 0)]
+    is_alike = np.isin(new["size"], missing["size"]) | np.isin(new["name"], missing["name"])
+    return ~np.isin(new_states, old_states) & (is_alike | (has_no_size & bool(len(missing))))
+
+
+def _know_old_sources(table: np.ndarray, other: np.ndarray) -> None:
+    """An earlier release kept only the stored image's digest. A sample that is stored alike tells the source's."""
+    converted = np.flatnonzero(other["stored"] != other["digest"])
+    rows = np.flatnonzero((table["stored"] == table["digest"]) & ~np.isin(table["digest"], other["digest"]))
+    found = find(table["stored"][rows], other["stored"][converted])
+    table["digest"][rows[found >= 0]] = other["digest"][converted[found[found >= 0]]]
+
+
+def _among(table: np.ndarray, inputs: Collection[str] | None) -> np.ndarray:
+    if inputs is None:
+        return np.ones(len(table), bool)
+    return np.isin(table["input"], np.array(list(map(token, inputs)), np.uint64))
+
+
+def _most(truths: np.ndarray) -> bool:
+    return bool(2 * truths.sum() > len(truths))
+
+
+class _Pairing:
+    def __init__(self, old: np.ndarray, new: np.ndarray) -> None:
+        self._old, self._new = old, new
+        # Sorted, so that it is settled which of several equal samples takes which.
+        self._old_left, self._new_left = (np.lexsort((each["split"], each["key"], each["path"])) for each in (old, new))
+        self.partners = np.full(len(new), NOBODY)
+        self.is_taken = np.zeros(len(old), bool)
+
+    def apply(self, rules: Sequence[str], old_rows: Any = True, new_rows: Any = True) -> None:
+        """Pairs those that are left and that the masks allow."""
+        for columns in map(str.split, rules):
+            old = _known(self._old, self._old_left, old_rows, columns)
+            new = _known(self._new, self._new_left, new_rows, columns)
+            if not (len(old) and len(new)):
+                continue
+            values = (np.concatenate([self._new[column][new], self._old[column][old]]) for column in columns)
+            sides = np.split(number_rows(*values), [len(new)])
+            found = find(*(numbers * (len(old) + len(new)) + turns(numbers) for numbers in sides))
+            self.partners[new[found >= 0]] = taken = old[found[found >= 0]]
+            self.is_taken[taken] = True
+            self._old_left = self._old_left[~self.is_taken[self._old_left]]
+            self._new_left = self._new_left[self.partners[self._new_left] == NOBODY]
+
+
+def _known(table: np.ndarray, rows: np.ndarray, mask: Any, columns: Sequence[str]) -> np.ndarray:
+    rows = rows[np.broadcast_to(mask, len(table))[rows]]
+    return rows[np.all([table[column][rows] != 0 for column in columns], 0)]

@@ -1,0 +1,73 @@
+"""Says which input a dataset's parts came from, and so which of them a run may replace or remove."""
+
+from collections.abc import Collection, Iterable
+
+from shardsmith import storage
+from shardsmith.common.names import split_named
+from shardsmith.core.recipe import Recipe
+from shardsmith.dataset.manifest import ANNOTATIONS, BATCHES, CHOSEN, Manifest, Part
+from shardsmith.storage import braces
+
+_AND = " with the annotations "
+
+
+def of_run(recipe: Recipe) -> set[str]:
+    """Gives the origins that are this run's own."""
+    return {recipe.input, _named(recipe.input, recipe.annotations)}
+
+
+def by_shard(part: Part) -> list[str]:
+    """Gives each shard's origin: its input, and any annotations that were given beside that."""
+    annotations = "" if BATCHES in part.info else part.info.get(ANNOTATIONS, "")
+    return [_named(batch["input"], annotations) for batch in part.batches for _ in range(batch["shards"])]
+
+
+def _named(input: str, annotations: str) -> str:
+    return f"{input}{_AND}{annotations}" if annotations else input
+
+
+def input_of(origin: str) -> str:
+    return origin.partition(_AND)[0]
+
+
+def gone(origins: Iterable[str], recipe: Recipe) -> frozenset[str]:
+    """Gives those that are no longer there, of which this run's input may be one that has moved."""
+    paths = {origin: map(fixed_start, origin.split(_AND)) for origin in set(origins) - of_run(recipe)}
+    return frozenset(origin for origin, each in paths.items() if not all(map(_exists, each)))
+
+
+def _exists(path: str) -> bool:
+    return bool(storage.stat(path)) or storage.is_folder(path)
+
+
+def fixed_start(input: str) -> str:
+    """Gives the input without the steps from its first wildcard on."""
+    starts = [input.find("*"), input.find("?"), braces.start_of(input) or -1]
+    wildcard = min((start for start in starts if start >= 0), default=None)
+    return input if wildcard is None else storage.parent(input[: wildcard + 1])
+
+
+def is_like_ours(recipe: Recipe, part: Part) -> bool:
+    """Says whether the run would write this very part if it had samples of that split."""
+    return part.job == recipe.job and part.name == recipe.part_name(part.split)
+
+
+def is_chosen(part: Part) -> bool:
+    """Says whether a flag named the part's split. Earlier releases did not note that, but an odd name shows it."""
+    is_usual = split_named(part.split) or part.settings.get("splits") or part.settings.get("folds")
+    return bool(part.info.get(CHOSEN) or (part.tasks[0].code in ("", "2") and not is_usual))
+
+
+def may_go(recipe: Recipe, part: Part) -> bool:
+    """Says whether the part is stale if it came from this run's input, and that no longer gives its split.
+
+    Where either run named its splits, the input may well have more of them than the run takes.
+    """
+    return is_like_ours(recipe, part) and not (recipe.chosen_splits or is_chosen(part))
+
+
+def stale_parts(recipe: Recipe, splits: Collection[str], current: Manifest, moved: Collection[str] = ()) -> list[Part]:
+    """Gives the parts that this input gave before, and does not give in a run that writes `splits`."""
+    own = {*of_run(recipe), *moved}
+    others = (part for part in current.parts.values() if part.split not in splits)
+    return [part for part in others if may_go(recipe, part) and own.issuperset(by_shard(part) or [part.input])]

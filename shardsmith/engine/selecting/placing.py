@@ -1,0 +1,211 @@
+"""Finds the dataset's records among the listed samples, and says what becomes of each shard that stays.
+
+docs/appending.md gives the rules.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from shardsmith.core.catalog import Place, Review
+from shardsmith.core.recipe import Recipe
+from shardsmith.core.roster import NO_SPLIT, NOBODY, Role, Roster
+from shardsmith.core.samples import Sample
+from shardsmith.core.splitting import is_training
+from shardsmith.dataset import matching
+from shardsmith.dataset.matching import IDENTITY, token
+from shardsmith.engine import origins
+from shardsmith.engine.listing import Lister
+from shardsmith.engine.selecting.batches import Batch, Holding, spans
+
+_POSITION_BYTES = 8
+
+
+class Placing:
+    """Marks in the roster which rows are one sample, so that none is its own copy. Then it places the samples."""
+
+    def __init__(self, recipe: Recipe, roster: Roster, batches: Sequence[Batch]) -> None:
+        self._recipe, self._roster = recipe, roster
+        self._shards = [
+            (batch.holding, rows) for batch, rows in spans(batches) if batch.holding and batch.holding.origin
+        ]
+        self._shard_of = np.full(len(roster.names), NOBODY)  # of a record, in `_shards`
+        for number, (_, rows) in enumerate(self._shards):
+            self._shard_of[rows] = number
+        self._record_of = np.full(len(roster.names), NOBODY)  # of a sample
+        self._is_same_picture = np.zeros(len(roster.names), bool)  # of a sample, as its record
+        self._is_listed = np.zeros(len(roster.names), bool)  # of a record
+        self._has_record = roster.names["file"] != 0
+        self._own = origins.of_run(recipe)
+        self._splits = roster.names["split"].copy()  # as the input gives them
+        self._made = {split for step in recipe.whole_steps() for split in step.gives_splits} - roster.listed_splits
+        self.moved_inputs: frozenset[str] = frozenset()
+        self.reviews: dict[Place, Review] = {}  # a shard without one follows the input
+        if self._shards:
+            self._match()
+            self._join()
+
+    def exclude(self, paths: Collection[str]) -> None:
+        """Takes the records of files that a step has left out of the listing."""
+        is_named = np.isin(self._roster.names["path"], np.array(list(map(token, paths)), np.uint64))
+        rows = np.flatnonzero(is_named & self._roster.can_go & (self._shard_of != NOBODY) & self._has_record)
+        self._roster.leave_out(rows)
+
+    def place(self, row: int, sample: Sample, lister: Lister) -> None:
+        """Lists a sample that the steps have kept: as new, or in the shard that has it."""
+        if (record := self._record_of[row]) == NOBODY or (shard := self._shard(record))[0].number is None:
+            return lister.add(sample)
+        holding, position = shard
+        place = holding.split, holding.number or 0
+        if (review := self.reviews.get(place)) is None:
+            if sample.split != holding.split:
+                return lister.add(sample)
+            return lister.add_held(sample, place, self._recipe.sharding.place(sample)[1])
+        if self._roster.names["role"][row] != Role.HELD:
+            review.removed[position] = f"it is now in {sample.split}"
+            return lister.add(sample)
+        if self._is_misplaced(row, holding):
+            review.misplaced.append(position)
+        if self._is_unchanged(row, record, sample):
+            return lister.add_held(sample, place, None)
+        review.corrected.append(position)
+        return lister.add_held(sample, place, position.to_bytes(_POSITION_BYTES))
+
+    def finish(self) -> None:
+        """Adds to the reviews the records that no kept sample has claimed."""
+        roles = self._roster.names["role"]
+        is_left_out = roles == Role.LEFT_OUT
+        is_left_out[self._record_of[is_left_out & (self._record_of != NOBODY)]] = True
+        for holding, rows, review in self._reviewed():
+            has_record, is_missing = self._has_record[rows], ~self._is_listed[rows] & ~is_left_out[rows]
+            review.removed.update(
+                dict.fromkeys(np.flatnonzero(is_left_out[rows] & has_record).tolist(), "it is excluded")
+            )
+            review.vanished.extend(np.flatnonzero(is_missing & has_record).tolist())
+            if self._is_own(holding):
+                review.withdrawn.extend(np.flatnonzero(is_missing & ~has_record).tolist())
+            review.corrected.sort()
+
+    def splits_to_write(self) -> set[str]:
+        """Gives the splits whose shards change, whether or not the run lists a sample of them."""
+        rewritten = {split for (split, _), review in self.reviews.items() if review.rewrites}
+        places = {(each.split, each.number) for each, _ in self._shards if each.number is not None}
+        followed = {split for split, _ in places - self.reviews.keys()}
+        return rewritten | (followed & {split for split, _ in self.reviews})
+
+    def covered_inputs(self) -> set[str]:
+        """Gives the inputs that this run accounts for: its own, and those all of whose records it lists."""
+        missing = {each.origin for each, rows in self._shards if not self._is_all_listed(rows)}
+        covered = self._own | self.moved_inputs | {each.origin for each, _ in self._shards} - missing
+        return set(map(origins.input_of, covered))
+
+    def _match(self) -> None:
+        samples, records = self._roster.rows(Role.CANDIDATE), np.flatnonzero(self._shard_of != NOBODY)
+        old = self._identities(records)
+        old["input"] = np.array([token(each.origin) for each, _ in self._shards], np.uint64)[self._shard_of[records]]
+        # Such a row is an earlier release's, and has only the digest of what a --map function gave.
+        is_mapped = (old["stamp"] == 0) & (old["digest"] == old["stored"]) & (not self._recipe.sharding.why_no_append)
+        old["digest"][is_mapped] = old["stored"][is_mapped] = 0
+        new = self._identities(samples)
+        gone = origins.gone((each.origin for each, _ in self._shards), self._recipe)
+        partners, self.moved_inputs = matching.match(old, new, self._own, gone)
+        is_found = partners != NOBODY
+        self._record_of[samples[is_found]] = records[partners[is_found]]
+        self._is_listed[records[partners[is_found]]] = True
+        is_own = np.array([self._is_own(holding) for holding, _ in self._shards])[self._shard_of[records]]
+        old, new, is_unknown = old[partners[is_found]], new[is_found], (is_mapped & is_own)[partners[is_found]]
+        self._is_same_picture[samples[is_found]] = _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
+
+    def _identities(self, rows: np.ndarray) -> np.ndarray:
+        roster, found = self._roster, np.zeros(len(rows), IDENTITY)
+        for name in matching.NAMES.names or ():
+            found[name] = roster.names[name][rows]
+        for name, column in (("labels", "annotated"), ("digest", "digest"), ("stored", "stored")):
+            found[name] = roster.looks[column][rows]
+        found["picture"] = roster.copies[rows] * (roster.looks["pixels"][rows] != 0)
+        # A sample that waits for its split may be in any that the run makes.
+        sides = ["" if self._made and (is_training(each) or each in self._made) else each for each in roster.splits]
+        found["split"] = np.array(list(map(token, sides)), np.uint64)[roster.names["split"][rows]]
+        return found
+
+    def _join(self) -> None:
+        """Leaves one row of each pair to take part in the steps, which is the sample."""
+        roster, names = self._roster, self._roster.names
+        is_reviewed = np.zeros(len(names), bool)
+        for holding, rows in self._shards:
+            if self._follows(holding, rows):
+                names["role"][rows] = Role.ASIDE
+            elif holding.number is not None:
+                is_reviewed[rows] = roster.can_go[rows] = True
+                self.reviews[holding.split, holding.number] = Review([], [], [], [], {})
+        samples = np.flatnonzero(self._record_of != NOBODY)
+        records, is_same = self._record_of[samples], self._is_same_picture[samples]
+        follows = names["role"][records] == Role.ASIDE
+        roster.was_in[samples[follows & is_same]] = names["split"][records[follows & is_same]]
+        roster.namesake_in[samples[follows]] = names["split"][records[follows]]
+
+        stays = is_reviewed[records] & is_same
+        is_retried = is_reviewed[records] & ~self._has_record[records] & ~is_same
+        for record in records[is_retried].tolist():
+            holding, position = self._shard(record)
+            self.reviews[holding.split, holding.number or 0].withdrawn.append(position)
+        self._is_listed[records[~follows & ~stays & ~is_retried]] = False
+        self._record_of[samples[~follows & ~stays]] = NOBODY
+
+        samples, records = samples[stays], records[stays]
+        names["role"][records] = Role.ASIDE
+        is_stated = np.array(
+            [bool(each) and not is_training(each) and each not in self._made for each in roster.splits]
+        )
+        moves = is_stated[names["split"][samples]] & (names["split"][samples] != names["split"][records])
+        samples, records = samples[~moves], records[~moves]
+        names["role"][samples], names["split"][samples] = Role.HELD, names["split"][records]
+        roster.can_go[samples] = True
+
+    def _follows(self, holding: Holding, rows: slice) -> bool:
+        """Says whether a shard is to hold just what this run lists of it."""
+        is_all_listed = holding.number is not None and holding.is_known and self._is_all_listed(rows)
+        return holding.is_replaced or (holding.may_follow and (self._is_own(holding) or is_all_listed))
+
+    def _is_all_listed(self, rows: slice) -> bool:
+        return bool((self._is_listed[rows] | ~self._has_record[rows]).all())
+
+    def _is_own(self, holding: Holding) -> bool:
+        return holding.origin in self._own or holding.origin in self.moved_inputs
+
+    def _shard(self, record: int) -> tuple[Holding, int]:
+        holding, rows = self._shards[self._shard_of[record]]
+        return holding, int(record - rows.start)
+
+    def _reviewed(self) -> Iterator[tuple[Holding, slice, Review]]:
+        for holding, rows in self._shards:
+            if holding.number is not None and (review := self.reviews.get((holding.split, holding.number))) is not None:
+                yield holding, rows, review
+
+    def _is_misplaced(self, row: int, holding: Holding) -> bool:
+        split = self._splits[row]
+        return split != NO_SPLIT and self._roster.splits[split] != holding.split and holding.split not in self._made
+
+    def _is_unchanged(self, row: int, record: int, sample: Sample) -> bool:
+        new, old = self._roster.names[row], self._roster.names[record]
+        if new["touch"] == old["touch"] and (new["path"] == old["path"] or not self._has_record[record]):
+            return True
+        holding, looks = self._shard(record)[0], self._roster.looks
+        if new["name"] != old["name"] and not self._is_own(holding):
+            return bool(looks["annotated"][row] == looks["annotated"][record])  # a copy, which is not stored again
+        is_same_file = len(sample.files) == 1 and looks["digest"][record] in (
+            looks["digest"][row],
+            looks["stored"][row],
+        )
+        return bool(is_same_file and new["stamp"] == old["stamp"] and new["name"] == old["name"])
+
+
+def _same_picture(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Says of each pair whether the sample is its record's, perhaps corrected, and no other under the same name."""
+
+    def agree(column: str) -> np.ndarray:
+        return (old[column] == new[column]) & (old[column] != 0)
+
+    shows_nothing = (old["picture"] == 0) | (new["picture"] == 0)
+    is_untouched = agree("touch") & (agree("path") | (old["file"] == 0))
+    return is_untouched | agree("digest") | agree("picture") | (shows_nothing & agree("file"))

@@ -1,0 +1,121 @@
+"""Encodes a plan's samples into a TaskWriter, alone or in the place of some records of an old shard."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from shardsmith.core.catalog import Review
+from shardsmith.core.parts import ShardPlan, Work
+from shardsmith.core.recipe import Recipe
+from shardsmith.core.samples import NewShard, Outcome, Record, Sample, Skipped
+from shardsmith.dataset import integrity, sample_table
+from shardsmith.dataset.draft import Draft
+from shardsmith.dataset.manifest import Counts, Part, Task
+from shardsmith.dataset.sample_table import Member
+from shardsmith.engine import history
+from shardsmith.engine.staging import TaskWriter
+from shardsmith.readers.payloads import Payloads
+
+Advance = Callable[[int], None]
+_Numbered = tuple[int, NewShard | Outcome]  # with the place of its sample in the plan
+
+
+def write(
+    recipe: Recipe, plan: ShardPlan, listed: Sequence[Sample], work: Work, writer: TaskWriter, advance: Advance
+) -> None:
+    """Writes all that a plan gives. `listed` are its samples as the listing had them, which a later run compares."""
+    is_stamped = not recipe.sharding.why_no_append
+    for number, event in _encode(recipe, plan, work, advance):
+        if isinstance(event, NewShard):
+            writer.start_shard(event)
+        elif is_stamped and number < len(listed):
+            _add_stamped(writer, event, listed[number])
+        else:
+            writer.add(event)
+
+
+def rewrite(
+    recipe: Recipe,
+    old: tuple[Part, Task, Sequence[Member]],
+    review: Review,
+    plan: ShardPlan,
+    listed: Sequence[Sample],
+    work: Work,
+    writer: TaskWriter,
+    advance: Advance,
+) -> list[int]:
+    """Writes an old shard again with its corrections, and gives the members whose records came out otherwise.
+
+    The other records are copied, since their sources may be gone.
+    """
+    part, task, members = old
+    shard = task.shards[0]
+    if (table := sample_table.read_file(Draft(recipe.output), task, shard)) is None:
+        raise history.damaged(recipe.output, task)
+    payloads = Payloads(recipe.output, replace(part, tasks=(task,))).read_run(0, shard.records)
+    records = zip(payloads, table.decode().splitlines(keepends=True), strict=True)
+    outcomes = (each for each in _encode(recipe, plan, work, advance) if not isinstance(each[1], NewShard))
+    corrections = itertools.groupby(outcomes, lambda each: each[0])
+
+    writer.start_shard(NewShard(shard.name, shard.worker))
+    _take_over(recipe.output, task, members, review, writer)
+    corrected, changed = set(review.corrected), []
+    for position, member in enumerate(members):
+        before = list(itertools.islice(records, member.records))
+        if position in corrected:
+            number, events = next(corrections)
+            after = []
+            for _, outcome in events:
+                assert not isinstance(outcome, NewShard)
+                _add_stamped(writer, outcome, listed[number])
+                after += [outcome.payload] if isinstance(outcome, Record) else []
+            if after != [payload for payload, _ in before]:
+                changed.append(position)
+        elif position not in review.removed:
+            for payload, line in before:
+                writer.append(payload, line, task.fields)
+    return changed
+
+
+def _take_over(dataset: str, task: Task, members: Sequence[Member], review: Review, writer: TaskWriter) -> None:
+    """Gives the writer the old task's books, less the members that it will account for anew or not at all."""
+    leaving = [members[position] for position in {*review.corrected, *review.removed, *review.withdrawn}]
+    paths, keys = {each.row.path for each in leaving if each.records}, {each.row.key for each in leaving}
+    notes = [
+        line
+        for line in integrity.read_notes(dataset, task) or ()
+        if (line["key"] not in keys if "key" in line else line["path"] not in paths)
+    ]
+    kinds, tallies = Counter(line["kind"] for line in notes), Counter(task.tallies)
+    for row in (row for member in leaving for row in member.rows):
+        tallies.subtract(row.tallies)
+    written = task.counts.written - sum(bool(each.records) for each in leaving)
+    counts = Counts(written, kinds["rejected"], kinds["skipped"], 0, kinds["repaired"])
+    writer.take_over(counts, +tallies, notes, task.fields)
+
+
+def _encode(recipe: Recipe, plan: ShardPlan, work: Work, advance: Advance) -> Iterator[_Numbered]:
+    samples, done, last_key = len(plan.samples), 0, None
+    for event in recipe.sharding.divide(plan, recipe.encoder.encode(plan, work)):
+        if not isinstance(event, NewShard):
+            key = event.sample.key if isinstance(event, Record) else None
+            is_further = isinstance(event, Record) and not event.inputs and key == last_key
+            done, last_key = done + (not is_further), key
+            advance(not is_further and done <= samples)  # a video is one sample and many records
+        yield done - 1, event
+    if (recipe.sharding.cut or not recipe.sharding.why_no_append) and done != samples:
+        raise RuntimeError(f"{recipe.job} gave {done} outcomes for the {samples} samples of {plan.name}")
+    advance(max(0, samples - done))
+
+
+def _add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
+    """Adds an outcome with what a later run needs to know the sample again, and to see whether it has changed."""
+    stamp = history.stamp(sample)
+    if isinstance(outcome, Record):
+        writer.add(outcome._replace(facts={**(outcome.facts or {}), "stamp": stamp}))
+        return
+    writer.add(outcome)
+    if isinstance(outcome, Skipped):
+        writer.notes.append({"kind": "skipped", "path": sample.location})
+    writer.notes[-1].update(key=sample.key, stamp=stamp, ctime=sample_table.ctime_of(sample.files))
