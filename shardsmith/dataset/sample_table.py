@@ -64,7 +64,11 @@ class Member(NamedTuple):
 
     @property
     def row(self) -> Row:
-        return self.rows[0]
+        """Describes the whole sample, whose classes its tiles share out."""
+        if len(self.rows) == 1:
+            return self.rows[0]
+        labels = dict.fromkeys(label for row in self.rows for label in row.labels)
+        return msgspec.structs.replace(self.rows[0], labels=tuple(labels))
 
 
 _DECODER = msgspec.json.Decoder(list[Row])

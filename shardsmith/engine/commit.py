@@ -138,7 +138,7 @@ def _attempt(
     """Puts this run's parts into the dataset. It gives None if another commit came between."""
     draft = _draft(recipe, catalog, parts, results, found)
     rejected = _read_notes(draft, parts, known_notes)["rejected"]
-    gates.check_counts(recipe, catalog, parts, rejected)
+    gates.check_counts(recipe, catalog, parts, rejected, found.manifest)
 
     remarks, stale = replacing.after_run(recipe, catalog, found.manifest, parts, draft)
     staying = {name: part for name, part in draft.manifest.parts.items() if name not in stale}

@@ -8,7 +8,7 @@ from shardsmith.common.text import counted
 from shardsmith.core.catalog import Catalog
 from shardsmith.core.recipe import Recipe, rejection_budget
 from shardsmith.dataset import manifest
-from shardsmith.dataset.manifest import DUPLICATES, Counts, Note, Part
+from shardsmith.dataset.manifest import DUPLICATES, Counts, Manifest, Note, Part
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import json_lines
 from shardsmith.report import building
@@ -17,11 +17,14 @@ _FAILED = manifest.FAILED_REJECTED.rpartition("/")[0]
 _FAILED_NAMES = {name: f"{_FAILED}/{name.rpartition('/')[2]}" for name in building.FILES}
 
 
-def check_counts(recipe: Recipe, catalog: Catalog, parts: Sequence[Part], rejected: list[Note]) -> None:
+def check_counts(
+    recipe: Recipe, catalog: Catalog, parts: Sequence[Part], rejected: list[Note], current: Manifest | None = None
+) -> None:
+    before = {part.split: part.counts for part in current.parts.values()} if current else {}
     log = storage.join(recipe.output, manifest.FAILED_REJECTED) if recipe.options.writes else ""
     try:
         _check_budget(recipe, parts, rejected, log)
-        check_splits(recipe, catalog, {part.split: part.counts for part in parts}, _where(rejected, log))
+        check_splits(recipe, catalog, {part.split: part.counts for part in parts}, _where(rejected, log), before)
         for check in recipe.checks:
             check.after(parts)
     except ShardsmithError:
@@ -30,14 +33,16 @@ def check_counts(recipe: Recipe, catalog: Catalog, parts: Sequence[Part], reject
         raise
 
 
-def check_splits(recipe: Recipe, catalog: Catalog, counts: Mapping[str, Counts], where: str = "") -> None:
-    """Refuses a split that is mostly rejected or has no record, unless the user has set the budget."""
+def check_splits(
+    recipe: Recipe, catalog: Catalog, counts: Mapping[str, Counts], where: str = "", before: Mapping[str, Counts] = {}
+) -> None:
+    """Refuses a split that is mostly rejected or has no record, unless the user set a budget or has it so already."""
     unwritten = {split: Counts(rejected=n) for split, n in catalog.census.rejected.items() if split not in counts}
     rejected = sum(each.rejected for each in counts.values())
     for split, each in {**unwritten, **counts}.items():
         if split and (each.rejected > each.written or not each.written):
             ruin = f"Of the inputs of {split}, {each.rejected:,} were rejected and {each.written:,} can be written"
-            if recipe.options.max_rejected is None:
+            if recipe.options.max_rejected is None and each != before.get(split):
                 raise ShardsmithError(
                     f"{ruin}, so nothing was published. {where}Mend them, or run again with --max_rejected "
                     f"{rejected}: finished shards are kept."

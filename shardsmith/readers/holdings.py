@@ -49,7 +49,7 @@ def read_holdings(folder: str, found: Manifest) -> tuple[list[Held], np.ndarray]
             path = storage.join(folder, manifest.sources_file(shard.name))
             raise ShardsmithError(f"{path} is missing or damaged. Convert again to restore it.")
         for member in members:
-            member.row.annotation = "".join(sorted(row.annotation for row in member.rows))
+            member.rows[0].annotation = "".join(sorted(row.annotation for row in member.rows))
         rows = [row for row, _ in sample_table.samples_in(members)]
         names = {label: name for name, label in part.classes.items()}
         samples = [_held(part, shard, row, names) for row in rows]

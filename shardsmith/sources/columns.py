@@ -1,5 +1,6 @@
 """Hands a source's further columns over as each sample's `extra`, with the Facts that settle their types."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -40,9 +41,12 @@ def with_columns(wanted: Wanted, rows: Iterable[tuple[Sample, str, Mapping[str, 
 
 
 def examine(
-    wanted: Wanted, rows: Sequence[Found], is_whole: bool = False
+    wanted: Wanted, rows: Sequence[Found], is_whole: bool = False, other_cells: Iterable[str] = ()
 ) -> tuple[list[dict[str, str] | Rejection], list[Fact]]:
-    """Gives each row's `extra`, or why it cannot be used. With `is_whole`, the splits have no other rows."""
+    """Gives each row's `extra`, or why it cannot be used. With `is_whole`, the splits have no other rows.
+
+    `other_cells` are those of the table's unwanted columns, which may show how it writes numbers.
+    """
     if wanted.decimal_mark:
         rows = [row._replace(cells=_without_thousands(wanted, row.cells)) for row in rows]
     by_column = defaultdict(list)
@@ -51,9 +55,8 @@ def examine(
             if cell:
                 by_column[name].append((cell, row.where))
     columns = {name: _Column(wanted, name, cells) for name, cells in by_column.items()}
-    if not wanted.decimal_mark and any(column.shows_decimal_comma for column in columns.values()):
-        for name, column in columns.items():
-            column.doubt_points(name)
+    if not wanted.decimal_mark:
+        _refuse_thousands_points(columns, other_cells)
     facts = [evidence.as_fact(name) for name, column in columns.items() for evidence in column.evidence]
 
     def lacking(row: Found) -> list[str]:
@@ -119,18 +122,15 @@ class _Column:
         return not self._holds_text and is_no_number(cell)
 
     @property
-    def shows_decimal_comma(self) -> bool:
-        cells = (cell for cell in self._places if "," in cell and not isinstance(cell, Text))
-        return any(_DECIMAL_COMMA.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells)
+    def thousands_point(self) -> str | None:
+        """Describes a cell such as 1.200, if every point in the column could divide thousands."""
+        dotted = [cell for cell in self.cells if "." in cell]
+        is_doubtful = dotted and not self._holds_text and all(map(THOUSANDS_POINT.fullmatch, dotted))
+        return self._describe(dotted[-1]) if is_doubtful else None
 
-    def doubt_points(self, name: str) -> None:
-        """Where a table has decimal commas, 1.200 is likely to be more than a thousand."""
-        dotted = [cell for cell in self._places if "." in cell]
-        if dotted and not self._holds_text and all(map(THOUSANDS_POINT.fullmatch, dotted)):
-            raise ShardsmithError(
-                f"The table has decimal commas, and in {name!r}, {self._describe(dotted[-1])}. If that point divides "
-                "thousands, give --decimal_mark comma. If it is a decimal one, give --decimal_mark point."
-            )
+    @property
+    def cells(self) -> Iterable[str]:
+        return self._places.keys()
 
     def _describe(self, cell: str) -> str:
         return f"{self._places[cell]} has {cell[:60]!r}"
@@ -159,6 +159,20 @@ class _Column:
         if name in wanted.targets:
             raise ShardsmithError(f"{doubt}. Write plain numbers, or give {fixes}.")
         warn("%s, so it is stored as text. Give %s.", doubt, fixes)
+
+
+def _refuse_thousands_points(columns: Mapping[str, _Column], other_cells: Iterable[str]) -> None:
+    name = next((name for name, column in columns.items() if column.thousands_point), None)
+    cells = itertools.chain(*(column.cells for column in columns.values()), other_cells)
+    if name and any(_is_decimal_comma(cell) for cell in cells if "," in cell):
+        raise ShardsmithError(
+            f"The table has decimal commas, and in {name!r}, {columns[name].thousands_point}. If that point divides "
+            "thousands, give --decimal_mark comma. If it is a decimal one, give --decimal_mark point."
+        )
+
+
+def _is_decimal_comma(cell: str) -> bool:
+    return bool(_DECIMAL_COMMA.fullmatch(cell)) and not _THOUSANDS.fullmatch(cell) and not isinstance(cell, Text)
 
 
 def _has_decimal_commas(cells: Iterable[str]) -> bool:

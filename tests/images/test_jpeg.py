@@ -174,8 +174,9 @@ def test_unusual_real_files(real_data):
                 assert not tensorflow_decodes(data), path.name
                 continue
             assert tensorflow_decodes(image.data), path.name
-            if image.data != data:
-                changed[mode][path.name] = image.repairs[0].reason
+            if reasons := [repair.reason for repair in image.repairs if repair.reason != "location"]:
+                changed[mode][path.name] = reasons[0]
+            assert image.repairs or image.data == data
     cmyk = ("Channel_digital_image_CMYK_color_no_profile.jpg", "jpg-cmyk-1.jpg", "jpg-cmyk-2.jpg", "ycck.jpg")
     assert changed["lenient"] == dict.fromkeys(cmyk, "cmyk")
     assert changed["strict"] == changed["lenient"] | {"extraneous-data.jpg": "stray_bytes", "mjpeg.jpg": "irregular"}

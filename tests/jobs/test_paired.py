@@ -170,7 +170,7 @@ def test_orphans_mismatches_and_damage_are_rejected_by_name(tmp_path, out):
     assert (summary.counts.listed, summary.counts.ignored) == (8, 1)
     with pytest.raises(ShardsmithError, match="phs/ has 6"):
         paired.run(folder, tmp_path / "other", keys=KEYS, pair_by="position")
-    assert paired.run(folder, tmp_path / "other", keys=KEYS, expected_size=4).counts.written == 1
+    assert paired.run(folder, tmp_path / "other", keys=KEYS, expected_size=4, max_rejected=6).counts.written == 1
 
 
 def test_nan_and_infinity_are_kept_and_counted(tmp_path, out):

@@ -193,11 +193,13 @@ def test_an_archive_is_refused(source, out):
 def test_splits_take_whole_recordings(source, out):
     for take in range(4):
         write_frames(source / f"take{take}", range(3))
-    sequences.run(source, out, splits="train=0.9,validation=0.1")
+    with pytest.raises(ShardsmithError, match="with its copies"):
+        sequences.run(source, out, splits="train=0.9,validation=0.1")
+    sequences.run(source, out, split_by="name", splits="train=0.9,validation=0.1")
     train, validation = ({shard.info["recording"] for shard in shards(out, split)} for split in ("train", "val"))
     assert (len(train), len(validation), len(train | validation)) == (3, 1, 4)
     with pytest.raises(UsageError, match="--split_by tail"):
-        sequences.run(source / "take0", out, splits="train=0.9,validation=0.1")
+        sequences.run(source / "take0", out / "other", splits="train=0.9,validation=0.1")
 
 
 def test_dividing():
@@ -304,7 +306,7 @@ def test_broken_videos_are_named(source, out):
     with pytest.raises(ShardsmithError, match=r"6 were rejected.*empty\.mp4"):
         sequences.run(source, out)
     write_video(source / "whole.mp4", 3)
-    sequences.run(source, out)
+    sequences.run(source, out, max_rejected=6)
     assert numbers(out) == [0, 1, 2]
     assert {line["path"].rpartition("/")[2]: line["reason"] for line in support.read_log(out, "rejected")} == {
         "empty.mp4": "empty",

@@ -94,7 +94,8 @@ def listing_of(input, **flags):
 )
 def test_splits(tmp_path, names, flags, splits):
     for name in names.split():
-        put(tmp_path / name, b"{}") if name.endswith(".json") else write_records(tmp_path / name, [b"x"] * 8)
+        records = [f"{name} {number}".encode() for number in range(8)]
+        put(tmp_path / name, b"{}") if name.endswith(".json") else write_records(tmp_path / name, records)
     if isinstance(splits, str):
         with pytest.raises(UsageError, match=splits):
             listing_of(tmp_path, **flags)

@@ -102,7 +102,7 @@ TWO_SPLITS = {"a": ("train", "cat"), "b": ("validation", "dog")}
         ("path,label\na.jpg,", {}, {"a": ("train",)}),
         ("path,label,Usage\na.jpg,cat,Training\nb.jpg,dog,validate", {}, TWO_SPLITS),
         ("path,label,Usage\na.jpg,cat,train\nb.jpg,dog,test", {"split_column": "none"}, CAT_AND_DOG),
-        ("TRAIN,a.jpg,dog,cat\nUNASSIGNED,b.jpg,dog", {"splits": "train=1"}, SEVERAL),
+        ("TRAIN,a.jpg,dog,cat\nUNASSIGNED,b.jpg,dog", {"splits": "train=1"}, SEVERAL | {"b": ("", "dog")}),
         ('{"path": "a.jpg", "label": ["dog", "cat"]}\n{"path": "b.jpg", "label": "dog"}', {}, SEVERAL),
         (
             "path,label,split\na.jpg,cat,train\nb.jpg,,train\nc.jpg,cat,\nx.jpg,cat,train\n,cat,train",

@@ -46,14 +46,19 @@ def captions_to_find(wanted: Wanted, found: Collection[str]) -> list[str]:
 
 
 def mention_unused(table: str, columns: Columns) -> None:
-    used = {columns.path, columns.split, columns.group, *columns.labels}
-    if unused := [columns.name(at) for at, name in enumerate(columns.names) if name and at not in used]:
+    if unused := [columns.name(at) for at in _unused(columns) if columns.names and columns.names[at]]:
         message = "%s also has the column%s %s, which --columns or --target would store."
         logger.info(message, table.rpartition("/")[2], "s" * (len(unused) > 1), some_of(unused))
 
 
+def _unused(columns: Columns) -> list[int]:
+    used = {columns.path, columns.split, columns.group, *columns.labels, *columns.further.values()}
+    return [at for at in range(columns.width) if at not in used]
+
+
 def settle_values(
     table: str,
+    columns: Columns,
     wanted: Wanted,
     images: Iterable[tuple[str, str, Sequence[Cells]]],
     captions: Mapping[str, Mapping[str, str] | Unusable],
@@ -67,7 +72,9 @@ def settle_values(
             continue
         texts = {name: Text(text) for name, text in caption.items()}
         found += [Found(path, split, f"line {line} of {table}", {**cells, **texts}) for line, cells in _distinct(rows)]
-    outcomes, facts = examine(wanted, found, is_whole=True)
+    unused = _unused(columns)
+    others = (cell for row in columns.rows for at, cell in enumerate(row.cells) if at in unused)
+    outcomes, facts = examine(wanted, found, is_whole=True, other_cells=others)
 
     extras: dict[str, list[dict[str, str]]] = {}
     for row, outcome in zip(found, outcomes, strict=True):

@@ -143,7 +143,7 @@ class LabelTable(Source):
                 wanted.check_found(columns.further, self.path, columns.names)
             captions = reader.read_all(files)
         images = ((path, entry.split, entry.rows or [Cells(entry.line, {})]) for path, entry in entries.items())
-        extras, listed = further_columns.settle_values(self.path, wanted, images, captions)
+        extras, listed = further_columns.settle_values(self.path, columns, wanted, images, captions)
         settled += listed
         return {path: entries[path]._replace(rows=(), extra=extra) for path, extra in extras.items()}
 
