@@ -149,7 +149,7 @@ def test_the_run_says_what_it_understood(tmp_path, caplog):
         (" ".join(f"p{number}/{number}" for number in range(30)), "30 classes for 30 labels"),
         ("train/cat/a train/dog/b val/Cats/c", "No class of validation is in train"),
         ("fold1/cat/a fold1/dog/b fold2/cat/c fold2/dog/d", "both hold cat/, dog/"),
-        ("train/a test/b bus/c", "Taking test and train for classes"),
+        ("train/a test/b " + " ".join(f"word{number}/c" for number in range(9)), "Taking test and train for classes"),
     ],
     ids=lambda text: text[:20],
 )

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith import storage
-from shardsmith.common.alerts import warn
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.objects import (
     LARGEST_FRACTION,
@@ -154,7 +153,10 @@ def _choose_order(witnesses: Sequence[Witness], usual: BoxFormat, where: str, tr
         if is_doubtful and (rivals := [order for order in fitting if order not in (usual.order, "yxyx")]):
             raise _undecided(problem, usual, [*rivals, usual.order])
         if outside >= 3 and 2 * outside > len(sized):
-            warn("%s, and are clipped. If they are written otherwise, give --box_format.", problem)
+            raise UsageError(
+                f"{problem}. Were the images resized after they were labelled? If the boxes are right, give "
+                f"--box_format {usual.name} to clip them."
+            )
         return usual
 
     orders = [order for order in by_area if order in fitting] or by_area

@@ -12,6 +12,7 @@ IsClass = Callable[[str], bool]
 """Says whether a name is known to be a class, so that its folder is never passed over."""
 
 _MOST_STRAYS = 3  # images beside a wrapper's folders, such as a cover picture
+_FEW_CLASSES = 10
 _MOST_SIDES = 4  # folders of images, masks, overlays and so on; among more, `photos` and `mask` are just classes
 
 
@@ -78,9 +79,9 @@ def arrange(root: Explored, is_class: IsClass | None = None, surely_splits: bool
     level = chain[-1]
     splits = split_folders(level)
     strangers = [folder for folder in level.image_folders() if folder.name not in splits] if splits else []
-    if not splits or (strangers and not surely_splits and not _hold_classes(level, splits)):
+    if not splits or (strangers and not surely_splits and not _look_like_splits(level, splits)):
         areas = [Area("", (level,))]
-        return Arrangement(chain, areas, doubt=_doubt_classes(areas))
+        return Arrangement(chain, areas, doubt=_doubt_classes(areas) or _doubt_inner_splits(level))
 
     tops = {level.folders[name]: split for name, split in splits.items()}
     areas = list(_areas(tops, known))
@@ -96,8 +97,13 @@ def split_folders(folder: Explored) -> dict[str, str]:
     return splits
 
 
-def _hold_classes(level: Explored, splits: Mapping[str, str]) -> bool:
-    """A folder called `train` is a class when it holds just images and stands between `bus` and `truck`."""
+def _look_like_splits(level: Explored, splits: Mapping[str, str]) -> bool:
+    """A folder called `train` is a class when it holds just images and stands between `bus` and `truck`.
+
+    Only a long list of words has both `train` and `test`.
+    """
+    if len(set(splits.values()) & set(USUAL_SPLITS)) > 1 and len(level.image_folders(_FEW_CLASSES + 1)) <= _FEW_CLASSES:
+        return True
     surest = [name for name, split in splits.items() if split in USUAL_SPLITS or len(splits) > 1]
     return any(level.folders[name].image_folders(1) for name in surest)
 
@@ -144,6 +150,17 @@ def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> D
             "matches one folder for each split",
             {"split_folders": "joins them", **as_classes},
         )
+    return None
+
+
+def _doubt_inner_splits(level: Explored) -> Doubt | None:
+    for folder in level.image_folders(2):
+        if len(set((inner := split_folders(folder)).values())) > 1:
+            return Doubt(
+                f"holds {some_of([f'{folder.name}/{name}/' for name in inner])}, which look like splits inside a "
+                f"class. Convert each by itself, with a glob such as '*/{next(iter(inner))}/*' and --split",
+                {"class_folders": "puts them all into one split"},
+            )
     return None
 
 
