@@ -1,38 +1,60 @@
 """A dataset that lives through months of use, against a model of what it should hold."""
 
 import functools
+import io
 import itertools
 import os
 import shutil
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from PIL import Image
 
 import shardsmith
 from beam_pipelines import classification
 from shardsmith import ShardsmithError, storage
 from shardsmith.dataset import manifest
-from tests import support
+from shardsmith.jobs.classification import Classification
+from shardsmith.jobs.job import recipe_of
+from tests import driver, support
+from tests.selection.support import photo
 
 CLASSES = st.sampled_from(["ant", "bee", "cat"])
 MODES = st.sampled_from(["run", "append", "append", "overwrite"])
 CHOICES = st.integers(0, 99)
+SIDE = 64
+CROP = "def crop(sample):\n    return sample | {'image': sample['image'][:, 24:]}\n"
+
+# Each with its flags, and the part of a photo that each of its records shows.
+SHAPES = {
+    "whole": ({}, [(0, 0, 64, 64)]),
+    "size": ({"size": "16x32"}, [(0, 16, 64, 48)]),
+    "map": ({"map": "{home}/steps.py:crop"}, [(24, 0, 64, 64)]),
+    "tiles": ({"tile": "64x32"}, [(0, 0, 32, 64), (32, 0, 64, 64)]),
+}
 
 
 class Held(NamedTuple):
     name: str
     label: str
-    data: bytes
+    seed: int  # copies share it
+    data: bytes  # of its file
 
 
 class Killed(BaseException):
     pass
+
+
+def thumbnail(data, box=None):
+    return np.asarray(Image.open(io.BytesIO(data)).resize((6, 6), Image.Resampling.BOX, box), float)
 
 
 class Lifetime(RuleBasedStateMachine):
@@ -41,57 +63,86 @@ class Lifetime(RuleBasedStateMachine):
         self.home = Path(tempfile.mkdtemp())
         self.numbers = itertools.count()
         self.input, self.out = self.home / "input", self.home / "out"
-        self.train, self.validation = set(), set()
+        self.seeds, self.files, self.views = {}, {}, {}  # by a file's bytes; by its name and seed; by seed and place
+        self.held = {}  # by split
         self.has_moved = False  # since the last fresh start: a moved input that is mostly edited counts as another
-        for name in ("ant", "ant", "bee", "bee", "cat"):
+
+    @initialize(shape=st.sampled_from(list(SHAPES)), division=st.sampled_from(["splits", "stratify", "none"]))
+    def begin(self, shape, division):
+        support.put(self.home / "steps.py", CROP.encode())
+        flags, self.boxes = SHAPES[shape]
+        self.shape = {name: value.format(home=self.home) for name, value in flags.items()}
+        self.division = {} if division == "none" else {"splits": "train=0.5,validation=0.5"}
+        self.division |= {"stratify": True} if division == "stratify" else {}
+        for name in ("ant", "ant", "bee", "bee", "cat", "cat"):
             self.add_image(name)
         self.convert("run")
 
     def teardown(self):
         shutil.rmtree(self.home)
 
-    def draw(self, path):
-        support.put(path, support.encoded(support.picture(number := next(self.numbers), 16, 16)))
-        os.utime(path, (number, number))
+    def draw(self, path, seed=None, quality=90):
+        number = next(self.numbers)
+        seed = number if seed is None else seed
+        os.utime(support.put(path, data := photo(seed, SIDE, quality)), (number, number))
+        self.seeds[data], self.files[path.name, seed] = seed, data
+        self.views |= {(seed, place): thumbnail(data, box) for place, box in enumerate(self.boxes)}
+
+    def new_path(self, label):
+        return self.input / label / f"{next(self.numbers)}.jpg"
 
     def listed(self, folder=None):
-        return {Held(path.name, path.parent.name, path.read_bytes()) for path in (folder or self.input).rglob("*.jpg")}
+        files = {path: path.read_bytes() for path in (folder or self.input).rglob("*.jpg")}
+        return {Held(path.name, path.parent.name, self.seeds[data], data) for path, data in files.items()}
 
     def stored(self, split):
-        rows = support.read_examples(sorted(self.out.glob(f"{split}-*")))
-        found = [
-            Held(row["image/filename"][0].decode(), row["image/class/text"][0].decode(), row["image/encoded"][0])
-            for row in rows
-        ]
-        assert len({each.data for each in found}) == len(found), "an image is stored twice"
-        return set(found)
+        """Knows each record by its pixels, and by nothing that `_meta` says."""
+        places = {}
+        for row in support.read_examples(sorted(self.out.glob(f"{split}-*"))):
+            name, label = (row[key][0].decode() for key in ("image/filename", "image/class/text"))
+            seen = thumbnail(row["image/encoded"][0])
+            seed, place = min(self.views, key=lambda view: abs(self.views[view] - seen).sum())
+            places.setdefault(Held(name, label, seed, self.files[name, seed]), []).append(place)
+        assert all(each == list(range(len(self.boxes))) for each in places.values()), "a record is lost or doubled"
+        return set(places)
+
+    def divided(self):
+        """Gives the split of each image that came from the input."""
+        return {each: split for split in ("train", "validation") for each in self.held.get(split, ())}
 
     def file(self, choice):
         files = sorted(self.input.rglob("*.jpg"))
         return files[choice % len(files)]
 
     def run_job(self, source, **flags):
-        return classification.run(source, self.out, num_shards=2, beam_args=["--direct_num_workers=1"], **flags)
+        return driver.run(recipe_of(Classification(input=source, output=self.out, num_shards=2, **flags)))
 
     def start(self, mode):
-        return self.run_job(self.input, **({} if mode == "run" else {mode: True}))
+        return self.run_job(self.input, **self.shape, **self.division, **({} if mode == "run" else {mode: True}))
 
     @rule(label=CLASSES)
     def add_image(self, label):
-        self.draw(self.input / label / f"{next(self.numbers)}.jpg")
+        self.draw(self.new_path(label))
+
+    @rule(choice=CHOICES, label=CLASSES, quality=st.sampled_from([90, 70]))
+    def add_copy(self, choice, label, quality):
+        self.draw(self.new_path(label), self.seeds[self.file(choice).read_bytes()], quality)
 
     @rule(choice=CHOICES)
-    def edit_image(self, choice):
+    def reuse_name(self, choice):
         self.draw(self.file(choice))
 
-    @precondition(lambda self: len(self.listed()) > 3)
+    @precondition(lambda self: len({each.seed for each in self.listed()}) > 3)
     @rule(choice=CHOICES)
     def delete_image(self, choice):
         self.file(choice).unlink()
 
-    @rule(choice=CHOICES, label=CLASSES, keeps_time=st.booleans())
-    def move_image(self, choice, label, keeps_time):
-        os.renames(self.file(choice), path := self.input / label / f"{next(self.numbers)}.jpg")
+    @rule(choice=CHOICES, label=CLASSES, keeps_name=st.booleans(), keeps_time=st.booleans())
+    def relabel_image(self, choice, label, keeps_name, keeps_time):
+        old = self.file(choice)
+        data, path = old.read_bytes(), self.input / label / old.name if keeps_name else self.new_path(label)
+        os.renames(old, path)
+        self.files[path.name, self.seeds[data]] = data
         if not keeps_time:
             path.touch()
 
@@ -105,24 +156,32 @@ class Lifetime(RuleBasedStateMachine):
 
     @rule(mode=MODES)
     def convert(self, mode, is_resumed=False):
-        summary, before, listed = self.start(mode), self.train, self.listed()
-        self.train = self.stored("train")
-        datas = {each.data for each in before}
-        if mode == "append":
-            new = {each for each in listed if each.data not in datas}
-            edited = {each for each in new if each[:2] in {old[:2] for old in before}}
-            assert before | (new - edited) <= self.train <= before | (new if self.has_moved else new - edited)
-        elif self.has_moved and mode == "run":
-            assert {each.data for each in listed} <= {each.data for each in self.train}
-            assert self.train <= before | listed
-        else:
-            assert self.train == listed
-            self.has_moved = False
-        assert summary.counts.listed == summary.counts.written == len(self.train)
-        assert is_resumed or len(self.train) >= len(before) or "lost" in summary.warnings[0]
-        assert not (self.out / manifest.STAGING).exists()
+        before, listed = self.divided(), self.listed()
+        try:
+            summary = self.start(mode)
+        except ShardsmithError as refusal:
+            assert mode == "run" and "--overwrite" in str(refusal), refusal
+            assert self.has_moved or "No sample goes to" in str(refusal), refusal
+            return self.convert("overwrite", is_resumed=True)
+        self.held |= {split: self.stored(split) for split in ("train", "validation")}
+        now = self.divided()
 
-    @rule(mode=MODES, steps=st.integers(0, 30), is_copied=st.booleans())
+        assert listed <= now.keys() <= listed | before.keys(), "a label is not current"
+        counts = [Counter(each.data for each in images) for images in (before, listed, now)]
+        if mode == "append":
+            assert counts[2] == counts[0] | counts[1], "a record is lost, or stays beside its correction"
+        elif mode == "overwrite" or not self.has_moved:
+            assert now.keys() == listed
+            self.has_moved = False
+        if mode != "overwrite":
+            was_in = {each.data: split for each, split in before.items()}
+            assert all(was_in.get(each.data, split) == split for each, split in now.items()), "a record moved"
+        assert summary.counts.listed == summary.counts.written == len(now)
+        assert is_resumed or len(now) >= len(before) or "lost" in "".join(summary.warnings)
+        assert not (self.out / manifest.STAGING).exists()
+        return None
+
+    @rule(mode=MODES, steps=st.integers(0, 40), is_copied=st.booleans())
     def kill_and_resume(self, mode, steps, is_copied):
         left = iter(range(steps))
 
@@ -131,7 +190,7 @@ class Lifetime(RuleBasedStateMachine):
                 raise Killed
             return original(*arguments)
 
-        with pytest.MonkeyPatch.context() as patch, suppress(Killed, RuntimeError):  # Beam may wrap it
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed, RuntimeError, ShardsmithError):  # Beam wraps it
             for name in ("create", "move", "delete"):
                 patch.setattr(storage, name, functools.partial(step, getattr(storage, name)))
             self.start(mode)
@@ -142,8 +201,8 @@ class Lifetime(RuleBasedStateMachine):
     @rule(label=CLASSES)
     def write_another_split(self, label):
         self.draw(self.home / "held_out" / label / f"{next(self.numbers)}.jpg")
-        self.run_job(self.home / "held_out", split="validation", input_format="class_folders")
-        self.validation = self.listed(self.home / "held_out")
+        self.run_job(self.home / "held_out", split="test", input_format="class_folders", **self.shape)
+        self.held["test"] = self.listed(self.home / "held_out")
 
     @rule(choice=CHOICES, harm=st.sampled_from(["empty", "zero", "delete"]))
     def damage_and_mend(self, choice, harm):
@@ -154,25 +213,40 @@ class Lifetime(RuleBasedStateMachine):
         assert str(path.relative_to(self.out)) in [problem.file for problem in shardsmith.verify(self.out).problems]
         with suppress(ShardsmithError):
             self.start("append")
-            assert self.train <= self.stored("train")
+            assert {each.data for each in self.held["train"]} <= {each.data for each in self.stored("train")}
         self.convert("overwrite", is_resumed=True)
 
     @invariant()
     def is_whole(self):
         assert shardsmith.verify(self.out).problems == ()
-        assert (self.stored("train"), self.stored("validation")) == (self.train, self.validation)
+        assert {split: self.stored(split) for split in self.held} == self.held
         parts = shardsmith.read_manifest(self.out).parts.values()
         ids = {item for part in parts for item in part.classes.items()}
         assert len(ids) == len({name for name, _ in ids}) == len({label for _, label in ids})
 
+    @invariant()
+    def has_no_copy_in_two_splits_that_we_chose(self):
+        train, validation = ({each.seed for each in self.held[split]} for split in ("train", "validation"))
+        assert not train & validation
 
-TestLifetime = pytest.mark.slow(Lifetime.TestCase)
-TestLifetime.settings = settings(
-    max_examples=int(os.environ.get("SHARDSMITH_LIFETIMES", 5)),
-    stateful_step_count=20,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],  # shrinking would take thousands of runs
-    suppress_health_check=list(HealthCheck),
-)
+
+class LifetimeOnBeam(Lifetime):
+    def run_job(self, source, **flags):
+        return classification.run(source, self.out, num_shards=2, beam_args=["--direct_num_workers=1"], **flags)
+
+
+def as_test(machine, examples):
+    machine.TestCase.settings = settings(
+        max_examples=examples * int(os.environ.get("SHARDSMITH_LIFETIMES", 1)),
+        stateful_step_count=20,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],  # shrinking would take thousands of runs
+        suppress_health_check=list(HealthCheck),
+    )
+    return pytest.mark.slow(machine.TestCase)
+
+
+TestLifetime = as_test(Lifetime, 24)
+TestLifetimeOnBeam = as_test(LifetimeOnBeam, 2)
