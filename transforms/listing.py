@@ -85,7 +85,7 @@ class _Gather(beam.DoFn):
             yield bucket, packing.compress(b"".join(runs))
 
 
-def _shortlist(history: History, recipe: Recipe, batches: Iterable[Any]) -> Iterator[Any]:
+def _shortlist(_: bytes, recipe: Recipe, history: History, batches: Iterable[Any]) -> Iterator[Any]:
     for number, (kind, item) in enumerate(inventory.shortlist(recipe, history, batches)):
         yield beam.pvalue.TaggedOutput(kind, (number, item) if kind == "Unseen" else item)
 
@@ -97,8 +97,10 @@ def _examine(recipe: Recipe, task: tuple[int, Iterable[Any]], context: TaskConte
 
 def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollection, run_id: str) -> dict[str, Any]:
     """Gives the side inputs of `_make_catalog`. They are empty for a run in which no sample waits for a roster."""
-    shortlist = beam.FlatMap(_shortlist, recipe, beam.pvalue.AsIter(batches))
-    listed = history | "Shortlist" >> shortlist.with_outputs("Batch", "Looks", "Unseen", "Census")
+    shortlist = beam.FlatMap(_shortlist, recipe, beam.pvalue.AsSingleton(history), beam.pvalue.AsIter(batches))
+    # Not from `history`: Beam's in-process runner stalls at a Flatten whose source a later stage reads too.
+    once = history.pipeline | "ShortlistOnce" >> beam.Impulse()
+    listed = once | "Shortlist" >> shortlist.with_outputs("Batch", "Looks", "Unseen", "Census")
     examine = RunTasks(
         functools.partial(_examine, recipe),
         run_id,
@@ -107,22 +109,19 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     )
     unseen = listed.Unseen | "KeyUnseen" >> beam.Map(lambda task: task).with_output_types(tuple[int, Any])
     examined = unseen | "SpreadUnseen" >> beam.GroupByKey() | "Examine" >> beam.ParDo(examine)
-    sides = {"warned": listed.Census, "batches": listed.Batch, "known": listed.Looks, "examined": examined}
+    sides = {"warned": beam.pvalue.AsIter(listed.Census), "batches": beam.pvalue.AsIter(listed.Batch)}
     if recipe.sees < Sight.LIKENESS or is_local(history.pipeline):
-        return {name: beam.pvalue.AsIter(side) for name, side in sides.items()}
+        return sides | {"looks": beam.pvalue.AsIter(examined), "known": beam.pvalue.AsIter(listed.Looks)}
     from transforms.copies import GroupCopies, signed
 
     looks = (listed.Looks, examined) | "AllLooks" >> beam.Flatten()
-    for name in ("known", "examined"):
-        sides[name] = sides[name] | f"Unsign {name}" >> beam.Map(lambda each: each.without_signatures())
+    unsigned = looks | "Unsign" >> beam.Map(lambda each: each.without_signatures())
     groups = looks | "Signatures" >> beam.FlatMap(signed) | GroupCopies()
-    return {name: beam.pvalue.AsIter(side) for name, side in sides.items()} | {
-        "groups": beam.pvalue.AsSingleton(groups)
-    }
+    return sides | {"looks": beam.pvalue.AsIter(unsigned), "groups": beam.pvalue.AsSingleton(groups)}
 
 
 def _make_catalog(history: History, recipe: Recipe, censuses: Any, *upstream: Any, **seen: Any) -> Iterator[Any]:
-    censuses, looks = itertools.chain(censuses, seen["warned"]), itertools.chain(seen["known"], seen["examined"])
+    censuses, looks = itertools.chain(censuses, seen["warned"]), itertools.chain(seen.get("known", ()), seen["looks"])
     catalog, late = inventory.settle(recipe, history, censuses, seen["batches"], looks, seen.get("groups"), upstream)
     yield catalog
     yield from (beam.pvalue.TaggedOutput("rejections", line) for line in late.rejections)

@@ -61,7 +61,15 @@ class FrameExamples(SampleEncoder):
         """Looks at one frame of each recording. Of all their frames, some would be alike in any two."""
 
         def look(sample: Sample, pixels: "Pixels") -> R:
-            return see(Examined(self._jpeg_record(sample, pixels), pixels.array.tobytes()))
+            return tell(Examined(self._jpeg_record(sample, pixels), pixels.array.tobytes()))
+
+        def tell(examined: Examined) -> R:
+            from shardsmith.images.flatness import is_flat
+
+            record = examined.record
+            if is_flat(record.image):  # any two recordings may fade to black, so it stands for itself alone
+                record = Record(record.sample.key.encode("utf-8", "surrogateescape"), record.sample)
+            return see(examined._replace(record=record))
 
         for sample in samples:
             if not sample.extra.is_middle:
@@ -69,7 +77,7 @@ class FrameExamples(SampleEncoder):
             elif sample.extra.video_bytes:
                 yield from (None if isinstance(each, Rejection) else each for each in map_video(look, [sample], 1))
             else:
-                yield from super().examine_all([sample], work, see)
+                yield from super().examine_all([sample], work, tell)
 
     def describe(self, split: str, catalog: Catalog) -> Description:
         picture = Field("image", "uint8", (*(self.size or (None, None)), 3), "image")

@@ -121,7 +121,7 @@ class Divide(WholeStep):
             problem = f"No sample goes to {some_of(empty)}. {self._why_so_few(roster, rows)}"
             had = {roster.splits[number] for number in np.unique(roster.names["split"][roster.rows(Role.ASIDE)])}
             if had.intersection(empty) or not _has_records(roster, rows):
-                raise ShardsmithError(problem)
+                raise UsageError(problem)
             warn(problem)  # an earlier release wrote the dataset without it
         for split, share in fractions.items():
             if not self.by_rank and share * total > max(_ENOUGH_TO_JUDGE, 2 * got[split]):
@@ -129,7 +129,10 @@ class Divide(WholeStep):
 
     def _why_so_few(self, roster: Roster, rows: np.ndarray) -> str:
         if self.by_rank:
-            return "A recording goes whole into one split, with its copies. --split_by tail cuts each one instead."
+            return (
+                "A recording goes whole into one split, with its copies. Give --split_by name if they only look "
+                "alike, or --split_by tail to cut each one."
+            )
         if _has_records(roster, rows):
             return "The records of the dataset keep their splits. --overwrite divides afresh."
         if self.by == BY_NAME:

@@ -108,7 +108,7 @@ class InClasses(FolderLayout):
         found = Arrangement([top], [Area("", (top,))]) if self.outright else self.arrange(top)
         self.settle_doubt(found)
         if not self.outright:
-            _warn_of_odd_classes(found.chain[-1])
+            _check_classes(self.path, found.chain[-1])
         return _by_class(found)
 
 
@@ -173,12 +173,19 @@ def _holds_only_splits(folder: Explored) -> bool:
     return not folder.loose_images and split_folders(folder).keys() == {below.name for below in folder.image_folders()}
 
 
-def _warn_of_odd_classes(level: Explored) -> None:
+def _check_classes(path: str, level: Explored) -> None:
     if len(splits := list(split_folders(level))) > 1:
         other = next(folder.name for folder in level.image_folders() if folder.name not in splits)
         message = "Taking %s for classes, because %s/ is beside them. If they are splits, give --input_format %s."
         warn(message, " and ".join(splits), other, InSplits.name)
     first = level.image_folders(2)
+    for folder in first:
+        if len(set((inner := split_folders(folder)).values())) > 1:
+            raise ShardsmithError(
+                f"{path} holds {some_of([f'{folder.name}/{name}/' for name in inner])}, which look like splits, but "
+                f"other images lie in no such folder. --input_format {SplitsInClasses.name} skips those, and "
+                f"--input_format {InClasses.name} puts all into one split."
+            )
     if len(first) > 1 and len(shared := [name for name in first[0].folders if name in first[1].folders]) > 1:
         message = "Taking %s/ and %s/ for classes, though both hold %s. If those are the classes, give one as --input."
         warn(message, first[0].name, first[1].name, some_of([f"{name}/" for name in shared], 3))

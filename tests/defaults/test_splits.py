@@ -107,6 +107,14 @@ def test_a_recording_and_its_copy_stay_together():
     assert are_apart({split: {name[0] for name in column("recording", split)} for split in sizes()})
 
 
+def test_a_black_frame_ties_no_recordings():
+    for take in range(4):
+        for frame, content in enumerate([take, support.encoded(Image.new("RGB", (64, 64))), 10 + take]):
+            write(f"in/{take}/{frame}.jpg", content)
+    run(f"sequences in out {HALVES}")
+    assert sizes() == {"train": 6, "validation": 6}
+
+
 @pytest.mark.parametrize(
     ("first", "unit"),
     [
@@ -246,8 +254,8 @@ def test_splits_are_not_taken_for_classes_or_mixed_inside_them():
     for number, folder in enumerate(["flat/train", "flat/test", "flat/extra"]):
         photos(folder, [number])
     stops("classification flat out", "--input_format")
-    for number, folder in enumerate(["cat/train", "cat/test", "dog/train", "dog/test"]):
+    for number, folder in enumerate(["cat/train", "cat/test", "dog/train", "dog/test", "dog/spare"]):
         photos(f"in/{folder}", [number])
-    stops("classification in out", "'*/test/*' and --split")
-    run("classification 'in/*/test/*' out --split test")
+    stops("classification in out", "cat/test/", "--input_format splits_in_classes")
+    run("classification in out --input_format splits_in_classes")
     assert by_name("class_name", "test") == {"1.jpg": "cat", "3.jpg": "dog"}

@@ -150,8 +150,8 @@ def imagenet(path):
 
 
 def frames(path):
-    for day in ("monday", "tuesday"):
-        recordings.write_frames(path / day, range(24))
+    for day, first in (("monday", 0), ("tuesday", 24)):
+        recordings.write_frames(path / day, range(first, first + 24))
 
 
 def model(path):

@@ -13,7 +13,7 @@ from shardsmith import ShardsmithError, storage
 from shardsmith.core.encoding import HAS_STRETCHES, map_samples
 from shardsmith.core.parts import Limits, Source, Work
 from shardsmith.core.samples import Rejection, Sample
-from shardsmith.engine import tasks
+from shardsmith.engine import writing
 from shardsmith.errors import Unusable
 from shardsmith.jobs.classification import Classification
 from shardsmith.storage.stretches import Stretch
@@ -92,7 +92,7 @@ def test_each_stretch_is_read_once_and_only_for_shards_that_are_written(run, tmp
 @pytest.mark.slow
 def test_a_run_that_stops_is_finished_by_the_next_and_no_scratch_outlives_a_gate(run, out, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ShardsmithError, match="stopped"):
-        patch.setattr(tasks, "_encode", lambda *_: (_ for _ in ()).throw(ShardsmithError("stopped")))
+        patch.setattr(writing, "_encode", lambda *_: (_ for _ in ()).throw(ShardsmithError("stopped")))
         run()
     assert len(scratch(out)) == 2
     for path in scratch(out):

@@ -40,7 +40,9 @@ def runner(job, folder, draw):
         if path.suffix.lower() in (".jpg", ".jpeg", ".png") and path.parent.name != "masks" and path.stem != "broken":
             path.write_bytes(encoded(draw(*Image.open(path).size[::-1]), "PNG"))
     given = (word[2:].partition("=") for word in words[1:])
-    flags = {name: value or True for name, _, value in given if name not in ("layout", "compression", "shard_size")}
+    flags = {
+        name: value or True for name, _, value in given if name not in ("layout", "compression", "shard_size", "splits")
+    }
     return functools.partial(importlib.import_module(f"beam_pipelines.{job}").run, **flags)
 
 

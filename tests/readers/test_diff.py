@@ -12,7 +12,7 @@ from beam_pipelines.command import arguments
 from beam_pipelines.command.tools import diff
 from shardsmith.errors import ShardsmithError
 from tests import every_job
-from tests.released.test_datasets import CASES, DATASET, convert  # noqa: F401 - a fixture
+from tests.released.test_datasets import CASES, DATASET, FIRST, convert  # noqa: F401 - a fixture
 from tests.support import cli, encoded, make_classes, picture, put, upload
 
 
@@ -129,6 +129,7 @@ def repaint_a_mask(input):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("release", [FIRST])
 @pytest.mark.parametrize(("name", "change"), [("detection", move_a_box), ("deeplab", repaint_a_mask)])
 def test_annotations_that_changed_since_the_release(convert, change, differences):  # noqa: F811
     released = DATASET.rename("released")

@@ -335,6 +335,7 @@ def test_a_million_records_make_a_small_page(tmp_path, out):
             hashes = np.column_stack([chance.normal(110, 20, (1000, 2)), chance.normal(0, 16, (1000, 62))])
             lines = (
                 {
+                    "key": f"{shard.name}/{row}",
                     "path": f"{part.input}/{shard.name}/n0144076{row}_12345678.JPEG",
                     "labels": [number * 16 + row % 16],
                     "image": ["JPEG", 200 + row, 200 + number],

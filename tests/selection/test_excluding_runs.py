@@ -25,16 +25,14 @@ def test_the_datasets_own_log_keeps_its_files_out_on_every_rerun(images, out):
 
 
 @pytest.mark.slow
-def test_an_append_keeps_old_records_and_a_rerun_takes_them_out(images, out, tmp_path, caplog):
+def test_an_append_and_a_rerun_count_what_is_excluded(images, out, tmp_path):
     classification.run(images, out)
     make_classes(images, ["dog"], 2, first_seed=50)
     listed = put(tmp_path / "list.txt", b"ant/ant1.jpg\ndog/dog0.jpg")
-    counts = classification.run(images, out, exclude=listed, append=True).counts
-    assert (counts.listed, counts.written, counts.skipped) == (26, 25, 1)
-    assert "the records of 1 excluded file already" in caplog.text
-    counts = classification.run(images, out, exclude=listed).counts
-    assert (counts.listed, counts.written, counts.skipped) == (26, 24, 2)
-    assert classification.run(images, out).counts.written == 26
+    for flags in ({"exclude": listed, "append": True}, {"exclude": listed}, {}):
+        counts = classification.run(images, out, **flags).counts
+        assert (counts.listed, counts.written, counts.skipped) == (26, 24, 2)
+    assert classification.run(images, out, overwrite=True).counts.written == 26
     assert not (out / "_meta/excluded.jsonl").exists()
 
 
@@ -44,7 +42,7 @@ def test_a_split_that_is_all_excluded_is_not_left_behind_in_silence(tmp_path, ou
     make_classes(tmp_path / "in/test", each=1, first_seed=50)
     classification.run(tmp_path / "in", out)
     classification.run(tmp_path / "in", out, exclude=put(tmp_path / "list.txt", b"test/"))
-    assert "All of test is excluded, but its shards stay" in caplog.text
+    assert "no longer gives test, so it was removed" in caplog.text
 
 
 @pytest.mark.slow

@@ -164,7 +164,8 @@ def two_runs(bench, chance):
     run = bench.start(prepare=freeze.install)
     os.waitid(os.P_PID, run.id, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     thaw = Tripwire(bench.output, chance.randrange(2 * bench.writes), lambda: run.signal_all(signal.SIGCONT))
-    start, aim = (bench.start_old, PREVIOUS) if bench.previous and chance.random() < 0.5 else (bench.start, CLEAN)
+    has_old_input = bench.scenario.over in ("append", "overwrite")
+    start, aim = (bench.start_old, PREVIOUS) if has_old_input and chance.random() < 0.5 else (bench.start, CLEAN)
     try:
         rival = _ended(start(prepare=thaw.install))
     finally:

@@ -18,7 +18,7 @@ class Scenario:
     job: str
     draw: Callable  # takes a folder, a count and a seed, and returns the flags that this input needs
     flags: str = "--num_shards=2"
-    over: str = "replace"  # what the run does to the earlier dataset: "replace", "append", or "nothing" is there
+    over: str = "rerun"  # the earlier dataset is of this input; or "overwrite" or "append" another's; or "nothing"
     program: Callable = cli.main  # takes the words, and ends the process
     in_the_cloud: bool = False  # it also meets the faults of GCS and Prism, which cost more
 
@@ -42,18 +42,18 @@ _SOURCES = {job: Scenario(job, draw, "") for job, draw in every_job.JOBS.items()
     "split_folders": _labelled(layouts.named("{split}/{label}/{number}.jpg"), over="nothing"),
     "splits_in_classes": _labelled(layouts.named("{label}/{split}/{number}.jpg"), "--compression=gzip"),
     "unlabelled": _labelled(layouts.named("{number}.jpg"), "--workers=2"),
-    "tar": _labelled(layouts.tar),
+    "tar": _labelled(layouts.tar, over="overwrite"),
     "zip": _labelled(layouts.zipped),
     "table_with_columns": _labelled(layouts.with_table("labels.csv", "--input={input}/labels.csv"), "--columns=all"),
     "metadata_with_target": _labelled(layouts.with_table("metadata.csv"), "--target=price"),
     "captions": _labelled(layouts.captions, "--target=caption"),
-    "parquet": _labelled(layouts.parquet),
+    "parquet": _labelled(layouts.parquet, over="overwrite"),
     "webdataset": _labelled(layouts.webdataset),
     "imagenet_tars": Scenario("imagenet", layouts.imagenet_tars, "--allow_partial --num_shards=train=2,validation=1"),
     "coco_masks_keypoints": _boxes(layouts.coco_outlines, "--masks --keypoints"),
     "voc": _boxes(layouts.voc),
     "yolo": _boxes(layouts.yolo, over="nothing"),
-    "cvat": _boxes(layouts.cvat),
+    "cvat": _boxes(layouts.cvat, over="overwrite"),
     "labelme": _boxes(layouts.labelme),
     "box_table": _boxes(layouts.box_table),
     "voc_masks": _masks("JPEGImages/{number}.jpg", "SegmentationClass/{number}.png"),

@@ -4,7 +4,7 @@ import shutil
 
 from shardsmith import storage
 from tests import gcs_proxy, support
-from tests.stress import judge
+from tests.stress import faults, judge
 from tests.stress.runs import Run, Tripwire
 
 _SAMPLES = 8
@@ -15,22 +15,35 @@ class Bench:
 
     def __init__(self, scenario, folder, proxy=None):
         self.scenario, self.folder, self.proxy = scenario, folder, proxy
-        self._flags = scenario.draw(folder / "input", _SAMPLES, 0)
-        scenario.draw(folder / "old_input", _SAMPLES, 100)
-        self._home = support.upload(folder, gcs_proxy.new_bucket(proxy.address)) if proxy else str(folder)
+        self._home = gcs_proxy.new_bucket(proxy.address) if proxy else str(folder)
         self._outputs = 0
         self.previous = {}
         self.reset()
         if scenario.over != "nothing":
-            self.start_old().succeed()
+            self._draw(old := "input" if scenario.over == "rerun" else "old_input", 100)
+            self._start(old, ["--overwrite"], None).succeed()
             self.previous = judge.files_of(self.output)
+        self._draw("input", 0)
+        self.find_clean()
 
-        wire, requests = Tripwire(self.output), proxy.requests if proxy else []
+    def _draw(self, name, seed):
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        self._flags = self.scenario.draw(self.folder / name, _SAMPLES, seed)
+        if self.proxy:
+            for file in list(storage.walk(f"{self._home}/{name}")):
+                storage.delete(file.path)
+            support.upload(self.folder / name, f"{self._home}/{name}")
+
+    def find_clean(self):
+        """Makes an undisturbed run in a folder of its own."""
+        output, self.output = self.output, f"{self.output}_clean"
+        self.restore()
+        wire, requests = Tripwire(self.output), self.proxy.requests if self.proxy else []
         requests.clear()
         self.start(prepare=wire.install).succeed()
         self.requests = len(requests)
         self.writes, self.writes_before_commit = wire.writes, wire.writes_before_commit
-        self.clean = judge.files_of(self.output)
+        self.clean, self.output = judge.files_of(self.output), output
         assert 0 < self.writes_before_commit < self.writes and self.clean != self.previous
 
     def reset(self):
@@ -46,8 +59,8 @@ class Bench:
             storage.write_bytes(f"{self.output}/{name}", data)
 
     def start(self, *flags, prepare=None):
-        appends = ["--append"] if self.scenario.over == "append" else []
-        return self._start("input", [*appends, *flags], prepare)
+        over = [f"--{self.scenario.over}"] if self.scenario.over in ("append", "overwrite") else []
+        return self._start("input", [*over, *flags], prepare)
 
     def start_old(self, prepare=None):
         """Starts the run that writes the previous dataset."""
@@ -74,7 +87,10 @@ def trial(bench, fault, chance):
         outcomes += [bench.state] * blow.struck
         if bench.state == judge.CLEAN:
             break
-    if judge.differences(bench.output, bench.clean):
+    is_unfinished = judge.differences(bench.output, bench.clean)
+    if fault.inject is faults.source_changes:  # the table of samples has the file's ctime, which cannot be put back
+        bench.find_clean()
+    if is_unfinished:
         bench.start().succeed()
         assert not (left := judge.differences(bench.output, bench.clean)), f"after the rerun, these differ: {left}"
     return outcomes

@@ -112,8 +112,8 @@ class Placing:
         is_found = partners != NOBODY
         self._record_of[samples[is_found]] = records[partners[is_found]]
         self._is_listed[records[partners[is_found]]] = True
-        is_own = np.array([self._is_own(holding) for holding, _ in self._shards])[self._shard_of[records]]
-        old, new, is_unknown = old[partners[is_found]], new[is_found], (is_mapped & is_own)[partners[is_found]]
+        is_unknown = (is_mapped & self._is_own_record(records))[partners[is_found]]
+        old, new = old[partners[is_found]], new[is_found]
         self._is_same_picture[samples[is_found]] = _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
 
     def _identities(self, rows: np.ndarray) -> np.ndarray:
@@ -153,6 +153,11 @@ class Placing:
         self._record_of[samples[~follows & ~stays]] = NOBODY
 
         samples, records = samples[stays], records[stays]
+        is_copy = ~self._is_own_record(records) & (names["name"][samples] != names["name"][records])
+        roster.leave_out(samples[is_copy], records[is_copy])  # it is not stored again
+        self._record_of[samples[is_copy]], self._is_listed[records[is_copy]] = NOBODY, False
+
+        samples, records = samples[~is_copy], records[~is_copy]
         names["role"][records] = Role.ASIDE
         is_stated = np.array(
             [bool(each) and not is_training(each) and each not in self._made for each in roster.splits]
@@ -173,6 +178,9 @@ class Placing:
     def _is_own(self, holding: Holding) -> bool:
         return holding.origin in self._own or holding.origin in self.moved_inputs
 
+    def _is_own_record(self, records: np.ndarray) -> np.ndarray:
+        return np.array([self._is_own(holding) for holding, _ in self._shards])[self._shard_of[records]]
+
     def _shard(self, record: int) -> tuple[Holding, int]:
         holding, rows = self._shards[self._shard_of[record]]
         return holding, int(record - rows.start)
@@ -190,13 +198,9 @@ class Placing:
         new, old = self._roster.names[row], self._roster.names[record]
         if new["touch"] == old["touch"] and (new["path"] == old["path"] or not self._has_record[record]):
             return True
-        holding, looks = self._shard(record)[0], self._roster.looks
-        if new["name"] != old["name"] and not self._is_own(holding):
-            return bool(looks["annotated"][row] == looks["annotated"][record])  # a copy, which is not stored again
-        is_same_file = len(sample.files) == 1 and looks["digest"][record] in (
-            looks["digest"][row],
-            looks["stored"][row],
-        )
+        looks = self._roster.looks
+        digests = looks["digest"][row], looks["stored"][row]
+        is_same_file = len(sample.files) == 1 and looks["digest"][record] in digests
         return bool(is_same_file and new["stamp"] == old["stamp"] and new["name"] == old["name"])
 
 

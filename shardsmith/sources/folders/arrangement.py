@@ -81,7 +81,7 @@ def arrange(root: Explored, is_class: IsClass | None = None, surely_splits: bool
     strangers = [folder for folder in level.image_folders() if folder.name not in splits] if splits else []
     if not splits or (strangers and not surely_splits and not _look_like_splits(level, splits)):
         areas = [Area("", (level,))]
-        return Arrangement(chain, areas, doubt=_doubt_classes(areas) or _doubt_inner_splits(level))
+        return Arrangement(chain, areas, doubt=_doubt_classes(areas))
 
     tops = {level.folders[name]: split for name, split in splits.items()}
     areas = list(_areas(tops, known))
@@ -150,17 +150,6 @@ def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> D
             "matches one folder for each split",
             {"split_folders": "joins them", **as_classes},
         )
-    return None
-
-
-def _doubt_inner_splits(level: Explored) -> Doubt | None:
-    for folder in level.image_folders(2):
-        if len(set((inner := split_folders(folder)).values())) > 1:
-            return Doubt(
-                f"holds {some_of([f'{folder.name}/{name}/' for name in inner])}, which look like splits inside a "
-                f"class. Convert each by itself, with a glob such as '*/{next(iter(inner))}/*' and --split",
-                {"class_folders": "puts them all into one split"},
-            )
     return None
 
 
