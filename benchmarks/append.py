@@ -1,6 +1,5 @@
 """Appending 1% more photos, against a first run and against listing alone."""
 
-import os
 import shutil
 
 from benchmarks import harness
@@ -39,7 +38,8 @@ def measure(sources, images, output, count, repeats, *flags):
         before = shards()
         late.mkdir()
         for number in range(max(1, count // 100)):
-            os.link(sources[number % len(sources)], late / f"{number:07d}.jpg")
+            # A link would change the ctime of every other link to that photo, and all would be read again.
+            shutil.copy(sources[number % len(sources)], late / f"{number:07d}.jpg")
         runs[LISTING].append(harness.measure(listing))
         runs[APPEND].append(harness.measure([*command, "--append"]))
     return {name: harness.median(measured) for name, measured in runs.items()}, before, shards()

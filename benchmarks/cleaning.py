@@ -1,4 +1,4 @@
-"""`--dedupe near` against a plain run, and at two sizes, on photos that really differ."""
+"""`--splits` and `--dedupe near` against a plain run, and at two sizes, on photos that really differ."""
 
 import random
 import re
@@ -11,6 +11,7 @@ from PIL import Image
 from benchmarks import harness
 
 PLAIN, NEAR, TENTH, AGAIN = "Plain run", "`--dedupe near`", "`--dedupe near`, a tenth as many", "`--dedupe near` again"
+SPLITS = "`--splits`"
 
 _HEIGHT, _WIDTH = 376, 500
 _COPY_EVERY = 20
@@ -59,6 +60,7 @@ def measure(work, repeats):
         return harness.shardsmith("classification", "--input", work / input, "--output", work / "output", *flags)
 
     commands = {TENTH: command("tenth", "--dedupe=near"), PLAIN: command("images")}
+    commands[SPLITS] = command("images", "--splits=train=0.9,validation=0.1")
     results = harness.compare(commands | {NEAR: command("images", "--dedupe=near")}, work / "output", repeats)
     return results | {AGAIN: harness.measure(command("images", "--dedupe=near"))}
 

@@ -123,9 +123,14 @@ def match(old: np.ndarray, new: np.ndarray, own: Collection[str] | None = None, 
     return Matches(pairing.partners, moved)
 
 
+def states(table: np.ndarray) -> np.ndarray:
+    """Gives a value that a sample shares with its record for as long as nothing touches it."""
+    return table["path"] ^ table["touch"]
+
+
 def needs_reading(old: np.ndarray, new: np.ndarray, has_no_size: np.ndarray) -> np.ndarray:
     """Says of each new sample whether only its content can tell if it is an old one. Takes arrays with NAMES."""
-    old_states, new_states = (table["path"] ^ table["touch"] for table in (old, new))
+    old_states, new_states = states(old), states(new)
     missing = old[~np.isin(old_states, new_states) & (old["file"] != 0)]
     is_alike = np.isin(new["size"], missing["size"]) | np.isin(new["name"], missing["name"])
     return ~np.isin(new_states, old_states) & (is_alike | (has_no_size & bool(len(missing))))

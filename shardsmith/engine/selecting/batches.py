@@ -3,7 +3,7 @@
 import pickle
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from shardsmith.dataset.matching import token
 from shardsmith.dataset.sample_table import Row, ctime_of
 from shardsmith.engine.history import stamp
 from shardsmith.engine.listing import Lister, Listing
+from shardsmith.storage import FileRef
 
 _BATCH_SAMPLES = 50_000  # one folder may hold millions, and a batch is unpacked whole
 
@@ -41,41 +42,46 @@ class Batch(NamedTuple):
     holding: Holding | None = None  # if it stands for records, and not for listed samples
 
     def samples(self) -> list[Sample]:
-        return pickle.loads(zlib.decompress(self.packed))
+        """A record's Sample has just what the logs say of it."""
+        items = pickle.loads(zlib.decompress(self.packed))
+        if self.holding:
+            return [Sample("", self.holding.split, (FileRef(*file),), classes) for *file, classes in items]
+        return items
 
 
 def of_samples(samples: Sequence[Sample]) -> Batch:
-    has_stretches = any(sample.files[0].stretch for sample in samples if sample.files)
-    return _batch(samples, Role.CANDIDATE, map(_hashes, samples))._replace(has_stretches=has_stretches)
-
-
-def of_records(samples: Sequence[Sample], rows: Sequence[Row], role: Role, holding: Holding, shard: str) -> Batch:
-    """Takes the first row of each of a shard's members, and a Sample that names it for the logs."""
-    hashes = ((token(f"{holding.dataset}/{shard}:{at}"), *matching.names_of_row(row)) for at, row in enumerate(rows))
-    return _batch(samples, role, hashes)._replace(holding=holding)
-
-
-def _batch(samples: Sequence[Sample], role: Role, hashes: Iterable[tuple[int, ...]]) -> Batch:
     splits = {split: number for number, split in enumerate({sample.split for sample in samples})}
-    rows = [
-        (role, splits[sample.split], len(sample.key), *_points(sample), *own)
-        for sample, own in zip(samples, hashes, strict=True)
-    ]
-    return Batch(zlib.compress(pickle.dumps(samples, 5), 1), tuple(splits), np.array(rows, NAME))
+
+    def name(sample: Sample) -> tuple[int, ...]:
+        names = names_of(sample)
+        points = point_of(sample.split_key or sample.key), point_of(sample.group) if sample.group else 0
+        state = token(f"{names[1]} {names[-1]} {sample.labels}")
+        return Role.CANDIDATE, splits[sample.split], len(sample.key), *points, state, *names
+
+    has_stretches = any(sample.files[0].stretch for sample in samples if sample.files)
+    return Batch(_packed(samples), tuple(splits), np.fromiter(map(name, samples), NAME), has_stretches)
 
 
-def _points(sample: Sample) -> tuple[int, int]:
-    return point_of(sample.split_key or sample.key), point_of(sample.group) if sample.group else 0
+def of_records(rows: Sequence[Row], classes: Sequence[Any], role: Role, holding: Holding, shard: str) -> Batch:
+    """Takes the row and the classes of each of a shard's members."""
+
+    def name(row: Row) -> tuple[int, ...]:
+        return role, 0, len(row.key), 0, point_of(row.group) if row.group else 0, 0, *matching.names_of_row(row)
+
+    names = np.fromiter(map(name, rows), NAME)
+    names["key_point"] = names["key"]  # it has its split, so any value will do
+    names["state"] = np.arange(len(rows), dtype=np.uint64) + np.uint64(token(f"{holding.dataset}/{shard}"))
+    files = [(row.path, row.size or 0, row.version or 0, own) for row, own in zip(rows, classes, strict=True)]
+    return Batch(_packed(files), (holding.split,), names, holding=holding)
+
+
+def _packed(items: Sequence[Any]) -> bytes:
+    return zlib.compress(pickle.dumps(items, 5), 1)
 
 
 def names_of(sample: Sample) -> tuple[int, ...]:
     size, version = sample.files[0][1:3] if sample.files else (None, None)
     return matching.names_of(sample.key, sample.location, size, version, stamp(sample), ctime_of(sample.files))
-
-
-def _hashes(sample: Sample) -> tuple[int, ...]:
-    names = names_of(sample)
-    return token(f"{names[1]} {names[-1]} {sample.labels}"), *names
 
 
 def set_apart(recipe: Recipe, listed: Iterable[Listed]) -> Listing:

@@ -1,6 +1,6 @@
 """Reads the records that listed samples are compared with: the output's, and other datasets'."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from shardsmith.core.parts import Sight
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.roster import Role, Roster
 from shardsmith.core.samples import Record, Sample
-from shardsmith.dataset import manifest, sample_table
+from shardsmith.dataset import manifest, matching, sample_table
 from shardsmith.dataset.draft import Draft
 from shardsmith.dataset.manifest import Manifest, Part, Shard, Task
 from shardsmith.dataset.sample_table import Member, Row
@@ -40,9 +40,17 @@ class _Shard(NamedTuple):
     shard: Shard
 
 
+class _Listed(NamedTuple):
+    """Holds sorted hashes of the run's samples."""
+
+    names: np.ndarray = np.zeros(0, np.uint64)
+    states: np.ndarray = np.zeros(0, np.uint64)
+
+
 def of_output(recipe: Recipe, past: History, current: Manifest, listed: Roster) -> Iterator[tuple[Batch, Looks]]:
     """Yields the records that the listed samples may be, and those that a step compares them with."""
-    names = np.unique(listed.names["name"])
+    candidates = listed.names[listed.names["role"] == Role.CANDIDATE]
+    known = _Listed(np.unique(candidates["name"]), np.unique(matching.states(candidates)))
     for part in current.parts.values():
         is_ours = origins.is_like_ours(recipe, part)
         is_written = is_ours and part.split in listed.splits
@@ -57,7 +65,7 @@ def of_output(recipe: Recipe, past: History, current: Manifest, listed: Roster) 
             each._replace(holding=holding._replace(origin=origin if is_ours else "", number=index if grows else None))
             for index, (each, origin) in enumerate(zip(_shards(holding, part), origins.by_shard(part), strict=False))
         ]
-        yield from _read(recipe, shards, Role.HELD, names)
+        yield from _read(recipe, shards, Role.HELD, known)
 
 
 def of_other(recipe: Recipe, dataset: str) -> Iterator[tuple[Batch, Looks]]:
@@ -66,15 +74,14 @@ def of_other(recipe: Recipe, dataset: str) -> Iterator[tuple[Batch, Looks]]:
             warn(
                 "%s of %s was written with --check header, so only exact copies of it can be found.", part.name, dataset
             )
-        yield from _read(recipe, _shards(Holding(dataset, part.split), part), Role.FOREIGN, np.zeros(0, np.uint64))
+        yield from _read(recipe, _shards(Holding(dataset, part.split), part), Role.FOREIGN, _Listed())
 
 
 def _shards(holding: Holding, part: Part) -> list[_Shard]:
     return [_Shard(holding, part, task, shard) for task in part.tasks for shard in task.shards]
 
 
-def _read(recipe: Recipe, shards: Sequence[_Shard], role: Role, names: np.ndarray) -> Iterator[tuple[Batch, Looks]]:
-    """`names` are those of the listed files. A record that has one of them may be an earlier state of that file."""
+def _read(recipe: Recipe, shards: Sequence[_Shard], role: Role, listed: _Listed) -> Iterator[tuple[Batch, Looks]]:
     threads = storage.threads_for(shards[0].holding.dataset, _SHARDS_AT_ONCE) if shards else 1
     unknown = 0
     for each, members in zip(shards, ordered_map(_members, shards, threads), strict=True):
@@ -87,16 +94,24 @@ def _read(recipe: Recipe, shards: Sequence[_Shard], role: Role, names: np.ndarra
             unknown += sum(not found for found in ordered_map(_find_source, rows, usable_cores()))
         for row in rows if each.part.settings.get("map") else ():
             row.stamp = "" if row.ctime is None else row.stamp  # so that its record and its row are made again
-        samples = _as_samples(each.part, rows)
-        batch = batches.of_records(samples, rows, role, holding, each.shard.name)
-        is_signed = (is_compared and recipe.sees == Sight.LIKENESS) | np.isin(batch.names["name"], names)
-        yield batch, _as_looks(batch, samples, rows, is_signed)
+        names = {label: name for name, label in each.part.classes.items()}
+        classes = [tuple([names.get(label, str(label)) for label in row.labels]) for row in rows]
+        batch = batches.of_records(rows, classes, role, holding, each.shard.name)
+        # An untouched record is known by its path, and its file has the same signature. Any other that has a listed
+        # name may be an earlier state of that file.
+        is_touched = ~_among(matching.states(batch.names), listed.states)
+        is_signed = (is_compared and recipe.sees == Sight.LIKENESS) | _among(batch.names["name"], listed.names)
+        yield batch, _looks(batch, rows, classes, np.flatnonzero(is_touched | is_compared), is_signed & is_touched)
     if unknown:
         warn(
             "An earlier release wrote %s of %s with --size or --map, and %s gone. Some copies of those cannot be "
             "found. Convert it again if you can.",
             *(shards[0].part.name, shards[0].holding.dataset, counted(unknown, "source is", "sources are")),
         )
+
+
+def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return ordered.searchsorted(values, "right") > ordered.searchsorted(values)
 
 
 def _members(shard: _Shard) -> list[Member] | None:
@@ -132,25 +147,14 @@ def _find_source(row: Row) -> bool:
     return False
 
 
-def _as_samples(part: Part, rows: Sequence[Row]) -> list[Sample]:
-    names = {label: name for name, label in part.classes.items()}
-    return [
-        Sample(
-            row.key,
-            part.split,
-            (FileRef(row.path, row.size or 0, row.version or 0),),
-            tuple(names.get(label, str(label)) for label in row.labels),
-            group=row.group,
-        )
-        for row in rows
-    ]
-
-
-def _as_looks(batch: Batch, samples: Collection[Sample], rows: Sequence[Row], is_signed: np.ndarray) -> Looks:
-    def look(sample: Sample, row: Row) -> Look:
+def _looks(
+    batch: Batch, rows: Sequence[Row], classes: Sequence[Sequence[str]], wanted: np.ndarray, is_signed: np.ndarray
+) -> Looks:
+    def look(at: int) -> Look:
+        row = rows[at]
         height, width = row.source_size or row.image[1:]
-        return Look(row.digest, row.sha256, row.annotation, 0, height * width, row.size or 0, sample.classes)
+        return Look(row.digest, row.sha256, row.annotation, 0, height * width, row.size or 0, classes[at])
 
-    texts = [row.phash if signed else "" for row, signed in zip(rows, is_signed.tolist(), strict=True)]
-    looks = make_looks(batch.names["state"], map(look, samples, rows), likeness.from_texts(texts))
-    return looks if any(texts) else looks.without_signatures()
+    texts = [rows[at].phash if is_signed[at] else "" for at in wanted.tolist()]
+    signatures = likeness.from_texts(texts) if any(texts) else np.zeros((len(texts), 0), np.uint8)
+    return make_looks(batch.names["state"][wanted], map(look, wanted.tolist()), signatures)

@@ -34,6 +34,7 @@ class Placing:
             self._shard_of[rows] = number
         self._record_of = np.full(len(roster.names), NOBODY)  # of a sample
         self._is_same_picture = np.zeros(len(roster.names), bool)  # of a sample, as its record
+        self._is_untouched = self._is_same_picture.copy()
         self._is_listed = np.zeros(len(roster.names), bool)  # of a record
         self._has_record = roster.names["file"] != 0
         self._own = origins.of_run(recipe)
@@ -66,7 +67,7 @@ class Placing:
             return lister.add(sample)
         if self._is_misplaced(row, holding):
             review.misplaced.append(position)
-        if self._is_unchanged(row, record, sample):
+        if self._is_untouched[row] or self._is_unchanged(row, record, sample):
             return lister.add_held(sample, place, None)
         review.corrected.append(position)
         return lister.add_held(sample, place, position.to_bytes(_POSITION_BYTES))
@@ -114,7 +115,9 @@ class Placing:
         self._is_listed[records[partners[is_found]]] = True
         is_unknown = (is_mapped & self._is_own_record(records))[partners[is_found]]
         old, new = old[partners[is_found]], new[is_found]
-        self._is_same_picture[samples[is_found]] = _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
+        self._is_untouched[samples[is_found]] = is_untouched = _untouched(old, new)
+        is_same = is_untouched | _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
+        self._is_same_picture[samples[is_found]] = is_same
 
     def _identities(self, rows: np.ndarray) -> np.ndarray:
         roster, found = self._roster, np.zeros(len(rows), IDENTITY)
@@ -196,20 +199,21 @@ class Placing:
 
     def _is_unchanged(self, row: int, record: int, sample: Sample) -> bool:
         new, old = self._roster.names[row], self._roster.names[record]
-        if new["touch"] == old["touch"] and (new["path"] == old["path"] or not self._has_record[record]):
-            return True
         looks = self._roster.looks
         digests = looks["digest"][row], looks["stored"][row]
         is_same_file = len(sample.files) == 1 and looks["digest"][record] in digests
         return bool(is_same_file and new["stamp"] == old["stamp"] and new["name"] == old["name"])
 
 
+def _untouched(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return _agree(old, new, "touch") & (_agree(old, new, "path") | (old["file"] == 0))
+
+
 def _same_picture(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Says of each pair whether the sample is its record's, perhaps corrected, and no other under the same name."""
-
-    def agree(column: str) -> np.ndarray:
-        return (old[column] == new[column]) & (old[column] != 0)
-
     shows_nothing = (old["picture"] == 0) | (new["picture"] == 0)
-    is_untouched = agree("touch") & (agree("path") | (old["file"] == 0))
-    return is_untouched | agree("digest") | agree("picture") | (shows_nothing & agree("file"))
+    return _agree(old, new, "digest") | _agree(old, new, "picture") | (shows_nothing & _agree(old, new, "file"))
+
+
+def _agree(old: np.ndarray, new: np.ndarray, column: str) -> np.ndarray:
+    return (old[column] == new[column]) & (old[column] != 0)
