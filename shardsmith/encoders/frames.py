@@ -3,7 +3,7 @@
 import importlib.metadata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
@@ -66,8 +66,8 @@ class FrameExamples(SampleEncoder):
         def tell(examined: Examined) -> R:
             from shardsmith.images.flatness import is_flat
 
-            record = examined.record
-            if is_flat(record.image):  # any two recordings may fade to black, so it stands for itself alone
+            record, image = examined.record, cast("Pixels", examined.record.image)
+            if is_flat(image):  # any two recordings may fade to black, so it stands for itself alone
                 record = Record(record.sample.key.encode("utf-8", "surrogateescape"), record.sample)
             return see(examined._replace(record=record))
 

@@ -156,6 +156,8 @@ class _Column:
             return
         doubt = f"Column {name!r} looks like numbers, but {self._describe(odd[0])}"
         fixes = f"{wanted.flag_of(name)} {name}:float to reject such rows, or {name}:text"
+        if not wanted.decimal_mark and _AMOUNT.fullmatch(odd[0]) and "," in odd[0]:
+            fixes = f"--decimal_mark comma or point, {fixes}"
         if name in wanted.targets:
             raise ShardsmithError(f"{doubt}. Write plain numbers, or give {fixes}.")
         warn("%s, so it is stored as text. Give %s.", doubt, fixes)

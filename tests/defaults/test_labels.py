@@ -67,6 +67,13 @@ def test_a_point_beside_decimal_commas_is_asked_about(wanted):
     assert by_name("rent") == {"0.jpg": 1450, "1.jpg": 800}
 
 
+def test_a_target_with_both_marks_is_asked_about():
+    table("path;rent", ["1.450,5", "800,25"], mark=";")
+    stops("classification t.csv out --target rent", "--decimal_mark")
+    run("classification t.csv out --target rent --decimal_mark comma")
+    assert by_name("rent") == {"0.jpg": 1450.5, "1.jpg": 800.25}
+
+
 def test_a_point_without_decimal_commas_is_a_decimal_one():
     run(f"classification {table('path;rent', ['1.250', '800'], mark=';')} out --target rent")
     assert by_name("rent") == {"0.jpg": 1.25, "1.jpg": 800}

@@ -79,6 +79,18 @@ def test_no_job_stores_a_position(format, command):
     assert not any(map(tells_position, shards().values()))
 
 
+def test_imagenet_stores_no_position():
+    write("in/train/n01440764/n01440764_1.JPEG", located())
+    assert run("imagenet in out --allow_partial --split train --num_shards 1").counts.written == 1
+    assert not any(map(tells_position, shards().values()))
+
+
+def test_encoding_anew_leaves_no_metadata():
+    write("in/cat/a.jpg", located())
+    run("classification in out --encoding jpeg --quality 95")
+    assert files_with("Maker") == []
+
+
 def test_a_photo_without_a_position_keeps_every_byte():
     exif = Image.Exif()
     exif[MAKE], exif[GPS] = "Maker", {0: b"\2\2\0\0"}

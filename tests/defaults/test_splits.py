@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -62,6 +63,14 @@ def test_copies_stay_together(flags):
     assert are_apart(seeds())
     assert sum(map(len, map(set, paths().values()))) == 36
     assert summary.copies.leaks == 0
+
+
+@pytest.mark.slow
+def test_the_readmes_first_command_does_not_leak():
+    with_copies("photos/cat", 40)
+    photos("photos/dog", range(40, 44))
+    support.cli(*re.search(r"^\$ shardsmith (.*)", (support.ROOT / "README.md").read_text(), re.MULTILINE)[1].split())
+    assert are_apart(seeds("records"))
 
 
 @pytest.mark.parametrize("job", ["detection", "segmentation", "records"])

@@ -161,9 +161,11 @@ def test_boxes_that_only_look_odd_are_read_as_usual(coco, caplog, boxes):
     assert not caplog.records
 
 
-def test_boxes_that_fit_in_no_order_are_warned_of(coco, caplog):
-    assert len(corners(**coco([{"bbox": [50, 30, 400, 300]}] * 3))) == 3
-    assert "3 of 3 boxes" in caplog.text and "--box_format" in caplog.text
+def test_boxes_that_fit_in_no_order_are_clipped_only_if_asked(coco):
+    settings = coco([{"bbox": [50, 30, 400, 300]}] * 3)
+    with pytest.raises(UsageError, match=r"3 of 3 boxes.*--box_format xywh"):
+        corners(**settings)
+    assert len(corners(**settings, box_format="xywh")) == 3
 
 
 def test_an_image_in_another_unit_than_the_rest_is_rejected(voc):
