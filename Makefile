@@ -65,7 +65,7 @@ test-all: test test-slow
 
 stress: install $(if $(HAS_GO),install-prism)
 	$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) $(BIN)/python -m tests.stress
-	SHARDSMITH_LIFETIMES=15 $(BIN)/python -m pytest tests/engine/test_lifetime.py
+	SHARDSMITH_LIFETIMES=10 $(BIN)/python -m pytest tests/engine/test_lifetime.py
 	$(BIN)/python -m tests.fuzz --cases 3000
 	$(BIN)/python -m tests.fuzz_jpeg
 

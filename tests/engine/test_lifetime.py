@@ -166,7 +166,9 @@ class Lifetime(RuleBasedStateMachine):
         self.held |= {split: self.stored(split) for split in ("train", "validation")}
         now = self.divided()
 
-        assert listed <= now.keys() <= listed | before.keys(), "a label is not current"
+        # Another input's copy of a record, under a new name but the same label, is not stored again.
+        copies = {each for each in listed if self.has_moved and each[1:] in {old[1:] for old in now}}
+        assert listed - copies <= now.keys() <= listed | before.keys(), "a label is not current"
         counts = [Counter(each.data for each in images) for images in (before, listed, now)]
         if mode == "append":
             assert counts[2] == counts[0] | counts[1], "a record is lost, or stays beside its correction"
@@ -176,7 +178,9 @@ class Lifetime(RuleBasedStateMachine):
         if mode != "overwrite":
             was_in = {each.data: split for each, split in before.items()}
             assert all(was_in.get(each.data, split) == split for each, split in now.items()), "a record moved"
-        assert summary.counts.listed == summary.counts.written == len(now)
+        written = {part.name for part in summary.parts}
+        assert summary.counts.written == sum(split in written for split in now.values())
+        assert self.has_moved or summary.counts.listed == summary.counts.written
         assert is_resumed or len(now) >= len(before) or "lost" in "".join(summary.warnings)
         assert not (self.out / manifest.STAGING).exists()
         return None

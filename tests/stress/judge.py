@@ -8,7 +8,8 @@ from shardsmith.dataset import manifest
 
 PREVIOUS, CLEAN, PENDING, LOST = OUTCOMES = ("previous", "clean", "pending", "lost")
 
-_CACHE = f"{manifest.META}/examined/"  # it is no part of the dataset, and may hold more after a failed run
+# They are no part of the dataset, and follow the input also in a run that fails.
+_CACHES = (f"{manifest.META}/examined/", f"{manifest.META}/archives/")
 
 
 def files_of(dataset):
@@ -59,4 +60,4 @@ def check_endings(runs, left):
 
 
 def _differing(found, answer, names):
-    return sorted(name for name in names if found.get(name) != answer.get(name) and not name.startswith(_CACHE))
+    return sorted(name for name in names if found.get(name) != answer.get(name) and not name.startswith(_CACHES))
