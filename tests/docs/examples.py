@@ -14,6 +14,9 @@ from tests.support import ROOT, put
 BUCKET = "bucket"
 """What is made in this folder goes to the emulator, which stands for every bucket in the manual."""
 
+HOME, BUCKET_SHOWN = "/home/you", "gs://my-bucket"
+"""What the working folder and the bucket are called in the output that a page shows."""
+
 NOT_RUN = {
     "make ": "it installs from the network, or runs the tests. Its target is checked",
     "pip install ": "it needs the network. test_installed.py installs from a wheel and from git",

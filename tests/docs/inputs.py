@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 
 from beam_pipelines import classification, detection
+from beam_pipelines.command.tools import demo
 from shardsmith import wire
 from tests import detection_support as boxes
 from tests import mini_imagenet, raster_support, recordings, support
@@ -17,6 +18,17 @@ PETS = ("cat", "dog")
 
 def jpeg(seed, side=72):
     return encoded(picture(seed, side, side))
+
+
+def demo_images(path):
+    """What `shardsmith demo` draws."""
+    demo.draw_dataset(str(path))
+
+
+def demo_records(path):
+    """What the guide's first page makes of those."""
+    demo_images(images := path.parent / "demo" / "images")
+    classification.run(images, path, beam_args=raster_support.INLINE)
 
 
 def class_folders(path, each=6, first_seed=0):

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from tests.support import ROOT
 
-PAGES = sorted(str(path.relative_to(ROOT)) for pattern in ("*.md", "docs/*.md") for path in ROOT.glob(pattern))
+PAGES = sorted(str(path.relative_to(ROOT)) for pattern in ("*.md", "docs/**/*.md") for path in ROOT.glob(pattern))
 CODE = ("sh", "console", "python")
 
 
@@ -39,10 +39,18 @@ def code_blocks(page):
 
 def commands(block):
     """Gives a shell block's commands, each on one line. Of a `console` block, it leaves out what they print."""
-    lines = re.sub(r"\\\n\s*", "", block.text).splitlines()
     if block.language == "console":
-        return [line.removeprefix("$ ") for line in lines if line.startswith("$ ")]
-    return lines
+        return [command for command, *_ in exchanges(block)]
+    return _joined(block).splitlines()
+
+
+def exchanges(block):
+    """Gives each command of a `console` block, followed by the lines that it is shown to print."""
+    return [text.splitlines() for text in re.split(r"^\$ ", _joined(block), flags=re.MULTILINE)[1:]]
+
+
+def _joined(block):
+    return re.sub(r"\\\n\s*", "", block.text)
 
 
 def inline_code(page):

@@ -59,6 +59,11 @@ def follow(page, folder, bucket):
 
         for block in manual.code_blocks(page):
             place = f"{page}:{block.line}"
+            if block.language == "console" and page.startswith("docs/guide/"):
+                for command, *shown in manual.exchanges(block):
+                    if not examples.why_not_run(command):
+                        _compare(_adapted(command, setting, bucket), shown, python, folder, bucket, place)
+                continue
             if block.language != "python":
                 script = _adapted("\n".join(_commands_to_run(block)), setting, bucket)
                 _run(["bash", "-euxo", "pipefail", "-c", script], python, folder, place)
@@ -110,6 +115,39 @@ def _environment(python):
 def _run(command, python, folder, place):
     if status := subprocess.run(command, cwd=folder, env=_environment(python), timeout=_TIMEOUT).returncode:
         pytest.fail(f"The block at {place} ended with status {status}.", pytrace=False)
+
+
+def _compare(command, shown, python, folder, bucket, place):
+    """Runs a command, which must print what the page shows, and fail only if the page shows an error."""
+    assert programs_of(command) <= PROGRAMS, command
+    options = {"cwd": folder, "env": _environment(python), "timeout": _TIMEOUT, "text": True}
+    done = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    printed = done.stdout.replace(str(folder), examples.HOME).replace(bucket, examples.BUCKET_SHOWN)
+    print(f"$ {command}\n{printed}", end="")
+    if fault := difference(shown, printed.splitlines()):
+        pytest.fail(f"At {place}, `{command}` {fault}", pytrace=False)
+    if bool(done.returncode) != any(line.startswith("error:") for line in shown):
+        pytest.fail(f"At {place}, `{command}` ended with status {done.returncode}.", pytrace=False)
+
+
+def difference(shown, printed):
+    """Says how a page departs from a command's output, if it does.
+
+    It may leave out whole lines, but no warning, and may put `...` for a part of one. Times and sizes may vary.
+    """
+    left = iter(printed)
+    patterns = {line: ".*".join(map(re.escape, _steady(line).split("..."))) for line in shown if line != "..."}
+    for line in shown:
+        if line in patterns and not any(re.fullmatch(patterns[line], _steady(real)) for real in left):
+            return f"does not print, at that place: {line}"
+    for real in printed:
+        if real.startswith("warning:") and not any(re.fullmatch(each, _steady(real)) for each in patterns.values()):
+            return f"also prints: {real}"
+    return None
+
+
+def _steady(line):
+    return " ".join(re.sub(r"\d+\.\d+(?= (s|[kMG]B)\b)|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", "N", line).split())
 
 
 class _Interpreter:

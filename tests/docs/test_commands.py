@@ -151,3 +151,19 @@ def test_every_exception_is_still_needed():
         texts = [*setting.alone, *(change.old for change in setting.changes)]
         assert code_of(page)
         assert [text for text in texts if text not in code_of(page)] == [], page
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_true"),
+    [
+        (["Wrote 3 records, 2.5 kB", "took 9.9 s", "warning: ... blank"], True),
+        (["...", "warning: 1 is blank"], True),
+        (["Wrote 4 records, 2.5 kB", "warning: 1 is blank"], False),
+        (["Wrote 3 records, 2.5 MB", "warning: 1 is blank"], False),
+        (["warning: 1 is blank", "took 1.0 s"], False),
+        (["took 1.0 s"], False),
+    ],
+)
+def test_shown_output_is_held_against_the_real_one(shown, is_true):
+    printed = ["Wrote 3 records, 2.4 kB", "took 1.0 s", "warning: 1 is blank"]
+    assert (running.difference(shown, printed) is None) == is_true

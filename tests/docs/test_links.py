@@ -40,6 +40,6 @@ def test_the_files_that_a_page_names_are_in_the_repository(page):
 
 def test_the_pages_that_the_code_names_exist():
     sources = (path for folder in _FOLDERS if folder != "tests" for path in (ROOT / folder).rglob("*.py"))
-    named = {page for path in sources for page in re.findall(r"\bdocs/[\w-]+\.md", path.read_text())}
+    named = {page for path in sources for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
     assert named
     assert named - set(manual.PAGES) == set()
