@@ -12,11 +12,11 @@ def is_picture(values: np.ndarray) -> bool:
     return values.dtype == np.uint8 and values.shape[2] in (1, 3)
 
 
-def preview(values: np.ndarray) -> np.ndarray:
+def preview(values: np.ndarray, side: int = _SIDE) -> np.ndarray:
     """Shows the first three bands, or the first if there are fewer, each stretched over its own range."""
     if is_picture(values):
         return values
-    shown = _thinned(values, _SIDE)[..., : 3 if values.shape[2] >= 3 else 1]
+    shown = _thinned(values, side)[..., : 3 if values.shape[2] >= 3 else 1]
     if values.dtype == np.uint8:
         return np.ascontiguousarray(shown)
     with np.errstate(all="ignore"):

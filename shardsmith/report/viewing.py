@@ -2,20 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shardsmith import storage
 from shardsmith.dataset.manifest import Draft, Part
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.readers import numpy_records
 from shardsmith.report import columns, gallery, pictures, sampling
 from shardsmith.report.contents import Contents, source_row
 from shardsmith.report.duplicates import CopyGroup
 from shardsmith.report.measuring import Moments, Statistics, moments_of, statistics_of
 from shardsmith.report.pictures import Drawn
-from shardsmith.schema import Schema
 from shardsmith.storage import FileRef, links
 
 _MOST_PARTS = 6
@@ -118,32 +116,13 @@ def _look(part: Part, payload: bytes, draws: bool, measures: bool) -> _Seen | No
         names = (*gallery.picture_names(schema), *columns.fields_of(part))
         schema = replace(schema, fields={name: schema.fields[name] for name in names})
     try:
-        sample = _decode(payload, schema)
+        sample = gallery.decode(payload, schema)
     except ValueError:
         return None
     fields = gallery.image_fields(part, sample)
     drawn = gallery.draw_record(part, sample) if draws else []
-    if draws and not drawn and (vector := gallery.vector_of(sample)) is not None:
-        drawn = [gallery.draw_vector(vector)]
-    if drawn and part.is_in_time_order and "label" in sample:
-        drawn = [drawn[0]._replace(caption=" ".join(map(str, np.ravel(sample["label"])[:16].tolist())))]
     moments = {name: moments_of(values) for name, values in fields.items()} if measures else {}
     return _Seen(drawn, moments, columns.values_of(part, sample))
-
-
-def _decode(payload: bytes, schema: Schema) -> dict[str, Any]:
-    """Decodes a record, but paints its instance masks into one array: each is as large as the image."""
-    fields, name, labels = dict(schema.fields), schema.of_objects("uint8", 4, 1), schema.object_labels
-    if not (name and labels and fields[name].encoding == "image"):
-        return numpy_records.decode(payload, schema)
-    encoded = numpy_records.decode(payload, replace(schema, fields={name: fields.pop(name)}), images=False)
-    sample = numpy_records.decode(payload, replace(schema, fields=fields))
-    for mask, label in zip(encoded[name], sample[labels].tolist(), strict=True):
-        covered = numpy_records.decode_image(mask, 1) > 0
-        if gallery.PAINTED not in sample:
-            sample[gallery.PAINTED] = np.zeros(covered.shape, np.int64)
-        np.putmask(sample[gallery.PAINTED], covered, label or -1)
-    return sample
 
 
 def view_groups(draft: Draft, contents: Contents, groups: Sequence[CopyGroup]) -> list[GroupView]:

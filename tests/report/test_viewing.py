@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 
 from shardsmith import wire
-from shardsmith.report import gallery, viewing
+from shardsmith.report import gallery
 from shardsmith.schema import Field, Schema
 from tests.support import encoded
 
@@ -16,10 +16,10 @@ def test_instance_masks_take_the_memory_of_a_few():
     masks = [encoded((rows == number).astype(np.uint8), "PNG") for number in range(count)]
     payload = wire.example({"m": wire.bytes_list(masks), "l": wire.int64_list(range(1, count + 1))})
     fields = {"masks": Field("m", "uint8", (None, side, side, 1), "image"), "labels": Field("l", "int64", (None,))}
-    viewing._decode(payload, Schema(fields))  # so that imports are not measured
+    gallery.decode(payload, Schema(fields))  # so that imports are not measured
     tracemalloc.start()
     try:
-        merged = viewing._decode(payload, Schema(fields))[gallery.PAINTED]
+        merged = gallery.decode(payload, Schema(fields))[gallery.PAINTED]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
