@@ -89,6 +89,13 @@ def read_manifest(dataset: str | os.PathLike[str], version: int | str | None = N
     return open_version(dataset, version).manifest
 
 
+def report_folder(version: Draft) -> str:
+    """Gives the folder below which a version's report and audit lie. That of an old one lasts until the next commit."""
+    if isinstance(version, Snapshot) and not version.is_current:
+        return storage.join(version.output, kept_file(f"report-{version.version}"))
+    return version.output
+
+
 def read_kept(folder: str, version: Version) -> Manifest | None:
     """Gives an old version's manifest, or None if it is missing or damaged."""
     path = storage.join(folder, kept_file(version.manifest))

@@ -11,8 +11,6 @@ from shardsmith.common.text import counted
 from shardsmith.dataset import logs, snapshots
 from shardsmith.dataset.logs import FLAGGED, Copies
 from shardsmith.dataset.manifest import DUPLICATES, REPORT, Draft, Note
-from shardsmith.dataset.snapshots import Snapshot
-from shardsmith.dataset.versions import kept_file
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.formats import json_lines
 
@@ -106,11 +104,6 @@ def read_logs(dataset: Draft, unwritten: Mapping[str, bytes] = {}) -> dict[str, 
     return {kind: list(read(name)) for kind, name in logs.LOGS.items() if name in dataset.manifest.side_files}
 
 
-def folder_of(snapshot: Snapshot) -> str:
-    """Gives the folder below which a version's report lies. That of an old one lasts until the next commit."""
-    return storage.join(snapshot.output, "" if snapshot.is_current else kept_file(f"report-{snapshot.version}"))
-
-
 def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
     """Writes the report's files again, and nothing else."""
     while True:
@@ -118,7 +111,7 @@ def rebuild(dataset: str | os.PathLike[str]) -> Copies | None:
         report = make_report(found, read_logs(found))
         for name, data in report.files.items():
             if data is not None:
-                storage.write_bytes(storage.join(folder_of(found), name), data)
+                storage.write_bytes(storage.join(snapshots.report_folder(found), name), data)
         if snapshots.open_version(dataset) == found:  # or we may have replaced a newer commit's report
             break
     if report.fault:

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardsmith.common.text import counted, format_bytes
 from shardsmith.dataset.manifest import Counts, Draft, Part
-from shardsmith.report import cleaning, findings, viewing
+from shardsmith.report import cleaning, notices, viewing
 from shardsmith.report.contents import Contents, shorten, without_folders
 from shardsmith.report.duplicates import Duplicates
 from shardsmith.report.flagging import FlaggedImage
@@ -101,7 +101,7 @@ _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\ud
 
 
 def render(
-    draft: Draft, contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: findings.Notes
+    draft: Draft, contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: notices.Notes
 ) -> bytes:
     views = viewing.view_parts(draft, contents)
     parts = contents.parts
@@ -115,7 +115,7 @@ def render(
             counts=sum((part.counts for part in parts), Counts()),
             records=len(contents.paths),
             shards=[shard for part in parts for shard in part.shards],
-            findings=findings.find_all(contents, duplicates, flags, notes, views),
+            notices=notices.find_all(contents, duplicates, flags, notes, views),
             groups=viewing.view_groups(draft, contents, duplicates.groups),
             dropped=cleaning.view_dropped(draft, contents, notes.get("dropped", ())),
             all_dropped=len(notes.get("dropped", ())),

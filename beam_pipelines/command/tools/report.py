@@ -17,7 +17,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("dataset", help="the folder that a job wrote, or DATASET@VERSION")
     dataset = storage.normalize(parser.parse_args(words).dataset)
     copies = building.rebuild(dataset)
-    folder = building.folder_of(snapshots.open_version(dataset))
+    folder = snapshots.report_folder(snapshots.open_version(dataset))
     for line in (*report_lines(folder, copies, has_report=True), *building.flagged_lines(folder)):
         logger.info("%s", line)
     return 0

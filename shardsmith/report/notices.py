@@ -23,7 +23,7 @@ _SHELL_SIGNS = '<>"`|*?\\$;'
 _AWKWARD = re.compile(f"[{re.escape(_SHELL_SIGNS)}\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Finding(NamedTuple):
+class Notice(NamedTuple):
     level: str  # "problem", "warning" or "note"
     title: str
     advice: str
@@ -33,8 +33,8 @@ class Finding(NamedTuple):
 
 def find_all(
     contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: Notes, views: Sequence[PartView]
-) -> list[Finding]:
-    findings = [
+) -> list[Notice]:
+    notices = [
         *_copies(contents, duplicates),
         *_logs(contents, notes),
         *_cleaning(contents, duplicates, flags, notes),
@@ -42,7 +42,7 @@ def find_all(
         *_names(contents),
         *_records(contents, views),
     ]
-    return sorted(findings, key=lambda finding: ("problem", "warning", "note").index(finding.level))
+    return sorted(notices, key=lambda notice: ("problem", "warning", "note").index(notice.level))
 
 
 def _some(examples: Iterable[str], total: int) -> list[str]:
@@ -50,7 +50,7 @@ def _some(examples: Iterable[str], total: int) -> list[str]:
     return shown + ([f"and {total - len(shown):,} more"] if total > len(shown) else [])
 
 
-def _copies(contents: Contents, duplicates: Duplicates) -> Iterator[Finding]:
+def _copies(contents: Contents, duplicates: Duplicates) -> Iterator[Notice]:
     def pair(group: CopyGroup, differs: Mapping[int, object]) -> str:
         first, *others = differs
         second = next((row for row in others if differs[row] != differs[first]), group.rows[-1])
@@ -60,7 +60,7 @@ def _copies(contents: Contents, duplicates: Duplicates) -> Iterator[Finding]:
         pairs = (pair(group, {row: contents.part(row).split for row in group.rows}) for group in leaks)
         title = f"{counted(len(leaks), 'image leaks', 'images leak')} across splits"
         advice = "Testing on training images inflates scores. Keep each in one split."
-        yield Finding("problem", title, advice, _some(pairs, len(leaks)), "copies")
+        yield Notice("problem", title, advice, _some(pairs, len(leaks)), "copies")
     if conflicts := [group for group in duplicates.groups if group.conflict]:
         pairs = (
             pair(
@@ -70,15 +70,15 @@ def _copies(contents: Contents, duplicates: Duplicates) -> Iterator[Finding]:
         )
         title = f"{counted(len(conflicts), 'image has', 'images have')} conflicting labels"
         advice = "Copies of one image carry different labels. Keep the right one."
-        yield Finding("problem", title, advice, _some(pairs, len(conflicts)), "copies")
+        yield Notice("problem", title, advice, _some(pairs, len(conflicts)), "copies")
     if duplicates.harmless:
         title = (
             f"{counted(duplicates.harmless, 'record repeats', 'records repeat')} another of the same split and label"
         )
-        yield Finding("note", title, "They leak nothing, but count more than once.")
+        yield Notice("note", title, "They leak nothing, but count more than once.")
 
 
-def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
+def _logs(contents: Contents, notes: Notes) -> Iterator[Notice]:
     for kind, level, title, advice in (
         ("rejected", "problem", "rejected", "Not in the dataset. Mend or remove, then run again."),
         ("changed", "warning", "changed or removed since conversion", "The records still hold what was there before."),
@@ -91,12 +91,12 @@ def _logs(contents: Contents, notes: Notes) -> Iterator[Finding]:
                 f"{shorten(line['path'], contents.parts)}: {line['detail'] or line['reason']}" for line in varied
             )
             heading = f"{counted(len(lines), 'file was', 'files were')} {title}"
-            yield Finding(level, heading, advice, _some(examples, len(lines)), kind)
+            yield Notice(level, heading, advice, _some(examples, len(lines)), kind)
 
 
 def _cleaning(
     contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: Notes
-) -> Iterator[Finding]:
+) -> Iterator[Notice]:
     def name(path: str) -> str:
         return shorten(path, contents.parts)
 
@@ -105,17 +105,17 @@ def _cleaning(
         title = f"{counted(len(conflicts), 'pair of copies disagrees', 'pairs of copies disagree')} in the input"
         advice = "Their labels or annotations differ, so one of each is wrong. All are in conflicts.jsonl."
         pairs = (" ≠ ".join(map(name, line["paths"][:2])) for line in conflicts)
-        yield Finding("warning", title, advice, _some(pairs, len(conflicts)), "dropped" if notes.get("dropped") else "")
+        yield Notice("warning", title, advice, _some(pairs, len(conflicts)), "dropped" if notes.get("dropped") else "")
     if flags:
         kinds = Counter(flag.reason.replace("_", " ") for flag in flags)
         advice = f"{', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}. They stay unless excluded."
         examples = (f"{contents.short_path(flag.row)}: {flag.detail}" for flag in flags)
         title = f"{counted(len(flags), 'image looks', 'images look')} poor"
-        yield Finding("warning", title, advice, _some(examples, len(flags)), "poor")
+        yield Notice("warning", title, advice, _some(examples, len(flags)), "poor")
     if dropped := notes.get("dropped"):
         title = f"{counted(len(dropped), 'copy was', 'copies were')} dropped"
         pairs = (f"{name(line['path'])} for {name(line['kept'])}" for line in dropped)
-        yield Finding(
+        yield Notice(
             "note",
             title,
             "Each is like an image that stays, here or in another dataset.",
@@ -125,12 +125,12 @@ def _cleaning(
     if excluded := notes.get("excluded"):
         title = f"{counted(len(excluded), 'file was', 'files were')} excluded"
         examples = (name(line["path"]) for line in excluded)
-        yield Finding(
+        yield Notice(
             "note", title, "The list given to --exclude names them.", _some(examples, len(excluded)), "excluded"
         )
 
 
-def _classes(contents: Contents) -> Iterator[Finding]:
+def _classes(contents: Contents) -> Iterator[Notice]:
     by_split: dict[str, Counter[str]] = defaultdict(Counter)
     for part in contents.parts:
         if part.name in contents.class_sizes:
@@ -145,21 +145,21 @@ def _classes(contents: Contents) -> Iterator[Finding]:
         title = f"{counted(len(rare), 'class has', 'classes have')} very few images in {main}"
         examples = (f"{name}: {counted(size, 'image')}" for size, name in rare)
         advice = f"Too few to learn from. The median class has {typical:,.0f}."
-        yield Finding("warning", title, advice, _some(examples, len(rare)), "classes")
+        yield Notice("warning", title, advice, _some(examples, len(rare)), "classes")
     elif (largest := sizes.most_common(1)[0])[1] >= _IMBALANCE * min(sizes.values()):
         advice = f"The largest has {largest[1] / min(sizes.values()):,.0f} times the images of the smallest."
         example = f"{largest[0]}: {counted(largest[1], 'image')}"
-        yield Finding("warning", f"The classes of {main} are unbalanced", advice, [example], "classes")
+        yield Notice("warning", f"The classes of {main} are unbalanced", advice, [example], "classes")
 
     known = {name for part in contents.parts if part.name in contents.class_sizes for name in part.classes}
     for split, present in by_split.items():
         if missing := sorted((known if split == main else sizes.keys()) - present.keys()):
             title = f"{counted(len(missing), 'class has', 'classes have')} no images in {split}"
             level, advice = ("warning", "Never learnt.") if split == "train" else ("note", "Never measured there.")
-            yield Finding(level, title, advice, _some(missing, len(missing)), "classes")
+            yield Notice(level, title, advice, _some(missing, len(missing)), "classes")
 
 
-def _names(contents: Contents) -> Iterator[Finding]:
+def _names(contents: Contents) -> Iterator[Notice]:
     awkward = []
     for part in contents.parts:
         rows = contents.rows(part)
@@ -171,25 +171,25 @@ def _names(contents: Contents) -> Iterator[Finding]:
     if names := sorted(set(awkward)):
         title = f"{counted(len(names), 'file has', 'files have')} an unsafe name"
         advice = "Markup, shell signs or control characters can trip other tools."
-        yield Finding("warning", title, advice, _some(names, len(names)))
+        yield Notice("warning", title, advice, _some(names, len(names)))
 
 
-def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Finding]:
+def _records(contents: Contents, views: Sequence[PartView]) -> Iterator[Notice]:
     if undecodable := [path for view in views for path in view.undecodable]:
         title = f"{counted(len(undecodable), 'sampled record does', 'sampled records do')} not decode"
         advice = "Training would stop there. Convert with --check full, which leaves such files out."
-        yield Finding("problem", title, advice, _some(undecodable, len(undecodable)))
+        yield Notice("problem", title, advice, _some(undecodable, len(undecodable)))
     if values := sum(
         part.tallies.get(name, 0) for part in contents.parts for name in ("nan_values", "infinite_values")
     ):
         title = f"{counted(values, 'value is', 'values are')} NaN or infinite"
-        yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
+        yield Notice("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
     if images := sum(part.tallies.get(signs.NOT_FINITE, 0) for part in contents.parts):
         title = f"{counted(images, 'image holds', 'images hold')} NaN or infinity"
-        yield Finding("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
+        yield Notice("warning", title, "They are kept, and can spoil a loss. _meta/sources says in which records.")
     if empty := [shard.name for part in contents.parts for shard in part.shards if not shard.records]:
         advice = "A host that reads only empty shards gets no data."
-        yield Finding("note", f"{counted(len(empty), 'shard is', 'shards are')} empty", advice, (), "shards")
+        yield Notice("note", f"{counted(len(empty), 'shard is', 'shards are')} empty", advice, (), "shards")
     if any(part.settings.get("check") == "header" for part in contents.parts):
         advice = "With --check header, damage inside a file and near copies go unseen, and pixels are not measured."
-        yield Finding("note", "Images were not decoded", advice)
+        yield Notice("note", "Images were not decoded", advice)
