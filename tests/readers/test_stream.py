@@ -194,6 +194,28 @@ def test_each_pass_is_the_next_epoch_until_set_epoch_is_called(dataset):
     assert list(stream) == list(stream) == names(dataset, 1)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_pass_that_one_rank_makes_alone_leaves_the_shares_disjoint(datasets, variant):
+    ranks = [plain(variant)(datasets, rank=rank, world_size=2, equal_lengths=False) for rank in range(2)]
+    next(iter(ranks[0]))
+    epochs = [[*ranks[0], *ranks[1]] for _ in range(3)]
+    assert [sorted(epoch) for epoch in epochs] == [sorted(names(datasets / variant))] * 3
+    assert len(set(map(tuple, epochs))) == 3
+
+
+def test_counted_passes_resume_on_other_ranks_and_cut_other_records(datasets):
+    def on(count, **options):
+        return [plain("plain")(datasets, rank=rank, world_size=count, **options) for rank in range(count)]
+
+    ranks = on(2)
+    assert len({name for _ in range(4) for rank in ranks for name in rank}) == COUNT
+    seen = [name for rank in ranks for name in itertools.islice(rank, 5)]
+    for rank in on(3, equal_lengths=False):
+        rank.load_state_dict(json.loads(json.dumps(ranks[0].state_dict())))
+        seen += rank
+    assert sorted(seen) == sorted(names(datasets / "plain"))
+
+
 def test_a_state_saved_between_epochs_does_not_undo_set_epoch(dataset):
     list(before := shardsmith.stream(dataset, decode=False))
     (resumed := shardsmith.stream(dataset, transform=name_of)).set_epoch(4)

@@ -29,10 +29,7 @@ class Plan:
     def shares(self, position: Position, rank: int) -> list[Runs]:
         """Gives what each of the rank's workers reads in the position's last stage."""
         stages, epoch = position.stages, position.epoch
-        if len(self.folders) == stages[0].world_size:
-            pools = [folder.runs(epoch) for folder in self.folders]
-        else:
-            pools = order.divide(self.order.runs(epoch), stages[0].world_size)
+        pools = self._pools(position)
         for number, following in enumerate(stages[1:]):
             pools = [self._left(pools, Position(epoch, stages[: number + 1]), each) for each in range(len(pools))]
             if following.world_size != len(pools):
@@ -42,6 +39,17 @@ class Plan:
     def key(self, position: Position, rank: int, share: int) -> tuple[int, ...] | None:
         """Gives what shuffles a share's windows."""
         return None if self.seed is None else (self.seed, position.epoch, rank, share)
+
+    def _pools(self, position: Position) -> list[Runs]:
+        """Gives each rank's records in the position's first stage."""
+        ranks, epoch = position.stages[0].world_size, position.epoch
+        if len(self.folders) == ranks:
+            return [folder.runs(epoch) for folder in self.folders]
+        if position.is_counted and epoch and ranks > 1 and isinstance(self.order, order.EachOnce):
+            # One rank may have made a pass alone. Only shares that never change are sure not to overlap then.
+            first = order.divide(self.order.runs(0), ranks)
+            return [order.EachOnce(pool, self.order.seed).runs(epoch) for pool in first]
+        return order.divide(self.order.runs(epoch), ranks)
 
     def _left(self, pools: list[Runs], position: Position, rank: int) -> Runs:
         shares, left = _divide(pools, position.stage, rank)

@@ -54,6 +54,7 @@ class Position:
     epoch: int
     stages: list[Stage]
     is_one_workers: bool = False  # it knows nothing of the other workers' shares
+    is_counted: bool = False  # by this rank's own passes, so the other ranks may be in other epochs
 
     @property
     def stage(self) -> Stage:
@@ -67,24 +68,25 @@ class Position:
         """Gives a copy whose last stage is divided like this one."""
         stages = [copy.deepcopy(stage) for stage in self.stages if any(stage.done)]
         if stages and stages[-1].is_divided_like(fresh):
-            return Position(self.epoch, stages)
+            return Position(self.epoch, stages, is_counted=self.is_counted)
         if stages and self.is_one_workers:
             raise UsageError(
                 f"StatefulDataLoader saved this state with {self.stage.world_size} rank(s) of {len(self.stage.done)} "
                 "worker(s), and each worker knows only its own share. Resume with the same numbers and settings. A "
                 "state that `stream.follow(loader)` counted resumes with any."
             )
-        return Position(self.epoch, [*stages, fresh])
+        return Position(self.epoch, [*stages, fresh], is_counted=self.is_counted)
 
     def to_json(self) -> dict[str, Any]:
         *earlier, last = map(dataclasses.asdict, self.stages)
-        return {"epoch": self.epoch, **last, "earlier": earlier, "is_one_workers": self.is_one_workers}
+        switches = {"is_one_workers": self.is_one_workers, "is_counted": self.is_counted}
+        return {"epoch": self.epoch, **last, "earlier": earlier, **switches}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Position":
         names = [field.name for field in dataclasses.fields(Stage)]
         stages = [Stage(*(copy.copy(each[name]) for name in names)) for each in (*data.get("earlier", ()), data)]
-        return cls(data["epoch"], stages, data.get("is_one_workers", False))
+        return cls(data["epoch"], stages, data.get("is_one_workers", False), data.get("is_counted", False))
 
 
 class Chooser(enum.IntEnum):

@@ -171,8 +171,9 @@ class Stream:
 
     def _begin_pass(self, caller: Caller, workers: int) -> Position:
         fresh, saved = self._fresh(caller, workers), self._progress
+        is_counted = self._board.chosen is None
         if not self._resumes:
-            self._progress = Position(self._board.begin_pass(least=caller.epoch), [fresh])
+            self._progress = Position(self._board.begin_pass(least=caller.epoch), [fresh], is_counted=is_counted)
         elif caller.has_ended_epoch:  # Lightning would take the empty rest of that epoch for the whole of the next
             if not frameworks.worker() and sum(saved.stage.done) % caller.batch_size:
                 raise UsageError(
@@ -180,7 +181,7 @@ class Stream:
                     "epoch. Give the loader workers, and drop its state from this checkpoint, which needs none: "
                     "checkpoint['loops']['fit_loop']['state_dict'].clear()"
                 )
-            self._progress = Position(self._board.begin_pass(saved.epoch + 1), [fresh])
+            self._progress = Position(self._board.begin_pass(saved.epoch + 1), [fresh], is_counted=is_counted)
         else:
             self._progress = saved.continued_as(fresh)
             self._board.begin_pass(saved.epoch)
