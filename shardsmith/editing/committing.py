@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardsmith import storage
-from shardsmith.common import alerts
+from shardsmith.common import alerts, attempts
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import META
 from shardsmith.dataset import edits, hub_metadata, logs, manifest, snapshots, tfds_metadata
@@ -16,7 +16,7 @@ from shardsmith.dataset.snapshots import Snapshot
 from shardsmith.editing import erasing
 from shardsmith.editing.planning import EditPlan, notes_of, task_identity, with_classes
 from shardsmith.editing.rewriting import STAGING, Rewritten
-from shardsmith.engine import appending, attempts, output_state, publishing, staging
+from shardsmith.engine import appending, output_state, publishing, staging
 from shardsmith.engine.output_state import OutputState
 from shardsmith.engine.publishing import Change, Committed
 from shardsmith.formats import json_lines

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from shardsmith import storage
+from shardsmith.common import attempts
 from shardsmith.common.text import counted, without_secrets
 from shardsmith.common.threads import run_all
 from shardsmith.dataset import manifest, versions
 from shardsmith.dataset.manifest import MANIFEST, REPORT, Draft, Manifest, staging_folder
 from shardsmith.dataset.versions import LOG, Version, kept_file
-from shardsmith.engine import attempts, journal, retention
+from shardsmith.engine import journal, retention
 from shardsmith.engine.output_state import OutputState
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.readers import comparing
@@ -191,8 +192,12 @@ def debris(found: OutputState, staging: Iterable[str], changes_dataset: bool) ->
         if (folder in own and changes_dataset) or all(map(attempts.is_abandoned, names)):
             cleared |= {f"{folder}/{name}" for name in names}
         elif folder in own:
-            cleared |= {f"{folder}/{name}" for name in names if not name.startswith((DOCUMENTS, "."))}
+            cleared |= {f"{folder}/{name}" for name in names if not _is_a_rivals(name)}
     return cleared
+
+
+def _is_a_rivals(name: str) -> bool:
+    return (name.startswith(DOCUMENTS) or storage.is_draft(name)) and not attempts.is_abandoned(name)
 
 
 def with_side_files(draft: Draft, side_files: Mapping[str, bytes | None]) -> tuple[Draft, dict[str, bytes]]:

@@ -12,13 +12,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from shardsmith import storage
+from shardsmith.common import attempts
 from shardsmith.common.text import without_secrets
 from shardsmith.core.encoding import without_pixels
 from shardsmith.core.parts import Description
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import manifest, sample_table
 from shardsmith.dataset.manifest import Counts, Note, Shard, Staged, Task, staging_folder
-from shardsmith.engine import attempts
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import json_lines
 from shardsmith.formats.framing import Format, Frame

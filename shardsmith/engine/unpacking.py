@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common import attempts
 from shardsmith.common.text import counted
 from shardsmith.common.threads import run_all
 from shardsmith.core.parts import ShardPlan
@@ -17,7 +18,6 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.run_plan import RunPlan, SplitEntry
 from shardsmith.core.statistics import InputStats
 from shardsmith.dataset.manifest import staging_folder
-from shardsmith.engine import attempts
 from shardsmith.engine.planning import PackedPlan, ctimes, fingerprint
 from shardsmith.storage import FileRef, blocks
 from shardsmith.storage.blocks import SequentialBlock, Unpacked

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from shardsmith import storage
+from shardsmith.common import attempts
 from shardsmith.common.threads import run_all
 from shardsmith.dataset import snapshots, versions
 from shardsmith.dataset.manifest import Draft, staging_folder
 from shardsmith.dataset.versions import Version, kept_file
-from shardsmith.engine import attempts, output_state, publishing, retention
+from shardsmith.engine import output_state, publishing, retention
 from shardsmith.engine.output_state import OutputState
 from shardsmith.engine.publishing import Change, Committed
 from shardsmith.errors import ShardsmithError

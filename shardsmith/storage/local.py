@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
+from shardsmith.common import attempts
 from shardsmith.common.threads import run_all
 from shardsmith.errors import AccessDeniedError, NotFoundError, StorageError
 from shardsmith.storage.base import UNREADABLE, FileRef, Writer, changed_since_listing
@@ -19,6 +21,7 @@ IS_SERVICE = False
 
 # What network file systems report for faults that pass.
 _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
+_CANNOT_FLUSH = {errno.EINVAL, errno.ENOTSUP, errno.ENOTTY, errno.EROFS}  # a folder, or the drive, on some mounts
 _RETRY_PAUSES = (0.1, 0.5, 2.0)
 _WRITE_BYTES = 1 << 20  # Linux caches longer writes in huge pages, which a virtual machine is slow to get
 _SEND_BYTES = 8 << 20
@@ -202,8 +205,12 @@ def _sync(path: str) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if sys.platform == "darwin":  # where `fsync` leaves the bytes in the drive's own cache
+                import fcntl
+
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EROFS):  # some mounts cannot flush a folder
+            if error.errno not in _CANNOT_FLUSH:
                 raise
         finally:
             os.close(descriptor)
@@ -211,11 +218,11 @@ def _sync(path: str) -> None:
 
 def is_draft(path: str) -> bool:
     """Says whether a file has yet to get its name. A process that is killed leaves it behind."""
-    return re.fullmatch(r"\.[0-9a-f]{32}\.tmp", os.path.basename(path)) is not None
+    return re.fullmatch(r"\.[0-9a-f]{32}(-on[-\w]+)?\.tmp", os.path.basename(path)) is not None
 
 
 def _draft_beside(path: str) -> str:
-    return os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
+    return os.path.join(os.path.dirname(path), f".{attempts.unique_name(uuid.uuid4().hex)}.tmp")
 
 
 @contextmanager

@@ -1,9 +1,13 @@
 """Damage is found and mended, debris is cleared, and what a run calls done is on the disk."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +16,7 @@ from beam_pipelines import classification
 from shardsmith import ShardsmithError
 from shardsmith.dataset import manifest, versions
 from shardsmith.engine import journal
+from shardsmith.storage import local
 from tests import support
 from tests.engine.test_commit import crash_after, interrupt_once
 
@@ -64,6 +69,33 @@ def test_a_shard_whose_deletion_was_cut_short_is_not_read_and_a_rerun_clears_it(
     assert shardsmith.verify(out).ok and len(shardsmith.open(out)) == count
     convert(images, out)
     assert contents(out) == whole
+
+
+def test_an_overwrite_that_changes_nothing_clears_the_drafts_of_ended_processes_only(images, out):
+    convert(images, out)
+    program = "import sys; from shardsmith.storage import local; print(end=local._draft_beside(sys.argv[1]))"
+    beside = str(out / manifest.STAGING / "train/any")
+    ended = support.put(Path(subprocess.check_output([sys.executable, "-c", program, beside], text=True)), b"")
+    running = support.put(Path(local._draft_beside(beside)), b"")
+    assert convert(images, out, overwrite=True).version == 1
+    assert running.exists() and not ended.exists()
+
+
+@pytest.mark.parametrize("refusal", [None, errno.ENOTSUP, errno.EIO])
+def test_on_macos_the_drive_is_flushed_too_where_the_mount_can(refusal, tmp_path, monkeypatch):
+    asked = []
+
+    def control(descriptor, command):
+        asked.append((os.readlink(f"/proc/self/fd/{descriptor}"), command))
+        if refusal:
+            raise OSError(refusal, os.strerror(refusal))
+
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=control))
+    path = str(support.put(tmp_path / "shard", b"bytes"))
+    with pytest.raises(ShardsmithError, match="Cannot write") if refusal == errno.EIO else nullcontext():
+        local.sync([path])
+    assert refusal == errno.EIO or sorted(asked) == [(str(tmp_path), 51), (path, 51)]
 
 
 def test_a_spoilt_staged_shard_is_not_reused(images, out):

@@ -21,7 +21,7 @@ def unique_name(stem: str) -> str:
 def is_abandoned(name: str) -> bool:
     """Says whether the process that staged a file has ended. Of another machine's processes nothing is known."""
     if not (owner := _OWNER.search(name)):
-        return True  # from the first release, or half written
+        return True  # staged by a release that named no owner
     if owner[1] != _machine():
         return False
     try:
