@@ -2,8 +2,10 @@
 #   docker build --platform linux/amd64 --file deploy/Dockerfile --tag IMAGE .
 FROM python:3.11-slim-bookworm
 
-# Python's and Beam's versions here must be those of requirements.txt, and of any launcher outside the image.
+# Python's and Beam's versions here must be those of requirements.txt, and of any launcher outside the image,
+# which reads the label to make sure.
 COPY --from=apache/beam_python3.11_sdk:2.78.0 /opt/apache/beam /opt/apache/beam
+LABEL shardsmith.beam-sdk="apache/beam_python3.11_sdk:2.78.0"
 COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:latest \
     /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 

@@ -23,7 +23,7 @@ from apache_beam.runners.runner import PipelineState, create_runner
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 
-from beam_pipelines.runners import billing, dataflow, failures, notebooks, preflight, shipping, summaries
+from beam_pipelines.runners import billing, dataflow, failures, notebooks, preflight, shipping, summaries, worker_image
 from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.runnable import Runnable, transform_of, uses_tensorflow
 from shardsmith.common.alerts import warn
@@ -44,6 +44,8 @@ def run_elsewhere(job: Runnable, options: Any) -> Any:
         dataflow.prepare(job, options, runner)
     elif not is_local and (paths := dataflow.local_paths(job)):
         warn("Every worker must see the same files at %s.", ", ".join(paths))
+    if not is_local and (image := options.view_as(WorkerOptions).sdk_container_image):
+        worker_image.check(image)
     direct = options.view_as(DirectOptions)
     if direct.direct_running_mode == "in_memory":
         direct.direct_num_workers = direct.direct_num_workers or 1
