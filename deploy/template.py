@@ -77,6 +77,12 @@ def _gcs_path(text: str) -> str:
     return text
 
 
+def _bucket_path(text: str) -> str:
+    if not text.startswith(("gs://", "s3://", "az://")):
+        raise argparse.ArgumentTypeError(f"{text} is not a gs://, s3:// or az:// path")
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--project", required=True)
@@ -92,8 +98,9 @@ def _parser() -> argparse.ArgumentParser:
     submitting.set_defaults(commands=submit)
     for name in ("--region", "--job"):
         submitting.add_argument(name, required=True)
-    for name in ("--input", "--output", "--temp_location"):
-        submitting.add_argument(name, required=True, type=_gcs_path)
+    for name in ("--input", "--output"):
+        submitting.add_argument(name, required=True, type=_bucket_path)
+    submitting.add_argument("--temp_location", required=True, type=_gcs_path)
     for name in ("--shard_format", "--job_name", "--service_account_email", "--subnetwork"):
         submitting.add_argument(name)
     submitting.add_argument("--no_use_public_ips", action="store_true")

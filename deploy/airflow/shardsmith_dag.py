@@ -1,4 +1,4 @@
-"""Waits for the input's ready marker, converts it with Shardsmith, and verifies the dataset.
+"""Waits for the input's ready marker, converts it with Shardsmith, and verifies and tags the dataset's version.
 
 Each parameter's default, which is what scheduled runs use, comes from the variable `SHARDSMITH_<NAME>`.
 `SHARDSMITH_PYTHON` is the interpreter that has Shardsmith, which need not be Airflow's.
@@ -42,6 +42,7 @@ def text_param(name: str, description: str, **rules: str) -> Param:
 # Not a parameter: whoever may trigger a run must not choose the program that it starts.
 PYTHON = setting("python", sys.executable)
 PYTHON_OPTIONS = ["-P", "-m"]  # -P keeps a `transforms.py` in the working folder from hiding Shardsmith's
+SHARDSMITH = [PYTHON, *PYTHON_OPTIONS, "beam_pipelines"]
 
 PATH = "^(gs://|s3://|az://|/)"
 PARAMS = {
@@ -59,6 +60,11 @@ PARAMS = {
         json.loads(setting("flags", "{}")),
         type=["null", "object"],
         description='The job\'s other flags and Beam\'s, such as {"num_shards": 64, "num_workers": 8}.',
+    ),
+    "tag": text_param(
+        "tag",
+        "A name for the version once it is verified. The run's date fills in codes, as in nightly-%Y-%m-%d.",
+        pattern="^[A-Za-z0-9_.%-]+$",
     ),
     "runner": Param(setting("runner", "DirectRunner"), enum=["DirectRunner", "DataflowRunner"]),
     "project": text_param("project", "For Dataflow."),
@@ -137,6 +143,12 @@ def exists(path: str) -> bool:
     return cloud_storage().exists(bucket, name)
 
 
+def run_tool(doing: str, *words: str) -> None:
+    result = SubprocessHook().run_command([*SHARDSMITH, *words])
+    if result.exit_code:
+        raise RuntimeError(f"{doing} failed: {result.output}")
+
+
 with DAG(
     dag_id="shardsmith",
     doc_md=__doc__,
@@ -168,10 +180,14 @@ with DAG(
     )
 
     @task
-    def verify(**context: Any) -> None:
-        output = context["params"]["output"]
-        result = SubprocessHook().run_command([PYTHON, *PYTHON_OPTIONS, "beam_pipelines", "verify", output])
-        if result.exit_code:
-            raise RuntimeError(f"Verifying {output} failed: {result.output}")
+    def verify(**context: Any) -> int:
+        """Gives the version's number. It is fixed first, so that no later commit gets the tag unverified."""
+        output = context["params"]["output"].rstrip("/")
+        number = json.loads(subprocess.check_output([*SHARDSMITH, "versions", output, "--json"]))["current"]
+        run_tool(f"Verifying {output}", "verify", f"{output}@{number}")
+        if pattern := context["params"]["tag"]:
+            tag = context["dag_run"].run_after.strftime(pattern)
+            run_tool(f"Tagging {output}", "versions", f"{output}@{number}", f"--tag={tag}")
+        return number
 
     wait_for_input() >> convert >> verify()

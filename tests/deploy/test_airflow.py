@@ -74,7 +74,9 @@ def test_a_run_appends_on_directrunner(airflow, tmp_path):
     flags = json.dumps({"num_shards": 2, "max_side": 32, "overwrite": False})
     defaults = {"JOB": "classification", "INPUT": str(images), "OUTPUT": str(out), "FLAGS": flags}
     variables = {f"SHARDSMITH_{name}": value for name, value in defaults.items()}
-    log = airflow("dags", "test", "shardsmith", "--conf", '{"append": true}', **variables)
+    log = airflow("dags", "test", "shardsmith", "--conf", '{"append": true, "tag": "nightly-%Y"}', **variables)
+    versions = json.loads(support.cli("versions", out, "--json").stdout)["versions"]
+    assert [each["tags"] for each in versions] == [[], [f"nightly-{versions[1]['time'][:4]}"]]
     assert "is whole: 25 records" in log
     assert before.items() < support.shard_bytes(out).items()
 
@@ -107,7 +109,7 @@ assert [(task.task_id, task.retries) for task in dag.topological_sort()] == [
     ("wait_for_input", 2), ("convert", 2), ("verify", 2)
 ]
 wait, verify = (dag.get_task(name).python_callable for name in ("wait_for_input", "verify"))
-params = dag.params.dump() | {"input": sys.argv[2], "output": sys.argv[3]}
+params = dag.params.dump() | {"input": sys.argv[2], "output": sys.argv[3], "tag": "good"}
 assert wait(params=params) is False
 assert wait(params=params | {"input": f"{sys.argv[4]}/in"}) is False
 assert wait(params=params | {"input": f"{sys.argv[4]}/ready"}) is True
@@ -131,6 +133,7 @@ def test_tasks_hold_back_what_is_not_ready_or_not_whole(airflow, images, out, op
     assert "Raised: Give the run input, output, or set SHARDSMITH_INPUT, SHARDSMITH_OUTPUT." in log
     assert "Raised: Airflow has no connection google_cloud_default." in log
     assert f"Raised: Verifying {out} failed" in log
+    assert "good" not in support.cli("versions", out).stdout
 
 
 SPELL_FLAGS = """

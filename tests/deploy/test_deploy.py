@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from beam_pipelines import classification, cli
+from beam_pipelines.runners import worker_image
 from shardsmith import storage
 from shardsmith.formats import containers
 from tests import support
@@ -61,7 +62,8 @@ def test_the_image_pins_every_dependency():
 def test_the_dockerfile_agrees_with_the_repository():
     text = (DEPLOY / "Dockerfile").read_text()
     python = re.search(r"^FROM python:(\d+\.\d+)", text, re.MULTILINE)[1]
-    assert f"beam_python{python}_sdk:{pins(DEPLOY / 'requirements.txt')['apache-beam']} " in text
+    sdk = f"apache/beam_python{python}_sdk:{pins(DEPLOY / 'requirements.txt')['apache-beam']}"
+    assert f"--from={sdk} " in text and f'LABEL {worker_image.LABEL}="{sdk}"' in text
     let_in = re.findall("^!(.+)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     sources = [name for line in re.findall(r"^COPY (?!--)(.+) \S+$", text, re.MULTILINE) for name in line.split()]
     assert {"beam_pipelines", "shardsmith", "transforms", "deploy/flex_main.py"} <= set(sources)
@@ -119,6 +121,12 @@ def test_submit_passes_declared_parameters_and_keeps_their_text():
     assert shlex.split(parameters["flags"]) == flags
     for name, value in parameters.items():
         assert all(re.fullmatch(pattern, value) for pattern in PARAMETERS[name].get("regexes", ()))
+
+
+def test_submit_takes_every_store_that_the_template_does():
+    parameters = submitted_parameters("gs://bucket", "--input=s3://bucket/in", "--output=az://container/out")
+    for name, scheme in (("input", "s3:"), ("output", "az:")):
+        assert parameters[name].startswith(scheme) and re.fullmatch(PARAMETERS[name]["regexes"][0], parameters[name])
 
 
 @pytest.mark.parametrize("words", [[], ["--job=verify"], ["--job=glow", "--flags=--seed '1"]])
