@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AIRFLOW := $(VENV)-airflow
 TORCH := $(VENV)-torch
+NEWEST := $(VENV)-newest
 AZURITE := $(VENV)-azurite/node_modules/.bin/azurite-blob
 PRISM := $(VENV)-prism/prism
 INSTALLED := $(VENV)/.installed
@@ -11,7 +12,7 @@ HAS_GO := $(shell command -v go)
 HAS_NPM := $(shell command -v npm)
 PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
 
-.PHONY: install install-prism install-azurite install-all bytecode demo test test-slow test-all stress lint format
+.PHONY: install install-prism install-azurite install-all bytecode demo test test-slow test-newest test-all stress lint format
 
 install: $(INSTALLED)
 
@@ -49,6 +50,12 @@ $(TORCH)/.installed: reader/pyproject.toml tests/pytorch/requirements.txt | $(IN
 		--requirement tests/pytorch/requirements.txt --editable 'reader[azure,s3]'
 	touch $@
 
+# What `pip install .` gives today, without the pins.
+$(NEWEST)/.installed: pyproject.toml | $(INSTALLED)
+	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv $(NEWEST)
+	$(BIN)/uv pip install --quiet --upgrade --python $(NEWEST)/bin/python --requirement $< gcp-storage-emulator pytest
+	touch $@
+
 # Prism, Beam's portable runner, is a second engine to test against. Its version must be Beam's.
 $(PRISM): $(INSTALLED)
 	GOBIN=$(abspath $(@D)) go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$($(BIN)/python -c \
@@ -63,13 +70,18 @@ $(AZURITE):
 
 install-azurite: $(AZURITE)
 
-install-all: install $(AIRFLOW)/.installed $(TORCH)/.installed $(if $(HAS_GO),install-prism) $(if $(HAS_NPM),install-azurite)
+install-all: install $(NEWEST)/.installed $(AIRFLOW)/.installed $(TORCH)/.installed $(if $(HAS_GO),install-prism) $(if $(HAS_NPM),install-azurite)
 
 test-slow: install-all bytecode
 	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python SHARDSMITH_TORCH_PYTHON=$(abspath $(TORCH))/bin/python \
 		$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) SHARDSMITH_AZURITE=$(abspath $(AZURITE)) $(PYTEST) -m slow
 
-test-all: test test-slow
+# Beam's private names, the main job on a real pipeline, and a submission to Dataflow.
+test-newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/python -m pytest -m 'not slow' $(PYTEST_FLAGS) tests/transforms tests/jobs/test_classification.py \
+		tests/beam_pipelines/test_dataflow.py
+
+test-all: test test-slow test-newest
 
 stress: install $(if $(HAS_GO),install-prism)
 	$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) $(BIN)/python -m tests.stress

@@ -1,5 +1,6 @@
 """Virtual environments made without a network: they borrow third-party packages, but never the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,12 @@ def create(folder, requirements):
             if not (packages / name).is_symlink():
                 (packages / name).symlink_to(Path(distribution.locate_file(name)))
     return folder / "bin" / "python"
+
+
+def with_extra(folder, requirements):
+    """Variables that give a process an extra's packages, and leave its environment without them for other tests."""
+    (packages,) = create(folder, requirements).parent.parent.glob("lib/python*/site-packages")
+    return os.environ | {"PYTHONPATH": str(packages)}
 
 
 def install(python, source):

@@ -17,6 +17,7 @@ from tests.fake_dataflow import NO_PIP_FREEZE, FakeDataflow, cloud_flags, requir
 pytestmark = pytest.mark.slow
 
 PROJECT = tomllib.loads((support.ROOT / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"]
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
@@ -46,6 +47,16 @@ def test_the_job_runs(installed, images, out, tmp_path):
     run(installed / "shardsmith", "verify", out, cwd=tmp_path)
     classification.run(images, tmp_path / "expected")
     assert support.shard_bytes(out) == support.shard_bytes(tmp_path / "expected")
+
+
+@pytest.mark.parametrize(("extra", "scheme"), [("s3", "s3"), ("azure", "az")])
+def test_the_job_runs_on_each_extras_store(extra, scheme, installed, open_bucket, images, out, tmp_path):
+    bucket, _ = open_bucket(scheme)
+    support.upload(images, f"{bucket}/in")
+    variables = environments.with_extra(tmp_path / "extra", EXTRAS[extra])
+    run(installed / "shardsmith", "classification", f"{bucket}/in", f"{bucket}/out", cwd=tmp_path, env=variables)
+    classification.run(images, out)
+    assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

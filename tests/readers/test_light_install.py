@@ -78,6 +78,14 @@ def test_it_reads_every_container_locally_and_on_gcs(installed, datasets, bucket
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("extra", "scheme"), [("s3", "s3"), ("azure", "az")])
+def test_each_extra_reads_its_store(extra, scheme, installed, datasets, open_bucket, tmp_path):
+    dataset = support.upload(datasets / "plain", f"{open_bucket(scheme)[0]}/plain")
+    variables = environments.with_extra(tmp_path / "extra", LIGHT["project"]["optional-dependencies"][extra])
+    run(installed / "python", "-c", READ_EVERYTHING, dataset, env=variables)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", ["classification in new", "convert in new", "demo new", "report plain", "verify plain --decode"]
 )
