@@ -39,6 +39,7 @@ TOOLS = {
     "demo": "draw a small dataset, convert it and verify it",
     "verify": "check a dataset against its manifest",
     "inspect": "show what is in any TFRecord file",
+    "view": "look through a dataset in a browser, and mark records for an edit",
     "report": "rebuild a dataset's report.html",
     "edit": "remove, relabel or erase records, without the input",
     "versions": "list, tag, restore and prune a dataset's versions",

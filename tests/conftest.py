@@ -26,6 +26,7 @@ _OF_LOGIC = (
     "report",
     "selection",
     "sources",
+    "viewer",
 )
 
 

@@ -54,6 +54,7 @@ EXAMPLES = {
     "demo": {"draw the images and write the dataset in this folder": "shapes"},
     "verify": {"check every checksum": "records", "also decode every image": "records --decode"},
     "inspect": {"show the first record": "records", "save some images": "records --records 0-9 --save_images seen"},
+    "view": {"print a URL to open": "records", "an old version, on a port of your choice": "records@1 --port 8000"},
     "report": {"rebuild the page": "records"},
     "edit": {
         "correct it": "records --remove bad.txt --relabel fixed.csv",

@@ -22,6 +22,7 @@ NOT_RUN = {
     "pip install ": "it needs the network. test_installed.py installs from a wheel and from git",
     "python3.11 -m venv ": "only `pip install` would use that environment",
     ".venv-airflow/bin/": "tests/deploy/test_airflow.py runs these in a real Airflow",
+    "shardsmith view ": "it serves until it is stopped. tests/viewer runs it, and checks what it prints",
     "gcloud ": "it needs Google Cloud",
     "python -m benchmarks.race ": "it takes an hour. Its flags are checked",
     "python -m benchmarks.duplicates ": "it installs another tool, and takes minutes. Its flags are checked",

@@ -9,6 +9,7 @@ import pytest
 from beam_pipelines import classification
 from tests import environments, support
 from tests.environments import run
+from tests.viewer.client import Client, started
 
 FULL, LIGHT = (tomllib.loads((support.ROOT / at / "pyproject.toml").read_text()) for at in ("", "reader"))
 NEEDS = LIGHT["project"]["dependencies"]
@@ -94,6 +95,16 @@ def test_anything_else_says_what_to_install(installed, datasets, words):
     assert done.returncode == 1
     assert "and then install shardsmith" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VARIANTS)
+def test_it_serves_the_viewer(installed, datasets, name):
+    with started(installed / "shardsmith", "view", datasets / name, "--marks=marks") as (_, url):
+        client = Client(url)
+        assert [client.request(client.address.path + file)[0] for file in ("", "page.js", "page.css")] == [200] * 3
+        assert [len(card["pictures"]) for card in client.cards() + client.cards(full=True)] == [1] * 14
+        assert "relabel.json" in client.mark("other.png", ["bee"])["command"]
 
 
 @pytest.mark.slow
