@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from shardsmith.errors import ShardsmithError
 from shardsmith.formats import record_keys
@@ -68,19 +67,6 @@ MISSING = {"int64": -(1 << 63), "float32": math.nan, "float64": math.nan, "strin
 BOXES = Field(",".join(record_keys.BOX_SIDES), "float32", (None, 4), "columns")
 OF_OBJECTS = {"boxes", "labels", "class_names", "masks", "keypoints", "keypoint_visibility"}
 OF_OBJECTS |= {"areas", "is_crowd", "difficult", "truncated"}
-
-
-def fields_from_json(data: Mapping[str, Any]) -> dict[str, Field]:
-    return {
-        name: Field(
-            field["key"],
-            field["dtype"],
-            tuple(field["shape"]),
-            field["encoding"],
-            field.get("type") and FeatureType(field["type"]),
-        )
-        for name, field in data.items()
-    }
 
 
 def merge_fields(known: Mapping[str, Field] | None, new: Mapping[str, Field], holder: str) -> Mapping[str, Field]:
@@ -156,11 +142,6 @@ class Schema:
             (name for name, field in fields if (field.dtype, len(field.shape), field.shape[-1]) == (dtype, rank, last)),
             None,
         )
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Schema":
-        supervised = data["supervised"]
-        return cls(fields_from_json(data["fields"]), data["container"], supervised and (supervised[0], supervised[1]))
 
 
 UNLABELLED, HIDDEN, VISIBLE = 0, 1, 2  # COCO's visibilities of keypoints, which the Object Detection API uses too

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import xxhash
 
 from shardsmith import storage
@@ -14,8 +15,8 @@ from shardsmith.common.names import META, SPLIT_ALIASES, same_split
 from shardsmith.errors import NotFoundError, ShardsmithError, UsageError
 from shardsmith.formats import containers, json_lines
 from shardsmith.formats.framing import Format
-from shardsmith.formats.tfrecord import FRAME_BYTES
-from shardsmith.schema import Field, Schema, fields_from_json
+from shardsmith.formats.tfrecord import COMPRESSIONS, FRAME_BYTES
+from shardsmith.schema import Field, Schema
 
 FORMAT_VERSION = 2
 """This release reads none newer. It adds a part's `shard_format`; a dataset without one is still written as 1."""
@@ -145,21 +146,6 @@ class Task:
 
     def with_notes(self, notes: Sequence[Note]) -> "Task":
         return dataclasses.replace(self, notes_digest=digest_of(json_lines.serialize(notes)) if notes else "")
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Task":
-        return cls(
-            data["fingerprint"],
-            Counts(**data["counts"]),
-            tuple(Shard(**shard) for shard in data["shards"]),
-            data["tallies"],
-            data.get("code", ""),
-            tuple(data.get("side_digests", ())),
-            data.get("notes_digest", ""),
-            fields_from_json(data.get("fields", {})),
-            data.get("payload_bytes", 0),
-            data.get("ctimes", ""),
-        )
 
 
 @dataclass(frozen=True)
@@ -299,15 +285,16 @@ def _task_json(task: Task) -> dict[str, Any]:
 def _part_from_json(name: str, data: Mapping[str, Any]) -> Part:
     tasks, start = [], 0
     for task in data["tasks"]:
-        tasks.append(Task.from_json(task | {"shards": data["shards"][start : start + task["shards"]]}))
+        tasks.append(task | {"shards": data["shards"][start : start + task["shards"]]})
         start += task["shards"]
     if start != len(data["shards"]):
         raise ValueError(f"part {name} lists {len(data['shards'])} shards, but its tasks wrote {start}")
-    schema = Schema.from_json(data["schema"])
-    described = (data["job"], data["split"], data["input"], data["settings"], schema, data["classes"])
-    if (shard_format := data.get("shard_format", containers.DEFAULT)) not in containers.NAMES:
-        raise ValueError(f"part {name} has the shard format {shard_format!r}")
-    return Part(name, *described, tuple(tasks), data["info"], tuple(data.get("patterns", ())), shard_format)
+    part = msgspec.convert({**data, "name": name, "tasks": tasks}, Part)
+    if part.shard_format not in containers.NAMES:
+        raise ValueError(f"part {name} has the shard format {part.shard_format!r}")
+    if part.compression not in COMPRESSIONS:
+        raise ValueError(f"part {name} has the compression {part.compression!r}")
+    return part
 
 
 def serialize(manifest: Manifest) -> bytes:
@@ -325,7 +312,7 @@ def serialize(manifest: Manifest) -> bytes:
 def check_names(names: Iterable[str]) -> None:
     """Raises ValueError for a name that leads out of the dataset, since we move and delete by these names."""
     for name in names:
-        if {"", ".", ".."} & set(name.split("/")):
+        if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
             raise ValueError(f"{name!r} is not inside the dataset")
 
 
@@ -338,9 +325,9 @@ def parse(data: bytes, path: str) -> Manifest:
                 f"version {FORMAT_VERSION}. Upgrade Shardsmith."
             )
         parts = {name: _part_from_json(name, part) for name, part in document["parts"].items()}
-        manifest = Manifest(parts, tuple(document["side_files"]), document.get("side_digests", {}))
+        manifest = msgspec.convert({**document, "parts": parts}, Manifest)
         check_names(manifest.files)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ShardsmithError(
             f"{path} is damaged or is not Shardsmith's ({type(error).__name__}: {error}). "
             "Restore it, or convert into an empty folder."

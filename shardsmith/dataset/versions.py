@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from shardsmith import storage
 from shardsmith.common.names import META
 from shardsmith.dataset import manifest, upgrades
@@ -79,10 +81,10 @@ def parse(dataset: str, log: bytes | None, stored_manifest: bytes | None) -> lis
         document: Any = json.loads(log) if log is not None else {"format_version": _LOG_FORMAT, "versions": []}
         if document["format_version"] > _LOG_FORMAT:
             raise ShardsmithError(f"{path} was written by a later release. Upgrade Shardsmith.")
-        versions = [Version(**each | {"tags": tuple(each["tags"])}) for each in document["versions"]]
-        if not all(type(version.number) is int and _KEY.fullmatch(version.manifest) for version in versions):
+        versions = msgspec.convert(document["versions"], list[Version])
+        if not all(_KEY.fullmatch(version.manifest) for version in versions):
             raise ValueError
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ShardsmithError(f"{path} is damaged. Restore it, or delete it to give up the old versions.") from None
     if stored_manifest is None:
         return versions

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.recipe import Recipe
@@ -145,8 +147,8 @@ def staged_tasks(part_name: str, code: str, state: OutputState) -> dict[str, Sta
 
     def read_receipt(name: str) -> Staged | None:
         try:
-            task = Task.from_json(json.loads(storage.read_bytes(state.files[name].path)))
-        except (NotFoundError, ValueError, KeyError, TypeError):
+            task = msgspec.convert(json.loads(storage.read_bytes(state.files[name].path)), Task)
+        except (NotFoundError, ValueError):
             return None
         return Staged(name.removesuffix(RECEIPT_SUFFIX), task)
 

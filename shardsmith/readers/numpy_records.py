@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardsmith import wire
-from shardsmith.errors import Unusable
+from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import messages
 from shardsmith.images import geometry, jpeg, png, stretching
 from shardsmith.readers.shaping import Shaping, Size
@@ -35,7 +35,7 @@ def decoder(schema: Schema, shaping: Shaping) -> Callable[[bytes], dict[str, Any
         for name, read in readers.items():
             try:
                 sample[name] = read(stored)
-            except ValueError as error:
+            except (ValueError, IndexError) as error:  # the latter if the field's shape lacks a dimension
                 raise ValueError(f"{schema.fields[name].key}: {error}") from None
         return sample
 
@@ -116,7 +116,10 @@ def _shaped_reader(field: Field, shaping: Shaping) -> _Reader:
 
 
 def _reader(field: Field, images: bool) -> _Reader:
-    key, dtype = field.key, np.dtype(object if field.dtype == "string" else field.dtype)
+    try:
+        key, dtype = field.key, np.dtype(object if field.dtype == "string" else field.dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise ShardsmithError(f"The manifest gives {field.key} the type {field.dtype!r}, which NumPy lacks.") from None
     kind = _LIST_OF_KIND.get(dtype.kind, "int64_list")
     if field.encoding == "absence":
         return lambda stored: np.bool_(_is_empty(stored, key))
