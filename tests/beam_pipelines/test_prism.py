@@ -24,6 +24,10 @@ def on_prism(tmp_path):
     assert not left, "the command left its Prism server running"
 
 
+def files_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def check_same(out, local):
     assert support.shard_bytes(out) == support.shard_bytes(local) != {}
     assert shardsmith.read_manifest(out) == shardsmith.read_manifest(local)
@@ -35,6 +39,25 @@ def test_every_job_writes_the_local_bytes(job, on_prism, tmp_path, out):
     words = every_job.make_input(job, tmp_path / "in", 16)
     support.cli(*words(tmp_path / "in", tmp_path / "local"))
     assert "listed = " in support.cli(*words(tmp_path / "in", out), *on_prism).stderr
+    check_same(out, tmp_path / "local")
+
+
+@pytest.mark.parametrize("to", ["folders", "parquet"])
+def test_an_export_writes_the_local_files(to, on_prism, images, tmp_path, out):
+    support.cli("classification", images, out, "--num_shards=3")
+    support.cli("export", out, tmp_path / "local", f"--to={to}")
+    support.cli("export", out, tmp_path / "prism_export", f"--to={to}", *on_prism)
+    assert files_of(tmp_path / "prism_export") == files_of(tmp_path / "local") != {}
+
+
+def test_an_edit_that_purges_writes_the_local_bytes(on_prism, images, tmp_path, out):
+    first, *_, last = sorted(images.rglob("*.jpg"))
+    removals = support.put(tmp_path / "remove.txt", str(first).encode())
+    relabels = support.put(tmp_path / "relabel.csv", f"path,label\n{last},{first.parent.name}".encode())
+    for dataset, flags in ((tmp_path / "local", []), (out, on_prism)):
+        support.cli("classification", images, dataset, "--num_shards=3")
+        done = support.cli("edit", dataset, f"--remove={removals}", f"--relabel={relabels}", "--purge", *flags)
+        assert "1 record removed and 1 relabelled" in done.stderr
     check_same(out, tmp_path / "local")
 
 

@@ -20,7 +20,7 @@ import psutil
 
 from shardsmith.errors import ShardsmithError, Unusable
 from tests.detection_support import write_files
-from tests.fuzz import binaries, boxes, containers, lists
+from tests.fuzz import binaries, bookkeeping, boxes, containers, lists, side_files
 from tests.fuzz.damage import mutate
 
 _MORE_BYTES = 512 << 20
@@ -71,7 +71,8 @@ def fuzz(parser, cases, chance):
 
 def main():
     logging.disable(logging.WARNING)
-    parsers = lists.parsers() | boxes.parsers() | binaries.parsers() | containers.parsers()
+    modules = (lists, side_files, boxes, binaries, containers, bookkeeping)
+    parsers = {name: parser for module in modules for name, parser in module.parsers().items()}
     arguments = argparse.ArgumentParser(usage=__doc__)
     arguments.add_argument("names", nargs="*", metavar="PARSER", help=f"some of: {', '.join(parsers)}")
     arguments.add_argument("--cases", type=int, default=1000, help="for each parser")

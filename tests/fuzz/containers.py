@@ -14,7 +14,7 @@ from tests import support
 from tests.fuzz import Parser, folder_of
 
 
-def _files_of_a_dataset(shard_format):
+def files_of_a_dataset(shard_format="tfrecord"):
     with tempfile.TemporaryDirectory() as folder:
         for number in range(3):
             image = support.encoded(np.full((2, 2, 3), number, np.uint8), "PNG")
@@ -39,7 +39,7 @@ def _read(images, steps_up, path):
 def parsers():
     found = {}
     for name in containers.NAMES:
-        files, images = _files_of_a_dataset(name)
+        files, images = files_of_a_dataset(name)
         [shard] = [file for file in files if "/" not in file and file.endswith(containers.format_named(name).extension)]
         for kind, file in {"shard": shard, "index": manifest.index_file(shard)}.items():
             read = partial(_read, images, file.count("/") + 1)

@@ -113,6 +113,7 @@ def test_an_append_adds_the_new_image_alone(name, convert):
     assert "changed_sources" not in convert("--append").tallies
     assert shard_files().items() > before.items()
     assert (checked := shardsmith.verify(DATASET)).ok and checked.records == records + 1
+    assert (first := shardsmith.verify(DATASET, version=1)).ok and first.records == records
 
 
 def stored(split="train"):

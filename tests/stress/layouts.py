@@ -1,5 +1,6 @@
 """A tiny input in each layout that `tests.every_job` lacks. Like its makers, each returns the flags that it needs."""
 
+import functools
 import json
 
 from beam_pipelines import cli
@@ -9,6 +10,7 @@ from tests.detection_support import write_files
 from tests.sources import test_box_formats, test_parquet_images
 from tests.stress.runs import Run
 from tests.support import encoded, picture
+from tests.web_server import Reply, WebServer
 
 _CLASSES = ("ant", "bee")
 
@@ -71,6 +73,30 @@ def with_table(name, *flags):
         return images | {name: "\n".join(["file_name,label,age,price,site", *rows])}
 
     return _maker(files_of, *flags)
+
+
+@_maker
+def with_split_lists(count, seed):
+    lists = {"meta/train.txt": "", "meta/test.txt": ""}
+    for number, label, _ in _photos(count, seed):
+        lists["meta/test.txt" if number < 2 else "meta/train.txt"] += f"{label}/{number}\n"
+    return {f"images/{name}": data for name, data in _in_classes(count, seed).items()} | lists
+
+
+@functools.cache
+def _web_server():
+    """It serves until the campaign ends."""
+    return WebServer().__enter__()
+
+
+def urls(folder, count, seed):
+    """Has a dead link too."""
+    server, rows = _web_server(), ["url,label"]
+    for number, label, data in _photos(count, seed):
+        server.pages[path := f"/{seed}/{number}.jpg"] = Reply(body=data)
+        rows.append(f"{server.address}{path},{label}")
+    write_files(folder, {"list.csv": "\n".join([*rows, f"{server.address}/dead.jpg,ant"])})
+    return ["--input={input}/list.csv", "--allow_private_hosts"]
 
 
 @_maker

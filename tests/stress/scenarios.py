@@ -47,6 +47,9 @@ _SOURCES = {job: Scenario(job, draw, "") for job, draw in every_job.JOBS.items()
     "zip": _labelled(layouts.zipped),
     "table_with_columns": _labelled(layouts.with_table("labels.csv", "--input={input}/labels.csv"), "--columns=all"),
     "metadata_with_target": _labelled(layouts.with_table("metadata.csv"), "--target=price"),
+    "split_lists": _labelled(layouts.with_split_lists),
+    "nested_classes": _labelled(layouts.named("food/{label}/{split}x/{number}.jpg"), "--class_depth=2"),
+    "urls": _labelled(layouts.urls, over="overwrite"),
     "captions": _labelled(layouts.captions, "--target=caption"),
     "parquet": _labelled(layouts.parquet, over="overwrite"),
     "webdataset": _labelled(layouts.webdataset),
@@ -88,6 +91,7 @@ _APPENDS = {
     "append": _labelled(layouts.class_folders, _SPLITS, over="append"),
     "append_dedupe": _labelled(layouts.with_copies, "--dedupe=near", over="append"),
     "append_parquet": _labelled(layouts.parquet, over="append"),
+    "append_urls": _labelled(layouts.urls, over="append"),
     "append_boxes": _boxes(layouts.voc, over="append"),
 }
 
