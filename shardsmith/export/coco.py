@@ -9,16 +9,16 @@ import numpy as np
 from pycocotools import mask as coco_masks
 
 from shardsmith.export import target
-from shardsmith.export.items import Contents, Item
+from shardsmith.export.items import ExportedFields, Item
 from shardsmith.export.target import File, Note, Split, Target
 from shardsmith.readers.numpy_records import decode_image
 from shardsmith.schema import OF_OBJECTS
 
 
-class Coco(Target):
+class CocoTarget(Target):
     name = "coco"
 
-    def cannot_hold(self, contents: Contents) -> list[str]:
+    def cannot_hold(self, contents: ExportedFields) -> list[str]:
         return target.beyond_detection(contents, tuple(OF_OBJECTS))
 
     def ids(self) -> dict[int, int]:

@@ -16,17 +16,17 @@ from shardsmith.dataset.manifest import Part
 from shardsmith.dataset.snapshots import open_version
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.export import naming
-from shardsmith.export.coco import Coco
+from shardsmith.export.coco import CocoTarget
 from shardsmith.export.folders import Folders
-from shardsmith.export.items import CROWDS, Contents, Item, item_maker
+from shardsmith.export.items import CROWDS, ExportedFields, Item, item_maker
 from shardsmith.export.parquet import Parquet
 from shardsmith.export.target import File, Note, Split, Target
-from shardsmith.export.yolo import Yolo
+from shardsmith.export.yolo import YoloTarget
 from shardsmith.readers.origins import Origins
 from shardsmith.readers.payloads import Payloads
 from shardsmith.readers.shares import content_digest
 
-TARGETS: dict[str, type[Target]] = {each.name: each for each in (Folders, Yolo, Coco, Parquet)}
+TARGETS: dict[str, type[Target]] = {each.name: each for each in (Folders, YoloTarget, CocoTarget, Parquet)}
 MARK = ".shardsmith-export"  # says which export a folder holds
 _SHARE_BYTES = 128 << 20
 
@@ -62,7 +62,7 @@ def plan_export(dataset: str, output: str, to: str, splits: Sequence[str], witho
         raise UsageError(f"--without {unknown[0]}: the dataset has no such field. It has {', '.join(sorted(known))}.")
     target, names = TARGETS[to](_classes(parts)), naming.Names()
     planned = {
-        part.name: (Split(names.take(part.name), Contents.of(part.schema, bool(part.classes), without)), part)
+        part.name: (Split(names.take(part.name), ExportedFields.of(part.schema, bool(part.classes), without)), part)
         for part in parts
     }
     _check_fit(target, [split.contents for split, _ in planned.values()], without)
@@ -79,7 +79,7 @@ def _classes(parts: Sequence[Part]) -> dict[int, str]:
     return dict(pairs)
 
 
-def _check_fit(target: Target, contents: Sequence[Contents], without: Collection[str]) -> None:
+def _check_fit(target: Target, contents: Sequence[ExportedFields], without: Collection[str]) -> None:
     if target.needs_images and not all(each.images for each in contents):
         raise UsageError(f"--to {target.name} needs one image in each record, and these have none. Use --to parquet.")
     if lost := list(dict.fromkeys(name for each in contents for name in target.cannot_hold(each))):
@@ -88,7 +88,9 @@ def _check_fit(target: Target, contents: Sequence[Contents], without: Collection
             f"--to {target.name} cannot hold {some_of(lost)}. Leave that out with --without "
             f"{','.join([*without, *lost])}" + (f", or use --to {' or '.join(others)}." if others else ".")
         )
-    if isinstance(target, Yolo | Coco) and any(each.objects and "labels" not in each.objects for each in contents):
+    if isinstance(target, YoloTarget | CocoTarget) and any(
+        each.objects and "labels" not in each.objects for each in contents
+    ):
         raise UsageError(f"--to {target.name} needs a class for each box. Add --without boxes, or use --to parquet.")
 
 

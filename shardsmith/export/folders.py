@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 from shardsmith.export import naming, target
-from shardsmith.export.items import Contents, Item
+from shardsmith.export.items import ExportedFields, Item
 from shardsmith.export.target import File, Note, Split, Target
 
 _PLURALS = {"image": "images", "mask": "masks"}
@@ -13,10 +13,10 @@ _PLURALS = {"image": "images", "mask": "masks"}
 class Folders(Target):
     name = "folders"
 
-    def cannot_hold(self, contents: Contents) -> list[str]:
+    def cannot_hold(self, contents: ExportedFields) -> list[str]:
         return ["boxes"] if contents.objects else target.beyond_table(contents)
 
-    def scope(self, contents: Contents, labels: tuple[int, ...], position: int) -> object:
+    def scope(self, contents: ExportedFields, labels: tuple[int, ...], position: int) -> object:
         return labels if _has_class_folders(contents) else None
 
     def ids(self) -> dict[int, int]:
@@ -52,5 +52,5 @@ class Folders(Target):
         return {label: names.take(name) for label, name in self.classes.items()}
 
 
-def _has_class_folders(contents: Contents) -> bool:
+def _has_class_folders(contents: ExportedFields) -> bool:
     return contents.has_one_label and len(contents.images) == 1

@@ -21,7 +21,7 @@ _KEYPOINT_NAMES = Field(record_keys.KEYPOINT + "text", "string", (None,))
 
 
 @dataclass(frozen=True)
-class Contents:
+class ExportedFields:
     """Names the fields of a part that are to be exported."""
 
     schema: Schema
@@ -32,7 +32,7 @@ class Contents:
     has_crowds: bool
 
     @classmethod
-    def of(cls, schema: Schema, has_classes: bool, without: Collection[str]) -> "Contents":
+    def of(cls, schema: Schema, has_classes: bool, without: Collection[str]) -> "ExportedFields":
         fields = {
             name: field
             for name, field in schema.fields.items()
@@ -90,7 +90,7 @@ class Item(NamedTuple):
         return [[n for (y, x), seen in zip(*pose, strict=True) for n in (x, y, seen)] for pose in poses]
 
 
-def item_maker(contents: Contents) -> Callable[[bytes, str, str], Item]:
+def item_maker(contents: ExportedFields) -> Callable[[bytes, str, str], Item]:
     """Gives a function of a record, its stem and its source's extension. It raises ValueError for a bad record."""
     further = {"": _KEYPOINT_NAMES} if "keypoints" in contents.objects else {}
     schema = replace(contents.schema, fields={**contents.schema.fields, **further})

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from shardsmith.export import naming
-from shardsmith.export.items import Contents, Item
+from shardsmith.export.items import ExportedFields, Item
 from shardsmith.export.target import File, Note, Split, Target
 from shardsmith.schema import FeatureType, Field
 
@@ -26,10 +26,10 @@ class Parquet(Target):
     name = "parquet"
     needs_images = False
 
-    def cannot_hold(self, contents: Contents) -> list[str]:
+    def cannot_hold(self, contents: ExportedFields) -> list[str]:
         return [name for name in contents.columns if name == "objects" and contents.objects]
 
-    def scope(self, contents: Contents, labels: tuple[int, ...], position: int) -> object:
+    def scope(self, contents: ExportedFields, labels: tuple[int, ...], position: int) -> object:
         return position
 
     def write(self, split: Split, items: Iterable[Item], share: str, notes: list[Note]) -> Iterator[File]:
@@ -46,7 +46,7 @@ class Parquet(Target):
         card = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]}, sort_keys=False)
         yield "README.md", f"---\n{card}---\n".encode()
 
-    def _columns(self, contents: Contents) -> dict[str, _Column]:
+    def _columns(self, contents: ExportedFields) -> dict[str, _Column]:
         fields = contents.schema.fields
         label = _Column(pa.int64(), {"names": list(self.classes.values()), "_type": "ClassLabel"})
         columns = {name: _image(fields[name]) for name in contents.images}
@@ -88,7 +88,7 @@ def _array(field: Field, first_axis: int = 0) -> _Column:
     return column
 
 
-def _row(item: Item, contents: Contents, ids: dict[int, int]) -> dict[str, Any]:
+def _row(item: Item, contents: ExportedFields, ids: dict[int, int]) -> dict[str, Any]:
     row: dict[str, Any] = {
         name: {"bytes": data, "path": item.name if data is item.image else item.stem + naming.extension_for(data)}
         for name, data in item.files.items()

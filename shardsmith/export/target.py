@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from shardsmith.export.items import Contents, Item
+from shardsmith.export.items import ExportedFields, Item
 
 File = tuple[str, bytes]  # its name below the output, and its content
 Note = dict[str, Any]  # what the files that describe a whole split need to know of one item
@@ -14,7 +14,7 @@ Note = dict[str, Any]  # what the files that describe a whole split need to know
 @dataclass(frozen=True)
 class Split:
     name: str
-    contents: Contents
+    contents: ExportedFields
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Target:
 
     classes: Mapping[int, str]  # in the order of their ids
 
-    def cannot_hold(self, contents: Contents) -> list[str]:
+    def cannot_hold(self, contents: ExportedFields) -> list[str]:
         raise NotImplementedError
 
-    def scope(self, contents: Contents, labels: tuple[int, ...], position: int) -> object:
+    def scope(self, contents: ExportedFields, labels: tuple[int, ...], position: int) -> object:
         """Gives a value that is equal for the items of a split whose names must differ."""
         return None
 
@@ -57,13 +57,13 @@ def table(folder: str, notes: Sequence[Note]) -> Iterator[File]:
         yield f"{folder}/metadata.jsonl", "".join(rows).encode()
 
 
-def beyond_table(contents: Contents) -> list[str]:
+def beyond_table(contents: ExportedFields) -> list[str]:
     """Names the columns that such a table cannot hold."""
     fields = contents.schema.fields
     return [name for name in contents.columns if name == "file_name" or len(fields[name].shape) > 2]
 
 
-def beyond_detection(contents: Contents, held: Sequence[str]) -> list[str]:
+def beyond_detection(contents: ExportedFields, held: Sequence[str]) -> list[str]:
     """Names what a format of one image, with these fields of objects, cannot hold."""
     of_objects = [name for name in contents.objects if name not in held]
     return [*contents.images[1:], *filter(None, [contents.label]), *of_objects, *beyond_table(contents)]

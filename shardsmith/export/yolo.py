@@ -7,15 +7,15 @@ import numpy as np
 import yaml
 
 from shardsmith.export import target
-from shardsmith.export.items import Contents, Item
+from shardsmith.export.items import ExportedFields, Item
 from shardsmith.export.target import File, Note, Split, Target
 
 
-class Yolo(Target):
+class YoloTarget(Target):
     name = "yolo"
     lacks_flags = ("is_crowd", "difficult", "truncated")
 
-    def cannot_hold(self, contents: Contents) -> list[str]:
+    def cannot_hold(self, contents: ExportedFields) -> list[str]:
         # Its polygons have no holes and one piece, so they are not the masks.
         held = ("boxes", "labels", "areas", "keypoints", "keypoint_visibility", *self.lacks_flags)
         return target.beyond_detection(contents, held)

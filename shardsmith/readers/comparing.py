@@ -21,7 +21,7 @@ _LAYOUT_SETTINGS = {"seed", "num_shards", "shard_size", "workers", "compression"
 _LAYOUT_SETTINGS |= {"splits", "split_by", "stratify", "folds", "group_pattern", "shard_format"}
 
 
-class Change(NamedTuple):
+class ChangedRecord(NamedTuple):
     old: Held | None
     new: Held | None
 
@@ -38,7 +38,7 @@ class Comparison:
     class_ids: dict[str, tuple[int, int]]  # of the classes whose id differs
     settings: dict[str, tuple[Any, Any]]  # that differ
     has_same_shards: bool
-    changes: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    changes: dict[str, list[ChangedRecord]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
     unchanged: int = 0
     uncertain: int = 0  # among the unchanged, those of which the metadata does not tell all
 
@@ -113,12 +113,12 @@ def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tupl
     }
 
 
-def _pair(old: Sequence[Held], old_table: Any, new: Sequence[Held], new_table: Any) -> Iterator[Change]:
+def _pair(old: Sequence[Held], old_table: Any, new: Sequence[Held], new_table: Any) -> Iterator[ChangedRecord]:
     """Gives each sample once, with its counterpart if it has one."""
     partners = matching.match(old_table, new_table).partners.tolist()
     for at, held in zip(partners, new, strict=True):
-        yield Change(None if at == matching.NOBODY else old[at], held)
-    yield from (Change(old[at], None) for at in sorted(set(range(len(old))).difference(partners)))
+        yield ChangedRecord(None if at == matching.NOBODY else old[at], held)
+    yield from (ChangedRecord(old[at], None) for at in sorted(set(range(len(old))).difference(partners)))
 
 
 def _kinds(old: Held | None, new: Held | None) -> Iterator[str]:

@@ -30,7 +30,7 @@ _OTHER_FORMATS = " If Shardsmith wrote it with --shard_format, name the dataset'
 
 
 @dataclass(frozen=True)
-class Request:
+class RecordsToShow:
     """Says which records to show, counted from 0, and where to save their images."""
 
     chosen: Sequence[range] = (range(1),)
@@ -41,7 +41,7 @@ class Request:
 class _Findings:
     """Gathers what was seen in one run of records: a part of a dataset, or loose files."""
 
-    request: Request
+    request: RecordsToShow
     label: str
     surveyed: int = 0
     surveyed_bytes: int = 0
@@ -105,7 +105,7 @@ class _Findings:
         }
 
 
-def inspect(paths: Sequence[str], request: Request, split: str | None = None) -> list[dict[str, Any]]:
+def inspect(paths: Sequence[str], request: RecordsToShow, split: str | None = None) -> list[dict[str, Any]]:
     """Gives one description for each part of a dataset, or one for all the files that `paths` name or match."""
     paths = [storage.normalize(path) for path in paths]
     if len(paths) == 1 and snapshots.is_dataset(paths[0]):
@@ -117,7 +117,7 @@ def inspect(paths: Sequence[str], request: Request, split: str | None = None) ->
     return [_inspect_files([file for path in paths for file in _find_files(path)], request)]
 
 
-def _inspect_part(dataset: snapshots.Snapshot, part: Part, request: Request) -> dict[str, Any]:
+def _inspect_part(dataset: snapshots.Snapshot, part: Part, request: RecordsToShow) -> dict[str, Any]:
     """Counts come from the manifest, so that a dataset of any size answers at once."""
     findings = _Findings(request, part.name)
     files, start = [], 0
@@ -152,7 +152,7 @@ def _positions(chosen: Sequence[range], start: int, stop: int) -> list[int]:
     return sorted(found, reverse=True)
 
 
-def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: Request) -> dict[str, Any]:
+def _inspect_files(found: Sequence[tuple[storage.FileRef, str]], request: RecordsToShow) -> dict[str, Any]:
     findings = _Findings(request, "record")
     files, position = [], 0
     for file, compression in found:

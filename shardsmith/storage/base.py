@@ -9,6 +9,10 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 from shardsmith.errors import StorageError
 
 
+class PreconditionFailed(StorageError):
+    """The object was there already, or was not the version that the request named."""
+
+
 class FileRef(NamedTuple):
     """Refers to one version of a file, or of a byte range inside one."""
 

@@ -107,13 +107,13 @@ class Downloads:
 
         if self._spool and not (self._spool.is_first_pass or storage.is_folder(self._spool.folder)):
             self._spool = None
-        session, waiting = web.Session(*self._rules), deque[T]()
+        fetcher, waiting = web.Fetcher(*self._rules), deque[T]()
         try:
             for number, item in enumerate(items):
                 if number % _BODIES_IN_A_FILE == 0:
                     overflow = _Overflow()
                 for file in filter(links.is_link, files_of(item)):
-                    future = asyncio.run_coroutine_threadsafe(self._get(session, file, _Body(overflow)), session.loop)
+                    future = asyncio.run_coroutine_threadsafe(self._get(fetcher, file, _Body(overflow)), fetcher.loop)
                     self._started.setdefault(file, deque()).append(future)
                 waiting.append(item)
                 if len(waiting) > _AHEAD:
@@ -122,15 +122,15 @@ class Downloads:
         finally:
             for future in itertools.chain.from_iterable(self._started.values()):
                 future.cancel()
-            asyncio.run_coroutine_threadsafe(session.close(), session.loop)
+            asyncio.run_coroutine_threadsafe(fetcher.close(), fetcher.loop)
 
-    async def _get(self, session: Any, file: FileRef, body: _Body) -> _Body:
+    async def _get(self, fetcher: Any, file: FileRef, body: _Body) -> _Body:
         if not (spool := self._spool):
-            await session.fetch(file.block.url, body)
+            await fetcher.fetch(file.block.url, body)
         elif data := await asyncio.to_thread(spool.find, file):
             body.write(data)
         else:
-            await _fetch_and_keep(session, file, body, spool)
+            await _fetch_and_keep(fetcher, file, body, spool)
         return body
 
     def read(self, file: FileRef) -> bytes:
@@ -144,9 +144,9 @@ class Downloads:
         return data
 
 
-async def _fetch_and_keep(session: Any, file: FileRef, body: _Body, spool: Spool) -> None:
+async def _fetch_and_keep(fetcher: Any, file: FileRef, body: _Body, spool: Spool) -> None:
     try:
-        await session.fetch(file.block.url, body)
+        await fetcher.fetch(file.block.url, body)
     except Unusable as fault:
         if spool.is_first_pass:
             await asyncio.to_thread(spool.keep, file, fault)

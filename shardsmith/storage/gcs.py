@@ -8,9 +8,9 @@ from typing import Any
 
 from shardsmith.errors import AccessDeniedError, NotFoundError, StorageError
 from shardsmith.storage import gcs_downloads
-from shardsmith.storage.base import PROBES, FileRef, Writer
+from shardsmith.storage.base import PROBES, FileRef, PreconditionFailed, Writer
 from shardsmith.storage.gcs_client import blob_at, bucket_of, name_of, once, request
-from shardsmith.storage.gcs_failures import RETENTION_ADVICE, PreconditionFailed, status_of
+from shardsmith.storage.gcs_failures import RETENTION_ADVICE, status_of
 from shardsmith.storage.gcs_uploads import Upload
 
 IS_SERVICE = True

@@ -12,7 +12,7 @@ from google.auth import exceptions as auth_errors
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from shardsmith.errors import AccessDeniedError, NotFoundError, StorageError
-from shardsmith.storage.base import BILLING_VARIABLE
+from shardsmith.storage.base import BILLING_VARIABLE, PreconditionFailed
 
 RETENTION_ADVICE = (
     "A commit moves and deletes new files, which a retention policy or a hold forbids. "
@@ -32,10 +32,6 @@ _FAULTS = (*_BROKEN_TRANSFER, InvalidResponse, api_errors.GoogleAPIError, auth_e
 _RETAINED = re.compile("cannot be deleted|deletion is not allowed")  # the status is 403, as for a missing role
 _REQUESTED_URL = re.compile(r"\S*/storage/v1/\S*")
 _LONGEST_CAUSE = 2000  # Google's reasons hold the object's name, of up to 1,024 bytes
-
-
-class PreconditionFailed(StorageError):
-    """The object did not have the generation that the request named."""
 
 
 def status_of(error: BaseException | None) -> int:

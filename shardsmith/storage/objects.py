@@ -15,7 +15,7 @@ import tenacity
 
 from shardsmith.common.text import format_bytes
 from shardsmith.errors import AccessDeniedError, NotFoundError, ShardsmithError, StorageError, UsageError
-from shardsmith.storage.base import PROBES, FileRef, RangeReader, Writer, changed_since_listing
+from shardsmith.storage.base import PROBES, FileRef, PreconditionFailed, RangeReader, Writer, changed_since_listing
 
 T = TypeVar("T")
 
@@ -26,10 +26,6 @@ _TAG_BITS = 31
 _PASSING = (408, 409, 429, 500, 502, 503, 504)
 # Always the same names, so that a check clears away what a killed one left.
 _PROBE_TRIES = 8  # other runs' checks may delete the probe between two of them
-
-
-class PreconditionFailed(StorageError):
-    """The object was there already, or was not the version that the request named."""
 
 
 class Head(NamedTuple):

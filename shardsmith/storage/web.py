@@ -132,7 +132,7 @@ class _Download:
     seconds_left: float
 
 
-class Session:
+class Fetcher:
     """Fetches the URLs of one task. Its coroutines run on `loop`."""
 
     def __init__(self, most_bytes: int, allow_private_hosts: bool) -> None:

@@ -81,7 +81,7 @@ def test_our_readers_give_what_they_give_of_tfrecord(converted, format):
     np.testing.assert_equal(list(shardsmith.open(dataset)), list(shardsmith.open(usual)))
     assert shardsmith.verify(dataset) == shardsmith.verify(usual)
     assert not any(comparing.compare(str(usual), str(dataset)).changes.values())
-    request = inspecting.Request([range(11, 13)])
+    request = inspecting.RecordsToShow([range(11, 13)])
     (shown,), (usually,) = (inspecting.inspect([str(each)], request) for each in (dataset, usual))
     assert [each["features"] for each in shown["shown"]] == [each["features"] for each in usually["shown"]]
     assert (shown["shard_format"], shown["features"], shown["problems"]) == (format, usually["features"], [])

@@ -198,5 +198,5 @@ def test_wrong_requests(dataset, tmp_path, text):
 def test_a_folder_or_a_glob_passes_over_hidden_and_staged_files(tmp_path, pattern):
     for name in ("a/b/one", "a/.trash/two", "a/_meta/staging/three"):
         support.put(tmp_path / f"{name}.tfrecord", b"")
-    [found] = inspecting.inspect([f"{tmp_path}{pattern}"], inspecting.Request())
+    [found] = inspecting.inspect([f"{tmp_path}{pattern}"], inspecting.RecordsToShow())
     assert [file["path"] for file in found["files"]] == [str(tmp_path / "a/b/one.tfrecord")]

@@ -11,7 +11,7 @@ from shardsmith.common.names import some_of
 from shardsmith.common.text import counted, one_line
 
 if TYPE_CHECKING:
-    from shardsmith.readers.comparing import Change, Comparison
+    from shardsmith.readers.comparing import ChangedRecord, Comparison
     from shardsmith.readers.holdings import Held
 
 _SAMPLES_SHOWN = 10
@@ -34,7 +34,7 @@ def _document(comparison: "Comparison") -> dict[str, Any]:
     def described(held: "Held") -> dict[str, Any]:
         return {"path": held.path, "split": held.part.split, "labels": held.labels}
 
-    def entry(change: "Change") -> dict[str, Any]:
+    def entry(change: "ChangedRecord") -> dict[str, Any]:
         return described(change.latest) | ({"was": described(change.old)} if change.old and change.new else {})
 
     counts = {kind: len(changes) for kind, changes in comparison.changes.items()}
@@ -78,7 +78,7 @@ def _from_and_to(pairs: Mapping[str, tuple[Any, Any]]) -> str:
     return some_of([f"{name} {json.dumps(old)} -> {json.dumps(new)}" for name, (old, new) in pairs.items()], 8)
 
 
-def _detail(kind: str, change: "Change") -> str:
+def _detail(kind: str, change: "ChangedRecord") -> str:
     old, new = change
     if not (old and new) or kind == "edited":
         return change.latest.part.name

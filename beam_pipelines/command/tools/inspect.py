@@ -36,7 +36,7 @@ def main(words: Sequence[str]) -> int:
 
     chosen = [range(1)] if options.records is None else options.records
     image_folder = None if options.save_images is None else storage.normalize(options.save_images)
-    parts = inspecting.inspect(options.paths, inspecting.Request(chosen, image_folder), options.split)
+    parts = inspecting.inspect(options.paths, inspecting.RecordsToShow(chosen, image_folder), options.split)
     problems = [problem for part in parts for problem in part["problems"]]
     total = max((part["records"] for part in parts), default=0)
     if not problems and (beyond := [span.start for span in options.records or () if span.start >= total]):

@@ -168,7 +168,7 @@ def _record_bytes(folder: str, part: Part, version: int) -> int:
     return max(ordered_map(mean_of, some, storage.threads_for(folder)), default=0)
 
 
-def _windowing(feeds: Sequence[Feed], shuffles: bool) -> windows.Windowing:
+def _windowing(feeds: Sequence[Feed], shuffles: bool) -> windows.ShuffleWindowing:
     is_compressed = any(feed.part.compression != "none" for feed in feeds)
     is_remote = any(storage.store_of(feed.folder).IS_SERVICE for feed in feeds)
     return windows.windowing_for(max(feed.record_bytes for feed in feeds), shuffles, is_compressed, is_remote)

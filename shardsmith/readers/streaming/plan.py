@@ -7,14 +7,14 @@ from typing import Any
 from shardsmith.readers.streaming import order, windows
 from shardsmith.readers.streaming.order import Order, Runs
 from shardsmith.readers.streaming.progress import Position, Stage
-from shardsmith.readers.streaming.windows import Windowing
+from shardsmith.readers.streaming.windows import ShuffleWindowing
 
 
 @dataclass(frozen=True)
 class Plan:
     order: Order
     seed: int | None  # of the windows; None shuffles none
-    windowing: Windowing
+    windowing: ShuffleWindowing
     terms: Mapping[str, Any]  # what must be unchanged for a checkpoint to be resumed
     folders: tuple[Order, ...] = ()  # each rank's own, if there are as many ranks
 

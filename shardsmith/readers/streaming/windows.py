@@ -19,7 +19,7 @@ _Key = tuple[object, ...] | None  # what shuffles the windows, if anything
 _Windows = Generator[Iterator[Record], None, None]
 
 
-class Windowing(NamedTuple):
+class ShuffleWindowing(NamedTuple):
     """Says how a share is read: as `lanes` equal parts side by side, each giving `step` records to a window."""
 
     lanes: int
@@ -27,15 +27,15 @@ class Windowing(NamedTuple):
     on_threads: bool  # they pay only for requests and for inflating, since the system itself reads ahead in a file
 
 
-def windowing_for(record_bytes: int, shuffles: bool, is_compressed: bool, is_remote: bool) -> Windowing:
+def windowing_for(record_bytes: int, shuffles: bool, is_compressed: bool, is_remote: bool) -> ShuffleWindowing:
     window = min(_WINDOW_BYTES // max(1, record_bytes), _MOST_IN_WINDOW if shuffles else _MOST_IN_STORED_ORDER)
     # A lane that starts inside a compressed shard must inflate all that lies before.
     lanes = _LANES if shuffles and not is_compressed and window >= _LANES else 1
-    return Windowing(lanes, max(1, window // lanes), is_remote or is_compressed)
+    return ShuffleWindowing(lanes, max(1, window // lanes), is_remote or is_compressed)
 
 
 def read(
-    read_run: Callable[[Any], Iterator[Record]], share: Runs, way: Windowing, key: _Key, done: int
+    read_run: Callable[[Any], Iterator[Record]], share: Runs, way: ShuffleWindowing, key: _Key, done: int
 ) -> Iterator[Record]:
     """Yields the share's records after the first `done`. It reads none of the windows that those filled."""
     first, done = divmod(done, way.lanes * way.step)  # only the last window can be short
@@ -58,7 +58,7 @@ def read(
             window = [*following, *coming]
 
 
-def remaining(share: Runs, way: Windowing, key: _Key, done: int) -> Runs:
+def remaining(share: Runs, way: ShuffleWindowing, key: _Key, done: int) -> Runs:
     """Gives the positions that `read` would yield, lane by lane."""
     number, done = divmod(done, way.lanes * way.step)
     lanes = _from_window(share, way, number, way.step)
@@ -67,7 +67,7 @@ def remaining(share: Runs, way: Windowing, key: _Key, done: int) -> Runs:
     return [window[left], *(run for _, rest in lanes for run in rest)]
 
 
-def _from_window(share: Runs, way: Windowing, number: int, size: int) -> list[list[Runs]]:
+def _from_window(share: Runs, way: ShuffleWindowing, number: int, size: int) -> list[list[Runs]]:
     """Gives each lane from the start of this window on: its first `size` positions, and the rest."""
     start = number * way.step
     return [order.split(lane, [start, start + size, order.length(lane)]) for lane in order.divide(share, way.lanes)]
