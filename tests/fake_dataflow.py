@@ -2,15 +2,15 @@
 
 import json
 import subprocess
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib import metadata
 from urllib.parse import urlsplit
 
 from apache_beam.portability.api import beam_runner_api_pb2
 
 from shardsmith import storage
+from tests.loopback import LoopbackServer
 
 JOB_ID = "2026-01-02_03_04_05-678"
 NO_PIP_FREEZE = "--experiments=disable_logging_submission_environment"  # saves a second
@@ -61,13 +61,11 @@ class Submission:
         return done.stderr.decode() if done.returncode else None
 
 
-class FakeDataflow(ThreadingHTTPServer):
+class FakeDataflow(LoopbackServer):
     """Set `work` to a function of a Submission that gives the job's last state and its error message."""
 
-    daemon_threads = True
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.endpoint = f"http://localhost:{self.server_port}"  # Beam speaks REST only to "localhost"
         self.submissions = []
         self.work = lambda submission: ("RUNNING", None)
@@ -75,14 +73,6 @@ class FakeDataflow(ThreadingHTTPServer):
         self.has_namesake = False  # a job of the same name is running
         self.polls = 0
         self.outcome = None
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def flags(self, bucket):
         return [*cloud_flags(bucket), "--no_auth", f"--dataflow_endpoint={self.endpoint}"]

@@ -12,13 +12,13 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import requests
 
 from tests import gcs_rules, support
+from tests.loopback import KeepAliveHandler, LoopbackServer
 
 FAULTS = ("429", "500", "503", "reset", "short", "stall", "lost_reply")
 _SLOW_BLOCK = 32 << 10
@@ -59,16 +59,12 @@ def new_bucket(address):
     return f"gs://{name}"
 
 
-class GcsProxy(ThreadingHTTPServer):
+class GcsProxy(LoopbackServer):
     """Behaves as a plain bucket on a good network until a test sets the attributes below."""
 
-    daemon_threads = True
-    request_queue_size = 256
-
     def __init__(self, emulator):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.emulator = urlsplit(emulator).netloc
-        self.address = f"http://127.0.0.1:{self.server_port}"
         self.page_size = 1000
         self.latency = 0.0  # seconds
         self.uplink = None  # see `thin_uplink`
@@ -85,16 +81,7 @@ class GcsProxy(ThreadingHTTPServer):
         self.sessions = {}
         self.soft_deleted = []  # the names whose bytes a bucket would go on billing
         self.requests = []
-        self.connections = 0
         self.lock = threading.Lock()  # a precondition and its write are one step
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def thin_uplink(self, bytes_a_second):
         """Slows what new connections send. A large buffer at this end would hide it."""
@@ -121,17 +108,7 @@ class GcsProxy(ThreadingHTTPServer):
             connection.close()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def setup(self):
-        super().setup()
-        self.server.connections += 1
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(KeepAliveHandler):
     def serve(self):
         server = self.server
         length = int(self.headers.get("Content-Length", 0))

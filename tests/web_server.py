@@ -5,8 +5,9 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+
+from tests.loopback import KeepAliveHandler, LoopbackServer
 
 
 class Reply(NamedTuple):
@@ -17,28 +18,16 @@ class Reply(NamedTuple):
     length: int | None = -1  # what Content-Length says, if not the truth; None leaves it out
 
 
-class WebServer(ThreadingHTTPServer):
-    daemon_threads = True
-    request_queue_size = 256
-
+class WebServer(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.address = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.pages = {}  # by path and query: a Reply, or a list of them for one request after another
         self.is_down = lambda path: False
         self.latency = 0.0
         self.asked, self.served = Counter(), Counter()
         self.times, self.agents = [], set()
-        self.connections = self.busy = self.most_busy = 0
+        self.busy = self.most_busy = 0
         self.lock = threading.Lock()
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def handle_error(self, request, client_address):
         """Clients hang up on purpose."""
@@ -54,17 +43,7 @@ class WebServer(ThreadingHTTPServer):
         return reply
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def setup(self):
-        super().setup()
-        self.server.connections += 1
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(KeepAliveHandler):
     def do_GET(self):
         server = self.server
         with server.lock:
