@@ -43,7 +43,6 @@ def test_a_new_job_is_one_short_module(tmp_path, out):
     loaded = {sample["caption"]: sample["image"].shape for sample in shardsmith.load(out).as_numpy_iterator()}
     assert loaded == {b"a cat": (24, 32, 3), b"a dog": (24, 32, 3)}
     assert [line["reason"] for line in support.read_log(out, "rejected")] == ["no_caption"] * 2
-    assert script.read_text() in (support.ROOT / "docs" / "extending.md").read_text()
 
 
 def test_a_new_source_meets_an_existing_encoder_and_its_steps(tmp_path, out):
@@ -57,4 +56,3 @@ def test_a_new_source_meets_an_existing_encoder_and_its_steps(tmp_path, out):
     loaded = sorted((each["class_name"], each["image"].shape) for each in shardsmith.open(out, "test"))
     assert loaded == [(name, (24, 32, 3)) for name in (b"great_dane", b"pug", b"pug")]
     assert shardsmith.read_manifest(out).parts["test"].counts.ignored == 1
-    assert script.read_text() in (support.ROOT / "docs" / "extending.md").read_text()

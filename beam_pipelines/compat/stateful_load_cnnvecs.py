@@ -1,7 +1,19 @@
 """Offers the functions of `stateful_load_cnnvecs.py`, over uncompressed `.tfrec` files that have no manifest.
 
 A stream is a list of files that continue one another. For a dataset that the `sequences` job wrote, use
-`shardsmith.load_sequences`, which knows where its breaks are. docs/migrating.md lists what has changed.
+`shardsmith.load_sequences`, which knows where its breaks are. The windows are the script's: every second record, with
+the next one's label as the target. It departs from the script in these ways:
+
+- Windows are [L, vector length] and [L, classes]. Row i is always stream i, and gives zeros once that has ended.
+- It gives one finite pass, whose steps are counted from the files. Clear the model's state between passes, and call
+  `.repeat()` for an endless dataset.
+- Importing reads and sets nothing. The class map is a list, a JSON file or a pickle, of which nothing is executed.
+  Without one, the classes are the files' labels, sorted.
+- A file in both lists is an error. The lists of `record_splitter.get_filelists()` have that fault, so take those
+  files out of `train_files`.
+
+The script's writer filled a short last file up to 1024 records with uninitialised memory, which no reader can detect.
+Leave such files out, or convert the frames again with `shardsmith sequences --model`.
 """
 
 import os

@@ -1,6 +1,20 @@
 """Stands in for Tensor Holography's `tfrecord.py`: writes tuples of images to one TFRecord file, and reads them.
 
-docs/migrating.md lists the differences.
+Arguments and methods are the script's, and files are still paired by position. The generator runs in your process and
+decodes on all cores, unless a subclass overrides `_convert_one_example`. It departs from the script in these ways:
+
+- A second `generate_record()` writes the same file again, where the script emptied it.
+- EXR is read with the OpenEXR library. A subclass that calls `cv2.imread` still needs an OpenCV that reads EXR.
+- A one-channel image, or an EXR's lone R, G or B, fills all three planes of a colour key. Alpha is dropped.
+- An EXR without plain R, G and B gives the layer that the key chooses. A `depth` key takes Z if there is one.
+- A TIFF is not turned by its orientation tag.
+- It raises an error that names the file, and writes nothing, for one that is unreadable or not of the usual size; for
+  a deep or luminance-chroma EXR, or one with only two of R, G and B; and for a TIFF with a palette, in CMYK, or with
+  values that float32 cannot hold.
+- Hidden files, `Thumbs.db` and `desktop.ini` are passed over. It warns if the names suggest other pairs.
+- `file_paths` must be as many as `labels`, and becomes a list of tuples. Paths may be in a bucket.
+- `build_dataset()` reports a missing file or a missing `_extract_fn` at once.
+- It logs one summary, and writes a `_meta/` folder for `shardsmith.load` and `verify`.
 """
 
 import glob

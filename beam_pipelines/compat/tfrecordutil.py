@@ -1,6 +1,17 @@
 """Stands in for iDS's `tfrecordutil.py`: writes any `tf.data.Dataset` to numbered TFRecord files, and reads it back.
 
-docs/migrating.md lists the differences.
+File names, the order and the points at which files are cut are the script's. It runs in your process, holds one record
+at a time, and departs from the script in these ways:
+
+- It leaves no empty last file, refuses an empty or endless dataset, and removes its own files of an earlier save.
+- A tuple is unpacked for your function. A lone tensor or a dict is handed over whole.
+- `designated_index` writes only that file and keeps the others, which must have the same compression. Run one such
+  save at a time.
+- The same features give the same bytes. Its zlib streams come from ISA-L: much faster, and somewhat larger.
+- The folder may be in a bucket. It gets a `_meta/` with each key's type and shape, so that `shardsmith.load` needs no
+  parser. A key whose type varies between records is left out of that.
+- The reader takes only `<prefix>-<n><ext>`, `<prefix><ext>` and `<prefix>-<n>-of-<m><ext>`, in the order of saving.
+  It sees the compression in the files, and raises an error if nothing matches.
 """
 
 import glob

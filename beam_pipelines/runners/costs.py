@@ -1,4 +1,4 @@
-"""Estimates a remote run's requests, bytes and core-hours, for `--plan`. See docs/dataflow.md."""
+"""Estimates a remote run's requests, bytes and core-hours, for `--plan`. See docs/guide/dataflow.md."""
 
 import math
 from collections.abc import Iterator

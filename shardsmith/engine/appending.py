@@ -1,4 +1,4 @@
-"""Adds shards to a part, and carries over the counts and logs of its old ones. docs/appending.md gives the rules."""
+"""Adds shards to a part, and carries over the counts and logs of its old ones. docs/updates.md gives the rules."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

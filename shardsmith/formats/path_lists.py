@@ -24,7 +24,7 @@ _ROWS_TO_JUDGE = 200
 
 
 def read_paths(path: str, encoding: str | None = None) -> list[Line]:
-    """Gives each path as it is written, with its line. docs/excluding.md says what the file may look like."""
+    """Gives each path as it is written, with its line. docs/copies.md says what the file may look like."""
     data = text_files.read(path, limits.LIST)
     if data.isascii() and b"\0" not in data:  # as our logs are, whatever the encoding of the user's tables
         encoding = "ascii"

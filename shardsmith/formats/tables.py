@@ -1,4 +1,7 @@
-"""Reads all the lists and tables that users supply. docs/tables.md says what it accepts."""
+"""Reads all the lists and tables that users supply. docs/tables.md says what it accepts.
+
+The delimiter is found by our own rules, since CleverCSV 0.8.5 fails the round trip of random tables in our tests.
+"""
 
 import csv
 import functools

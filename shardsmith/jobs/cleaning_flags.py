@@ -1,4 +1,4 @@
-"""Declares the flags that clean a dataset as it is converted, and makes their steps. See docs/cleaning.md."""
+"""Declares the flags that clean a dataset as it is converted, and makes their steps. See docs/copies.md."""
 
 import re
 from collections.abc import Iterator, Sequence

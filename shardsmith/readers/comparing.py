@@ -1,4 +1,4 @@
-"""Finds what differs between two datasets, from their metadata alone. docs/diff.md gives the rules."""
+"""Finds what differs between two datasets, from their metadata alone. docs/updates.md gives the rules."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Finds poor images by their sizes and their signatures' mean and contrast. docs/report.md has the thresholds.
+"""Finds poor images by their sizes and their signatures' mean and contrast. docs/reasons.md has the thresholds.
 
 An image must be poor in itself and also beside the others, as a dataset may well be all small, dark or faint.
 """

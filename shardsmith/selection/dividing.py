@@ -1,4 +1,4 @@
-"""Makes the splits of `--splits` and `--folds`, for every job. docs/cleaning.md gives the rules."""
+"""Makes the splits of `--splits` and `--folds`, for every job. docs/copies.md gives the rules."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -63,4 +63,4 @@ def test_the_manual_shows_the_estimate_for_imagenet():
     summary = Summary("", "planned", parts, Counts(images), 1000, workload=Workload(images, images, size))
     job = JOBS["imagenet"](input="gs://bucket/in", output="gs://bucket/out")
     lines = "".join(f"  {line}\n" for line in costs.with_estimate(job, summary).remarks)
-    assert lines in (support.ROOT / "docs/dataflow.md").read_text(), lines
+    assert lines in (support.ROOT / "docs/guide/dataflow.md").read_text(), lines

@@ -35,7 +35,7 @@ def follow_the_manual(folder, airflow_python):
     links = {".venv": sys.prefix, ".venv-airflow": airflow_python.parent.parent, "deploy": support.ROOT / "deploy"}
     for name, target in links.items():
         (folder / name).symlink_to(target)
-    blocks = re.findall("```sh\n(.*?)```", (support.ROOT / "docs/airflow.md").read_text(), re.DOTALL)
+    blocks = re.findall("```sh\n(.*?)```", (support.ROOT / "docs/guide/airflow.md").read_text(), re.DOTALL)
     (set_up,) = (block for block in blocks if "db migrate" in block)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     run("bash", "-ec", f"{set_up}\nenv > variables", cwd=folder, env=inherited)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.docs import inputs
-from tests.support import ROOT, put
+from tests.support import ROOT
 
 BUCKET = "bucket"
 """What is made in this folder goes to the emulator, which stands for every bucket in the manual."""
@@ -25,10 +25,8 @@ NOT_RUN = {
     "shardsmith view ": "it serves until it is stopped. tests/viewer runs it, and checks what it prints",
     "gcloud ": "it needs Google Cloud",
     "python -m benchmarks.race ": "it takes an hour. Its flags are checked",
-    "python -m benchmarks.duplicates ": "it installs another tool, and takes minutes. Its flags are checked",
     "python -m benchmarks.augmenting ": "it installs other tools, and takes minutes. Its flags are checked",
     "python -m benchmarks.reading ": "it installs other tools, and takes minutes. Its flags are checked",
-    "python -m benchmarks.prism_scale ": "it takes half an hour. Its flags are checked",
     "python -m tests.stress ": "it takes half an hour. test_stress.py runs a part of it",
     "python -m tests.fuzz ": "it takes ten minutes. test_fuzz.py runs it with fewer cases",
 }
@@ -49,97 +47,38 @@ CHANGED_EVERYWHERE = (
 
 SMALL_IMAGENET = Change("shardsmith imagenet", "shardsmith imagenet --allow_partial --num_shards 2", "it has 6 images")
 
-KERAS_MODEL = """
-import keras
-model = keras.Sequential([keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, "softmax")])
-model.compile("sgd", "sparse_categorical_crossentropy")
-"""
-
 
 class Setting(NamedTuple):
     inputs: Mapping[str, Callable] = {"photos": inputs.class_folders}  # what makes each path
-    given: str = ""  # Python that defines the names which a page leaves to its reader
     changes: Sequence[Change] = ()
-    alone: Sequence[str] = ()  # a Python block that holds one of these texts gets an interpreter of its own
     arguments: Sequence[str] = ()  # for a Python block that is a whole job, besides its --output
-    is_for_pytorch: bool = False  # on other pages, only the Python blocks that import it are
+    is_for_pytorch: bool = False  # its Python blocks run in that environment, unless they import Keras
 
 
 PHOTOS = Setting().inputs
+DEMO, RECORDS = {"demo/images": inputs.demo_images}, {"records": inputs.demo_records}
 
 SETTINGS = {
     "CONTRIBUTING.md": Setting({"tests": partial(Path.symlink_to, target=ROOT / "tests")}),
-    "docs/archives.md": Setting({"flowers.zip": inputs.archive, "data.tar": inputs.archive}),
-    "docs/cleaning.md": Setting(PHOTOS | {"benchmark/test": inputs.more_class_folders}),
-    "docs/columns.md": Setting({"photos": inputs.captioned, "labels.csv": inputs.table, "houses.csv": inputs.table}),
-    "docs/dataflow.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
-    "docs/detection.md": Setting(
-        PHOTOS | {"pets.v3i.yolov8.zip": inputs.yolo_zip, "coco": inputs.coco, "boxes.csv": inputs.box_table}
+    "README.md": Setting({"photos": inputs.untidy_folders}, is_for_pytorch=True),
+    "docs/guide/boxes.md": Setting({"pets.v3i.yolov8.zip": inputs.yolo_zip, "coco": inputs.coco}),
+    "docs/guide/buckets.md": Setting(DEMO),
+    "docs/guide/classes.md": Setting(
+        {"photos": partial(inputs.class_folders, each=50), "captioned": inputs.named_files}
+        | {"labels.csv": inputs.table, "houses.csv": inputs.table}
+        | {"flowers.zip": inputs.archive, "beans": inputs.parquet, "pets": inputs.webdataset_tars}
     ),
-    "docs/diff.md": Setting({"june": inputs.dataset, "july": partial(inputs.dataset, each=7)}),
-    "docs/editing.md": Setting(
-        PHOTOS
-        | {"bad.txt": partial(put, data=b"cat/0.jpg\n"), "fixed.csv": partial(put, data=b"path,label\n1.jpg,cat\n")}
+    "docs/guide/cleaning.md": Setting(DEMO),
+    "docs/guide/dataflow.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
+    "docs/guide/export.md": Setting(RECORDS | {"boxes": partial(inputs.box_dataset, masks=True)}),
+    "docs/guide/first-dataset.md": Setting({}),
+    "docs/guide/imagenet.md": Setting({"ilsvrc2012": inputs.imagenet}),
+    "docs/guide/masks.md": Setting(
+        {"scenes": inputs.masked_images, "aerial": inputs.masked_rasters}
+        | {"roads": inputs.colour_masked_images, "colours.csv": inputs.colour_table}
     ),
-    "docs/excluding.md": Setting(PHOTOS | {"bad.txt": partial(put, data=b"cat/0.jpg\n")}),
-    "docs/export.md": Setting({"records": inputs.dataset, "boxes": inputs.box_dataset}),
-    "docs/extending.md": Setting(
-        {"voc": inputs.voc, "photos": inputs.captioned, "pets": inputs.named_files},
-        arguments=["--input=pets"],
-        changes=[Change("cli.main(job=Trimmed)", "pass", "`pets` has no boxes. The command below it runs it")],
-    ),
-    "docs/urls.md": Setting(
-        {"urls.csv": inputs.url_list},
-        changes=[Change("urls.csv pets", "urls.csv pets --allow_private_hosts", "its server is on loopback")],
-    ),
-    "docs/imagenet.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
-    "docs/migrating.md": Setting(
-        {"data/train_384": inputs.tuples, ".": inputs.vector_records},
-        given="train_files, validation_files = [['train.tfrec']], [['validation.tfrec']]",
-    ),
-    "docs/other-readers.md": Setting(
-        {
-            "flowers": partial(inputs.dataset, each=52, num_shards=4),
-            f"{BUCKET}/flowers": inputs.dataset,
-            f"{BUCKET}/theirs": partial(inputs.dataset, each=52),
-        },
-        given="import shardsmith, tensorflow_datasets as tfds\naugment = dict",
-        alone=["from tfrecord.reader"],
-    ),
-    "docs/pixel-datasets.md": Setting(
-        PHOTOS
-        | {"train_64x64": inputs.small_pngs, "valid_64x64": inputs.small_pngs, "data/train_384": inputs.tuples}
-        | {
-            "VOCdevkit/VOC2012": inputs.voc,
-            "div2k": inputs.small_and_large,
-            "roads": inputs.colour_masked_images,
-            "classes.csv": inputs.colour_table,
-        },
-        changes=[Change("--res 64", "--res 64 --num_shards 2", "2,080 shards take long")],
-    ),
-    "docs/pytorch.md": Setting({"records": inputs.dataset, "drawings": inputs.dataset}, is_for_pytorch=True),
-    "docs/reading.md": Setting(
-        {"records": inputs.dataset, "folded": partial(inputs.dataset, folds=5, stratify=True)},
-        given=KERAS_MODEL,
-    ),
-    "docs/records.md": Setting(
-        {"old_shards": inputs.foreign_records, "kaggle": inputs.foreign_records}
-        | {"birds": inputs.dataset, f"{BUCKET}/more_birds": inputs.dataset}
-    ),
-    "docs/sequences.md": Setting(
-        {"gameplay": inputs.frames, "small.keras": inputs.model},
-        changes=[Change("--model ResNet50", "--model small.keras", "Keras would download its weights")],
-    ),
-    "docs/shards.md": Setting({"beans": inputs.parquet, "pets": inputs.webdataset_tars}),
-    "docs/ssd.md": Setting(
-        {"coco": inputs.coco}, changes=[Change("-b 32 -s 1000 -w 8", "-b 1 -s 1 -w 8", "it would write 321 GB")]
-    ),
-    "docs/tables.md": Setting({"labels.csv": inputs.table}),
-    "docs/tensors-and-tiles.md": Setting(
-        {"EuroSAT_MS": inputs.many_bands, "scenes": inputs.masked_images, "aerial": inputs.voc}
-    ),
-    "docs/training.md": Setting(
-        PHOTOS | {"coco": inputs.coco},
+    "docs/guide/recipes.md": Setting(
+        {"records": partial(inputs.dataset, splits="train=0.75,validation=0.25"), "coco": inputs.coco},
         changes=[
             Change('"resnet18", pretrained=True', '"test_resnet"', "timm would download its weights"),
             Change("_fpn(num_classes", "_fpn(weights_backbone=None, num_classes", "so would torchvision"),
@@ -147,6 +86,34 @@ SETTINGS = {
         ],
         is_for_pytorch=True,
     ),
+    "docs/guide/tfrecords.md": Setting(RECORDS | {"old_shards": inputs.foreign_records, "pets": inputs.dataset}),
+    "docs/guide/training.md": Setting(RECORDS | {"demo/dataset": inputs.demo_records}, is_for_pytorch=True),
+    "docs/guide/updating.md": Setting(DEMO),
+    "docs/guide/urls.md": Setting(
+        {"urls.csv": inputs.url_list},
+        changes=[Change("urls.csv downloaded", "urls.csv downloaded --allow_private_hosts", "it is on loopback")],
+    ),
+    "docs/guide/videos.md": Setting(
+        {"gameplay": inputs.frames, "small.keras": inputs.model},
+        changes=[Change("--model ResNet50", "--model small.keras", "Keras would download its weights")],
+    ),
+    "docs/guide/when-a-run-stops.md": Setting(RECORDS | {"VOC2012": inputs.voc, "broken": inputs.broken_folders}),
+    "docs/guide/your-code.md": Setting(DEMO),
+    "docs/cli.md": Setting(DEMO),
+    "docs/extending.md": Setting(
+        {"voc": inputs.voc, "photos": inputs.captioned, "pets": inputs.named_files},
+        arguments=["--input=voc", "--tile=16"],
+    ),
+    "docs/migrating.md": Setting(
+        PHOTOS
+        | {"train_64x64": inputs.small_pngs, "valid_64x64": inputs.small_pngs}
+        | {"data/train_384": inputs.tuples, "div2k": inputs.small_and_large, "coco": inputs.coco},
+        changes=[
+            Change("--res 64", "--res 64 --num_shards 2", "2,080 shards take long"),
+            Change("-b 32 -s 1000 -w 8", "-b 1 -s 1 -w 8", "it would write 321 GB"),
+        ],
+    ),
+    "docs/readers.md": Setting(RECORDS),
 }
 
 

@@ -1,7 +1,6 @@
 """Tiny inputs of each kind that the manual speaks of. Each function fills the path that it is given."""
 
 import json
-import pickle
 
 import numpy as np
 
@@ -31,10 +30,22 @@ def demo_records(path):
     classification.run(images, path, beam_args=raster_support.INLINE)
 
 
-def class_folders(path, each=6, first_seed=0):
+def class_folders(path, each=6):
     for number in range(each * len(PETS)):
-        put(path / PETS[number % len(PETS)] / f"{number}.jpg", jpeg(first_seed + number))
+        put(path / PETS[number % len(PETS)] / f"{number}.jpg", jpeg(number))
     return path
+
+
+def untidy_folders(path):
+    for number in range(200):
+        put(path / PETS[number % 2] / f"{PETS[number % 2]}_{number * 7}.jpg", encoded(picture(number, 375, 500)))
+    put(path / "dog" / "rex.jpg", jpeg(200)[:-300])
+    put(path / "notes.txt", b"Taken in May.")
+
+
+def broken_folders(path):
+    for image in sorted(class_folders(path, each=25).glob("cat/*"))[:12]:
+        image.write_bytes(b"")
 
 
 def captioned(path):
@@ -46,10 +57,6 @@ def named_files(path):
     for number, name in enumerate(PETS):
         put(path / f"{name}_1.jpg", jpeg(number))
         put(path / f"{name}_1.txt", f"a {name}".encode())
-
-
-def more_class_folders(path):
-    return class_folders(path, each=2, first_seed=100)
 
 
 def archive(path):
@@ -95,6 +102,7 @@ def many_bands(path):
 
 def coco(path):
     point = {"keypoints": [20, 20, 2], "num_keypoints": 1, "iscrowd": 0, "area": 768}
+    point["segmentation"] = [[8, 12, 40, 12, 40, 36, 8, 36]]
     document = {
         "images": [boxes.image_entry(number) for number in range(8)],
         "annotations": [boxes.annotation(number, number, **point) for number in range(8)],
@@ -107,13 +115,14 @@ def coco(path):
     return path
 
 
-def box_dataset(path):
+def box_dataset(path, **settings):
     """What `detection` writes."""
     detection.run(
         coco(path.with_name(f".{path.name}")),
         path,
         splits="train=0.75,validation=0.25",
         beam_args=raster_support.INLINE,
+        **settings,
     )
 
 
@@ -123,12 +132,6 @@ def yolo_zip(path):
         files[f"{split}/images/{number}.jpg"] = jpeg(number)
         files[f"{split}/labels/{number}.txt"] = boxes.YOLO_LINE.encode()
     put(path, mini_imagenet.zip_bytes(files))
-
-
-def box_table(path):
-    """It names the images of `class_folders`."""
-    rows = (f"{PETS[number % 2]}/{number}.jpg,{PETS[number % 2]},8,12,40,36\n" for number in range(12))
-    put(path, "".join(["filename,class,xmin,ymin,xmax,ymax\n", *rows]).encode())
 
 
 def voc(path):
@@ -145,6 +148,13 @@ def masked_images(path, colours=(0, 1)):
         pixels = picture(number)
         put(path / "images" / f"{number}.png", encoded(pixels, "PNG"))
         put(path / "masks" / f"{number}.png", encoded(np.array(colours, np.uint8)[pixels[..., 0] // 128], "PNG"))
+
+
+def masked_rasters(path):
+    for number in range(4):
+        pixels = picture(number, 600, 800)
+        put(path / "images" / f"{number}.tif", raster_support.tiff(pixels[..., [0, 1, 2, 0, 1]].astype(np.uint16) * 16))
+        put(path / "masks" / f"{number}.png", encoded(pixels[..., 0] // 128, "PNG"))
 
 
 def colour_masked_images(path):
@@ -196,18 +206,9 @@ def foreign_records(path):
         support.write_records(path / f"train{number}.tfrec", map(example, range(number * 4, number * 4 + 4)))
 
 
-def vector_records(path):
-    """The old vector writer's files, `train.tfrec` and `validation.tfrec`, with their `class_map.p`."""
-    from tests.readers.test_sequence_loading import CLASS_MAP, write_vectors
-
-    put(path / "class_map.p", pickle.dumps(CLASS_MAP))
-    for split in ("train", "validation"):
-        write_vectors(path / f"{split}.tfrec", range(24), 4)
-
-
 def url_list(path):
     """Its server lives as long as this process."""
     server = WebServer().__enter__()
-    server.pages = {f"/{seed}.jpg": Reply(body=encoded(picture(seed))) for seed in range(4)}
-    rows = (f"{server.address}{page},{label}\n" for page, label in zip(server.pages, ["cat", "dog"] * 2, strict=True))
+    server.pages = {f"/{seed}.jpg": Reply(body=encoded(picture(seed))) for seed in range(19)}
+    rows = (f"{server.address}/{seed}.jpg,{PETS[seed % 2]}\n" for seed in range(20))
     path.write_text("url,label\n" + "".join(rows))

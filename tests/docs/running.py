@@ -14,19 +14,20 @@ import pytest
 from tests import support
 from tests.docs import examples, manual
 
-PROGRAMS = {"shardsmith", "python", "deploy/template.py", "cat", "cp", "export", "grep", "ls", "mkdir", "touch"}
+PROGRAMS = {"shardsmith", "python", "deploy/template.py", "cat", "cp", "echo", "export", "ls", "mv", "printf", "touch"}
 """A block may call only these, so that a new one cannot install something or reach a service by accident."""
 
 _TIMEOUT = 600
 
-# Each line of its input is a block and that block's place. It answers on the descriptor that it is given.
+# Each line of its input is a block and that block's place. It answers with what that printed, on the given descriptor.
 _INTERPRETER = """
 def _serve():
-    import json, os, sys
-    answers = int(sys.argv.pop())
+    import contextlib, io, json, sys
+    answers = open(int(sys.argv.pop()), "w")
     for line in sys.stdin:
-        exec(compile(*json.loads(line), "exec"), globals())
-        os.write(answers, b".")
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(compile(*json.loads(line), "exec"), globals())
+        print(json.dumps(printed.getvalue()), file=answers, flush=True)
 _serve()
 """
 
@@ -52,14 +53,12 @@ def follow(page, folder, bucket):
     with ExitStack() as stack:
 
         @functools.cache
-        def interpreter(python, purpose):
-            started = stack.enter_context(_Interpreter(python, folder))
-            started.run("" if purpose else setting.given, "what the page is given")
-            return started
+        def interpreter(python):
+            return stack.enter_context(_Interpreter(python, folder))
 
         for block in manual.code_blocks(page):
             place = f"{page}:{block.line}"
-            if block.language == "console" and page.startswith("docs/guide/"):
+            if block.language == "console":
                 for command, *shown in manual.exchanges(block):
                     if not examples.why_not_run(command):
                         _compare(_adapted(command, setting, bucket), shown, python, folder, bucket, place)
@@ -74,11 +73,10 @@ def follow(page, folder, bucket):
             elif '__name__ == "__main__"' in code:
                 (folder / "job.py").write_text(code)
                 _run([python, "job.py", *setting.arguments, f"--output=line{block.line}"], python, folder, place)
-            elif not setting.is_for_pytorch and not re.search(r"^(import|from) torch", code, re.MULTILINE):
-                purpose = next((text for text in setting.alone if text in code), "")
-                interpreter(python, purpose).run(code, support.ROOT / page)
+            elif not setting.is_for_pytorch or "import keras" in code:
+                interpreter(python).run(code, support.ROOT / page)
             elif torch_python:
-                interpreter(torch_python, "PyTorch").run(code, support.ROOT / page)
+                interpreter(torch_python).run(code, support.ROOT / page)
             else:
                 left_out.append(place)
     if left_out:
@@ -154,20 +152,25 @@ class _Interpreter:
     """A Python process that runs one block after another in its `__main__`."""
 
     def __init__(self, python, folder):
-        self._answers, answering = os.pipe()
+        answers, answering = os.pipe()
+        self._answers = os.fdopen(answers)
         command = [python, "-c", _INTERPRETER, str(answering)]
         options = {"cwd": folder, "env": _environment(python), "pass_fds": [answering], "text": True}
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, **options)
         os.close(answering)
 
     def run(self, code, place):
+        """Runs a block, in which the remark after a `print` is what that must print."""
         print(json.dumps([code, str(place)]), file=self._process.stdin, flush=True)
-        if not os.read(self._answers, 1):
+        if not (answer := self._answers.readline()):
             pytest.fail(f"Python failed in {place}.", pytrace=False)
+        print(printed := json.loads(answer), end="")
+        if fault := difference(re.findall(r"^print\(.*\)  # (.*)", code, re.MULTILINE), printed.splitlines()):
+            pytest.fail(f"Python in {place} {fault}", pytrace=False)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        os.close(self._answers)
+        self._answers.close()
         self._process.communicate(timeout=_TIMEOUT)

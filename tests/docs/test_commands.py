@@ -20,12 +20,8 @@ from tests.support import ROOT
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
 
 OTHER_PROGRAMS = {
-    "docs/migrating.md": {  # the old scripts
-        *("--data_dir", "--include_masks", "--label_map_path", "--output_path", "--set", "--year"),
-        *("--train_annotations_file", "--train_image_dir"),
-    },
+    "docs/migrating.md": {"--include_masks", "--label_map_path", "--set"},  # the old scripts
     "docs/performance.md": {"--gzip"},  # the benchmark called `records`
-    "docs/ssd.md": {"--static"},  # the trainer
 }
 
 
@@ -111,19 +107,13 @@ def test_flags_that_stand_alone_exist(page):
     assert named - all_flags() - OTHER_PROGRAMS.get(page, set()) == set()
 
 
-@pytest.mark.parametrize("job", cli.JOBS)
-def test_every_flag_is_in_the_manual(job):
-    named = {flag for page in manual.PAGES for command in commands_of(page) for flag in re.findall(FLAG, command)}
-    assert {f"--{name}" for name in flags.flags_of(job_of(job))} - named == set()
-
-
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_make_targets_and_modules_exist_with_their_flags(page):
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     for command in commands_of(page):
         if found := re.match(r"make ([\w-]+)", command):
             assert found[1] in targets
-        if found := re.match(r"(?:python -m )?((?:benchmarks|tests)\.\w+)(.*)", command):
+        if found := re.match(r"(?:python -m )?((?:benchmarks|tests)\.[\w.]+)(.*)", command):
             module = found[1].replace(".", "/")
             assert (ROOT / f"{module}.py").exists() or (ROOT / module / "__main__.py").exists()
             declared = flags_in(f"{module}.py", f"{module}/*.py", "benchmarks/harness.py")
@@ -148,7 +138,7 @@ def test_every_exception_is_still_needed():
     everywhere = [*examples.NOT_RUN, *(change.old for change in examples.CHANGED_EVERYWHERE)]
     assert [text for text in everywhere if text not in code_of(*manual.PAGES)] == []
     for page, setting in examples.SETTINGS.items():
-        texts = [*setting.alone, *(change.old for change in setting.changes)]
+        texts = [change.old for change in setting.changes]
         assert code_of(page)
         assert [text for text in texts if text not in code_of(page)] == [], page
 

@@ -39,7 +39,12 @@ def test_the_files_that_a_page_names_are_in_the_repository(page):
 
 
 def test_the_pages_that_the_code_names_exist():
-    sources = (path for folder in _FOLDERS if folder != "tests" for path in (ROOT / folder).rglob("*.py"))
-    named = {page for path in sources for page in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    sources = [path for folder in _FOLDERS for path in (ROOT / folder).rglob("*.py")]
+    sources += [ROOT / name for name in ("Makefile", "pyproject.toml", "deploy/Dockerfile", "deploy/metadata.json")]
+    named = {found for path in sources for found in re.findall(r"\b(docs/[\w/-]+\.md)#?([\w-]*)", path.read_text())}
     assert named
-    assert named - set(manual.PAGES) == set()
+    assert [target for target in named if not exists(*target)] == []
+
+
+def test_a_script_that_a_page_shows_is_the_one_in_the_repository():
+    assert (ROOT / "examples/trimmed.py").read_text() in (ROOT / "docs/extending.md").read_text()

@@ -1,6 +1,6 @@
 """Finds the dataset's records among the listed samples, and says what becomes of each shard that stays.
 
-docs/appending.md gives the rules.
+docs/updates.md gives the rules.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Holds the Formats that a dataset's shards can have. docs/containers.md describes each."""
+"""Holds the Formats that a dataset's shards can have. docs/readers.md describes each."""
 
 from shardsmith.formats.containers.array_record import ArrayRecord
 from shardsmith.formats.containers.webdataset import WebDataset

@@ -1,1 +1,1 @@
-"""Lists images that are named by URL. docs/urls.md gives the rules."""
+"""Lists images that are named by URL. docs/tables.md gives the rules."""
