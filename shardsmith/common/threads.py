@@ -1,11 +1,14 @@
-"""Runs ordered, bounded work on threads."""
+"""Counts the cores, and runs ordered, bounded work on threads."""
 
 import contextvars
 import itertools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,10 +16,34 @@ R = TypeVar("R")
 
 IO_THREADS = 32
 _BYTES_AHEAD = 64 << 20
+_ROOT = Path("/")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container with 2 CPUs on a node of 64 sees all 64, and has the memory for far fewer workers."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([visible, *map(math.ceil, _quotas())])
+
+
+def _quotas() -> Iterator[float]:
+    """Yields the quota, in cores, of this process's control group and of each one above it that has one."""
+    memberships = []
+    with suppress(OSError):
+        memberships = (_ROOT / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if not controllers:  # cgroup v2
+            mount, names = _ROOT / "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, names = _ROOT / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may be told its group's path on the host, and have that very group at the top of the mount.
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError):
+                quota, period = " ".join((mount / folder / name).read_text() for name in names).split()
+                if quota not in ("max", "-1"):
+                    yield int(quota) / int(period)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
