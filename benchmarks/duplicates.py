@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks import harness, planted, race
+from benchmarks import harness, planted
 from shardsmith.copies import views
 from shardsmith.copies.search import group_copies
 from shardsmith.images import likeness
@@ -45,12 +45,12 @@ def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--kinds", nargs="*", choices=planted.KINDS, default=list(planted.KINDS))
     parser.add_argument("--count", type=int, default=20_000, help="images to time; 0 leaves the timing out")
-    parser.add_argument("--peers_env", type=Path, help="as for benchmarks.race; without it, cleanvision is left out")
+    parser.add_argument("--peers_env", type=Path, help="as for the race; without it, cleanvision is left out")
     parser.add_argument("--cost", action="store_true", help="also time plain runs with and without the report")
     options = parser.parse_args()
     tools = {"Shardsmith": run_shardsmith}
     if options.peers_env:
-        python = race.peer_python(options.peers_env)
+        python = harness.peer_python(options.peers_env)
         tools["cleanvision"] = lambda images, work: run_cleanvision(python, images, work)
 
     harness.print_machine()

@@ -31,7 +31,13 @@ class Measurement(NamedTuple):
     seconds: float
     megabytes: float  # peak resident memory of the largest process
     log: str
-    written: float = 0  # megabytes in the output folder
+    cpu_seconds: float = 0  # of all its processes
+
+    @property
+    def serial_seconds(self) -> float:
+        """The time that more cores would not shorten, by Amdahl's law. Waiting for the disk counts too."""
+        cores = os.cpu_count() or 1
+        return max(0, cores * self.seconds - self.cpu_seconds) / (cores - 1) if cores > 1 else self.seconds
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -91,7 +97,7 @@ def shardsmith(*arguments: object) -> list[str]:
 _WAITER = """
 import os, subprocess, sys
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=2).pid, 0)
-print(usage.ru_maxrss)
+print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime)
 sys.exit(status != 0)
 """
 
@@ -136,15 +142,16 @@ def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence
     started = time.perf_counter()
     done = run(command, through=[sys.executable, "-S", "-c", _WAITER])
     seconds = time.perf_counter() - started
-    megabytes = int(done.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    written = sum(path.stat().st_size for path in clear.rglob("*") if path.is_file()) if clear else 0
-    return Measurement(seconds, megabytes, done.stderr, written / 1e6)
+    peak, cpu_seconds = map(float, done.stdout.split())
+    megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Measurement(seconds, megabytes, done.stderr, cpu_seconds)
 
 
 def median(runs: Iterable[Measurement]) -> Measurement:
     runs = list(runs)
     seconds = statistics.median(run.seconds for run in runs)
-    return runs[-1]._replace(seconds=seconds, megabytes=max(run.megabytes for run in runs))
+    cpu_seconds = statistics.median(run.cpu_seconds for run in runs)
+    return runs[-1]._replace(seconds=seconds, cpu_seconds=cpu_seconds, megabytes=max(run.megabytes for run in runs))
 
 
 def compare(
@@ -162,15 +169,19 @@ def compare(
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
-    print()
+    print(flush=True)
 
 
 def print_measurements(results: dict[str, Measurement]) -> None:
     rows = [
-        (name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f} MB", f"{run.written:,.0f} MB" if run.written else "")
+        (
+            name,
+            *(f"{each:.1f}" for each in (run.seconds, run.cpu_seconds, run.serial_seconds)),
+            f"{run.megabytes:,.0f} MB",
+        )
         for name, run in results.items()
     ]
-    print_table(("Way", "Seconds", "Largest process", "Output"), rows)
+    print_table(("Way", "Seconds", "Of CPU", "On one core", "Largest process"), rows)
 
 
 def print_targets(targets: Iterable[tuple[str, str, str, bool]]) -> None:
@@ -184,3 +195,19 @@ def print_machine() -> None:
     model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("apache-beam", "tensorflow"))
     print(f"{os.cpu_count()} cores of {model}, Python {platform.python_version()}, {versions}\n")
+
+
+def peer_python(environment: Path) -> Path:
+    """Returns the interpreter of the peers' environment, which it makes first if there is none."""
+    python = environment.absolute() / "bin" / "python"
+    if not environment.exists():
+        print(f"Installing the peers in {environment} (about 10 GB) ...", file=sys.stderr)
+        wanted = ROOT / "benchmarks" / "peers.txt"
+        try:
+            subprocess.run(module("uv", "venv", "--python", sys.executable, environment), check=True)
+            install = ("pip", "install", "--compile-bytecode", "--python", python, "--requirement", wanted)
+            subprocess.run(module("uv", *install), check=True)
+        except BaseException:
+            shutil.rmtree(environment, ignore_errors=True)  # or the next run would take it for complete
+            raise
+    return python

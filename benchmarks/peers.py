@@ -6,13 +6,14 @@ its fastest way, and so checks nothing. With MAX_SIDE they shrink with Pillow, a
 
 import functools
 import io
+import multiprocessing
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import classification_baselines
-from benchmarks.classification_baselines import QUALITY, SHARDS, list_images, on_all_cores
+SHARDS = 16
+QUALITY = 95  # Shardsmith's default
 
 TITLES = {
     "tfds": "TensorFlow Datasets",
@@ -25,13 +26,30 @@ TITLES = {
 # Several would otherwise report their use, or look for updates.
 OFFLINE = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUBOFFLINE": "1",
+    "HF_HUB_OFFLINE": "1",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "NO_GCE_CHECK": "true",
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+
+
+def list_images(folder):
+    classes = sorted(path for path in Path(folder).iterdir())
+    return [(str(path), label) for label, parent in enumerate(classes) for path in sorted(parent.iterdir())]
+
+
+def shard_jobs(folder, output):
+    images = list_images(folder)
+    return [(images[index::SHARDS], f"{output}/train-{index:05d}-of-{SHARDS:05d}") for index in range(SHARDS)]
+
+
+def on_all_cores(write_shard, folder, output):
+    with multiprocessing.get_context("fork").Pool() as pool:
+        pool.starmap(write_shard, shard_jobs(folder, output), chunksize=1)
+        pool.close()
+        pool.join()
 
 
 def shrunk(max_side, path):
@@ -50,7 +68,34 @@ def untouched(path):
 
 
 def tfds(load, folder, output):
-    classification_baselines.tfds(folder, output, None if load is untouched else lambda path: io.BytesIO(load(path)))
+    import tensorflow_datasets
+
+    # Otherwise it looks for published copies of the dataset on GCS.
+    tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled = True
+    images = list_images(folder)
+    features = tensorflow_datasets.features
+
+    class Photos(tensorflow_datasets.core.GeneratorBasedBuilder):
+        VERSION = tensorflow_datasets.core.Version("1.0.0")
+        code_path = None
+        pkg_dir_path = Path(output)
+
+        def _info(self):
+            label = features.ClassLabel(num_classes=images[-1][1] + 1)
+            schema = features.FeaturesDict({"image": features.Image(), "label": label})
+            return tensorflow_datasets.core.DatasetInfo(builder=self, features=schema)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            return (
+                (path, {"image": path if load is untouched else io.BytesIO(load(path)), "label": label})
+                for path, label in images
+            )
+
+    config = tensorflow_datasets.download.DownloadConfig(try_download_gcs=False, num_shards=SHARDS)
+    Photos(data_dir=output).download_and_prepare(download_config=config)
 
 
 def _litdata_sample(load, image):

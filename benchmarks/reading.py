@@ -8,8 +8,6 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import harness, peers
-from benchmarks.classification_baselines import SHARDS
-from benchmarks.race import peer_python
 
 _PEERS = ("litdata", "mosaic", "webdataset")
 _WORKS = ("undecoded", "decoded")
@@ -25,7 +23,7 @@ _TITLES = peers.TITLES | {
 def write_datasets(photos, work, python):
     """Gives each reader's command, less its last word."""
     ours = work / "ours"
-    writers = [harness.shardsmith("classification", "--input", photos, "--output", ours, "--num_shards", SHARDS)]
+    writers = [harness.shardsmith("classification", "--input", photos, "--output", ours, "--num_shards", peers.SHARDS)]
     writers += [[python, "-m", "benchmarks.peers", peer, photos, work / peer] for peer in _PEERS]
     for command in writers:
         subprocess.run(command, cwd=harness.ROOT, check=True, capture_output=True)
@@ -43,7 +41,7 @@ def rate_of(command, count):
 
 def peers_with_reader(folder):
     """Gives the Python of the peers' environment, with what our reader needs."""
-    python = peer_python(folder)
+    python = harness.peer_python(folder)
     reader = ("pip", "install", "--quiet", "--python", python, "--requirement", harness.ROOT / "reader/pyproject.toml")
     if subprocess.run([python, "-c", "import shardsmith, simplejpeg, google_crc32c"], cwd=harness.ROOT).returncode:
         subprocess.run(harness.module("uv", *reader), check=True)

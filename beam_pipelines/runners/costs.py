@@ -27,11 +27,12 @@ _FOR_A_RUN = Requests(reads=70, writes=30)  # the reads include the report's pic
 _FOR_A_SHARD = Requests(reads=7, writes=7)
 _FILES_IN_A_PAGE = 1000
 
-# Core-seconds for one image, from the rows of docs/performance.md: 2 cores times the seconds, over the images.
+# Core-seconds for one image, as measured on the machine of docs/performance.md: 2 cores times the seconds,
+# over the images.
 _PHOTO_BYTES = 110_000
 _TINY = 2 * 20.4 / 100_000  # `glow`
-_KEPT = 2 * 43.6 / 100_000  # `many`
-_RESIZED = 2 * 35.8 / 20_000  # `resize`
+_KEPT = 2 * 43.6 / 100_000  # `classification`
+_RESIZED = 2 * 35.8 / 20_000  # the same at `--max_side 256`
 _AUGMENTED = 2 * 5.4 / (40 * 32)  # `ssd`
 
 

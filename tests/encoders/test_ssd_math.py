@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks import detection_baseline
 from shardsmith.encoders.ssd import batches
 from shardsmith.encoders.ssd.batches import WHOLE
 from shardsmith.images.options import ImageOptions
@@ -17,6 +16,7 @@ from shardsmith.samples import Sample
 from shardsmith.sharding import dealt
 from shardsmith.ssd import boxes, classes
 from tests import support
+from tests.encoders import ssd_in_tensorflow
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 seeds = st.integers(0, 1 << 32)
@@ -84,7 +84,7 @@ def test_golden_payloads():
 def test_targets_agree_with_tensorflow_and_decode_to_their_boxes(seed, count):
     corners, labels = random_boxes(np.random.default_rng(seed), count), np.arange(1, count + 1, dtype=np.int32)
     codes, targets = boxes.encode(corners, labels)
-    expected_codes, expected_targets = detection_baseline.encode(corners, labels)
+    expected_codes, expected_targets = ssd_in_tensorflow.encode(corners, labels)
     assert_array_equal(targets, expected_targets)
     assert_allclose(codes, expected_codes, atol=1e-5)
     assert targets.max() > 0
