@@ -32,6 +32,8 @@ def _varint(value: int) -> bytes:
         return _SMALL[value]
     if value < 0x4000:
         return bytes((value & 0x7F | 0x80, value >> 7))
+    if value < 0x200000:
+        return bytes((value & 0x7F | 0x80, value >> 7 & 0x7F | 0x80, value >> 14))
     encoded = bytearray()
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)
@@ -121,6 +123,47 @@ def example(features: Mapping[str, Feature]) -> bytes:
         pieces += parts
     pieces[0] = b"\x0a" + _varint(total)
     return b"".join(pieces)
+
+
+Column = list[Sequence[bytes]]
+"""Holds one feature of several Examples, serialised with its key. Each Example takes one piece from each sequence."""
+
+
+def string_column(key: str, values: Sequence[bytes] | Sequence[str]) -> Column:
+    encoded = [value if type(value) is bytes else _as_bytes(value) for value in values]
+    return [[_string_head(key, size) for size in map(len, encoded)], encoded]
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _string_head(key: str, size: int) -> bytes:
+    head = _list_head.__wrapped__(b"\x0a", size)
+    return _entry_head.__wrapped__(key, len(head) + size) + head
+
+
+def list_column(key: str, values: Iterable[tuple[int, ...] | tuple[str, ...]]) -> Column:
+    """Takes short lists that recur, such as sizes and labels. An Example whose list is empty lacks the feature."""
+    return [[_list_entry(key, each) for each in values]]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _list_entry(key: str, values: Any) -> bytes:
+    if not values:
+        return b""
+    return _entry(key, bytes_list(values) if isinstance(values[0], str) else int64_list(values))
+
+
+def constant_column(key: str, feature: Feature, count: int) -> Column:
+    return [[_entry(key, feature)] * count]
+
+
+def _entry(key: str, feature: Feature) -> bytes:
+    return b"".join([_entry_head(key, feature.size), *feature.pieces])
+
+
+def examples(columns: Mapping[str, Column]) -> list[bytes]:
+    """Gives what `example` would for each row, but sooner."""
+    rows = zip(*[pieces for key in sorted(columns) for pieces in columns[key]], strict=True)
+    return [b"".join((b"\x0a", _varint(sum(map(len, row))), *row)) for row in rows]
 
 
 def _tensor_head(dtype: int, shape: Sequence[int]) -> bytes:

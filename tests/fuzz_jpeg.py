@@ -1,11 +1,13 @@
 """Feeds mutated JPEGs to the kernel under AddressSanitizer and UBSan: python -m tests.fuzz_jpeg [--cases N] [--seed N]
 
-Whatever it vouches for must pass strict libjpeg with the same pixels, and TensorFlow. It needs Linux and GCC.
+Whatever it vouches for must pass strict libjpeg with the same pixels, and TensorFlow. Its headers must be those
+that Python reads, and its digests hashlib's. It needs Linux and GCC.
 """
 
 import argparse
 import ctypes
 import functools
+import hashlib
 import io
 import multiprocessing
 import os
@@ -16,12 +18,16 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
-from shardsmith.images import jpeg_kernel
+from shardsmith.common.threads import batched
+from shardsmith.errors import Unusable
+from shardsmith.images import jpeg, jpeg_kernel
+from shardsmith.images.header import Header
 
 _BATCH = 1000
 _SANITIZERS = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -183,15 +189,32 @@ def objection(data, found):
     return ""
 
 
+def header_objection(data, found):
+    """Returns why the kernel's header is not the one that Python reads, if it is not."""
+    height, width, components = found
+    with mock.patch.object(jpeg_kernel, "KERNEL", None):
+        try:
+            right = jpeg.read_header(data)
+        except Unusable as fault:
+            return f"Python refuses its header: {fault}"
+    return "" if right == Header("JPEG", height, width, 1, True, components == 1) else f"its header is {right}"
+
+
 def _check_sanitized(binary, files):
+    """Gives each file's verdict, header and SHA-256."""
     kernel, runtime = jpeg_kernel.load_kernel(binary), ctypes.CDLL(None)
-    answers = []
-    for data in files:
+
+    def poison(verb):
         # Python keeps a zero after each string of bytes, which would hide a read of one byte too many.
-        after = ctypes.c_void_p(ctypes.cast(data, ctypes.c_void_p).value + len(data)), ctypes.c_size_t(len(data) > 1)
-        runtime["__asan_poison_memory_region"](*after)
-        answers.append(kernel.check(data))
-        runtime["__asan_unpoison_memory_region"](*after)
+        for data in files:
+            end = ctypes.cast(data, ctypes.c_void_p).value + len(data)
+            runtime[f"__asan_{verb}_memory_region"](ctypes.c_void_p(end), ctypes.c_size_t(len(data) > 1))
+
+    poison("poison")
+    with mock.patch.object(jpeg_kernel, "KERNEL", kernel):
+        digests = [each for some in batched(files, 7) for each in jpeg_kernel.sha256_of_each(some)]
+    answers = list(zip(map(kernel.check, files), map(kernel.header, files), digests, strict=True))
+    poison("unpoison")
     return answers
 
 
@@ -212,10 +235,13 @@ def main():
             for first in range(0, options.cases, _BATCH):
                 batch = list(mutated_files(min(_BATCH, options.cases - first), f"{options.seed} {first}"))
                 answers = child.submit(_check_sanitized, binary, [data for _, data in batch]).result()
-                for number, ((part, data), found) in enumerate(zip(batch, answers, strict=True), first):
+                for number, ((part, data), (found, header, digest)) in enumerate(
+                    zip(batch, answers, strict=True), first
+                ):
                     cases[part] += 1
                     vouched[part] += bool(found)
-                    if found and (reason := objection(data, found)):
+                    reason = (found and objection(data, found)) or (header and header_objection(data, header))
+                    if reason := reason or (digest != hashlib.sha256(data).hexdigest() and "its SHA-256 is wrong"):
                         wrong[part] += 1
                         print(f"Case {number}: {reason}: {data[:700].hex()}", file=sys.stderr)
     print("| Changed | Files | Vouched for | Wrongly |\n|---|---|---|---|")

@@ -24,7 +24,8 @@ def spell(value: Any) -> str:
 
     A value with a `spelling` gives its own text.
     """
-    if type(value) in _ATOMS:
+    kind = type(value)
+    if kind in _ATOMS or ((kind is tuple or kind is list) and _ATOMS.issuperset(map(type, value))):
         return ascii(value)
     if hasattr(value, "spelling"):
         return value.spelling

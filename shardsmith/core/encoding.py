@@ -12,6 +12,7 @@ import xxhash
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.core.parts import Encoder, Examined, ShardPlan, Work
+from shardsmith.core.plain_images import Contents, PlainImages
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
 from shardsmith.samples import Outcome, Record, Rejection, Sample
@@ -27,17 +28,22 @@ def annotation_digest(value: Any) -> dict[str, str]:
 
 
 R = TypeVar("R")
-_Fetched = tuple[Sample, Sequence[bytes] | Rejection]
+_Fetched = tuple[Sample, Contents | Rejection]
 
 
 _SLOW_READ_SECONDS = 0.0005
 _SLOW_READS_IN_A_ROW = 8
-_BURST_ITEMS = 32
-_BURST_BYTES = 2 << 20
+_BATCH_ITEMS = 32
+_BATCH_BYTES = 2 << 20
 
 
 class SampleEncoder(Encoder):
     """Makes each sample's record from the bytes of its files."""
+
+    @property
+    def plain_images(self) -> PlainImages | None:
+        """Lets the samples' images be checked in batches. `encode_sample` then finds each by `checked_image`."""
+        return None
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         """Makes the sample's record from its files' bytes, or raises Unusable to reject the sample."""
@@ -48,11 +54,17 @@ class SampleEncoder(Encoder):
         return Examined(self.encode_sample(sample, contents), contents[0] if contents else b"")
 
     def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
-        seen = map_samples(lambda sample, contents: see(self.examine(sample, contents)), samples, work)
+        def examine(sample: Sample, contents: Contents) -> R:
+            examined = Examined(contents.record, contents[0]) if contents.record else self.examine(sample, contents)
+            return see(examined._replace(identity=contents.identity) if contents.image else examined)
+
+        seen = map_samples(examine, samples, work, self.plain_images)
         return (None if isinstance(each, Rejection) else each for each in seen)
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
-        def encode(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
+        def encode(sample: Sample, contents: Contents) -> Record | Rejection:
+            if contents.record:
+                return contents.record
             record = within_limit(self.encode_sample(sample, contents), work.limits.max_record_bytes)
             if isinstance(record, Rejection):
                 return record
@@ -60,7 +72,7 @@ class SampleEncoder(Encoder):
                 return record._replace(row={**row, "sha256": hashlib.sha256(record.payload).hexdigest()})
             return without_pixels(record, contents[0] if contents else None)
 
-        outcomes = map_samples(encode, plan.samples, work)
+        outcomes = map_samples(encode, plan.samples, work, self.plain_images)
         return in_bursts(outcomes, lambda outcome: len(outcome.payload) if isinstance(outcome, Record) else 0)
 
 
@@ -72,33 +84,38 @@ def within_limit(record: Record, max_record_bytes: int) -> Record | Rejection:
 
 
 def in_bursts(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[R]:
-    """Passes items on in runs of up to 32, so that the producer runs many times in a row while its code is cached."""
-    burst, size = [], 0
+    """Passes items on in batches, so that the producer runs many times in a row while its code is cached."""
+    return itertools.chain.from_iterable(_in_batches(items, size_of))
+
+
+def _in_batches(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[list[R]]:
+    batch, size = [], 0
     for item in items:
-        burst.append(item)
+        batch.append(item)
         size += size_of(item)
-        if size >= _BURST_BYTES or len(burst) == _BURST_ITEMS:
-            yield from burst
-            burst, size = [], 0
-    yield from burst
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_ITEMS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def without_pixels(record: Record, source: bytes | None = None) -> Record:
-    """Replaces the record's image with a thumbnail, and adds its size, digests and signs to the row.
+    """Replaces the record's image with a thumbnail or a signature, and adds its size, digests and signs to the row.
 
     `source` is its file.
     """
     image = record.image
-    if image is None:
+    if image is None or type(image) is bytes:
         return record
     flatness, likeness, prepare = _image_modules()
     if isinstance(image, likeness.Thumbnail):
         return record
     seen: Any = image
     if isinstance(image, prepare.PreparedImage):
-        pixels, size, content = seen.decoded, (seen.height, seen.width), seen.data
+        pixels, size, content, identity = seen.decoded, (seen.height, seen.width), seen.data, seen.identity
     else:
-        pixels, size, content = seen.array, seen.array.shape[:2], source
+        pixels, size, content, identity = seen.array, seen.array.shape[:2], source, None
     row = dict(record.row or {})
     row.setdefault("image", (seen.source.format, *size))
     if size[0] * size[1] != seen.source.height * seen.source.width:  # so that resizing hides no tiny or odd image
@@ -112,7 +129,8 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     if found := (*seen.source.signs, signs.FLAT) if flatness.is_flat(seen) else seen.source.signs:
         row["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
     thumbnail = (origin and origin.thumbnail) or (None if pixels is None else likeness.thumbnail(pixels, size))
-    return Record(record.payload, record.sample, record.repairs, row, tallies, thumbnail, *record[-2:])
+    look = identity.signature if identity else thumbnail
+    return Record(record.payload, record.sample, record.repairs, row, tallies, look, *record[-2:])
 
 
 @functools.cache
@@ -124,32 +142,39 @@ def _image_modules() -> tuple[Any, Any, Any]:
 
 
 def map_samples(
-    function: Callable[[Sample, Sequence[bytes]], R], samples: Iterable[Sample], work: Work
+    function: Callable[[Sample, Contents], R],
+    samples: Iterable[Sample],
+    work: Work,
+    plain: PlainImages | None = None,
 ) -> Iterator[R | Rejection]:
     """Calls `function` on each sample and its files' bytes. Unusable becomes a Rejection; I/O faults pass through."""
     max_file_bytes, threads = work.limits.max_file_bytes, work.threads
     reader = blocks.Reader(work.scratch or {})
     downloads = Downloads(max_file_bytes, work.limits.allow_private_hosts, work.spool)
+    recall = work.run_plan.identities.open() if plain and work.run_plan and work.run_plan.identities else None
 
-    def check_size(file: FileRef, size: int) -> None:
+    def refusal(file: FileRef, size: int) -> Unusable:
         if size == storage.UNREADABLE:
-            raise Unusable("not_a_file", "a dangling link or a special file", file.location)
-        if size > max_file_bytes:
-            raise Unusable("oversized", f"{size} bytes is over --max_file_bytes {max_file_bytes}", file.location)
+            return Unusable("not_a_file", "a dangling link or a special file", file.location)
+        return Unusable("oversized", f"{size} bytes is over --max_file_bytes {max_file_bytes}", file.location)
 
     def read(file: FileRef) -> bytes:
         data = downloads.read(file) if links.is_link(file) else reader.read(file)
-        check_size(file, len(data))  # only now is the size of a block's item known
+        if len(data) > max_file_bytes:  # only now is the size of a block's item known
+            raise refusal(file, len(data))
         return data
 
     def fetch(sample: Sample) -> _Fetched:
         try:
             for file in sample.files:
-                if not file.block:
-                    check_size(file, file.size)
-            return sample, [read(file) for file in sample.files]
+                if not file.block and (file.size == storage.UNREADABLE or file.size > max_file_bytes):
+                    raise refusal(file, file.size)
+            contents = Contents(map(read, sample.files))
         except Unusable as fault:
             return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
+        if recall:
+            contents.identity = recall(sample.location, contents[0])
+        return sample, contents
 
     def apply(fetched: _Fetched) -> R | Rejection:
         sample, contents = fetched
@@ -160,11 +185,22 @@ def map_samples(
         except Unusable as fault:
             return Rejection(fault.path or sample.location, fault.reason, fault.detail)
 
-    def size_of(fetched: _Fetched) -> int:
-        return 0 if isinstance(fetched[1], Rejection) else sum(map(len, fetched[1]))
+    def fill_in(batch: list[_Fetched]) -> list[_Fetched]:
+        assert plain
+        plain.fill_in(
+            [(sample, each) for sample, each in batch if isinstance(each, Contents)], work.limits.max_record_bytes
+        )
+        return batch
 
     fetched = _prefetch(fetch, downloads.ahead(samples, lambda sample: sample.files), reader)
-    return ordered_map(apply, in_bursts(fetched, size_of), threads, size_of, keep_busy=True)
+    batches = _in_batches(fetched, _fetched_bytes)
+    if plain:
+        batches = ordered_map(fill_in, batches, threads, lambda batch: sum(map(_fetched_bytes, batch)), keep_busy=True)
+    return ordered_map(apply, itertools.chain.from_iterable(batches), threads, _fetched_bytes, keep_busy=True)
+
+
+def _fetched_bytes(fetched: _Fetched) -> int:
+    return 0 if isinstance(fetched[1], Rejection) else sum(map(len, fetched[1]))
 
 
 def _input_bytes(sample: Sample) -> int:

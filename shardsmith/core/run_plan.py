@@ -1,14 +1,16 @@
 """Holds what is known about a whole run once its input is listed."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from shardsmith.core.statistics import ListingStats
 from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
+from shardsmith.images.header import Identity
 from shardsmith.samples import Sample
+from shardsmith.storage import FileRef
 
 Place = tuple[str, int]  # a split, and a shard's index
 
@@ -79,6 +81,16 @@ class Reconciled(NamedTuple):
     leftovers: Mapping[str, Mapping[str, Leftovers]] = {}  # of other inputs, by split and input
 
 
+class Recall(Protocol):
+    """Stands for the files in which the first pass has left the identities of the plain images."""
+
+    @property
+    def files(self) -> Sequence[FileRef]: ...
+
+    def open(self) -> Callable[[str, bytes], Identity | None]:
+        """Gives a function of a file's path and bytes. It knows only the very bytes that were checked."""
+
+
 @dataclass(frozen=True)
 class RunPlan:
     """Holds what is decided once, between listing and planning."""
@@ -93,6 +105,7 @@ class RunPlan:
     excluded: Mapping[str, Exclusions] = field(default_factory=dict)  # what each split is to remember
     edits: str | None = None  # the digest of those that the listing has repeated
     removed: frozenset[str] = frozenset()  # the digests of removed images, if only a download can show a sample's
+    identities: Recall | None = None
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -11,11 +11,13 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
 from shardsmith.core.encoding import ANNOTATION, annotation_digest
 from shardsmith.core.parts import Work
+from shardsmith.core.plain_images import Contents, PlainImages
 from shardsmith.encoders.columns import ColumnFeatures
-from shardsmith.encoders.loaders import Loaded, Loader
+from shardsmith.encoders.loaders import LabelledImages, Loaded, Loader
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.features import ClassLabel, Example, Image, Objects
 from shardsmith.layouts.layout import Layout
+from shardsmith.layouts.trainers import CLASSIFICATION
 from shardsmith.ops import BatchOp, Op
 from shardsmith.ops.embed import Embed
 from shardsmith.samples import Outcome, Record, Rejection, Sample, Skipped
@@ -43,13 +45,22 @@ class RecordMaker(NamedTuple):
     class_ids: Mapping[str, int] = {}
     work: Work = Work()
 
+    @property
+    def plain_images(self) -> PlainImages | None:
+        if self.ops or not self.loader.takes_checked:
+            return None
+        is_labelled = type(self.loader) is LabelledImages and self.layout == CLASSIFICATION and not self.columns
+        return PlainImages(self.loader.options, self.layout.write_labelled if is_labelled else None)
+
     def first_record(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         return self.record(next(self.items(sample, contents)))._replace(sample=sample)
 
     def encode_each(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
         """Gives each sample to one thread. It is rejected whole if any of its records is."""
 
-        def encode_plain(sample: Sample, contents: Sequence[bytes]) -> Record | Rejection:
+        def encode_plain(sample: Sample, contents: Contents) -> Record | Rejection:
+            if contents.record:
+                return contents.record
             loaded = self.loader.load(sample, contents)
             return self.outcome(_Item(sample, loaded, loaded.example))
 
@@ -59,10 +70,10 @@ class RecordMaker(NamedTuple):
 
         outcomes: Iterable[Outcome]
         if self.ops or self.columns:
-            groups = encoding.map_samples(encode, samples, self.work)
+            groups = encoding.map_samples(encode, samples, self.work, self.plain_images)
             outcomes = (outcome for each in groups for outcome in ([each] if isinstance(each, Rejection) else each))
         else:
-            outcomes = encoding.map_samples(encode_plain, samples, self.work)
+            outcomes = encoding.map_samples(encode_plain, samples, self.work, self.plain_images)
         return encoding.in_bursts(outcomes, lambda each: len(each.payload) if isinstance(each, Record) else 0)
 
     def stream(self, samples: Iterable[Sample]) -> Iterator[Outcome]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Description, Examined, Fitting, ShardPlan, Work, file_bytes
+from shardsmith.core.plain_images import PlainImages
 from shardsmith.core.run_plan import RunPlan
 from shardsmith.core.statistics import ListingStats
 from shardsmith.encoders import tensors
@@ -78,6 +79,11 @@ class ExampleEncoder(SampleEncoder):
     def estimate_bytes(self, sample: Sample) -> int:
         size = self._estimate(sample)
         return self.columns.estimate_bytes(sample, size) if self.columns else size
+
+    @property
+    def plain_images(self) -> PlainImages | None:
+        plain = self._geometric.plain_images
+        return plain._replace(serialise=None) if plain and self.columns else plain  # `examine` adds their targets
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         """Gives the sample's first record, as the geometric ops alone make it. That is enough to judge it by."""

@@ -1,19 +1,23 @@
 """Encodes an image as the Example that ResNet trainers read."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from shardsmith import wire
 from shardsmith.core.encoding import SampleEncoder, annotation_digest
 from shardsmith.core.parts import Description
+from shardsmith.core.plain_images import PlainImages, checked_image
 from shardsmith.core.run_plan import RunPlan
 from shardsmith.formats import imagenet_boxes, record_keys
 from shardsmith.images.header import Repair
 from shardsmith.images.options import ImageOptions
 from shardsmith.samples import Record, Sample
 from shardsmith.schema import BOXES, Field, Schema
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import PreparedImage
 
 _BYTES_PER_PIXEL = 0.4  # of the square that a shrunk image fits in
 
@@ -23,10 +27,15 @@ class ImageNetExamples(SampleEncoder):
     options: ImageOptions
     with_boxes: bool
 
-    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        from shardsmith.images.prepare import prepare_image
+    @property
+    def plain_images(self) -> PlainImages:
+        return PlainImages(self.options, None if self.with_boxes else _serialise)
 
-        image = prepare_image(contents[0], self.options)
+    def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
+        if (image := checked_image(contents)) is None:
+            from shardsmith.images.prepare import prepare_image
+
+            image = prepare_image(contents[0], self.options)
         (text, drawn), (label,) = sample.annotated(imagenet_boxes.SynsetBoxes), sample.labels
         features = _constant_features() | {
             record_keys.ENCODED: wire.bytes_feature(image.data),
@@ -37,7 +46,7 @@ class ImageNetExamples(SampleEncoder):
             record_keys.SYNSET: wire.bytes_feature(sample.classes[0]),
             record_keys.TEXT: wire.bytes_feature(text),
         }
-        row, tallies = {"sha256": hashlib.sha256(image.data).hexdigest()}, {}
+        row, tallies = {"sha256": image.sha256}, {}
         if corners := imagenet_boxes.fractions(drawn, image.source.width, image.source.height):
             features |= _box_features(corners, label)
             tallies = {"boxes": len(corners), "images_with_boxes": 1}
@@ -64,6 +73,24 @@ class ImageNetExamples(SampleEncoder):
         }
         fields |= {"boxes": BOXES} if self.with_boxes else {}
         return Description(Schema(fields, supervised=("image", "label")))
+
+
+def _serialise(samples: Sequence[Sample], images: "Sequence[PreparedImage]") -> list[bytes | None]:
+    """Gives the payloads that `encode_sample` would for JPEGs without boxes."""
+    annotations = [sample.annotated(imagenet_boxes.SynsetBoxes) for sample in samples]
+    lists: dict[str, Any] = {
+        record_keys.HEIGHT: [(image.height,) for image in images],
+        record_keys.WIDTH: [(image.width,) for image in images],
+        record_keys.LABEL: [sample.labels for sample in samples],
+        record_keys.SYNSET: [sample.classes[:1] for sample in samples],
+        record_keys.TEXT: [(text,) for text, _ in annotations],
+    }
+    columns = {key: wire.constant_column(key, value, len(samples)) for key, value in _constant_features().items()}
+    columns[record_keys.ENCODED] = wire.string_column(record_keys.ENCODED, [image.data for image in images])
+    columns[record_keys.FILENAME] = wire.string_column(record_keys.FILENAME, [each.files[0].name for each in samples])
+    columns |= {key: wire.list_column(key, values) for key, values in lists.items()}
+    made = zip(wire.examples(columns), images, annotations, strict=True)
+    return [payload if image.format == "JPEG" and not drawn else None for payload, image, (_, drawn) in made]
 
 
 @functools.cache

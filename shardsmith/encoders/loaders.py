@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shardsmith.core.encoding import annotation_digest
 from shardsmith.core.objects import Annotation
 from shardsmith.core.parts import RECORD_OVERHEAD, Description, file_bytes
+from shardsmith.core.plain_images import checked_image
 from shardsmith.core.run_plan import RunPlan
 from shardsmith.core.statistics import ClassStats, MaskStats, ObjectStats
 from shardsmith.encoders import placing
@@ -35,6 +36,7 @@ class Loaded(NamedTuple):
 @dataclass(frozen=True)
 class Loader:
     options: ImageOptions
+    takes_checked = True  # `load` calls `image`
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         """Checks the annotations, and leaves the image undecoded. Raises Unusable to reject the sample."""
@@ -48,6 +50,12 @@ class Loader:
         """Does as `Encoder.estimate_bytes`. `options` have the size that the ops will give the image."""
         return file_bytes(sample)
 
+    def image(self, sample: Sample, contents: Sequence[bytes]) -> Image:
+        """Gives the image of the sample's first file."""
+        if stored := checked_image(contents):
+            return Image.checked(contents[0], self.options, sample.location, stored)
+        return Image(contents[0], self.options, sample.location)
+
     @property
     def image_field(self) -> Field:
         if self.options.encoding == TENSOR:
@@ -60,8 +68,7 @@ class Loader:
 
 class LabelledImages(Loader):
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
-        file = sample.files[0]
-        example = {"key": sample.key, "image": Image(contents[0], self.options, file.location), "filename": file.name}
+        example = {"key": sample.key, "image": self.image(sample, contents), "filename": sample.files[0].name}
         if sample.classes:
             example["class_names"] = ClassLabel(sample.classes)
         return Loaded(example)
@@ -93,7 +100,7 @@ class MaskedImages(Loader):
     for_ids: bool = False  # iDS stores masks in 32 bits, and no file's name
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
-        header = (image := Image(contents[0], self.options, sample.location)).header
+        header = (image := self.image(sample, contents)).header
         with blaming(sample.files[1].location):
             ids = masks.read_mask(contents[1], header, self.options, sample.annotated(MaskAnnotation).reading)
             if not (self.for_ids or ids.dtype == "uint8" or 0 <= ids.min() <= ids.max() <= 255):
@@ -131,7 +138,7 @@ class ImagesWithObjects(Loader):
     keypoints: bool = False
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
-        image, annotation = Image(contents[0], self.options, sample.location), sample.annotated(Annotation)
+        image, annotation = self.image(sample, contents), sample.annotated(Annotation)
         objects, repairs, tallies = placing.place_objects(annotation, sample.classes, image, self.masks, self.keypoints)
         names = {"filename": annotation.filename, "source_id": annotation.source_id}
         row = annotation_digest(placing.as_drawn(sample.classes, annotation.instances))
@@ -165,6 +172,7 @@ class ImageTuples(Loader):
     """A sample has a file for each of the `names`. Each image has its own size."""
 
     names: Sequence[str] = ()
+    takes_checked = False
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         example: Example = {}

@@ -125,10 +125,14 @@ class TaskWriter(ExitStack):
         self.notes += notes
         self._fields = further or None
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcome: Outcome, stamp: str = "") -> None:
         if isinstance(outcome, Record):
             record = without_pixels(outcome)
-            row = {**(record.row or {}), "tallies": dict(record.tallies)} if record.tallies else record.row
+            row = dict(record.row or ())
+            if stamp:
+                row["stamp"] = stamp
+            if record.tallies:
+                row["tallies"] = dict(record.tallies)
             self._append(record.payload, (record.sample, row, record.image), record.fields)
             self._counts["written"] += record.inputs
             if record.fields is not None:

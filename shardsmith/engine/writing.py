@@ -152,7 +152,7 @@ def add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
     """Adds an outcome with what a later run needs to know the sample again, and to see whether it has changed."""
     stamp = history.stamp(sample)
     if isinstance(outcome, Record):
-        writer.add(outcome._replace(row={**(outcome.row or {}), "stamp": stamp}))
+        writer.add(outcome, stamp)
         return
     writer.add(outcome)
     if isinstance(outcome, Rejection) and outcome.reason in links.RETRIED:

@@ -31,6 +31,11 @@ class Image:
     _decoded: Pixels | None = None
     _stored: PreparedImage | None = None
 
+    @classmethod
+    def checked(cls, file: bytes, options: ImageOptions, location: str, stored: PreparedImage) -> "Image":
+        """Makes the image of a file that has been prepared by these options already."""
+        return cls(file, options, location, None, None, stored.source, None, stored)
+
     @property
     def holds_values(self) -> bool:
         """Says whether it has the file's own bands and number type, in place of an 8-bit picture."""

@@ -11,16 +11,16 @@ _NOISE = 3  # levels
 def is_flat(image: PreparedImage | Pixels) -> bool:
     """Says whether the stored pixels are one colour but for noise. An image that was not decoded is not."""
     if isinstance(image, Pixels):
-        return _is_flat(image.array)
-    if image.decoded is None or not _is_flat(image.decoded):
+        return is_one_colour(image.array)
+    if image.decoded is None or not is_one_colour(image.decoded):
         return False
     if image.format != "JPEG" or image.decoded.shape == (image.height, image.width, 3):
         return True
     # The check saw it reduced and grey, which hides fine patterns and colours of the same brightness.
-    return _is_flat(jpeg.decode_leniently(image.data, jpeg.read_header(image.data), False, 1)[0])
+    return is_one_colour(jpeg.decode_leniently(image.data, jpeg.read_header(image.data), False, 1)[0])
 
 
-def _is_flat(pixels: np.ndarray) -> bool:
+def is_one_colour(pixels: np.ndarray) -> bool:
     rows, columns, _ = pixels.shape
     centre = pixels.item(rows // 2, columns // 2, 0)
     if abs(pixels.item(0, 0, 0) - centre) > _NOISE or abs(pixels.item(rows // 3, columns // 3, 0) - centre) > _NOISE:

@@ -19,6 +19,13 @@ class Origin(NamedTuple):
     thumbnail: "Thumbnail | None" = None  # of all of it, if the conversion cropped it or left too little
 
 
+class Identity(NamedTuple):
+    """Holds what an image's exact and near copies are found by."""
+
+    sha256: str
+    signature: bytes  # see `likeness`
+
+
 class Header(NamedTuple):
     format: str  # JPEG, PNG, WEBP and so on
     height: int  # as stored, before any orientation is applied

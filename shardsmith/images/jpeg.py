@@ -72,6 +72,9 @@ def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def read_header(data: bytes) -> Header:
+    if plain := jpeg_kernel.plain_header(data):
+        height, width, components = plain
+        return Header("JPEG", height, width, 1, True, components == 1)
     frame, frame_marker, orientation, has_metadata = b"", 0, 0, False
     for marker, start, end in segments(data):
         if marker in _FRAMES and not frame:
@@ -127,7 +130,7 @@ def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) ->
     if header.needs_conversion == "format":
         return _decode_with_pillow(data, header), ""
     try:
-        return _decode_strictly(data, header, grey, reduction), ""
+        return decode_strictly(data, header, grey, reduction), ""
     except ValueError as error:
         complaint = str(error)
     from PIL import Image
@@ -142,7 +145,8 @@ def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) ->
     return np.asarray(image.convert("RGB")), "" if "subsampling" in complaint else complaint
 
 
-def _decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
+def decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
+    """Raises ValueError at anything that libjpeg so much as warns of."""
     if grey and reduction == 8 and (luma := jpeg_kernel.checked_luma(data)) is not None:
         return luma
     height, width = -(-header.height // reduction), -(-header.width // reduction)
@@ -153,11 +157,11 @@ def _decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) ->
 def _decode_despite_quirks(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
     """Decodes a corrected copy after a harmless warning, which would otherwise hide any damage behind it."""
     try:
-        return _decode_strictly(data, header, grey, reduction)
+        return decode_strictly(data, header, grey, reduction)
     except ValueError as error:
         if not _QUIRK.search(str(error)):
             raise
-    return _decode_strictly(_without_quirks(data, header), header, grey, reduction)
+    return decode_strictly(_without_quirks(data, header), header, grey, reduction)
 
 
 def _without_quirks(data: bytes, header: Header) -> bytes:

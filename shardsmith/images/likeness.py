@@ -57,8 +57,20 @@ def thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> Thumbnail | None:
     return Thumbnail(pixels, height, width)
 
 
-def signatures(thumbnails: Sequence[Thumbnail | None]) -> np.ndarray:
-    """Gives a row of bytes for each thumbnail, all zero for None or a blank image. Many at once cost least."""
+def signatures(thumbnails: Sequence[Thumbnail | bytes | None]) -> np.ndarray:
+    """Gives a row of bytes for each thumbnail, all zero for None or a blank image. Many at once cost least.
+
+    Bytes are a signature already.
+    """
+    unsigned = [each for each in thumbnails if not isinstance(each, bytes)]
+    if len(unsigned) == len(thumbnails):
+        return _sign(unsigned)
+    made = iter(_sign(unsigned) if unsigned else ())
+    joined = bytearray().join([each if isinstance(each, bytes) else next(made) for each in thumbnails])
+    return np.frombuffer(joined, np.uint8).reshape(-1, SIGNATURE_BYTES)
+
+
+def _sign(thumbnails: Sequence[Thumbnail | None]) -> np.ndarray:
     waves, plainness = np.zeros((len(thumbnails), SIDE, SIDE), np.float32), np.zeros(len(thumbnails))
     for row, each in enumerate(thumbnails):
         if each:
@@ -83,7 +95,7 @@ def spectra(rows: np.ndarray) -> np.ndarray:
     return waves.reshape(-1, SIDE, SIDE)
 
 
-def perceptual_hashes(thumbnails: Sequence[Thumbnail | None]) -> list[str]:
+def perceptual_hashes(thumbnails: Sequence[Thumbnail | bytes | None]) -> list[str]:
     """Gives each signature as text, which is empty for a blank image."""
     return to_texts(signatures(thumbnails))
 

@@ -1,12 +1,13 @@
 """Turns a file's bytes into bytes that TensorFlow decodes, or into pixels. Bad content raises Unusable."""
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from shardsmith.errors import Unusable
 from shardsmith.images import geometry, jpeg, likeness, location, png, shrinking, signatures
-from shardsmith.images.header import Header, Origin, Repair
+from shardsmith.images.header import Header, Identity, Origin, Repair
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.raster import Picture, Raster, show
 
@@ -25,6 +26,16 @@ class PreparedImage(NamedTuple):
     decoded: np.ndarray | None  # what the check or the conversion saw: maybe reduced and grey
     warning: str = ""  # what the decoder said of a JPEG that `lenient` kept as it is
     bands: int = 3  # that a reader gets
+    identity: Identity | None = None  # stands in place of `decoded`, if it was checked in a batch
+
+    @property
+    def sha256(self) -> str:
+        return self.identity.sha256 if self.identity else hashlib.sha256(self.data).hexdigest()
+
+    def with_data(self, data: bytes, format: str, repairs: tuple[Repair, ...]) -> "PreparedImage":
+        """Gives the same picture in other bytes."""
+        identity = self.identity and self.identity._replace(sha256=hashlib.sha256(data).hexdigest())
+        return self._replace(data=data, format=format, repairs=repairs, identity=identity)
 
 
 class Pixels(NamedTuple):
@@ -93,12 +104,30 @@ def _encoded(pixels: Pixels, options: ImageOptions, quick: bool) -> PreparedImag
     return image._replace(decoded=shrinking.preview(pixels.array)) if quick else image
 
 
+def is_kept(header: Header, options: ImageOptions) -> bool:
+    """Says whether the header alone shows that the file needs no conversion, unless it is damaged."""
+    size = target_size(full_size(header, options), options)
+    return _can_keep(header, size, options) and size[0] * size[1] <= _TENSORFLOW_MAX_PIXELS and not header.deep_or_clear
+
+
+def flawless_pixels(data: bytes, header: Header, options: ImageOptions) -> np.ndarray | None:
+    """Gives what the check of a kept file sees, or None if there is anything to say of it. It may raise Unusable."""
+    reduction = _reduction_to_check((header.height, header.width))
+    if header.format != "JPEG":
+        picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
+        return picture.pixels if clean is data and not picture.signs else None
+    try:
+        return jpeg.decode_strictly(data, header, True, reduction)
+    except ValueError:
+        return None
+
+
 def _kept(data: bytes, header: Header, options: ImageOptions) -> PreparedImage | None:
     """Checks a file that needs no conversion by its header. Gives None if its pixels show that it does."""
     size = header.height, header.width
     if options.check == "header" and not header.deep_or_clear:
         return PreparedImage(data, header.format, *size, header, (), None)
-    reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
+    reduction = _reduction_to_check(size)
     if options.lenient and header.format == "JPEG":
         decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
         return PreparedImage(data, header.format, *size, header, (), decoded, warning)
@@ -109,10 +138,15 @@ def _kept(data: bytes, header: Header, options: ImageOptions) -> PreparedImage |
     return PreparedImage(clean, header.format, *size, _with_signs(header, picture), repairs, picture.pixels)
 
 
+def _reduction_to_check(size: tuple[int, int]) -> int:
+    most = min(size) // _SIDE_TO_HASH
+    return 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+
+
 def without_location(image: PreparedImage) -> PreparedImage:
     if not image.source.has_metadata or (data := location.removed(image.data)) == image.data:
         return image
-    return image._replace(data=data, repairs=(*image.repairs, _LOCATION))
+    return image.with_data(data, image.format, (*image.repairs, _LOCATION))
 
 
 def encode_pixels(pixels: Pixels, options: ImageOptions) -> PreparedImage:
@@ -253,6 +287,5 @@ def check_image(data: bytes, options: ImageOptions) -> PreparedImage:
     if options.check != "header" and header.format == "PNG":
         decoded = png.decode(data, header)
     elif options.check != "header":
-        reduction = next((factor for factor in (8, 4, 2) if min(size) >= _SIDE_TO_HASH * factor), 1)
-        decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=reduction)
+        decoded, warning = jpeg.decode_leniently(data, header, grey=True, reduction=_reduction_to_check(size))
     return PreparedImage(data, header.format, *size, header, (), decoded, warning)

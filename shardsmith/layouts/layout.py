@@ -1,7 +1,6 @@
 """Writes an example under a table's keys, and says how it is read back."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from shardsmith import wire
 from shardsmith.features import ClassLabel, Example, Image, Mask, Objects
 from shardsmith.images.prepare import PreparedImage
 from shardsmith.layouts import storing
+from shardsmith.samples import Sample
 from shardsmith.schema import Features, FeatureType, Field
 
 _SINGULARS = {"label": "labels", "class_name": "class_names"}  # one is stored as a list of one
@@ -47,7 +47,7 @@ class Layout:
             kind = type(value)
             if kind is Image:
                 prepared, data = self.store_image(value)
-                digest = hashlib.sha256(prepared.data).hexdigest()
+                digest = prepared.sha256
                 stored |= storing.image(name, prepared, data, digest, self.spell_format(prepared.format))
                 first, first_digest = first or prepared, first_digest or digest
             elif kind is ClassLabel:
@@ -66,6 +66,25 @@ class Layout:
         features = {keys[name]: feature for name, feature in stored.items() if name in keys}
         further = self._add_others(features, others, declared) if others else {}
         return Serialised(wire.example(features), first, first_digest, further)
+
+    def write_labelled(self, samples: Sequence[Sample], images: Sequence[PreparedImage]) -> list[bytes]:
+        """Serialises a batch of examples that are each just an image, its file's name and any classes, by column."""
+        strings: dict[str, Any] = {
+            "image": [image.data for image in images],
+            "image.sha256": [image.sha256.encode() for image in images],
+            "filename": [sample.files[0].name for sample in samples],
+        }
+        lists: dict[str, Any] = {
+            "image.format": [(self.spell_format(image.format),) for image in images],
+            "image.height": [(image.height,) for image in images],
+            "image.width": [(image.width,) for image in images],
+            "image.channels": [(image.bands,) for image in images],
+            "labels": [sample.labels if sample.classes else () for sample in samples],
+            "class_names": [tuple(sample.classes) for sample in samples],
+        }
+        columns = {self.keys[name]: wire.string_column(self.keys[name], each) for name, each in strings.items()}
+        columns |= {self.keys[name]: wire.list_column(self.keys[name], each) for name, each in lists.items()}
+        return wire.examples(columns)
 
     def _add_others(self, features: storing.Stored, others: Mapping[str, Any], declared: Features) -> dict[str, Field]:
         further = {}

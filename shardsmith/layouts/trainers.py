@@ -107,4 +107,4 @@ def _with_three_channels(image: PreparedImage, options: ImageOptions) -> Prepare
     as_stored = ImageOptions(apply_exif=False, max_pixels=image.height * image.width, background=options.background)
     pixels = geometry.to_rgb(prepare.read_pixels(image.data, as_stored).array)
     repairs = image.repairs + channels.repairs_for_rgb(image.data, header)
-    return image._replace(data=png.encode(np.ascontiguousarray(pixels)), format="PNG", repairs=repairs)
+    return image.with_data(png.encode(np.ascontiguousarray(pixels)), "PNG", repairs)

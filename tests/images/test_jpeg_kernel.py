@@ -1,5 +1,6 @@
 """The C kernel, with strict libjpeg and TensorFlow as its judges. Without it, results must be the same."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -68,7 +69,18 @@ def test_nothing_is_vouched_for_that_libjpeg_or_tensorflow_refuses():
         if found := jpeg_kernel.KERNEL.check(data):
             assert not fuzz_jpeg.objection(data, found), number
             vouched[part] += 1
-    assert min(vouched["header"], vouched["scan"]) > 500  # many mutations are harmless, so the judges had work
+        if header := jpeg_kernel.KERNEL.header(data):
+            assert not fuzz_jpeg.header_objection(data, header), number
+            vouched["facts"] += 1
+    assert min(vouched["header"], vouched["scan"], vouched["facts"]) > 500  # so the judges had work
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 300])
+def test_digests_are_hashlibs_at_every_length_and_in_any_company(count):
+    chance = np.random.default_rng(count)
+    for _ in range(max(1, 200 // (count + 1))):
+        files = [chance.bytes(size) for size in chance.permutation([*range(299), 70_000])[:count]]
+        assert jpeg_kernel.sha256_of_each(files) == [hashlib.sha256(data).hexdigest() for data in files]
 
 
 @needs_kernel

@@ -130,7 +130,7 @@ def test_only_new_versions_of_files_are_examined_and_a_plan_keeps_nothing(folder
 def test_damaged_results_are_made_again_and_other_files_are_left_alone(folder, out, damage):
     plant(folder, {"cat/a.jpg": 1, "cat/bb.jpg": 1, "dog/c.jpg": 2})
     first = select(folder, output=out, dedupe="exact")
-    (kept,) = (out / "_meta/examined").iterdir()
+    (kept,) = (out / "_meta/examined").glob("*.looks")
     sound, mine = kept.read_bytes(), support.put(kept.with_name("mine.looks"), b"mine")
     (damaged := bytearray(sound))[damage] = bytes(8)
     kept.write_bytes(damaged)

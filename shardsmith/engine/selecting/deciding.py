@@ -16,6 +16,8 @@ from shardsmith.engine.history import History
 from shardsmith.engine.listing import Lister, Listing
 from shardsmith.engine.selecting import tabulating
 from shardsmith.engine.selecting.batches import Batch, spans
+from shardsmith.engine.selecting.cache import Cache
+from shardsmith.engine.selecting.identities import Identities
 from shardsmith.engine.selecting.placing import Placing
 from shardsmith.engine.selecting.scanning import Scans
 from shardsmith.engine.selecting.shortlisting import needs_records
@@ -38,7 +40,7 @@ def decide(
     batches: list[Batch],
     seen: Iterable[Scans],
     groups: Groups | None,
-) -> tuple[Listing, Reconciled]:
+) -> tuple[Listing, Reconciled, Identities | None]:
     """Runs the whole steps on the table, and lists the samples that they keep.
 
     `stats` counts the rest of the listing.
@@ -79,7 +81,8 @@ def decide(
     listing.stats.held.update(dict.fromkeys(placing.splits_to_write(), 0))
     parts = history.parts if history.places_samples else {}
     carried = leftovers.of_other_inputs(recipe.output, parts, placing.covered_inputs(), paths)
-    return listing, Reconciled(placing.reviews, frozenset(map(origins.input_of, placing.moved_inputs)), carried)
+    reconciled = Reconciled(placing.reviews, frozenset(map(origins.input_of, placing.moved_inputs)), carried)
+    return listing, reconciled, Identities.of(Cache.of(recipe, table.splits[1:]))
 
 
 def _name_rows(table: SampleTable, batches: Sequence[Batch]) -> dict[int, _Named]:

@@ -20,6 +20,7 @@ from shardsmith.engine.selecting.batches import Batch
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.formats import example_features
 from shardsmith.images import likeness
+from shardsmith.images.header import Identity
 from shardsmith.samples import Rejection, Sample
 
 _AT_ONCE = 128  # thumbnails that wait for their signatures
@@ -41,6 +42,14 @@ class Scans(NamedTuple):
         return self._replace(signatures=np.zeros((len(self.states), 0), np.uint8))
 
 
+class Checked(NamedTuple):
+    """Holds a plain image that the first pass has checked."""
+
+    path: str
+    content: int  # the XXH3 of its bytes
+    identity: Identity
+
+
 class Scan(NamedTuple):
     """Holds one row of SCAN, with its classes by name. The default is that of a sample that will be rejected."""
 
@@ -54,6 +63,7 @@ class Scan(NamedTuple):
     targets: int = 0
     marks: int = 0
     kind: int = 0
+    identity: Identity | None = None  # for the write, and not in SCAN
 
 
 def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray) -> Scans:
@@ -62,19 +72,19 @@ def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray)
         names = sorted(set(map(class_ids.plain_spelling, scan.classes)))
         digests = matching.short_digest(scan.digest), matching.short_digest(scan.stored)
         annotated = matching.labels_token(names, scan.annotation)
-        rows.append((*digests, annotated, *scan[3:6], token("\0".join(names)) if names else 0, *scan[7:]))
+        rows.append((*digests, annotated, *scan[3:6], token("\0".join(names)) if names else 0, *scan[7:10]))
         if scan.digest:
             classes += [(state, token(name)) for name in names or [""]]
     return Scans(states.copy(), np.array(rows, SCAN), signatures, np.array(classes, np.uint64).reshape(-1, 2))
 
 
-def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> Scans:
-    """Gives the scans of a batch's samples.
+def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> tuple[Scans, list[Checked]]:
+    """Gives the scans of a batch's samples, and its plain images.
 
     It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will.
     """
     work = Work(recipe.limits, context.threads, spool=recipe.spool and recipe.spool._replace(is_first_pass=True))
-    outcomes = scan_all(recipe, batch.samples(), work)
+    outcomes = scan_all(recipe, samples := batch.samples(), work)
     seen: list[Scan] = []
     signatures = np.zeros((len(batch.names), likeness.SIGNATURE_BYTES), np.uint8)
     for some in batched(outcomes, _AT_ONCE):
@@ -82,7 +92,9 @@ def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> Scans:
         signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(thumbnails)
         seen += scans
         context.advance(len(some))
-    return make_scans(batch.names["state"], seen, signatures)
+    both = zip(samples, seen, strict=True)
+    checked = [Checked(sample.location, scan.content_point, scan.identity) for sample, scan in both if scan.identity]
+    return make_scans(batch.names["state"], seen, signatures), checked
 
 
 def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[tuple[Scan, Any] | None]:
@@ -92,23 +104,25 @@ def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[
 
 
 def _scan(recipe: Recipe, examined: Examined) -> tuple[Scan, Any] | None:
-    whole, image_file, targets, kind = examined
+    whole, image_file, targets, kind, identity = examined
     if isinstance(encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
         return None
     record = encoding.without_pixels(whole, image_file)
     row = record.row or {}
     stored = row.get("sha256") or hashlib.sha256(record.payload).hexdigest()
     header = getattr(whole.image, "source", None)
+    height, width = header[1:3] if header else row["image"][1:] if identity else (0, 0)
     scan = Scan(
         digest=row.get("source_sha256", stored),
         stored=stored,
         annotation=row.get(ANNOTATION, ""),
         content_point=xxhash.xxh3_64_intdigest(image_file),
-        pixels=header.height * header.width if header else 0,
+        pixels=height * width,
         size=len(image_file),
         classes=record.sample.classes or tuple(map(str, record.sample.labels)),
         targets=0 if targets is None else token(targets),
-        marks=example_features.annotation_hash(record.payload),
+        marks=0 if identity and ANNOTATION not in row else example_features.annotation_hash(record.payload),
         kind=token(kind) if kind else 0,
+        identity=identity,
     )
     return scan, record.image

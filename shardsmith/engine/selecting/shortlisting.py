@@ -14,7 +14,7 @@ from shardsmith.core.table import NAME, Role, SampleTable
 from shardsmith.dataset import manifest, matching
 from shardsmith.engine import output_state
 from shardsmith.engine.history import History
-from shardsmith.engine.selecting import holdings, scanning, tabulating
+from shardsmith.engine.selecting import holdings, identities, scanning, tabulating
 from shardsmith.engine.selecting.batches import Batch, of_samples, spans
 from shardsmith.engine.selecting.cache import Cache
 from shardsmith.engine.selecting.scanning import Scans
@@ -97,7 +97,8 @@ def _scans(
 
 
 def examine(recipe: Recipe, unseen: Unseen, context: TaskContext) -> Scans:
-    found = scanning.examine(recipe, unseen.batch, context)
+    found, checked = scanning.examine(recipe, unseen.batch, context)
+    identities.keep(unseen.cache, checked)
     unseen.cache.keep(_lasting(found, unseen.batch))
     return found if unseen.keeps_signatures else found.without_signatures()
 

@@ -3,6 +3,7 @@
 It either vouches for a file or leaves it to libjpeg, so its absence changes nothing but the time.
 """
 
+import hashlib
 import importlib.util
 import os
 import shlex
@@ -33,6 +34,17 @@ def checked_luma(data: bytes) -> np.ndarray | None:
         return None
     rows, columns, luma = found
     return np.ndarray((rows, columns, 1), np.uint8, luma)
+
+
+def plain_header(data: bytes) -> tuple[int, int, int] | None:
+    """Returns the height, width and components of a baseline JPEG that has no metadata, or None if it is not sure."""
+    return KERNEL.header(data) if KERNEL and type(data) is bytes else None
+
+
+def sha256_of_each(files: Sequence[bytes]) -> list[str]:
+    if KERNEL and hasattr(KERNEL, "sha256"):  # only on some processors
+        return KERNEL.sha256(tuple(map(bytes, files))).hex(" ", 32).split()
+    return [hashlib.sha256(data).hexdigest() for data in files]
 
 
 def slower_path_notice() -> str:

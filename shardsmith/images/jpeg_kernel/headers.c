@@ -3,7 +3,7 @@
 
 enum {
     SOF0 = 0xC0, SOF1 = 0xC1, DHT = 0xC4, SOI = 0xD8, SOS = 0xDA, DQT = 0xDB, DRI = 0xDD,
-    APP0 = 0xE0, APP2 = 0xE2, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
+    APP0 = 0xE0, APP1 = 0xE1, APP2 = 0xE2, APP13 = 0xED, APP14 = 0xEE, APP15 = 0xEF, COM = 0xFE,
 };
 
 enum {
@@ -65,6 +65,8 @@ static bool read_frame(Bytes body, Seen *seen, Jpeg *jpeg) {
     }
     seen->components = body.at;
     jpeg->components = (int)count;
+    jpeg->height = height;
+    jpeg->width = width;
     jpeg->down = down;
     jpeg->across = across;
     jpeg->rows = divide_up(height, 8);
@@ -128,6 +130,7 @@ static bool read_scan_header(Bytes body, const Seen *seen, Jpeg *jpeg) {
 }
 
 static bool read_segment(int marker, Bytes body, Seen *seen, Jpeg *jpeg) {
+    jpeg->has_metadata |= marker == APP1 || marker == APP13;
     switch (marker) {
     case SOF0:
     case SOF1: return read_frame(body, seen, jpeg);

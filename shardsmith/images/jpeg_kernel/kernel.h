@@ -7,7 +7,8 @@
  *   tables.c    turns the Huffman tables into a machine that takes several symbols a step
  *   walk.c      runs that machine over the stream, in several places at once
  *   scan.c      prepares the stream, and makes pixels of what the walk found
- *   module.c    is the Python function
+ *   sha256.c    takes the digests of a batch of files
+ *   module.c    has the Python functions
  *
  * A function that returns false means "not sure", never "damaged": libjpeg then decides. So the kernel may doubt
  * any file, but must never vouch for one of which libjpeg would so much as warn. Section numbers are ITU-T T.81's.
@@ -26,6 +27,17 @@ enum {
     LONGEST_CODE = 16,
 };
 
+/* Inlined and unrolled, loops that do several things at once keep them in registers. */
+#ifdef __GNUC__
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define RARELY(condition) __builtin_expect(condition, 0)
+#else
+#define INLINE inline
+#define UNROLLED
+#define RARELY(condition) (condition)
+#endif
+
 /* headers.c */
 
 typedef struct {
@@ -33,6 +45,8 @@ typedef struct {
 } Huffman;
 
 typedef struct {
+    uint32_t height, width;
+    bool has_metadata;              /* EXIF, XMP or Photoshop's, which Python reads */
     uint32_t rows, columns;         /* of luma blocks, and so of pixels at 1/8 scale */
     uint32_t mcu_rows, mcu_columns; /* MCUs in the image */
     uint32_t down, across;          /* luma blocks in an MCU */
@@ -122,6 +136,19 @@ static inline uint64_t peek(const uint8_t *stream, size_t position) {
 /* scan.c */
 
 bool check_scan(const Jpeg *jpeg, uint8_t *luma);
+
+/* sha256.c */
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    uint8_t digest[32];
+} File;
+
+bool can_hash(void); /* if not, `hash_files` must not be called */
+void hash_files(File *files, size_t count);
+
+/* shrink.c */
 
 /* Makes `count` rows of `width` values. Each is the mean of `taps` rows of `pixels`, by weights that sum to 256. */
 void average_rows(const uint8_t *pixels, size_t width, const int64_t *rows, const uint16_t *weights, size_t taps,

@@ -17,17 +17,6 @@ enum {
 _Static_assert((STRIDE - 1) * (WINDOW_BITS + LONGEST_VALUE) + WINDOW_BITS <= 57, "a stride outruns its bits");
 _Static_assert(BURST + 1 <= SPARE_MARKS && BURST_BITS < LEAST_BITS_FOR_LANES, "a burst outruns its buffers");
 
-/* Inlined and unrolled, the lanes stay mostly in registers. */
-#ifdef __GNUC__
-#define INLINE inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 4")
-#define RARELY(condition) __builtin_expect(condition, 0)
-#else
-#define INLINE inline
-#define UNROLLED
-#define RARELY(condition) (condition)
-#endif
-
 typedef struct {
     size_t position; /* in bits */
     size_t state;

@@ -1,0 +1,146 @@
+"""Plain images go by the batch, and are checked once. The dataset is the one that the per-sample path writes."""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from beam_pipelines.launch import recipe_of
+from shardsmith.core.plain_images import PlainImages
+from shardsmith.engine import planning
+from shardsmith.errors import StorageError
+from shardsmith.images import jpeg, jpeg_kernel
+from shardsmith.jobs.classification import Classification
+from shardsmith.jobs.imagenet import ImageNet
+from tests import driver, fuzz_jpeg, support
+
+HALVES = "train=0.5,test=0.5"
+
+
+def photo(seed, height=170, width=200, **options):
+    return fuzz_jpeg.saved(fuzz_jpeg.picture(height, width, grain=5, seed=seed), **options)
+
+
+def exif(tag, value):
+    found = Image.Exif()
+    found[tag] = value
+    return found
+
+
+def every_kind():
+    yield from (photo(seed, 20 + 9 * seed, 300 - 7 * seed) for seed in range(24))
+    yield from (photo(30, progressive=True), photo(31, 5, 5), photo(32, exif=exif(0x0112, 6)))
+    yield from (photo(33, exif=exif(0x010F, "maker")), photo(34, exif=exif(0x8825, {2: (1.0, 2.0, 3.0)})))
+    yield from (photo(35) + b"more", photo(36)[:-2] + bytes(9) + b"\xff\xd9", photo(37)[:-900], b"", b"text")
+    yield fuzz_jpeg.saved(np.full((170, 200, 3), 90, np.uint8))
+    yield from (support.encoded(support.picture(38), format) for format in ("PNG", "BMP"))
+    yield from (data for _, data in fuzz_jpeg.mutated_files(60, seed=2, originals=[photo(39)]))
+
+
+def convert(input, output, job=Classification, **flags):
+    driver.run(recipe_of(job(input=input, output=output, max_rejected=99, no_sync=True, **flags)))
+    names = ("train-*", "test-*", "_meta/sources/*", "_meta/index/*", "_meta/re*.jsonl", "_meta/manifest.json")
+    return {path.relative_to(output): path.read_bytes() for name in names for path in output.glob(name)}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"check": "header"},
+        {"keep_location": True, "exif": "ignore"},
+        {"encoding": "jpeg"},
+        {"max_record_bytes": 4000},
+        {"splits": HALVES},
+        {"job": ImageNet, "allow_partial": True, "num_shards": 2},
+    ],
+    ids=str,
+)
+def test_batches_change_no_byte(tmp_path, monkeypatch, flags):
+    folder = tmp_path / "in" / "train" if "job" in flags else tmp_path / "in"
+    for number, data in enumerate(every_kind()):
+        support.put(folder / f"n0000000{number % 3}" / f"n0000000{number % 3}_{number}\u00e9.JPEG", data)
+    finished, fill_in = [], PlainImages.fill_in
+
+    def watched(self, batch, limit):
+        fill_in(self, batch, limit)
+        finished.extend(contents for _, contents in batch if contents.record)
+
+    monkeypatch.setattr(PlainImages, "fill_in", watched)
+    batched = convert(tmp_path / "in", tmp_path / "a", **flags)
+    assert len(finished) > 5
+    monkeypatch.setattr(PlainImages, "fill_in", lambda *_: None)
+    assert convert(tmp_path / "in", tmp_path / "b", **flags) == batched
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return [support.put(tmp_path / "in" / "ab"[seed % 2] / f"{seed}.jpg", photo(seed)) for seed in range(8)]
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the checks and the digests of each file's bytes, less those for the report's pictures."""
+    counts, decode, sha256 = Counter(), jpeg.decode_strictly, jpeg_kernel.sha256_of_each
+
+    def counted_decode(data, header, grey, reduction):
+        counts["checked", data] += grey
+        return decode(data, header, grey, reduction)
+
+    def counted_sha256(files):
+        counts.update(("hashed", data) for data in files)
+        return sha256(files)
+
+    monkeypatch.setattr(jpeg, "decode_strictly", counted_decode)
+    monkeypatch.setattr(jpeg_kernel, "sha256_of_each", counted_sha256)
+    return counts
+
+
+def between_the_passes(monkeypatch, action):
+    all_plans = planning.all_plans
+    monkeypatch.setattr(planning, "all_plans", lambda *arguments: (action(), all_plans(*arguments))[1])
+
+
+@pytest.mark.parametrize("flags", [{"splits": HALVES}, {"dedupe": "near"}], ids=str)
+def test_what_the_first_pass_has_checked_is_not_checked_or_hashed_again(tmp_path, photos, work, flags):
+    convert(tmp_path / "in", tmp_path / "out", **flags)
+    assert +work == {(verb, path.read_bytes()): 1 for verb in ("checked", "hashed") for path in photos}
+    assert [path.suffix for path in (tmp_path / "out/_meta/examined").iterdir()] == [".looks"]
+
+
+def test_damage_between_the_passes_is_found_although_size_and_time_stay(tmp_path, photos, monkeypatch):
+    def damage():
+        data, before = photos[0].read_bytes(), photos[0].stat()
+        photos[0].write_bytes(data[:-400] + b"\xff\xd3" + data[-398:])
+        os.utime(photos[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    between_the_passes(monkeypatch, damage)
+    convert(tmp_path / "in", tmp_path / "out", splits=HALVES)
+    assert [line["path"] for line in support.read_log(tmp_path / "out", "rejected")] == [str(photos[0])]
+
+
+def test_a_file_that_is_saved_again_between_the_passes_stops_the_run(tmp_path, photos, monkeypatch):
+    between_the_passes(monkeypatch, lambda: photos[0].write_bytes(photo(99)))
+    with pytest.raises(StorageError, match="was changed or deleted after it was listed"):
+        convert(tmp_path / "in", tmp_path / "out", splits=HALVES)
+
+
+@pytest.mark.parametrize("harm", ["digest", "signature", "keys", "cut", "deleted"])
+def test_a_damaged_handover_costs_only_time(tmp_path, photos, monkeypatch, harm):
+    def damage():
+        (path,) = (tmp_path / "out/_meta/examined").glob("*.identities")
+        data, before = bytearray(path.read_bytes()), path.stat()
+        if harm == "keys":
+            data[:16] = data[8:16] + data[:8]
+        else:
+            data[{"digest": 70, "signature": 200}.get(harm, -1)] ^= 1
+        path.write_bytes(data[:300] if harm == "cut" else data)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        if harm == "deleted":
+            path.unlink()
+
+    sound = convert(tmp_path / "in", tmp_path / "sound", splits=HALVES)
+    between_the_passes(monkeypatch, damage)
+    assert convert(tmp_path / "in", tmp_path / "out", splits=HALVES) == sound
