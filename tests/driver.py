@@ -33,7 +33,7 @@ def take_inventory(recipe, reorder=list):
     run_plan, late = inventory.settle(recipe, history, piece_stats, seen["Batch"], scans)
     runs = [run for each in (*listings, late) for run in each.runs.items()]
     rejections = [line for each in (*listings, late) for line in each.rejections]
-    return Inventory(run_plan, runs, rejections, sum(len(task.batch.names) for task in seen["Unseen"]))
+    return Inventory(run_plan, runs, rejections, sum(task.samples for task in seen["Unseen"]))
 
 
 def run(recipe):

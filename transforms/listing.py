@@ -104,7 +104,7 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     examine = RunTasks(
         functools.partial(_examine, recipe),
         run_id,
-        lambda task: sum(len(unseen.batch.names) for unseen in task[1]),
+        lambda task: sum(unseen.samples for unseen in task[1]),
         doing="Examining",
     )
     unseen = listed.Unseen | "KeyUnseen" >> beam.Map(lambda task: task).with_output_types(tuple[int, Any])

@@ -135,7 +135,10 @@ class Sharding(Protocol):
     cut: Cut | None = None  # if given, the plans are only pieces, whose records are then cut into files
 
     def place(self, sample: Sample) -> tuple[str, bytes]:
-        """Gives the sample's group, and up to 12 bytes that order it there. One worker holds a whole group."""
+        """Gives the sample's group, and up to 12 bytes that order it there. One worker holds a whole group.
+
+        It may be asked before the sample has its final split.
+        """
         return sample.group, b""
 
     def arrange(self, group: Group, run_plan: RunPlan) -> Iterable[ShardPlan]:

@@ -13,6 +13,7 @@ import xxhash
 
 from shardsmith.common.arrays import find, number_rows, turns
 from shardsmith.common.hashing import spell
+from shardsmith.common.threads import batched
 from shardsmith.dataset.sample_table import Row
 
 NOBODY = -1
@@ -50,6 +51,7 @@ _LIKELY_IN_ONE_INPUT = ("name file",)
 _SAME_PATH = ("path picture", "path key split", "path split", "path")
 _SAME_KEY = ("key picture", "key split", "key")
 
+_ROWS_AT_ONCE = 10_000
 _ITEM = re.compile(r"(record|row) [0-9]+")
 
 
@@ -72,18 +74,30 @@ def is_item(name: str) -> bool:
     return _ITEM.fullmatch(name) is not None
 
 
-def names_of(key: str, path: str, size: int | None, version: int | None, stamp: str, ctime: int) -> tuple[int, ...]:
+def tokens(texts: Iterable[str]) -> np.ndarray:
+    return np.array([xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass")) for text in texts], np.uint64)
+
+
+def names_of(rows: Sequence[Row], dtype: np.dtype = NAMES) -> np.ndarray:
+    """Makes an array that has the columns of NAMES, and zeros in any others."""
+    names = np.zeros(len(rows), dtype)
+    names["key"], names["path"] = tokens([row.key for row in rows]), tokens([row.path for row in rows])
+    names["name"] = tokens([_name_of(row.path) for row in rows])
+    names["size"] = [0 if row.size is None else row.size + 2 for row in rows]  # an unreadable file's size is -1
+    names["file"] = tokens([f"{row.size} {row.version}" for row in rows])
+    names["stamp"] = tokens([row.stamp for row in rows])
+    names["touch"] = tokens([f"{row.stamp} {row.ctime or 0}" for row in rows])
+    names["file"][[not row.has_record for row in rows]] = 0
+    is_unstamped = [not row.stamp for row in rows]
+    names["stamp"][is_unstamped] = names["touch"][is_unstamped] = 0
+    return names
+
+
+def _name_of(path: str) -> str:
     folder, _, name = path.rpartition("/")
-    if _ITEM.fullmatch(name):  # every file of records has a record 0
-        name = f"{folder.rpartition('/')[2]}/{name}"
-    sizes = 0 if size is None else size + 2, token(f"{size} {version}")  # an unreadable file's size is -1
-    stamps = (token(stamp), token(f"{stamp} {ctime}")) if stamp else (0, 0)
-    return token(key), token(path), token(name), *sizes, *stamps
-
-
-def names_of_row(row: Row) -> tuple[int, ...]:
-    names = names_of(row.key, row.path, row.size, row.version, row.stamp, row.ctime or 0)
-    return names if row.has_record else (*names[:4], 0, *names[5:])
+    if " " in name and is_item(name):  # every file of records has a record 0
+        return f"{folder.rpartition('/')[2]}/{name}"
+    return name
 
 
 def labels_token(classes: Iterable[str], annotation: str) -> int:
@@ -92,13 +106,17 @@ def labels_token(classes: Iterable[str], annotation: str) -> int:
 
 def identities(rows: Iterable[Row], input: str, split: str, class_ids: Iterable[tuple[str, int]] = ()) -> np.ndarray:
     """Makes an array of IDENTITY from rows of one input and split."""
-    names, where = {label: name for name, label in class_ids}, (token(input), token(split))
+    names = {label: name for name, label in class_ids}
 
-    def identity(row: Row) -> tuple[int, ...]:
-        labels = labels_token((names.get(label, "") for label in row.labels), row.annotation)
-        return *names_of_row(row), *where, labels, short_digest(row.digest), short_digest(row.sha256), 0
+    def of_batch(some: list[Row]) -> np.ndarray:
+        found = names_of(some, IDENTITY)
+        found["input"], found["split"] = token(input), token(split)
+        found["labels"] = [labels_token((names.get(label, "") for label in row.labels), row.annotation) for row in some]
+        found["digest"] = [short_digest(row.digest) for row in some]
+        found["stored"] = [short_digest(row.sha256) for row in some]
+        return found
 
-    return np.fromiter(map(identity, rows), IDENTITY)
+    return joined(map(of_batch, batched(rows, _ROWS_AT_ONCE)))
 
 
 def joined(tables: Iterable[np.ndarray]) -> np.ndarray:

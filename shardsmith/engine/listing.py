@@ -55,6 +55,15 @@ class Listing(NamedTuple):
     batches: Sequence[Any] = ()  # of the samples that wait for the whole listing, and that nothing has counted yet
 
 
+PackedSample = tuple[bytes, str, int]  # its entry, its group, and the guess of its record's size
+
+
+def packed(recipe: Recipe, sample: Sample) -> PackedSample:
+    group, order = recipe.sharding.place(sample)
+    # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
+    return packing.pack(sample, order), ascii(group), recipe.encoder.estimate_bytes(sample)
+
+
 class Lister:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -65,18 +74,16 @@ class Lister:
 
     def add(self, item: Listed | Noted) -> None:
         if isinstance(item, Sample):
-            self._add_new(item)
+            self.add_packed(packed(self._recipe, item), item.split, item.classes)
         else:
             self._add_other(item)
 
-    def _add_new(self, sample: Sample) -> None:
-        group, order = self._recipe.sharding.place(sample)
-        # `ascii`, because Beam cannot encode a key with the surrogates of a name that is not UTF-8.
-        bucket = sample.split, ascii(group)
-        self._put(bucket, packing.pack(sample, order))
+    def add_packed(self, sample: PackedSample, split: str, classes: Sequence[str]) -> None:
+        entry, group, estimated_bytes = sample
+        self._put(bucket := (split, group), entry)
         self._stats.buckets[bucket] += 1
-        self._stats.estimated_bytes[sample.split] += self._recipe.encoder.estimate_bytes(sample)
-        self._count_classes(sample, sample.split)
+        self._stats.estimated_bytes[split] += estimated_bytes
+        self._count_classes(classes, split)
 
     def add_held(self, sample: Sample, place: Place, order: bytes | None) -> None:
         """Counts a sample that is in an existing shard.
@@ -86,8 +93,11 @@ class Lister:
         split, index = place
         if order is not None:
             self._put((split, f"{HELD}{index}"), packing.pack(sample._replace(split=split), order))
-        self._stats.held[split] += 1
-        self._count_classes(sample, split)
+        self.count_held(split, sample.classes)
+
+    def count_held(self, split: str, classes: Sequence[str], samples: int = 1) -> None:
+        self._stats.held[split] += samples
+        self._count_classes(classes, split, samples)
 
     def _add_other(self, item: Statistic | Rejection | Ignored | Skipped | Noted) -> None:
         stats = self._stats
@@ -120,9 +130,9 @@ class Lister:
             self._compressed[bucket].append(packing.compress(b"".join(entries)))
             entries.clear()
 
-    def _count_classes(self, sample: Sample, split: str) -> None:
-        for name in sample.classes:
-            self._stats.class_sizes[split, name] += 1
+    def _count_classes(self, classes: Sequence[str], split: str, samples: int = 1) -> None:
+        for name in classes:
+            self._stats.class_sizes[split, name] += samples
 
 
 def make_listing(recipe: Recipe, listed: Iterable[Listed | Noted]) -> Listing:

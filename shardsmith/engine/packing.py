@@ -1,7 +1,7 @@
 """Packs samples as runs of bytes, so that millions pass through the shuffle as a few thousand elements.
 
-An entry is the sample's order in its group, a length and a pickle. Runs join by concatenation, and entries
-sort without being opened. A compressed run is framed like one entry.
+An entry is the sample's order in its group, a length, a pickle and its split. Runs join by concatenation, and
+entries sort without being opened. A compressed run is framed like one entry.
 """
 
 import pickle
@@ -19,9 +19,22 @@ _COMPRESSED = bytes(HASH_BYTES)  # in place of an order
 
 def pack(sample: Sample, order: bytes = b"") -> bytes:
     # Plain tuples pickle in a third of the time and the space.
-    plain = (sample.key, sample.split, [tuple(file) for file in sample.files], *sample[3:])
-    body = pickle.dumps(plain, 5)
+    plain = (sample.key, [tuple(file) for file in sample.files], *sample[3:])
+    body = b"%b\0%b" % (pickle.dumps(plain, 5), sample.split.encode())
     return order.ljust(HASH_BYTES, b"\xff") + len(body).to_bytes(4) + body
+
+
+def with_split(entry: bytes, split: str) -> bytes:
+    body = entry[_HEAD_BYTES : entry.rindex(0) + 1] + split.encode()
+    return entry[:HASH_BYTES] + len(body).to_bytes(4) + body
+
+
+def sample_of(entry: bytes, class_ids: Mapping[str, int] | None = None) -> Sample:
+    pickled, _, split = entry[_HEAD_BYTES:].rpartition(b"\0")
+    key, files, classes, extra, group, labels, _, annotation = pickle.loads(pickled)
+    if not labels and class_ids is not None:
+        labels = tuple([class_ids[name] for name in classes])
+    return Sample(key, split.decode(), tuple(map(FileRef._make, files)), classes, extra, group, labels, "", annotation)
 
 
 def compress(run: bytes) -> bytes:
@@ -57,15 +70,11 @@ class Packed(Sequence[Sample]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Packed(self.entries[index], self._class_ids)
-        key, split, files, classes, extra, group, labels, _, annotation = pickle.loads(
-            self.entries[index][_HEAD_BYTES:]
-        )
-        labels = labels or tuple([self._class_ids[name] for name in classes])
-        return Sample(key, split, tuple(map(FileRef._make, files)), classes, extra, group, labels, "", annotation)
+        return sample_of(self.entries[index], self._class_ids)
 
 
 def unpack(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> list[Sample]:
-    return list(Packed([entry for run in runs for entry in entries(run)], class_ids))
+    return [sample_of(entry, class_ids) for run in runs for entry in entries(run)]
 
 
 def pack_all(samples: Sequence[Sample]) -> bytes:

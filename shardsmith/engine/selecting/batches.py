@@ -1,25 +1,26 @@
 """Packs samples for their way to a SampleTable, with the columns that their names alone give."""
 
 import pickle
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
-from shardsmith.common.threads import batched
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.splitting import point_of
 from shardsmith.core.table import NAME, Role
 from shardsmith.dataset import matching
 from shardsmith.dataset.matching import token
 from shardsmith.dataset.sample_table import Row, ctime_of
+from shardsmith.engine import packing
 from shardsmith.engine.history import stamp
-from shardsmith.engine.listing import Lister, Listing
+from shardsmith.engine.listing import Lister, Listing, PackedSample, packed
 from shardsmith.samples import Listed, Sample
 from shardsmith.storage import FileRef
 
-_BATCH_SAMPLES = 50_000  # one folder may hold millions, and a batch is unpacked whole
+TASK_SAMPLES, TASK_BYTES = 1000, 64 << 20  # of the first pass
+MOST_SAMPLES = 50_000  # that are unpacked at once
 
 
 class Holding(NamedTuple):
@@ -35,53 +36,88 @@ class Holding(NamedTuple):
 
 
 class Batch(NamedTuple):
-    packed: bytes
+    """Holds samples in the form in which they leave the table, so that the one worker there need open few of them."""
+
+    items: bytes  # compressed: each PackedSample, or each record's path, size and version
+    class_names: bytes  # compressed too
     splits: tuple[str, ...]  # what its column "split" counts in
     names: np.ndarray  # of NAME
     has_blocks: bool = False
     holding: Holding | None = None  # if it stands for records, and not for listed samples
 
-    def samples(self) -> list[Sample]:
-        """Unpacks the batch. The Sample of an existing record has only what its row gives."""
-        items = pickle.loads(zlib.decompress(self.packed))
-        if self.holding:
-            return [Sample("", self.holding.split, (FileRef(*file),), classes) for *file, classes in items]
-        return items
+    def packed(self) -> list[PackedSample]:
+        return _inflated(self.items)
+
+    def classes(self) -> list[tuple[str, ...]]:
+        return _inflated(self.class_names)
+
+    def samples(self, is_wanted: np.ndarray) -> list[Sample]:
+        """Unpacks some of the batch. The Sample of an existing record has only what its row gives."""
+        if not (places := np.flatnonzero(is_wanted).tolist()):
+            return []
+        items = _inflated(self.items)
+        if not self.holding:
+            return [packing.sample_of(items[at][0]) for at in places]
+        classes = self.classes()
+        return [Sample("", self.holding.split, (FileRef(*items[at]),), classes[at]) for at in places]
 
 
-def of_samples(samples: Sequence[Sample]) -> Batch:
+def of_samples(recipe: Recipe, samples: Sequence[Sample]) -> Batch:
     splits = {split: number for number, split in enumerate({sample.split for sample in samples})}
-
-    def name(sample: Sample) -> tuple[int, ...]:
-        names = names_of(sample)
-        points = point_of(sample.split_key or sample.key), point_of(sample.group) if sample.group else 0
-        state = token(f"{names[1]} {names[-1]} {sample.labels}")
-        return Role.CANDIDATE, splits[sample.split], len(sample.key), *points, state, *names
-
+    names = _names(list(map(_row_of, samples)))
+    names["split"] = [splits[sample.split] for sample in samples]
+    names["key_point"] = [point_of(sample.split_key or sample.key) for sample in samples]
+    states = zip(names["path"].tolist(), names["touch"].tolist(), samples, strict=True)
+    names["state"] = matching.tokens([f"{path} {touch} {sample.labels}" for path, touch, sample in states])
+    items, classes = [packed(recipe, sample) for sample in samples], [tuple(sample.classes) for sample in samples]
     has_blocks = any(sample.files[0].block for sample in samples if sample.files)
-    return Batch(_packed(samples), tuple(splits), np.fromiter(map(name, samples), NAME), has_blocks)
+    return Batch(_deflated(items), _deflated(classes), tuple(splits), names, has_blocks)
+
+
+def _row_of(sample: Sample) -> Row:
+    size, version = sample.files[0][1:3] if sample.files else (None, None)
+    return Row(sample.key, sample.location, size, version, ctime_of(sample.files), (), sample.group, stamp(sample))
 
 
 def of_records(rows: Sequence[Row], classes: Sequence[Any], role: Role, holding: Holding, shard: str) -> Batch:
     """Makes a batch of a shard's samples, from each one's row and classes."""
-
-    def name(row: Row) -> tuple[int, ...]:
-        return role, 0, len(row.key), 0, point_of(row.group) if row.group else 0, 0, *matching.names_of_row(row)
-
-    names = np.fromiter(map(name, rows), NAME)
+    names = _names(rows)
+    names["role"] = role
     names["key_point"] = names["key"]  # it has its split, so any value will do
     names["state"] = np.arange(len(rows), dtype=np.uint64) + np.uint64(token(f"{holding.dataset}/{shard}"))
-    files = [(row.path, row.size or 0, row.version or 0, own) for row, own in zip(rows, classes, strict=True)]
-    return Batch(_packed(files), (holding.split,), names, holding=holding)
+    files = [(row.path, row.size or 0, row.version or 0) for row in rows]
+    return Batch(_deflated(files), _deflated(classes), (holding.split,), names, holding=holding)
 
 
-def _packed(items: Sequence[Any]) -> bytes:
-    return zlib.compress(pickle.dumps(items, 5), 1)
+def _names(rows: Sequence[Row]) -> np.ndarray:
+    names = matching.names_of(rows, NAME)
+    names["key_length"] = [len(row.key) for row in rows]
+    names["group_point"] = [point_of(row.group) if row.group else 0 for row in rows]
+    return names
 
 
-def names_of(sample: Sample) -> tuple[int, ...]:
-    size, version = sample.files[0][1:3] if sample.files else (None, None)
-    return matching.names_of(sample.key, sample.location, size, version, stamp(sample), ctime_of(sample.files))
+def _deflated(items: Sequence[Any]) -> bytes:
+    return isal_zlib.compress(pickle.dumps(items, 5), 1)
+
+
+def _inflated(data: bytes) -> Any:
+    return pickle.loads(isal_zlib.decompress(data))
+
+
+def _in_batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Cuts samples to the size of the first pass's tasks, but seldom within a block, which is read from its start."""
+    batch: list[Sample] = []
+    size, last_block = 0, None
+    for sample in samples:
+        block = sample.files[0].block if sample.files else None
+        is_full = len(batch) >= TASK_SAMPLES or size >= TASK_BYTES
+        if len(batch) == MOST_SAMPLES or (is_full and (block is None or block != last_block)):
+            yield batch
+            batch, size = [], 0
+        batch.append(sample)
+        size, last_block = size + sum([file.size for file in sample.files]), block
+    if batch:
+        yield batch
 
 
 def set_apart(recipe: Recipe, listed: Iterable[Listed]) -> Listing:
@@ -95,7 +131,7 @@ def set_apart(recipe: Recipe, listed: Iterable[Listed]) -> Listing:
             else:
                 lister.add(item)
 
-    batches = [of_samples(some) for some in batched(samples(), _BATCH_SAMPLES)]
+    batches = [of_samples(recipe, some) for some in _in_batches(samples())]
     return lister.finish()._replace(batches=batches)
 
 

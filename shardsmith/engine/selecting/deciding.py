@@ -1,5 +1,7 @@
 """Lets the steps decide on a table, and lists the samples as they were judged."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from shardsmith.core.run_plan import Noted, Reconciled
 from shardsmith.core.statistics import Excluded, ListingStats
 from shardsmith.core.table import NOBODY, Role, SampleTable
 from shardsmith.dataset.logs import EXACT_COPY, EXCLUDED_LIKE, NEAR_COPY, SAME_GROUP
-from shardsmith.engine import leftovers, origins
+from shardsmith.engine import leftovers, origins, packing
 from shardsmith.engine.history import History
 from shardsmith.engine.listing import Lister, Listing
 from shardsmith.engine.selecting import tabulating
@@ -55,27 +57,30 @@ def decide(
     for step in filter(needs_records, recipe.whole_steps()):
         step.decide(table)
 
-    lister, named, paths = Lister(recipe), _name_rows(table, batches), set()
+    lister, named = Lister(recipe), _name_rows(table, batches)
+    paths: set[str] = set()
     for line in _conflicts(table, named):
         lister.add(line)
     has_several_inputs = any(
         {each["input"] for each in part.batches} != {recipe.input} for part in history.parts.values()
     )
+    is_new, stays = placing.sort_out()
     for batch, rows in spans(batches):
-        if batch.holding and not (table.kept[rows] != NOBODY).any():
-            continue
-        verdicts = table.names[["role", "split"]][rows].tolist()
-        for row, (sample, (role, split)) in enumerate(zip(batch.samples(), verdicts, strict=True), rows.start):
+        is_opened = table.kept[rows] != NOBODY
+        if not batch.holding:
+            _list_unopened(batch, table, rows, is_new[rows], stays[rows], lister)
+            is_opened |= ~is_new[rows] & ~stays[rows]
+            if has_several_inputs:
+                paths.update(sample.location for sample in batch.samples(np.ones(len(batch.names), bool)))
+        for row, sample in zip(_rows(rows, is_opened), batch.samples(is_opened), strict=True):
             if table.kept[row] != NOBODY:
                 lister.add(_dropped(table, row, sample, named[table.kept[row]]))
-            if batch.holding:
+            if batch.holding or is_new[row] or stays[row]:
                 continue
-            if has_several_inputs:
-                paths.add(sample.location)
-            if role == Role.LEFT_OUT:
+            if table.names["role"][row] == Role.LEFT_OUT:
                 lister.add(Skipped(1, sample.split))
             else:
-                placing.place(row, sample._replace(split=table.splits[split], split_key=""), lister)
+                placing.place(row, sample._replace(split=table.splits[table.names["split"][row]]), lister)
     placing.finish()
     listing = lister.finish()
     listing.stats.held.update(dict.fromkeys(placing.splits_to_write(), 0))
@@ -85,6 +90,24 @@ def decide(
     return listing, reconciled, Identities.of(Cache.of(recipe, table.splits[1:]))
 
 
+def _list_unopened(
+    batch: Batch, table: SampleTable, rows: slice, is_new: np.ndarray, stays: np.ndarray, lister: Lister
+) -> None:
+    """Lists a batch's samples that are simply new, and counts those that simply stay."""
+    splits, classes = [table.splits[number] for number in table.names["split"][rows].tolist()], batch.classes()
+    if is_new.any():
+        new = itertools.compress(zip(batch.packed(), splits, classes, strict=True), is_new.tolist())
+        for (entry, group, estimated_bytes), split, own in new:
+            lister.add_packed((packing.with_split(entry, split), group, estimated_bytes), split, own)
+    held = Counter(itertools.compress(zip(splits, classes, strict=True), stays.tolist()))
+    for (split, own), samples in held.items():
+        lister.count_held(split, own, samples)
+
+
+def _rows(span: slice, is_wanted: np.ndarray) -> list[int]:
+    return (span.start + np.flatnonzero(is_wanted)).tolist()
+
+
 def _name_rows(table: SampleTable, batches: Sequence[Batch]) -> dict[int, _Named]:
     """Unpacks the rows that the logs will name: the copies that were kept, and those whose labels conflict."""
     is_wanted = table.disagrees_with != NOBODY
@@ -92,13 +115,10 @@ def _name_rows(table: SampleTable, batches: Sequence[Batch]) -> dict[int, _Named
         is_wanted[others[others != NOBODY]] = True
     named = {}
     for batch, rows in spans(batches):
-        if places := np.flatnonzero(is_wanted[rows]).tolist():
-            samples = batch.samples()
-            for row, sample in ((rows.start + place, samples[place]) for place in places):
-                split = table.splits[table.names["split"][row]]
-                named[row] = _Named(
-                    sample.location, split, sorted(set(sample.classes)), batch.holding.dataset if batch.holding else ""
-                )
+        dataset = batch.holding.dataset if batch.holding else ""
+        for row, sample in zip(_rows(rows, is_wanted[rows]), batch.samples(is_wanted[rows]), strict=True):
+            split = table.splits[table.names["split"][row]]
+            named[row] = _Named(sample.location, split, sorted(set(sample.classes)), dataset)
     return named
 
 

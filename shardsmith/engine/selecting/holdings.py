@@ -95,7 +95,8 @@ def _read(recipe: Recipe, shards: Sequence[_HeldShard], role: Role, listed: _Lis
         for row in rows if each.part.settings.get("map") else ():
             row.stamp = "" if row.ctime is None else row.stamp  # so that its record and its row are made again
         names = {label: name for name, label in each.part.classes.items()}
-        classes = [tuple([names.get(label, str(label)) for label in row.labels]) for row in rows]
+        named = {ids: tuple([names.get(label, str(label)) for label in ids]) for ids in {row.labels for row in rows}}
+        classes = [named[row.labels] for row in rows]
         batch = batches.of_records(rows, classes, role, holding, each.shard.name)
         # An untouched record is known by its path, and its file has the same signature. Any other that has a listed
         # name may be an earlier state of that file.

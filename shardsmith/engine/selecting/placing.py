@@ -3,7 +3,6 @@
 docs/updates.md gives the rules.
 """
 
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -51,8 +50,8 @@ class Placing:
         """Yields the records that stay although no listed sample matches them, as those of another input do."""
         is_wanted = self._table.can_go & ~self._is_listed & self._has_record
         for batch, rows in spans(batches):
-            if batch.holding and is_wanted[rows].any():
-                yield from itertools.compress(batch.samples(), is_wanted[rows])
+            if batch.holding:
+                yield from batch.samples(is_wanted[rows])
 
     def exclude(self, paths: Collection[str]) -> None:
         """Marks for removal the records whose files a step has excluded."""
@@ -60,11 +59,21 @@ class Placing:
         rows = np.flatnonzero(is_named & self._table.can_go & (self._shard_of != NOBODY) & self._has_record)
         self._table.leave_out(rows)
 
+    def sort_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Says which samples are simply new, and which simply stay in their shards. Any other goes to `place`."""
+        roles, splits = self._table.names["role"], self._table.names["split"]
+        # The last entry is for NOBODY.
+        keeps = np.array([*(each.number is not None for each, _ in self._shards), False])
+        is_reviewed = np.array([*((each.split, each.number) in self.reviews for each, _ in self._shards), False])
+        shards = np.where(self._record_of == NOBODY, NOBODY, self._shard_of[self._record_of])
+        is_in_place = (self._splits == NO_SPLIT) | (self._splits == splits)
+        is_in_place |= np.array([split in self._made for split in self._table.splits])[splits]
+        is_held = is_reviewed[shards] & (roles == Role.HELD) & (splits == splits[self._record_of])
+        return ~keeps[shards] & (roles != Role.LEFT_OUT), is_held & is_in_place & self._is_untouched
+
     def place(self, row: int, sample: Sample, lister: Lister) -> None:
-        """Lists a sample that the steps have kept: as new, or in the shard that has it."""
-        if (record := self._record_of[row]) == NOBODY or (shard := self._shard(record))[0].number is None:
-            return lister.add(sample)
-        holding, position = shard
+        """Lists a kept sample that has a record in a shard that stays: there, or as a new one."""
+        holding, position = self._shard(record := self._record_of[row])
         place = holding.split, holding.number or 0
         if (review := self.reviews.get(place)) is None:
             if sample.split != holding.split:

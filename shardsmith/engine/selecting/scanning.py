@@ -16,7 +16,6 @@ from shardsmith.core.recipe import Recipe
 from shardsmith.core.table import SCAN
 from shardsmith.dataset import matching
 from shardsmith.dataset.matching import token
-from shardsmith.engine.selecting.batches import Batch
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.formats import example_features
 from shardsmith.images import likeness
@@ -78,15 +77,17 @@ def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray)
     return Scans(states.copy(), np.array(rows, SCAN), signatures, np.array(classes, np.uint64).reshape(-1, 2))
 
 
-def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> tuple[Scans, list[Checked]]:
-    """Gives the scans of a batch's samples, and its plain images.
+def examine(
+    recipe: Recipe, samples: Sequence[Sample], states: np.ndarray, context: TaskContext
+) -> tuple[Scans, list[Checked]]:
+    """Gives the scans of samples that have these states, and their plain images.
 
     It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will.
     """
     work = Work(recipe.limits, context.threads, spool=recipe.spool and recipe.spool._replace(is_first_pass=True))
-    outcomes = scan_all(recipe, samples := batch.samples(), work)
+    outcomes = scan_all(recipe, samples, work)
     seen: list[Scan] = []
-    signatures = np.zeros((len(batch.names), likeness.SIGNATURE_BYTES), np.uint8)
+    signatures = np.zeros((len(samples), likeness.SIGNATURE_BYTES), np.uint8)
     for some in batched(outcomes, _AT_ONCE):
         scans, thumbnails = zip(*(each or (Scan(), None) for each in some), strict=True)
         signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(thumbnails)
@@ -94,7 +95,7 @@ def examine(recipe: Recipe, batch: Batch, context: TaskContext) -> tuple[Scans, 
         context.advance(len(some))
     both = zip(samples, seen, strict=True)
     checked = [Checked(sample.location, scan.content_point, scan.identity) for sample, scan in both if scan.identity]
-    return make_scans(batch.names["state"], seen, signatures), checked
+    return make_scans(states, seen, signatures), checked
 
 
 def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[tuple[Scan, Any] | None]:

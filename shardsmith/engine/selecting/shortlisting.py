@@ -15,7 +15,7 @@ from shardsmith.dataset import manifest, matching
 from shardsmith.engine import output_state
 from shardsmith.engine.history import History
 from shardsmith.engine.selecting import holdings, identities, scanning, tabulating
-from shardsmith.engine.selecting.batches import Batch, of_samples, spans
+from shardsmith.engine.selecting.batches import MOST_SAMPLES, TASK_BYTES, TASK_SAMPLES, Batch, spans
 from shardsmith.engine.selecting.cache import Cache
 from shardsmith.engine.selecting.scanning import Scans
 from shardsmith.engine.tasks import TaskContext
@@ -24,16 +24,17 @@ from shardsmith.storage import links
 
 logger = logging.getLogger(__name__)
 
-_TASK_SAMPLES = 1000
-_TASK_BYTES = 64 << 20
-
 
 class Unseen(NamedTuple):
-    """Holds a batch of samples that the first pass has yet to read."""
+    """Holds a task of the first pass: batches, each with a mask of the samples that it has yet to read."""
 
-    batch: Batch
+    batches: Sequence[tuple[Batch, np.ndarray]]
     cache: Cache
     keeps_signatures: bool
+
+    @property
+    def samples(self) -> int:
+        return sum(int(is_unseen.sum()) for _, is_unseen in self.batches)
 
 
 def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iterator[Batch | Scans | Unseen]:
@@ -93,40 +94,34 @@ def _scans(
         yield found if keeps_signatures else found.without_signatures()
     if known := len(states) - int(is_unseen.sum()):
         logger.info("%s examined by an earlier run.", counted(known, "sample was", "samples were"))
-    yield from (Unseen(of_samples(samples), cache, keeps_signatures) for samples in _tasks(_chosen(batches, is_unseen)))
+    yield from (Unseen(task, cache, keeps_signatures) for task in _tasks(batches, is_unseen))
 
 
 def examine(recipe: Recipe, unseen: Unseen, context: TaskContext) -> Scans:
-    found, checked = scanning.examine(recipe, unseen.batch, context)
+    samples = [sample for batch, is_unseen in unseen.batches for sample in batch.samples(is_unseen)]
+    states = np.concatenate([batch.names["state"][is_unseen] for batch, is_unseen in unseen.batches])
+    found, checked = scanning.examine(recipe, samples, states, context)
     identities.keep(unseen.cache, checked)
-    unseen.cache.keep(_lasting(found, unseen.batch))
+    unseen.cache.keep(_lasting(found, samples))
     return found if unseen.keeps_signatures else found.without_signatures()
 
 
-def _lasting(found: Scans, batch: Batch) -> Scans:
+def _lasting(found: Scans, samples: Sequence[Sample]) -> Scans:
     """Leaves out the links that were rejected, since a server may answer otherwise next time."""
-    if not batch.has_blocks:
-        return found
-    is_link = np.array([any(map(links.is_link, sample.files)) for sample in batch.samples()])
-    return found.only(~is_link | (found.scans["digest"] != 0))
+    is_link = np.array([any(map(links.is_link, sample.files)) for sample in samples])
+    return found.only(~is_link | (found.scans["digest"] != 0)) if is_link.any() else found
 
 
-def _chosen(batches: Sequence[Batch], is_chosen: np.ndarray) -> Iterator[Sample]:
+def _tasks(batches: Sequence[Batch], is_unseen: np.ndarray) -> Iterator[list[tuple[Batch, np.ndarray]]]:
+    """Puts small batches together."""
+    task: list[tuple[Batch, np.ndarray]] = []
+    load = 0.0
     for batch, rows in spans(batches):
-        if is_chosen[rows].any():
-            yield from itertools.compress(batch.samples(), is_chosen[rows])
-
-
-def _tasks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """Cuts samples into tasks, but never within a block, which can only be read from its start."""
-    task: list[Sample] = []
-    size, last_block = 0, None
-    for sample in samples:
-        block = sample.files[0].block if sample.files else None
-        if (len(task) >= _TASK_SAMPLES or size >= _TASK_BYTES) and (block is None or block != last_block):
+        if len(sizes := batch.names["size"][is_unseen[rows]]):
+            task.append((batch, is_unseen[rows]))
+            load += max(len(sizes) / TASK_SAMPLES, sizes.sum() / TASK_BYTES, len(batch.names) / MOST_SAMPLES)
+        if load >= 1:
             yield task
-            task, size = [], 0
-        task.append(sample)
-        size, last_block = size + sum(file.size for file in sample.files), block
+            task, load = [], 0
     if task:
         yield task
