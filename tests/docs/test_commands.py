@@ -21,7 +21,6 @@ FLAG = r"(?<![\w-])--[a-z][\w-]*"
 
 OTHER_PROGRAMS = {
     "docs/migrating.md": {"--include_masks", "--label_map_path", "--set"},  # the old scripts
-    "docs/performance.md": {"--gzip"},  # the benchmark called `records`
 }
 
 
