@@ -61,16 +61,18 @@ DEMO, RECORDS = {"demo/images": inputs.demo_images}, {"records": inputs.demo_rec
 SETTINGS = {
     "CONTRIBUTING.md": Setting({"tests": partial(Path.symlink_to, target=ROOT / "tests")}),
     "README.md": Setting({"photos": inputs.untidy_folders}, is_for_pytorch=True),
-    "docs/guide/boxes.md": Setting({"pets.v3i.yolov8.zip": inputs.yolo_zip, "coco": inputs.coco}),
+    "docs/guide/boxes.md": Setting(
+        PHOTOS | {"pets.v3i.yolov8.zip": inputs.yolo_zip, "coco": inputs.coco, "boxes.csv": inputs.box_table}
+    ),
     "docs/guide/buckets.md": Setting(DEMO),
     "docs/guide/classes.md": Setting(
         {"photos": partial(inputs.class_folders, each=50), "captioned": inputs.named_files}
-        | {"labels.csv": inputs.table, "houses.csv": inputs.table}
+        | {"labels.csv": inputs.table, "houses.csv": inputs.table, "tags.csv": inputs.tag_table}
         | {"flowers.zip": inputs.archive, "beans": inputs.parquet, "pets": inputs.webdataset_tars}
     ),
     "docs/guide/cleaning.md": Setting(DEMO),
     "docs/guide/dataflow.md": Setting({f"{BUCKET}/ilsvrc2012": inputs.imagenet}, changes=[SMALL_IMAGENET]),
-    "docs/guide/export.md": Setting(RECORDS | {"boxes": partial(inputs.box_dataset, masks=True)}),
+    "docs/guide/export.md": Setting(RECORDS | {"instances": partial(inputs.box_dataset, masks=True)}),
     "docs/guide/first-dataset.md": Setting({}),
     "docs/guide/imagenet.md": Setting({"ilsvrc2012": inputs.imagenet}),
     "docs/guide/masks.md": Setting(

@@ -81,6 +81,17 @@ def table(path):
     put(path, "\n".join(rows).encode())
 
 
+def tag_table(path):
+    """It names the images of `table`."""
+    put(path, b"path,cat,dog\nimages/0.jpg,1,1\nimages/1.jpg,0,1\n")
+
+
+def box_table(path):
+    """It names the images of `class_folders`."""
+    rows = (f"{PETS[number % 2]}/{number}.jpg,{PETS[number % 2]},8,12,40,36\n" for number in range(12))
+    put(path, "".join(["filename,class,xmin,ymin,xmax,ymax\n", *rows]).encode())
+
+
 def parquet(path):
     from tests.sources.test_parquet_images import TRAIN, write
 
