@@ -19,7 +19,7 @@ from shardsmith.dataset import findings, snapshots
 from shardsmith.readers.origins import Origins
 
 _FULL_SCREEN = """() => document.querySelector(".item") && [...document.querySelectorAll(".item")].every(
-    (item) => item.querySelector("img")?.complete)"""
+    (item) => item.querySelector("canvas"))"""
 
 
 def plant_findings(dataset):

@@ -16,7 +16,7 @@ from shardsmith.schema import FeatureType, Schema
 from shardsmith.viewer import values
 from shardsmith.viewer.catalog import Catalog
 
-SMALL = PictureLimits(side=360, quality=80, bytes=60_000, boxes=100, points=400, images=4)
+SMALL = PictureLimits(side=256, quality=85, bytes=1 << 20, boxes=100, points=400, images=4)
 FULL = PictureLimits(side=2048, quality=95, bytes=8 << 20, boxes=5000, points=10_000, images=64)
 _LONGEST_CAPTION = 200
 
@@ -58,7 +58,7 @@ def _draw(part: Part, payload: bytes, is_large: bool, most: PictureLimits, overl
         "pictures": [_as_json(each, overlays) for each in gallery.draw_record(part, shown, most)],
         "captions": columns.captions(columns.values_of(part, sample)),
     }
-    if most is SMALL:
+    if most is not FULL:
         texts = {name: values.text_of(sample, name)[:_LONGEST_CAPTION] for name in values.columns_of(part)}
         return card | {"values": texts}
     names = [name for name, field in schema.fields.items() if not field.has_pixels and field.encoding != "absence"]

@@ -2,7 +2,7 @@
 
 const GAP = 10, CAPTION = 48; // of the grid's items, in pixels
 const TALLEST = 15e6; // a browser cuts off a taller element, so a longer grid scrolls faster instead
-const CARDS_KEPT = 800, CARDS_A_REQUEST = 16, REQUESTS_AT_ONCE = 3, EVIDENCE_IN_A_LINE = 10, CHOICES_SHOWN = 100;
+const CARDS_A_REQUEST = 16, REQUESTS_AT_ONCE = 3, EVIDENCE_IN_A_LINE = 10, CHOICES_SHOWN = 100;
 const BESIDE_EVIDENCE = ["any", "wrong_label", "outlier", "leak", "conflict", "exact_copy"];
 
 const $ = (id) => document.getElementById(id);
@@ -14,9 +14,9 @@ let leastWidth = 170; // of a column
 let inLines = false; // whether each has a line to itself, with its evidence
 let opened = null; // the row that is shown in full
 let marks = new Map(); // by image: its new labels, or null to remove it
-let look = { overlays: true, findings: false }; // a card that was drawn with another is fetched again
-const small = { full: false, cards: new Map(), pending: new Set(), requests: 0 };
-const large = { full: true, cards: new Map(), pending: new Set(), requests: 0 };
+let look = { side: 0, overlays: true, findings: false }; // a card that was drawn with another is fetched again
+const small = { full: false, spare: 100, cards: new Map(), pending: new Set(), requests: 0 };
+const large = { full: true, spare: 1, cards: new Map(), pending: new Set(), requests: 0 };
 const items = new Map(); // the grid's elements, by index
 
 // Asking the server
@@ -44,8 +44,24 @@ function tell(message) {
 function load(store, wanted) {
   const missing = [...new Set(wanted)].filter((row) => store.cards.get(row)?.look !== look && !store.pending.has(row));
   while (missing.length && store.requests < REQUESTS_AT_ONCE) fetchCards(store, missing.splice(0, CARDS_A_REQUEST));
-  const most = store.full ? REQUESTS_AT_ONCE : CARDS_KEPT;
-  for (const row of store.cards.keys()) if (store.cards.size > most && !wanted.includes(row)) store.cards.delete(row);
+  for (const row of store.cards.keys()) if (store.cards.size > wanted.length + store.spare && !wanted.includes(row)) forget(store, row);
+}
+
+function forget(store, row) {
+  for (const drawn of store.cards.get(row)?.pictures ?? []) drawn.bitmap.close();
+  store.cards.delete(row);
+}
+
+// Bitmaps and canvases can be freed at once. A browser keeps a gigabyte of the `img` elements that have been scrolled past.
+async function decode(drawn) {
+  const text = atob(drawn.uri.split(",")[1]), bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  Object.assign(drawn, { uri: null, bitmap: await createImageBitmap(new Blob([bytes])) });
+}
+
+function empty(node) {
+  for (const canvas of node.querySelectorAll("canvas")) canvas.width = 0;
+  node.replaceChildren();
+  return node;
 }
 
 async function fetchCards(store, batch) {
@@ -54,7 +70,11 @@ async function fetchCards(store, batch) {
   batch.forEach((row) => store.pending.add(row));
   try {
     const { cards } = await ask("cards", { rows: batch, full: store.full, ...asked });
-    for (const card of cards) store.cards.set(card.row, { ...card, look: asked });
+    await Promise.all(cards.flatMap((card) => card.pictures ?? []).map(decode));
+    for (const card of cards) {
+      forget(store, card.row);
+      store.cards.set(card.row, { ...card, look: asked });
+    }
   } finally {
     store.requests--;
     batch.forEach((row) => store.pending.delete(row));
@@ -82,8 +102,10 @@ const inWords = (reason) => reason[0].toUpperCase() + reason.slice(1).replaceAll
 const number = (count) => count.toLocaleString("en");
 
 function pictureOf(drawn, spot) {
-  const image = Object.assign(el("img", Math.max(drawn.width, drawn.height) <= 64 ? "coarse" : ""), { src: drawn.uri, alt: "" });
-  const frame = styled(el("div", "frame", image), { "--ratio": drawn.width / drawn.height });
+  const { width, height } = drawn.bitmap;
+  const canvas = Object.assign(el("canvas", Math.max(width, height) <= 64 ? "coarse" : ""), { width, height });
+  canvas.getContext("2d", { willReadFrequently: true }).drawImage(drawn.bitmap, 0, 0); // not a layer of its own on the GPU
+  const frame = styled(el("div", "frame", canvas), { "--ratio": width / height });
   for (const box of drawn.boxes) {
     const node = el("div", "box", box.name && el("span", "cut", box.name));
     frame.append(Object.assign(styled(placed(node, box), { "--colour": box.colour }), { title: box.name }));
@@ -146,7 +168,7 @@ function findingInLine(card) {
 function update(node, shown, build) {
   if (shown.length === node.shown?.length && shown.every((each, at) => each === node.shown[at])) return;
   node.shown = shown;
-  node.replaceChildren(...build().filter(Boolean));
+  empty(node).append(...build().filter(Boolean));
 }
 
 const stateOf = (row) => [small.cards.get(row), JSON.stringify(marks.get(small.cards.get(row)?.image))];
@@ -165,10 +187,12 @@ function measure() {
 function render() {
   const { columns, width, height, sheet, speed } = measure();
   $("sheet").style.height = `${sheet}px`;
+  const side = Math.min(1024, 64 * Math.ceil(devicePixelRatio * (inLines ? height - CAPTION - GAP : width - GAP) / 64));
+  if (side > look.side || side < look.side / 1.5) look = { ...look, side };
   const top = grid.scrollTop * speed;
   const first = Math.floor(top / height) * columns;
   const end = Math.min(rows.length, Math.ceil((top + grid.clientHeight) / height + 1) * columns);
-  for (const [index, item] of items) if (index < first || index >= end) items.delete(index), item.remove();
+  for (const [index, item] of items) if (index < first || index >= end) items.delete(index), empty(item).remove();
   const wanted = [...(opened === null ? [] : renderRecord()), ...rows.slice(first, end)];
   for (let index = first; index < end; index++) {
     const item = items.get(index) ?? addItem(index), row = rows[index], card = small.cards.get(row);
@@ -354,7 +378,7 @@ async function search(start = 0) {
     else {
       inLines = BESIDE_EVIDENCE.includes(question.finding);
       items.clear();
-      $("sheet").replaceChildren();
+      empty($("sheet"));
       moveTo(start);
     }
   }

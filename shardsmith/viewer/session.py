@@ -30,6 +30,7 @@ class Question(msgspec.Struct):
     finding: str = ""
     column: str = ""
     condition: str = ""
+    side: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 256  # of a picture, unless it is wanted in full
     full: bool = False
     overlays: bool = True
     findings: bool = False  # they take seconds to load, so the first screen does without them
@@ -97,9 +98,8 @@ class Session:
         return np.fromiter(self._doubts.of_row if finding == _ANY_FINDING else self._doubts.rows.get(finding, ()), int)
 
     def draw(self, question: Question) -> Answer:
-        drawn = cards.draw_rows(
-            self.catalog, question.rows, cards.FULL if question.full else cards.SMALL, question.overlays
-        )
+        most = cards.FULL if question.full else cards.SMALL._replace(side=question.side)
+        drawn = cards.draw_rows(self.catalog, question.rows, most, question.overlays)
         return {"cards": [self._about(row, question.findings) | card for row, card in drawn.items()]}
 
     def _about(self, row: int, with_findings: bool) -> Answer:

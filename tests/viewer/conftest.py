@@ -49,7 +49,7 @@ def visit(browser):
         page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(url.partition("#")[0]) or faults.append(sent.url))
         page.goto(url)
-        page.wait_for_selector("#item0 img")
+        page.wait_for_selector("#item0 canvas")
         return page
 
     yield open_page

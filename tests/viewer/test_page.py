@@ -75,7 +75,7 @@ def test_by_mouse_through_a_reload_and_a_restart(images, out, visit, width):
         first, second = name_of(page, "#item0 > figure"), name_of(page, "#item1 > figure")
         page.hover("#item0")
         page.click("#item0 .remove")
-        page.click("#item1 img", position={"x": 30, "y": 30})
+        page.click("#item1 canvas", position={"x": 30, "y": 30})
         page.click("#record .relabel")
         page.click("#choices >> text=cat")
         page.click("#record >> text=Close")
@@ -127,7 +127,7 @@ def test_boxes_cover_their_objects_and_cannot_be_relabelled(out, view, visit, tm
     press(page, "r", "Enter")
     expect(page.locator("#record dl")).to_contain_text("source_id")
     for within in ("#item0", "#record"):
-        image, box = (page.locator(f"{within} {part}").bounding_box() for part in ("img", ".box"))
+        image, box = (page.locator(f"{within} {part}").bounding_box() for part in ("canvas", ".box"))
         corners = [box["x"] - image["x"], box["y"] - image["y"], box["width"], box["height"], image["height"]]
         assert [64 * each / image["width"] for each in corners] == pytest.approx([8, 12, 32, 24, 48], abs=0.3)
         expect(page.locator(f"{within} .actions button")).to_have_text(["Remove"])

@@ -107,7 +107,7 @@ def test_boxes_masks_and_keypoints_lie_where_they_were_drawn(out, view, tmp_path
     )
     detection.run(tmp_path / "in", out, masks=True, keypoints=True)
     client = view(out)
-    for full, width in ((False, min(360, 64 * scale)), (True, 64 * scale)):
+    for full, width in ((False, min(256, 64 * scale)), (True, 64 * scale)):
         (shown,) = client.cards(full=full)[0]["pictures"]
         (box,), (point,) = shown["boxes"], shown["points"]
         assert [box[key] for key in ("top", "left", "height", "width", "name")] == [25, 12.5, 50, 50, "cat"]
@@ -149,7 +149,7 @@ def test_values_that_no_browser_shows_become_a_picture(out, view, tmp_path):
     put(tmp_path / "in/sea/a.tif", raster_support.tiff(raster_support.values(np.uint16, 5, height=700, width=800)))
     classification.run(tmp_path / "in", out, encoding="tensor")
     (small,), (full,) = (view(out).cards(full=full)[0]["pictures"] for full in (False, True))
-    assert (small["width"], full["width"], full["caption"]) == (360, 800, "bands 1 to 3 of 5, uint16, stretched")
+    assert (small["width"], full["width"], full["caption"]) == (256, 800, "bands 1 to 3 of 5, uint16, stretched")
     assert pixels_of(small).std() > 10
 
 
