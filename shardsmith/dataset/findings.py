@@ -15,7 +15,7 @@ from shardsmith import storage
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import META
 from shardsmith.dataset import sample_table, snapshots
-from shardsmith.dataset.manifest import Draft, Part
+from shardsmith.dataset.manifest import Draft, Part, Shard, Task
 from shardsmith.dataset.sample_table import Row
 from shardsmith.errors import NotFoundError, ShardsmithError
 from shardsmith.formats import json_lines
@@ -89,8 +89,14 @@ def _all_places(version: Draft) -> Iterator[PlacedRow]:
         start = 0
         for task in part.tasks:
             for shard in task.shards:
-                yield from places_in(part, sample_table.read_rows(version, task, shard) or (), start)
+                yield from places_in(part, _rows(version, task, shard), start)
                 start += shard.records
+
+
+def _rows(version: Draft, task: Task, shard: Shard) -> Iterator[Row]:
+    """Parses a few at a time, since a shard of small images may have 100,000."""
+    if data := sample_table.read_file(version, task, shard):
+        yield from itertools.chain.from_iterable(sample_table.parse(shard.name, data, shard.records))
 
 
 def path_of(version: Draft) -> str:
@@ -123,16 +129,15 @@ def read_file(path: str) -> list[Finding] | None:
 def holding(findings: Sequence[Finding], places: Iterable[PlacedRow]) -> list[Finding]:
     """Leaves out the findings and neighbours whose records are gone or changed, and says where the others are now."""
     keys = {subject.key for finding in findings for subject in (finding, *finding.neighbours)}
-    now: dict[str, PlacedRow] = {}
-    for _, run in itertools.groupby((each for each in places if each.row.key in keys), lambda each: id(each.part)):
-        own = list(run)
-        names = class_names(own[0].part)
-        now |= {place.state(names): place for place in own}
+    now: dict[str, tuple[str, int]] = {}  # the path and the position, by state
+    for part, own in itertools.groupby((each for each in places if each.row.key in keys), lambda each: each.part):
+        names = class_names(part)
+        now |= {place.state(names): (place.row.location, place.position) for place in own}
 
     def found(subjects: Iterable[S]) -> Iterator[S]:
         for subject in subjects:
             if place := now.get(subject.state):
-                yield msgspec.structs.replace(subject, path=place.row.location, position=place.position)
+                yield msgspec.structs.replace(subject, path=place[0], position=place[1])
 
     return [msgspec.structs.replace(each, neighbours=tuple(found(each.neighbours))) for each in found(findings)]
 
