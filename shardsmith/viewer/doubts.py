@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,11 @@ class Doubt(NamedTuple):
     evidence: tuple[Exhibit, ...] = ()  # a group of copies shares one, so it may hold the record itself
     suggested: str | None = None
     box: Corners | None = None
+    label: str | None = None  # of the box
+
+    def as_json(self, row: int) -> dict[str, Any]:
+        others = [each._asdict() for each in self.evidence if each.box or each.row != row]
+        return self._asdict() | {"row": row, "evidence": others}
 
 
 class Doubts:
@@ -55,9 +60,8 @@ def _audited(catalog: Catalog) -> Iterator[tuple[int, Doubt]]:
         return Exhibit(starts[subject.part] + subject.position, subject.box, subject.label if subject.box else None)
 
     for finding in findings.read(catalog.snapshot):
-        detail = f"score {finding.score:.2f}" + (f", of a box labelled {finding.label}" if finding.box else "")
-        evidence = tuple(map(exhibit, finding.neighbours))
-        yield exhibit(finding).row, Doubt(finding.reason, detail, evidence, finding.suggested, finding.box)
+        (row, box, label), evidence = exhibit(finding), tuple(map(exhibit, finding.neighbours))
+        yield row, Doubt(finding.reason, f"score {finding.score:.2f}", evidence, finding.suggested, box, label)
 
 
 def _harmful_copies(catalog: Catalog) -> Iterator[tuple[int, Doubt]]:

@@ -24,7 +24,7 @@ const items = new Map(); // the grid's elements, by index
 async function ask(call, question = {}) {
   const request = { method: "POST", body: JSON.stringify({ state: dataset?.state, ...question }) };
   const response = await fetch(call, request).catch(() => null);
-  if (!response || response.status === 403) throw Error("The viewer has stopped. Start it again, and open its new URL.");
+  if (!response || response.status === 403) throw Error("The viewer has stopped. Start it, and open its new URL.");
   if (response.status === 409) {
     if (call === "mark") sessionStorage.notice = "The dataset has changed, so your last mark was not made.";
     location.reload();
@@ -44,7 +44,9 @@ function tell(message) {
 function load(store, wanted) {
   const missing = [...new Set(wanted)].filter((row) => store.cards.get(row)?.look !== look && !store.pending.has(row));
   while (missing.length && store.requests < REQUESTS_AT_ONCE) fetchCards(store, missing.splice(0, CARDS_A_REQUEST));
-  for (const row of store.cards.keys()) if (store.cards.size > wanted.length + store.spare && !wanted.includes(row)) forget(store, row);
+  for (const row of store.cards.keys()) {
+    if (store.cards.size > wanted.length + store.spare && !wanted.includes(row)) forget(store, row);
+  }
 }
 
 function forget(store, row) {
@@ -52,7 +54,7 @@ function forget(store, row) {
   store.cards.delete(row);
 }
 
-// Bitmaps and canvases can be freed at once. A browser keeps a gigabyte of the `img` elements that have been scrolled past.
+// Bitmaps and canvases can be freed at once. Chromium keeps a gigabyte of `img` elements that were scrolled past.
 async function decode(drawn) {
   const text = atob(drawn.uri.split(",")[1]), bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
   Object.assign(drawn, { uri: null, bitmap: await createImageBitmap(new Blob([bytes])) });
@@ -95,8 +97,11 @@ function styled(node, styles) {
   return node;
 }
 
-const placed = (node, { top, left, height, width }) =>
-  styled(node, { top: `${top}%`, left: `${left}%`, height: height ? `${height}%` : "", width: width ? `${width}%` : "" });
+function placed(node, percents) {
+  for (const side of ["top", "left", "height", "width"]) if (side in percents) node.style[side] = `${percents[side]}%`;
+  return node;
+}
+
 const button = (text, className, title, onclick) => Object.assign(el("button", className, text), { title, onclick });
 const inWords = (reason) => reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
 const number = (count) => count.toLocaleString("en");
@@ -104,7 +109,7 @@ const number = (count) => count.toLocaleString("en");
 function pictureOf(drawn, spot) {
   const { width, height } = drawn.bitmap;
   const canvas = Object.assign(el("canvas", Math.max(width, height) <= 64 ? "coarse" : ""), { width, height });
-  canvas.getContext("2d", { willReadFrequently: true }).drawImage(drawn.bitmap, 0, 0); // not a layer of its own on the GPU
+  canvas.getContext("2d", { willReadFrequently: true }).drawImage(drawn.bitmap, 0, 0); // keeps it off the GPU
   const frame = styled(el("div", "frame", canvas), { "--ratio": width / height });
   for (const box of drawn.boxes) {
     const node = el("div", "box", box.name && el("span", "cut", box.name));
@@ -127,8 +132,9 @@ function labelsOf(card) {
 function figureOf(exhibit, card = small.cards.get(exhibit.row)) {
   if (!card) return el("figure", "", el("div", "pictures"), el("figcaption", ""));
   const { pictures = [], values = {}, captions = [] } = card, mark = marks.get(card.image);
-  const frames = pictures.length ? pictures.map((each) => pictureOf(each, exhibit.box)) : el("small", "", card.error ?? "No picture");
-  const columns = { "grid-template-columns": `repeat(${Math.ceil(Math.sqrt(pictures.length || 1))}, 1fr)` };
+  const frames = el("div", "pictures", pictures.map((each) => pictureOf(each, exhibit.box)));
+  if (pictures.length) frames.style.gridTemplateColumns = `repeat(${Math.ceil(Math.sqrt(pictures.length))}, 1fr)`;
+  else frames.append(el("small", "", card.error ?? "No picture"));
   const reasons = new Set(card.findings.map((each) => each.reason));
   const badges = mark === undefined ? [...reasons].map((reason) => el("span", "badge", inWords(reason)))
     : el("span", "badge mark", mark ? "Relabel" : "Remove");
@@ -140,17 +146,18 @@ function figureOf(exhibit, card = small.cards.get(exhibit.row)) {
     ? el("span", "prose", value.slice(value.indexOf(": ") + 2))
     : [el("b", "cut", title), el("small", "cut", rest.join(" · "))]);
   const state = mark === undefined ? "" : mark ? "relabelled" : "removed";
-  const figure = el("figure", state, styled(el("div", "pictures", frames), columns), el("div", "badges", badges), caption);
+  const figure = el("figure", state, frames, el("div", "badges", badges), caption);
   return Object.assign(figure, { title: [card.name, ...captions].join("\n"), onclick: () => open(card.row) });
 }
 
 function actionsOf(card) {
   const suggested = suggestionFor(card), isMarked = marks.has(card.image);
+  const remove = card.sharers ? `Remove all ${number(card.sharers + 1)}` : "Remove";
   const action = (text, name, key) => button(text, name, `Key: ${key}`, () => act(name, card));
   return el("div", "actions",
     suggested && !isMarked && action(`Accept ${suggested}`, "accept", "A"),
     card.may.relabel && action("Relabel", "relabel", "R"),
-    isMarked ? action("Unmark", "unmark", "U") : card.may.remove && action(card.sharers ? `Remove all ${number(card.sharers + 1)}` : "Remove", "remove", "X"));
+    isMarked ? action("Unmark", "unmark", "U") : card.may.remove && action(remove, "remove", "X"));
 }
 
 function verdictOf(finding) {
@@ -199,10 +206,11 @@ function render() {
     const x = GAP + (index % columns) * width, y = GAP + Math.floor(index / columns) * height - top + grid.scrollTop;
     styled(item, { left: `${x}px`, top: `${y}px`, width: `${width - GAP}px`, height: `${height - GAP}px` });
     item.ariaSelected = index === cursor;
-    const finding = inLines && findingInLine(card), exhibits = finding ? finding.evidence.slice(0, EVIDENCE_IN_A_LINE) : [];
+    const finding = inLines && findingInLine(card);
+    const exhibits = finding ? finding.evidence.slice(0, EVIDENCE_IN_A_LINE) : [];
     wanted.push(...exhibits.map((each) => each.row));
     update(item, [row, ...exhibits.map((each) => each.row)].flatMap(stateOf), () => finding
-      ? [figureOf({ row, box: finding.box }), el("div", "verdict", verdictOf(finding), actionsOf(card)), evidenceOf(exhibits)]
+      ? [figureOf(finding), el("div", "verdict", verdictOf(finding), actionsOf(card)), evidenceOf(exhibits)]
       : [figureOf({ row }), card && actionsOf(card)]);
   }
   grid.setAttribute("aria-activedescendant", `item${cursor}`);
@@ -240,26 +248,29 @@ function renderRecord() {
   const card = large.cards.get(opened) ?? small.cards.get(opened);
   const needed = [opened, ...(card?.findings ?? []).flatMap((each) => each.evidence.map((exhibit) => exhibit.row))];
   update(record, [card, cursor, ...needed.flatMap(stateOf)], () => {
+    const place = `${opened === rows[cursor] ? "" : "Evidence for "}${number(cursor + 1)} of ${number(rows.length)}`;
     const steps = el("nav", "",
-      el("small", "", `${opened === rows[cursor] ? "" : "Evidence for "}${number(cursor + 1)} of ${number(rows.length)}`),
+      el("small", "", place),
       dataset.overlays && button("Overlays", look.overlays ? "active" : "", "Key: O", toggleOverlays),
       button("←", "", "Previous", () => moveTo(cursor - 1)), button("→", "", "Next", () => moveTo(cursor + 1)),
       button("Close", "", "Key: Esc", () => record.close()));
-    return [figureOf({ row: opened, box: findingInLine(card)?.box }, card), el("aside", "", steps, card && factsOf(card))];
+    return [figureOf({ row: opened }, card), el("aside", "", steps, card && factsOf(card))];
   });
   return needed;
 }
 
 function factsOf(card) {
-  const [height, width] = card.size, { path, split, place } = card;
-  const facts = [...Object.entries(card.values ?? {}), ["size", width && `${width} × ${height}`], ...Object.entries({ split, path, place })];
-  const sharers = `A mark also applies to ${number(card.sharers)} more: this image's other records, and its exact copies.`;
+  const { path, split, place, size: [height, width] } = card, size = width && `${width} × ${height}`;
+  const facts = [card.values ?? {}, { size, split, path, place }].flatMap(Object.entries);
+  const swatch = ([name, colour]) => styled(el("span", "", name), { "--colour": colour });
+  const withSubject = (finding) => (finding.box ? [finding, ...finding.evidence] : finding.evidence);
+  const sharers = `A mark also applies to ${number(card.sharers)} more: the image's other records and exact copies.`;
   return [
     el("h2", "", labelsOf(card) || card.name),
     card.may.remove && actionsOf(card),
     card.may.remove && card.sharers && el("small", "", sharers),
-    el("p", "legend", (card.legend ?? []).map(([name, colour]) => styled(el("span", "", name), { "--colour": colour }))),
-    ...card.findings.map((each) => el("section", "", verdictOf(each), evidenceOf(each.evidence))),
+    el("p", "legend", (card.legend ?? []).map(swatch)),
+    ...card.findings.map((each) => el("section", "", verdictOf(each), evidenceOf(withSubject(each)))),
     el("dl", "", facts.flatMap(([name, value]) => (value ? [el("dt", "", name), el("dd", "", value)] : []))),
   ];
 }
@@ -271,7 +282,7 @@ function toggleOverlays() {
 
 // Marking
 
-const suggestionFor = (card) => card.may.relabel && card.findings.find((each) => each.suggested && !each.box)?.suggested;
+const suggestionFor = (card) => card.may.relabel && card.findings.find((each) => each.suggested)?.suggested;
 
 function act(name, card) {
   if (!card?.may.remove) return;
@@ -302,8 +313,9 @@ function showMarks(answer) {
 // Asks for a class, with those of the evidence first. Where an image may have several, each choice ticks one.
 function pick(card) {
   const typed = $("typed"), ticked = new Set(card.may.several ? marks.get(card.image) ?? card.labels : []);
-  const near = card.findings.flatMap((each) => [each.suggested, ...each.evidence.flatMap(({ row }) => small.cards.get(row)?.labels)]);
-  const classes = [...new Set([...ticked, ...near.filter((name) => dataset.choices.includes(name)), ...dataset.choices])];
+  const near = card.findings.flatMap((each) => each.evidence).flatMap(({ row }) => small.cards.get(row)?.labels);
+  const likely = [suggestionFor(card), ...near].filter((name) => dataset.choices.includes(name));
+  const classes = [...new Set([...ticked, ...likely, ...dataset.choices])];
   let names, at;
 
   function save() {
@@ -320,8 +332,9 @@ function pick(card) {
   }
   function narrow() {
     const text = typed.value.trim().toLowerCase();
-    const rank = (name) => (name === typed.value ? -2 : name.toLowerCase() === text ? -1 : name.toLowerCase().indexOf(text));
-    names = classes.filter((name) => name.toLowerCase().includes(text)).sort((a, b) => rank(a) - rank(b)).slice(0, CHOICES_SHOWN);
+    const rank = (name) => name.toLowerCase().indexOf(text) - (name.toLowerCase() === text) - (name === typed.value);
+    const found = classes.filter((name) => name.toLowerCase().includes(text));
+    names = found.sort((one, other) => rank(one) - rank(other)).slice(0, CHOICES_SHOWN);
     highlight(card.may.several && !text ? -1 : 0);
   }
   function highlight(index) {
@@ -338,7 +351,8 @@ function pick(card) {
   }
 
   typed.oninput = narrow;
-  typed.onkeydown = (event) => press(event, { ArrowDown: () => highlight(at + 1), ArrowUp: () => highlight(Math.max(0, at - 1)), Enter: enter });
+  const by = (step) => () => highlight(Math.max(0, at + step));
+  typed.onkeydown = (event) => press(event, { ArrowDown: by(1), ArrowUp: by(-1), Enter: enter });
   $("save").onclick = save;
   $("several").hidden = !card.may.several;
   typed.value = "";
@@ -356,7 +370,7 @@ function fill(name, all, options) {
   select.hidden = !options.length;
 }
 
-const withCounts = (counts, spell = String) => counts.map(([name, count]) => [name, `${spell(name)} (${number(count)})`]);
+const withCounts = (pairs, spell = String) => pairs.map(([name, n]) => [name, `${spell(name)} (${number(n)})`]);
 let latestSearch;
 
 // A column is searched a step at a time, and each step shows what has been found.
@@ -371,7 +385,8 @@ async function search(start = 0) {
     ({ rows, searched } = answer);
     const total = `${number(dataset.records)} record${dataset.records === 1 ? "" : "s"}`;
     const share = rows.length === dataset.records ? total : `${number(rows.length)} of ${total}`;
-    $("count").textContent = `version ${dataset.version} · ${share}${searched < 1 ? ` · ${Math.floor(100 * searched)}% searched` : ""}`;
+    const progress = searched < 1 ? ` · ${Math.floor(100 * searched)}% searched` : "";
+    $("count").textContent = `version ${dataset.version} · ${share}${progress}`;
     $("nothing").textContent = answer.error?.message ?? "No record passes these filters.";
     $("nothing").hidden = rows.length > 0 || searched < 1;
     if (!isFirst) render();
@@ -388,7 +403,7 @@ async function loadFindings() {
   const { findings } = await ask("findings");
   if (findings.length) look = { ...look, findings: true };
   const any = findings.length > 1 ? [["any", "Any finding"]] : [];
-  fill("finding", "All records", [...any, ...withCounts(findings, inWords), ...(dataset.refusal ? [] : [["marked", "Marked"]])]);
+  fill("finding", "All records", [...any, ...withCounts(findings, inWords), ...markedOption]);
   render();
 }
 
@@ -412,8 +427,9 @@ function onKey(event) {
   const zoom = (factor) => () => (leastWidth = Math.min(700, Math.max(110, leastWidth * factor)), moveTo(cursor));
   const toggle = () => (record.open ? record.close() : rows.length && open(rows[cursor]));
   press(event, {
-    ArrowLeft: by(-1), ArrowRight: by(1), ArrowUp: by(-line), ArrowDown: by(line), PageUp: by(-page), PageDown: by(page),
-    Home: by(-Infinity), End: by(Infinity), Enter: toggle, " ": toggle, o: toggleOverlays, "/": () => filters.elements.name.focus(),
+    ArrowLeft: by(-1), ArrowRight: by(1), ArrowUp: by(-line), ArrowDown: by(line),
+    PageUp: by(-page), PageDown: by(page), Home: by(-Infinity), End: by(Infinity),
+    Enter: toggle, " ": toggle, o: toggleOverlays, "/": () => filters.elements.name.focus(),
     "+": zoom(1.25), "=": zoom(1.25), "-": zoom(0.8),
     x: marking("remove"), Delete: marking("remove"), r: marking("relabel"), a: marking("accept"), u: marking("unmark"),
   });
@@ -426,7 +442,7 @@ dataset = await ask("dataset").catch((error) => (tell(error.message), Promise.re
 document.title = $("title").textContent = dataset.name;
 $("refusal").textContent = dataset.refusal;
 for (const key of document.querySelectorAll(".marking")) key.hidden = Boolean(dataset.refusal);
-for (const key of document.querySelectorAll(".labelling")) key.hidden = Boolean(dataset.refusal) || !dataset.choices.length;
+for (const key of document.querySelectorAll(".labelling")) key.hidden ||= !dataset.choices.length;
 $("overlays").hidden = !dataset.overlays;
 
 const given = new URLSearchParams(location.hash.slice(1));
@@ -434,7 +450,8 @@ for (const name of ["name", "condition"]) filters.elements[name].value = given.g
 fill("split", "All splits", dataset.splits.length > 1 ? withCounts(dataset.splits) : []);
 fill("label", "All classes", withCounts(dataset.classes));
 fill("column", "Column…", dataset.columns.map((name) => [name, name]));
-fill("finding", "All records", [["marked", "Marked"]]);
+const markedOption = dataset.refusal ? [] : [["marked", "Marked"]];
+fill("finding", "All records", markedOption);
 
 let typing, byMouse;
 filters.addEventListener("pointerdown", () => byMouse = true);
@@ -449,11 +466,17 @@ filters.onsubmit = (event) => event.preventDefault();
 grid.onscroll = onresize = render;
 record.onclose = () => record.open || (opened = null, grid.focus());
 $("marked").onclick = () => (filters.reset(), filters.elements.finding.value = "marked", search(), grid.focus());
-$("copy").onclick = () => navigator.clipboard.writeText($("command").textContent).then(() => $("copy").textContent = "Copied");
+$("copy").onclick = async () => {
+  await navigator.clipboard.writeText($("command").textContent);
+  $("copy").textContent = "Copied";
+};
 addEventListener("keydown", onKey);
 addEventListener("pagehide", () => sessionStorage.cursor = cursor);
-// The user may be back from running the command.
-addEventListener("focus", () => ask("dataset").then((now) => (now.state === dataset.state ? showMarks(now) : location.reload())));
+addEventListener("focus", async () => { // the user may be back from running the command
+  const now = await ask("dataset");
+  if (now.state === dataset.state) showMarks(now);
+  else location.reload();
+});
 
 showMarks(dataset);
 tell(sessionStorage.notice ?? "");
@@ -461,5 +484,5 @@ delete sessionStorage.notice;
 grid.focus();
 if (given.has("finding")) await loadFindings();
 await search(Number(sessionStorage.cursor ?? 0));
-while (small.requests) await new Promise((resolve) => setTimeout(resolve, 50)); // the first screen goes before the findings
+while (small.requests) await new Promise((resolve) => setTimeout(resolve, 50)); // the first screen goes first
 if (!given.has("finding")) await loadFindings();

@@ -5,7 +5,8 @@ import logging
 import re
 import secrets
 import threading
-from contextlib import suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import resources
@@ -44,17 +45,17 @@ _HEADERS = {
 
 
 class Viewer(ThreadingHTTPServer):
-    """Opens DATASET or DATASET@VERSION, and listens. `serve_forever` answers."""
+    """Listens for the page of DATASET or DATASET@VERSION."""
 
     request_queue_size = 64
 
     def __init__(self, dataset: str, port: int = 0, marks_folder: str | None = None) -> None:
         self.token = secrets.token_urlsafe(16)
+        self.first = snapshots.open_version(dataset)
+        self.session: Session | None = None
         self._dataset = dataset
-        self._folder = snapshots.split_version(storage.normalize(dataset))[0]
-        self._marks_folder = marks.folder_for(self._folder, marks_folder)
+        self._marks_folder = marks.folder_for(self.first.output, marks_folder)
         self._lock = threading.Lock()
-        self.session = self._open(self._state())
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
@@ -64,17 +65,24 @@ class Viewer(ThreadingHTTPServer):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.server_port}/{self.token}/"
 
-    def catch_up(self) -> None:
-        """Opens the dataset again after a commit or an audit."""
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Answers from other threads. A browser can load the page while this one reads the table of samples."""
+        threading.Thread(target=self.serve_forever, args=[0.05]).start()
+        try:
+            self.up_to_date()
+            yield
+        finally:
+            self.shutdown()
+
+    def up_to_date(self) -> Session:
+        """Opens the dataset, and again after each commit, audit or report."""
         with self._lock:
-            if (state := self._state()) != self.session.state:
-                self.session = self._open(state)
-
-    def _state(self) -> str:
-        return digest([storage.stat(storage.join(self._folder, name)) for name in (MANIFEST, AUDIT, DUPLICATES)])
-
-    def _open(self, state: str) -> Session:
-        return Session(snapshots.open_version(self._dataset), self._marks_folder, state)
+            files = (storage.join(self.first.output, name) for name in (MANIFEST, AUDIT, DUPLICATES))
+            state = digest([storage.stat(file) for file in files])
+            if not (self.session and self.session.state == state):
+                self.session = Session(snapshots.open_version(self._dataset), self._marks_folder, state)
+            return self.session
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -91,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer = self._answer(call)
             self._send(status, json.dumps(answer).encode(), "application/json")
 
-    def _name_among(self, names: Any) -> str | None:
+    def _name_among(self, names: Container[str]) -> str | None:
         """Gives what is asked for, or refuses the request."""
         token, slash, name = self.path.removeprefix("/").partition("/")
         has_token = slash and secrets.compare_digest(token.encode(), self.server.token.encode())
@@ -110,9 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         except (ValueError, RecursionError):
             return HTTPStatus.BAD_REQUEST, {"error": "The request cannot be read."}
         try:
-            if call in ("dataset", "mark"):
-                self.server.catch_up()
-            session = self.server.session
+            if call in ("dataset", "mark") or not (session := self.server.session):
+                session = self.server.up_to_date()
             if call != "dataset" and question.state != session.state:
                 return HTTPStatus.CONFLICT, {"error": "The dataset has changed."}
             return HTTPStatus.OK, session.answer(call, question)

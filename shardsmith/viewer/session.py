@@ -117,11 +117,7 @@ class Session:
             "size": contents.sizes[row].tolist(),
             "labels": contents.labels(row),
             "may": self.marks.allowed(row)._asdict(),
-            "findings": [
-                doubt._asdict()
-                | {"evidence": [each._asdict() for each in doubt.evidence if each.box or each.row != row]}
-                for doubt in doubts
-            ],
+            "findings": [doubt.as_json(row) for doubt in doubts],
         }
 
     def mark(self, question: Question) -> Answer:

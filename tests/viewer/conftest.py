@@ -1,5 +1,4 @@
 import shutil
-import threading
 from contextlib import ExitStack
 
 import pytest
@@ -20,8 +19,7 @@ def view():
 
     def start(dataset, **options):
         viewer = stack.enter_context(Viewer(str(dataset), **options))
-        threading.Thread(target=viewer.serve_forever, args=[0.01]).start()
-        stack.callback(viewer.shutdown)
+        stack.enter_context(viewer.serving())
         return Client(viewer.url)
 
     with ExitStack() as stack:

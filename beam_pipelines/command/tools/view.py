@@ -1,6 +1,7 @@
 """Serves a page on this machine, to look through a dataset and mark records for `shardsmith edit`."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -20,14 +21,12 @@ def main(words: Sequence[str]) -> int:
     from shardsmith.viewer.server import Viewer  # late, so that `--help` loads no NumPy
 
     with Viewer(given.dataset, given.port, given.marks) as viewer, suppress(KeyboardInterrupt):
-        catalog = viewer.session.catalog
-        records = counted(len(catalog), "record")
-        logger.info(
-            "Version %d has %s. Open this page, and press Ctrl+C here to stop:", catalog.snapshot.version, records
-        )
+        records = counted(sum(part.records for part in viewer.first.manifest.parts.values()), "record")
+        logger.info("Version %d has %s. Open this page, and press Ctrl+C here to stop:", viewer.first.version, records)
         print(viewer.url, flush=True)
-        viewer.serve_forever()
-    if command := viewer.session.marks.command():
+        with viewer.serving():
+            threading.Event().wait()
+    if command := viewer.session and viewer.session.marks.command():
         logger.info("This carries out your marks:")
         print(command)
     return 0
