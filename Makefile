@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AIRFLOW := $(VENV)-airflow
 TORCH := $(VENV)-torch
+AUDIT := $(VENV)-audit
 NEWEST := $(VENV)-newest
 AZURITE := $(VENV)-azurite/node_modules/.bin/azurite-blob
 PRISM := $(VENV)-prism/prism
@@ -50,6 +51,14 @@ $(TORCH)/.installed: reader/pyproject.toml tests/pytorch/requirements.txt | $(IN
 		--requirement tests/pytorch/requirements.txt --editable 'reader[azure,s3]'
 	touch $@
 
+# An audit needs both Beam and PyTorch. Its tests reach no network, so their model is downloaded now.
+$(AUDIT)/.installed: pyproject.toml $(PINS) tests/pytorch/requirements.txt | $(INSTALLED)
+	test -x $(AUDIT)/bin/python || $(PYTHON) -m venv $(AUDIT)
+	$(BIN)/uv pip install --quiet --python $(AUDIT)/bin/python --constraint $(PINS) \
+		--constraint tests/pytorch/requirements.txt --requirement pyproject.toml --extra audit
+	HF_HOME=$(AUDIT)/huggingface $(AUDIT)/bin/hf download timm/resnet18.a1_in1k config.json model.safetensors
+	touch $@
+
 # What `pip install .` gives today, without the pins.
 $(NEWEST)/.installed: pyproject.toml | $(INSTALLED)
 	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv $(NEWEST)
@@ -70,10 +79,12 @@ $(AZURITE):
 
 install-azurite: $(AZURITE)
 
-install-all: install $(NEWEST)/.installed $(AIRFLOW)/.installed $(TORCH)/.installed $(if $(HAS_GO),install-prism) $(if $(HAS_NPM),install-azurite)
+install-all: install $(NEWEST)/.installed $(AIRFLOW)/.installed $(TORCH)/.installed $(AUDIT)/.installed \
+	$(if $(HAS_GO),install-prism) $(if $(HAS_NPM),install-azurite)
 
 test-slow: install-all bytecode
 	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python SHARDSMITH_TORCH_PYTHON=$(abspath $(TORCH))/bin/python \
+		SHARDSMITH_AUDIT_PYTHON=$(abspath $(AUDIT))/bin/python \
 		$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) SHARDSMITH_AZURITE=$(abspath $(AZURITE)) $(PYTEST) -m slow
 
 # Beam's private names, the main job on a real pipeline, and a submission to Dataflow.

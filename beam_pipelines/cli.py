@@ -41,6 +41,7 @@ TOOLS = {
     "inspect": "show what is in any TFRecord file",
     "view": "look through a dataset in a browser, and mark records for an edit",
     "report": "rebuild a dataset's report.html",
+    "audit": "find wrong labels, outliers and blurred images",
     "edit": "remove, relabel or erase records, without the input",
     "versions": "list, tag, restore and prune a dataset's versions",
     "diff": "say what differs between two datasets",

@@ -10,7 +10,7 @@ from typing import Any
 from beam_pipelines.runners import beam_flags, failures, notebooks, quick_start
 from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.progress import Progress
-from beam_pipelines.runners.runnable import Runnable, ToolJob, transform_of, uses_tensorflow
+from beam_pipelines.runners.runnable import Runnable, ToolJob, runs_a_model, transform_of
 from shardsmith.common.alerts import gathering, warn
 from shardsmith.common.threads import usable_cores
 from shardsmith.engine.summary import Summary
@@ -100,7 +100,7 @@ def _run_in_process(job: Runnable, options: Any, only_plans: bool) -> Any:
         warn("Waiting in spite of --no_wait: on this runner the job would end with this process.")
     direct = options.view_as(DirectOptions)
     cores = direct.direct_num_workers or usable_cores()
-    use_processes = direct.direct_running_mode != "multi_threading" and not uses_tensorflow(job)
+    use_processes = direct.direct_running_mode != "multi_threading" and not runs_a_model(job)
     direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
 
     with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:

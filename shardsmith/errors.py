@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from shardsmith.common.text import without_secrets
 
+AUDIT_EXTRA = "audit"
+
 
 class ShardsmithError(Exception):
     """The work could not be done. The command exits with status 1."""
@@ -63,6 +65,17 @@ def needing_all_of_shardsmith() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise missing_package(error) from None
+
+
+@contextmanager
+def needing_the_audit_extra(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ShardsmithError(
+            f"{what} needs the package {(error.name or '').partition('.')[0]}. Install Shardsmith with its extra "
+            f"`{AUDIT_EXTRA}`, or run `pip install timm faiss-cpu`."
+        ) from None
 
 
 @contextmanager

@@ -12,6 +12,7 @@ gcs_proxy.keep_google_clients_on_loopback()
 object_servers.keep_clients_on_loopback()
 
 _OF_LOGIC = (
+    "audit",
     "dataset",
     "defaults",
     "editing",

@@ -4,6 +4,7 @@ import pickle
 from collections import defaultdict
 from typing import NamedTuple
 
+from shardsmith.audit import concluding, pictures
 from shardsmith.core.run_plan import RunPlan
 from shardsmith.editing.committing import commit_edit
 from shardsmith.editing.planning import Request, plan_edit
@@ -53,3 +54,10 @@ def run(recipe):
 def edit(dataset, remove=None, relabel=None, **flags):
     plan = plan_edit(Request(str(dataset), remove and str(remove), relabel and str(relabel), **flags))
     return commit_edit(plan, map(rewrite, plan.rewrites))
+
+
+def audit(dataset, model, size=None):
+    plan = pictures.plan_audit(str(dataset), model, size)
+    listed = [pictures.list_pictures(plan, *shard, lambda _: None) for shard in pictures.shards_to_list(plan)]
+    embedded = [pictures.embed_pictures(plan, task, lambda _: None) for task in pictures.without_vectors(plan, listed)]
+    return concluding.conclude(plan, listed, embedded)

@@ -138,3 +138,17 @@ def parse(job_type: type["Job"], words: Sequence[str]) -> tuple["Job", list[str]
     given, beam_words = parser.read(words)
     missing: dict[str, Any] = {name: None for name, (_, default) in declared.items() if default is flags.REQUIRED}
     return job_type(**missing | given), check_beam_args(beam_words)
+
+
+def parse_for_dataset(
+    tool: str, description: str | None, declared: Declared, words: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """Reads the flags of a tool whose pipeline works on one dataset, which it gives as `output`, and Beam's."""
+    parser = JobParser(tool, description, declared, {help_pages.COMMON: list(declared)[1:]})
+    parser.usage = "%(prog)s DATASET [flags] [Beam's flags]"
+    given, beam_words = parser.read(words)
+    if ("input" in given) == ("output" in given):  # the parser takes the first word for an input
+        raise UsageError(f"Name one dataset to {tool}. See `shardsmith {tool} --help`.")
+    if "input" in given:
+        given["output"] = given.pop("input")
+    return given, beam_words

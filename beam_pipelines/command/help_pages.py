@@ -56,6 +56,7 @@ EXAMPLES = {
     "inspect": {"show the first record": "records", "save some images": "records --records 0-9 --save_images seen"},
     "view": {"print a URL to open": "records", "an old version, on a port of your choice": "records@1 --port 8000"},
     "report": {"rebuild the page": "records"},
+    "audit": {"with the default model": "records", "with a faster one": "records --model timm/resnet18.a1_in1k"},
     "edit": {
         "correct it": "records --remove bad.txt --relabel fixed.csv",
         "erase images from every version": "records --remove takedown.txt --purge",

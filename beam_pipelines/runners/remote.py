@@ -25,7 +25,7 @@ from google.auth.exceptions import GoogleAuthError
 
 from beam_pipelines.runners import billing, dataflow, failures, notebooks, preflight, shipping, summaries, worker_image
 from beam_pipelines.runners.handover import Handover
-from beam_pipelines.runners.runnable import Runnable, transform_of, uses_tensorflow
+from beam_pipelines.runners.runnable import Runnable, extras_of, runs_a_model, transform_of, uses_timm
 from shardsmith.common.alerts import warn
 from shardsmith.errors import ShardsmithError, UsageError
 from transforms import beam_internals
@@ -118,7 +118,8 @@ def _ship(job: Runnable, options: Any, scratch: Path) -> None:
     # A user's own image has its versions already, and its workers may have no way to fetch others.
     pinned = not options.view_as(WorkerOptions).sdk_container_image or bool(setup.prebuild_sdk_container_engine)
     paths = [value for value in vars(job).values() if isinstance(value, str)]
-    wheel = shipping.build_wheel(scratch, shipping.worker_requirements(uses_tensorflow(job), pinned, paths))
+    tensorflow = runs_a_model(job) and not uses_timm(job)
+    wheel = shipping.build_wheel(scratch, shipping.worker_requirements(tensorflow, pinned, paths, extras_of(job)))
     setup.extra_packages = [str(wheel), *packages]  # first, since the others may depend on it
 
 

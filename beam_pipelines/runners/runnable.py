@@ -1,10 +1,13 @@
 """Says what a runner needs to know of a pipeline, be it a conversion or a tool's."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from shardsmith import flags
+from shardsmith.errors import AUDIT_EXTRA, AccessDeniedError
 from shardsmith.job import Job, recipe_of
+from shardsmith.ops import networks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,5 +41,17 @@ def transform_of(job: Runnable, run_id: str = "") -> Any:
     return job.transform(run_id) if isinstance(job, ToolJob) else ConvertDataset(job, run_id)
 
 
-def uses_tensorflow(job: Runnable) -> bool:
-    return isinstance(job, Job) and recipe_of(job).encoder.uses_tensorflow
+def runs_a_model(job: Runnable) -> bool:
+    """Says whether it needs TensorFlow or PyTorch. Either uses every core, and the GPU, from one process."""
+    return recipe_of(job).encoder.uses_tensorflow if isinstance(job, Job) else hasattr(job, "model")
+
+
+def uses_timm(job: Runnable) -> bool:
+    with suppress(AccessDeniedError):  # only the workers may read the folder
+        return isinstance(model := getattr(job, "model", None), str) and networks.is_timm(model)
+    return False
+
+
+def extras_of(job: Runnable) -> list[str]:
+    """Names the extras of Shardsmith that workers need, besides those of stores."""
+    return [AUDIT_EXTRA] if uses_timm(job) or (isinstance(job, ToolJob) and runs_a_model(job)) else []

@@ -37,12 +37,14 @@ _FROM_THE_CONTAINER = (
 _WORKER = {"extra": "", "os_name": "posix", "platform_system": "Linux", "sys_platform": "linux"}
 
 
-def worker_requirements(tensorflow: bool, pinned: bool = True, paths: Iterable[str] = ()) -> list[str]:
+def worker_requirements(
+    tensorflow: bool, pinned: bool = True, paths: Iterable[str] = (), extras: Iterable[str] = ()
+) -> list[str]:
     """Gives what workers must install. Pinned, they encode with this machine's codecs and so write the same bytes.
 
-    They also get the clients for the stores of `paths`.
+    They also get the clients for the stores of `paths`, and these further extras.
     """
-    extras = {storage.EXTRAS.get(storage.scheme_of(path), "") for path in paths}
+    extras = {*extras, *(storage.EXTRAS.get(storage.scheme_of(path), "") for path in paths)}
     wanted = [item for item in _applicable(_declared(), extras) if tensorflow or item.name not in _TENSORFLOW]
     return sorted(map(_pinned if pinned else str, wanted))
 
@@ -64,7 +66,7 @@ def _declared() -> list[str]:
         project = tomllib.loads(project_file.read_text("utf-8")).get("project", {})
         if project.get("name") == "shardsmith":
             extras = project["optional-dependencies"]
-            optional = [f"{line}; extra == '{extra}'" for extra in storage.EXTRAS.values() for line in extras[extra]]
+            optional = [f"{line}; extra == '{extra}'" for extra, lines in extras.items() for line in lines]
             return project["dependencies"] + optional
     try:
         return metadata.requires("shardsmith") or []

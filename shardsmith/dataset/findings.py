@@ -84,7 +84,7 @@ def places_in(part: Part, rows: Iterable[Row], start: int = 0) -> Iterator[Place
         yield from (PlacedRow(part, next(positions), row, own[0], number) for number, row in enumerate(own))
 
 
-def _all_places(version: Draft) -> Iterator[PlacedRow]:
+def all_places(version: Draft) -> Iterator[PlacedRow]:
     for part in version.manifest.parts.values():
         start = 0
         for task in part.tasks:
@@ -111,7 +111,7 @@ def read(version: Draft) -> list[Finding]:
     """
     for path in dict.fromkeys([path_of(version), storage.join(version.output, AUDIT)]):
         if (stored := read_file(path)) is not None:
-            return holding(stored, _all_places(version)) if stored else []
+            return holding(stored, all_places(version)) if stored else []
     return []
 
 

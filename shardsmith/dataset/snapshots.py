@@ -168,6 +168,10 @@ def _gone(folder: str, name: str, version: int | None) -> ShardsmithError:
     log = read_log(folder)[0]
     if version < log[-1].number and all(each.number != version for each in log):
         return versions.pruned(folder, version)
+    return purged(folder, version, name)
+
+
+def purged(folder: str, version: int, name: str = "records") -> ShardsmithError:
     return ShardsmithError(
         f"Version {version} of {folder} no longer has the {name} that it had when it was opened: records were "
         "purged from it, or its files were deleted. Open it again."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardsmith import storage
+from shardsmith.audit.forgetting import forget
 from shardsmith.common import alerts, attempts
 from shardsmith.common.hashing import digest
 from shardsmith.common.names import META
@@ -29,6 +30,8 @@ def commit_edit(plan: EditPlan, results: Iterable[Rewritten]) -> dict[str, Any]:
     """Gives what `--json` prints."""
     dataset = plan.request.dataset
     done = list({(each.old, each.is_current): each for each in results}.values())  # a bundle may have run twice
+    if plan.request.purge:  # first, so that no kill leaves a purge committed and these behind
+        forget(dataset, {edit.identity for edit in plan.edits if edit.labels is None})
     with alerts.gathering(logs_at_once=False) as warnings:
         attempt = functools.partial(_attempt, plan, done)
         committed = publishing.until_committed(lambda: output_state.read_dataset(dataset), attempt, dataset)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardsmith import storage
+from shardsmith.audit.forgetting import forget, is_of_audit
 from shardsmith.common.names import META, some_of
 from shardsmith.common.text import counted
 from shardsmith.dataset import manifest, snapshots, strays, versions
@@ -22,6 +23,7 @@ def is_passing(name: str) -> bool:
 def check(dataset: str, edits: Iterable[Edit]) -> dict[str, Any]:
     """Raises if any version has a removed image, or if the folder has a file of ours that no version accounts for."""
     removed = {edit.identity: edit.path for edit in edits if edit.labels is None}
+    forget(dataset)  # again, as an audit may have been running
     log = snapshots.read_log(dataset)[0]
     opened = [snapshots.open_version(dataset, version.number) for version in log]
     left = [
@@ -33,7 +35,7 @@ def check(dataset: str, edits: Iterable[Edit]) -> dict[str, Any]:
     known = {manifest.MANIFEST, versions.LOG, *current.files, *(versions.kept_file(each.manifest) for each in log)}
     known |= {place for version in opened for place in version.places.values()}
     files = strays.list_files(dataset, known)
-    others = {name: file.path for name, file in files.items() if name not in known}
+    others = {name: file.path for name, file in files.items() if name not in known and not is_of_audit(name)}
     is_ours = {name for name in others if is_passing(name) or name.startswith(versions.KEPT) or storage.is_draft(name)}
     if left := left + sorted(others[name] for name in is_ours):
         raise ShardsmithError(

@@ -1,5 +1,6 @@
 """Turns, crops and resizes arrays of shape (height, width, ...)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,13 @@ def centre(size: tuple[int, int], shape: tuple[int, int]) -> Window:
 
 def centre_crop(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     return centre(pixels.shape[:2], shape).cut(pixels)
+
+
+def within(pixels: np.ndarray, box: Sequence[float]) -> np.ndarray:
+    """Cuts out a box of top, left, bottom and right in 0..1, or at least one pixel."""
+    height, width = pixels.shape[:2]
+    top, left = min(round(box[0] * height), height - 1), min(round(box[1] * width), width - 1)
+    return pixels[top : max(top + 1, round(box[2] * height)), left : max(left + 1, round(box[3] * width))]
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:

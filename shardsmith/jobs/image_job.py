@@ -1,7 +1,6 @@
 """Declares the flags of the jobs that store one image with its annotations, and makes their ops and their encoder."""
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -39,8 +38,8 @@ def private_hosts_flag() -> Any:
 
 
 def model_flag() -> Any:
-    help = "store this model's output instead of each image: a Keras file, a SavedModel, or a name such as ResNet50"
-    return flag(None, help, lambda value: networks.find(os.fspath(value)) or flags.path(value), metavar="M")
+    help = "store this model's output instead of each image: a path, or a name such as ResNet50 or timm/NAME"
+    return flag(None, help, networks.source_of, metavar="M")
 
 
 def column_names(value: Any) -> tuple[str, ...]:

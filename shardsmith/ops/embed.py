@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,9 @@ from shardsmith.core.parts import Fitting
 from shardsmith.errors import ShardsmithError
 from shardsmith.features import Example, resize
 from shardsmith.images.geometry import to_rgb
-from shardsmith.ops import BatchOp
+from shardsmith.ops import BatchOp, models
+from shardsmith.ops.model_files import Model
 from shardsmith.schema import Features, FeatureType, Field
-
-if TYPE_CHECKING:
-    from shardsmith.ops.models import Model
 
 T = TypeVar("T")
 BATCH_SIZE = 32
@@ -34,9 +32,7 @@ class Embed(BatchOp):
     digest: str = ""  # once fitted. Workers check their copy by it
     length: int = 0  # of a vector, once fitted, so that the committer need not load the model
 
-    def load(self) -> "Model":
-        from shardsmith.ops import models
-
+    def load(self) -> Model:
         model = models.load(self.source, self.size)
         if self.digest not in ("", model.digest):
             raise ShardsmithError(f"--model {self.source} was changed during the run. Run again once it has settled.")
@@ -46,7 +42,7 @@ class Embed(BatchOp):
     def input_size(self) -> tuple[int, int] | None:
         return self.load().size
 
-    def fit(self, fitting: Fitting) -> "Embed":
+    def fit(self, fitting: Fitting | None = None) -> "Embed":
         model = self.load()
         return replace(self, digest=model.digest, length=model.length)
 

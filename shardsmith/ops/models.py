@@ -1,174 +1,58 @@
-"""Loads the model of `--model`, once a process. Importing this imports TensorFlow."""
+"""Loads the model of `--model`, once a process, and imports only the framework that runs it."""
 
 import difflib
 import functools
-import hashlib
-import os
-import sys
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
-from typing import Any
-
-import keras
-import numpy as np
-import tensorflow as tf
 
 from shardsmith import storage
-from shardsmith.errors import ShardsmithError, UsageError
-from shardsmith.ops.networks import NETWORKS
-from shardsmith.storage import FileRef
+from shardsmith.errors import ShardsmithError, needing_the_audit_extra
+from shardsmith.ops import networks
+from shardsmith.ops.model_files import Model, ModelFiles, Size
+from shardsmith.ops.networks import GRAPH_NAMES, KERAS_SUFFIXES, NETWORKS, TIMM_CONFIG
 
-Size = tuple[int, int]
-_Files = tuple[tuple[str, FileRef], ...]  # each with its name inside a SavedModel, or "" for a Keras file
-
-_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
-_GRAPH_NAMES = ("saved_model.pb", "saved_model.pbtxt")
-_TRIAL_SIZES = ((224, 224), (288, 352))
 _lock = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Model:
-    digest: str
-    size: Size | None  # that images must have; None if any will do
-    length: int  # of a vector
-    embed: Callable[[np.ndarray], np.ndarray]  # from uint8 RGB [N, H, W, 3] to float32 [N, length]
-
-
 def load(source: str, size: Size | None) -> Model:
-    """Loads a named network, a Keras file or a SavedModel. It is read again only if its files change."""
-    files = () if source in NETWORKS else _find_files(source)
+    """Loads a model by its name or its path. It is read again only if its files change."""
+    files = () if source in NETWORKS or networks.is_on_hub(source) else _find_files(source)
+    is_timm = networks.is_timm(source)
     with _lock:  # a worker's threads all ask at once
-        return _load(source, size, files)
+        return _load(source, size, files, is_timm)
 
 
-def _find_files(source: str) -> _Files:
-    if source.endswith(_GRAPH_NAMES):
+def _find_files(source: str) -> ModelFiles:
+    if source.endswith(GRAPH_NAMES):
         source = source.rpartition("/")[0]
     if file := storage.stat(source):
-        if not source.endswith(_KERAS_SUFFIXES):
-            raise ShardsmithError(f"--model {source} must be a .keras or .h5 file, or a SavedModel's folder.")
+        if not source.endswith(KERAS_SUFFIXES):
+            raise ShardsmithError(
+                f"--model {source} must be a .keras or .h5 file, or a SavedModel's folder or a timm model's."
+            )
         return (("", file),)
     if not storage.is_folder(source):
         close = difflib.get_close_matches(source.rpartition("/")[2], NETWORKS, 1)
         hint = f"Did you mean {close[0]}?" if close else "Give a Keras file, a SavedModel or a name such as ResNet50."
-        raise ShardsmithError(f"--model {source} does not exist, and is no keras.applications network. {hint}")
-    if not any(storage.stat(storage.join(source, name)) for name in _GRAPH_NAMES):
-        raise ShardsmithError(f"--model {source} is a folder without saved_model.pb. Give a SavedModel or Keras file.")
+        raise ShardsmithError(
+            f"--model {source} does not exist, and is no keras.applications network. {hint} A timm model's name "
+            "starts with its owner, as timm/resnet18.a1_in1k does."
+        )
+    if not any(storage.stat(storage.join(source, name)) for name in (*GRAPH_NAMES, TIMM_CONFIG)):
+        raise ShardsmithError(
+            f"--model {source} is a folder without saved_model.pb or {TIMM_CONFIG}. Give a SavedModel, a timm model "
+            "or a Keras file."
+        )
     files = (file for file in storage.walk(source) if not file.path.endswith("/"))
     return tuple(sorted((file.path[len(source) + 1 :], file) for file in files))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(source: str, size: Size | None, files: _Files) -> Model:
-    for gpu in tf.config.list_physical_devices("GPU"):  # or the first process on a worker takes all its memory
-        with suppress(RuntimeError):  # the GPU is in use already
-            tf.config.experimental.set_memory_growth(gpu, True)
-    digest, function, spec = _from_files(source, files) if files else _from_name(source, size)
+def _load(source: str, size: Size | None, files: ModelFiles, is_timm: bool) -> Model:
+    if is_timm:
+        with needing_the_audit_extra(f"--model {source}"):
+            from shardsmith.ops import timm_models
 
-    if spec.shape.rank != 4 or spec.shape[3] not in (None, 1, 3):
-        raise ShardsmithError(
-            f"--model {source} takes {spec.shape}. It must take images: (batch, height, width, 3 or 1)."
-        )
-    own_size = (spec.shape[1], spec.shape[2]) if spec.shape[1] and spec.shape[2] else None
-    if size and own_size and size != own_size:
-        raise UsageError(f"--model {source} takes images of {own_size[0]}x{own_size[1]}. Drop --size.")
-    size = size or own_size
-    embed = _batched(source, function, spec)
-    lengths = {embed(np.zeros((1, *trial, 3), np.uint8)).shape[1] for trial in ([size] if size else _TRIAL_SIZES)}
-    if len(lengths) > 1:
-        raise UsageError(f"The output of --model {source} grows with the image. Give --size, or pool in the model.")
-    return Model(digest, size, lengths.pop(), embed)
+        return timm_models.load(source, size, files)
+    from shardsmith.ops import keras_models
 
-
-@contextmanager
-def _blaming(what: str, fix: str) -> Iterator[None]:
-    """Turns any exception into one short message. Keras and TensorFlow raise every kind, with pages of text."""
-    try:
-        yield
-    except (ShardsmithError, MemoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:300] or type(error).__name__
-        raise ShardsmithError(f"{what} ({cause}). {fix}") from None
-
-
-def _from_name(name: str, size: Size | None) -> tuple[str, Callable[..., Any], tf.TensorSpec]:
-    module, side = NETWORKS[name]
-    shape = (*(size or (side, side)), 3)
-    fix = "Keras downloads the weights once, into ~/.keras/models. Without a network, give a saved model's path."
-    with _blaming(f"Keras could not build {name}", fix), redirect_stdout(sys.stderr):
-        network = getattr(keras.applications, name)(include_top=False, pooling="avg", input_shape=shape)
-    preprocess = getattr(keras.applications, module).preprocess_input
-    hasher = hashlib.sha256(name.encode())
-    for weights in network.get_weights():
-        hasher.update(weights.tobytes())
-    spec = tf.TensorSpec((None, *shape), tf.float32)
-    return hasher.hexdigest(), lambda images: network(preprocess(images), training=False), spec
-
-
-def _from_files(source: str, files: _Files) -> tuple[str, Callable[..., Any], tf.TensorSpec]:
-    """Loads a local copy, so that the digest is of the very bytes that were loaded."""
-    hasher = hashlib.sha256()
-    with tempfile.TemporaryDirectory(prefix="shardsmith-model-") as folder:
-        for name, file in files:
-            if ".." in name.split("/"):
-                raise ShardsmithError(f"{file.path} is not inside --model {source}. Remove it.")
-            copy = storage.join(folder, name or file.name)
-            os.makedirs(os.path.dirname(copy), exist_ok=True)
-            data = storage.read(file)
-            hasher.update((f"{name!a} {len(data)}\n" if name else "").encode())
-            hasher.update(data)
-            with open(copy, "wb") as stream:
-                stream.write(data)
-        fix = "Save it with model.save('m.keras'), or with model.export('m') if it has custom layers."
-        with _blaming(f"--model {source} cannot be loaded", fix):
-            function, specs = _open_saved_model(folder) if name else _open_keras(copy)
-    if len(specs) != 1:
-        raise ShardsmithError(f"--model {source} has {len(specs)} inputs. It must have one, for a batch of images.")
-    return hasher.hexdigest(), function, specs[0]
-
-
-def _open_keras(path: str) -> tuple[Callable[..., Any], list[tf.TensorSpec]]:
-    model = keras.saving.load_model(path, compile=False)
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
-    return lambda images: model(images, training=False), specs
-
-
-def _open_saved_model(folder: str) -> tuple[Callable[..., Any], list[tf.TensorSpec]]:
-    model = tf.saved_model.load(folder)
-    if not model.signatures:
-        raise ValueError("it has no signature")
-    name = "serving_default" if "serving_default" in model.signatures else min(model.signatures)
-    specs = model.signatures[name].structured_input_signature[1]
-    # Through `model`, because a signature does not keep its variables alive.
-    return lambda images: model.signatures[name](**dict.fromkeys(specs, images)), list(specs.values())
-
-
-def _batched(source: str, function: Callable[..., Any], spec: tf.TensorSpec) -> Callable[[np.ndarray], np.ndarray]:
-    fixed_batch, height, width, channels = spec.shape
-
-    # Pixels travel as bytes and are cast on the device.
-    @tf.function(input_signature=[tf.TensorSpec((fixed_batch, height, width, 3), tf.uint8)], autograph=False)
-    def forward(pixels: tf.Tensor) -> tf.Tensor:
-        images = tf.cast(pixels, tf.float32)
-        if channels == 1:
-            images = tf.round(tf.image.rgb_to_grayscale(images))
-        outputs = tf.nest.flatten(function(tf.cast(images, spec.dtype)))
-        if len(outputs) != 1:
-            raise ShardsmithError(f"--model {source} has {len(outputs)} outputs. Save it with just the one to store.")
-        return tf.reshape(tf.cast(outputs[0], tf.float32), (tf.shape(pixels)[0], -1))
-
-    def embed(pixels: np.ndarray) -> np.ndarray:
-        what = f"--model {source} failed on images of {pixels.shape[1]}x{pixels.shape[2]}"
-        with _blaming(what, "Give a --size that it accepts."):
-            if not fixed_batch:
-                return forward(pixels).numpy()
-            padded = np.pad(pixels, [(0, -len(pixels) % fixed_batch), (0, 0), (0, 0), (0, 0)])
-            batches = np.split(padded, len(padded) // fixed_batch)
-            return np.concatenate([forward(batch).numpy() for batch in batches])[: len(pixels)]
-
-    return embed
+    return keras_models.load(source, size, files)

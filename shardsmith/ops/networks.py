@@ -1,7 +1,16 @@
-"""Lists the `keras.applications` networks that `--model` knows by name."""
+"""Tells what `--model` names: a `keras.applications` network, a timm model on Hugging Face, or a path."""
 
+import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from shardsmith import storage
+
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+GRAPH_NAMES = ("saved_model.pb", "saved_model.pbtxt")
+TIMM_CONFIG = "config.json"
+
+_HUB_NAME = re.compile(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*(?:@[\w.-]+)?)")
 
 
 class Network(NamedTuple):
@@ -36,6 +45,23 @@ NETWORKS = {
 _BY_SPELLING = {name.lower(): name for name in NETWORKS}
 
 
-def find(text: str) -> str | None:
-    """Gives Keras's spelling of `resnet50`, `ResNet-50` or `mobilenet_v2`."""
-    return _BY_SPELLING.get(re.sub("[-_]", "", text).lower())
+def source_of(value: Any) -> str:
+    """Gives Keras's spelling of a name such as `resnet50`, a name on Hugging Face, or a full path."""
+    text = os.fspath(value)
+    if network := _BY_SPELLING.get(re.sub("[-_]", "", text).lower()):
+        return network
+    is_path = os.path.exists(text) or text.endswith(KERAS_SUFFIXES + GRAPH_NAMES)
+    return found[1] if not is_path and (found := _HUB_NAME.fullmatch(text)) else storage.normalize(text)
+
+
+def is_on_hub(source: str) -> bool:
+    return _HUB_NAME.fullmatch(source) is not None
+
+
+def is_timm(source: str) -> bool:
+    def has(name: str) -> bool:
+        return storage.stat(storage.join(source, name)) is not None
+
+    if not storage.root(source) or source.endswith(KERAS_SUFFIXES + GRAPH_NAMES):
+        return is_on_hub(source)
+    return has(TIMM_CONFIG) and not any(map(has, GRAPH_NAMES))

@@ -38,10 +38,10 @@ class Origins:
         return self._known[index][position - self._starts[index]]
 
     def of_shard(self, shard: Shard) -> list[Provenance]:
-        return [Provenance(row.key, row.location, row.source_size or row.image[1:]) for row in self._rows(shard)]
+        return [Provenance(row.key, row.location, row.source_size or row.image[1:]) for row in self.rows(shard)]
 
     def shard_rows(self) -> Iterator[list[Row]]:
-        return ordered_map(self._rows, self._shards, storage.threads_for(self._folder))
+        return ordered_map(self.rows, self._shards, storage.threads_for(self._folder))
 
     def labels(self) -> list[tuple[int, ...]]:
         return [row.labels for rows in self.shard_rows() for row in rows]
@@ -53,7 +53,7 @@ class Origins:
     def _files(self) -> Payloads:
         return Payloads(self._folder, self._part, self._version, needed=())
 
-    def _rows(self, shard: Shard) -> list[Row]:
+    def rows(self, shard: Shard) -> list[Row]:
         data = self._files.read_side_file(name := manifest.sources_file(shard.name))
         if (rows := sample_table.read_rows(Draft(self._folder), self._tasks[shard.name], shard, data)) is None:
             path = storage.join(self._folder, name)

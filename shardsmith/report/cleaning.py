@@ -47,7 +47,7 @@ def view_dropped(draft: Draft, contents: Contents, lines: Sequence[Note]) -> lis
     for line in sorted(lines, key=lambda line: not line.get("conflict")):
         by_kept[line["kept"]].append(line)
     groups = list(by_kept.values())
-    chosen = _in_turns([(group[0]["reason"], group[0].get("conflict")) for group in groups], _GROUPS)
+    chosen = in_turns([(group[0]["reason"], group[0].get("conflict")) for group in groups], _GROUPS)
     groups = [groups[number] for number in chosen]
     wanted = {group[0]["kept"] for group in groups}
     rows = dict(reversed([(path, row) for row, path in enumerate(contents.paths) if path in wanted]))
@@ -83,12 +83,12 @@ def _dropped_card(contents: Contents, line: Note, kept: Card) -> Card:
 
 
 def view_flags(draft: Draft, contents: Contents, flags: Sequence[FlaggedImage]) -> list[Poor]:
-    chosen = [flags[number] for number in _in_turns([flag.reason for flag in flags], _FLAGS)]
+    chosen = [flags[number] for number in in_turns([flag.reason for flag in flags], _FLAGS)]
     cards = viewing.view_rows(draft, contents, [flag.row for flag in chosen])
     return [Poor(flag, cards[flag.row]) for flag in chosen]
 
 
-def _in_turns(kinds: Iterable[object], most: int) -> list[int]:
+def in_turns(kinds: Iterable[object], most: int) -> list[int]:
     """Gives up to `most` positions, in order, with as many of each kind as of any other."""
     seen: Counter[object] = Counter()
     turns = []

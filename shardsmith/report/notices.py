@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardsmith.common.text import counted
+from shardsmith.dataset.findings import Finding
 from shardsmith.images import signs
 from shardsmith.report.contents import Contents, shorten
 from shardsmith.report.duplicates import CopyGroup, Duplicates
@@ -32,12 +33,18 @@ class Notice(NamedTuple):
 
 
 def find_all(
-    contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: Notes, views: Sequence[PartView]
+    contents: Contents,
+    duplicates: Duplicates,
+    flags: Sequence[FlaggedImage],
+    notes: Notes,
+    views: Sequence[PartView],
+    found: Sequence[Finding],
 ) -> list[Notice]:
     notices = [
         *_copies(contents, duplicates),
         *_logs(contents, notes),
         *_cleaning(contents, duplicates, flags, notes),
+        *_audit(contents, found),
         *_classes(contents),
         *_names(contents),
         *_records(contents, views),
@@ -128,6 +135,15 @@ def _cleaning(
         yield Notice(
             "note", title, "The list given to --exclude names them.", _some(examples, len(excluded)), "excluded"
         )
+
+
+def _audit(contents: Contents, found: Sequence[Finding]) -> Iterator[Notice]:
+    if found:
+        kinds = Counter(each.reason.replace("_", " ") for each in found)
+        advice = f"{', '.join(f'{kind}: {count:,}' for kind, count in kinds.items())}. Look before you edit."
+        examples = (shorten(each.path, contents.parts) for each in found)
+        title = f"The audit has {counted(len(found), 'finding')}"
+        yield Notice("warning", title, advice[0].upper() + advice[1:], _some(examples, len(found)), "audit")
 
 
 def _classes(contents: Contents) -> Iterator[Notice]:

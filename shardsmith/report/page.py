@@ -12,8 +12,9 @@ import jinja2
 import numpy as np
 
 from shardsmith.common.text import counted, format_bytes
+from shardsmith.dataset import findings
 from shardsmith.dataset.manifest import Counts, Draft, Part
-from shardsmith.report import cleaning, notices, viewing
+from shardsmith.report import audited, cleaning, notices, viewing
 from shardsmith.report.contents import Contents, shorten, without_folders
 from shardsmith.report.duplicates import Duplicates
 from shardsmith.report.flagging import FlaggedImage
@@ -104,7 +105,7 @@ def render(
     draft: Draft, contents: Contents, duplicates: Duplicates, flags: Sequence[FlaggedImage], notes: notices.Notes
 ) -> bytes:
     views = viewing.view_parts(draft, contents)
-    parts = contents.parts
+    parts, found = contents.parts, findings.read(draft)
     return (
         template()
         .render(
@@ -115,7 +116,10 @@ def render(
             counts=sum((part.counts for part in parts), Counts()),
             records=len(contents.paths),
             shards=[shard for part in parts for shard in part.shards],
-            notices=notices.find_all(contents, duplicates, flags, notes, views),
+            notices=notices.find_all(contents, duplicates, flags, notes, views, found),
+            findings=audited.view_findings(draft, contents, found),
+            all_findings=len(found),
+            confused=audited.confused_pairs(found),
             groups=viewing.view_groups(draft, contents, duplicates.groups),
             dropped=cleaning.view_dropped(draft, contents, notes.get("dropped", ())),
             all_dropped=len(notes.get("dropped", ())),

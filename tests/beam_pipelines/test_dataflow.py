@@ -26,7 +26,7 @@ from packaging.utils import canonicalize_name
 
 from beam_pipelines import classification, launch
 from beam_pipelines.command import arguments
-from beam_pipelines.runners import dataflow, shipping, summaries
+from beam_pipelines.runners import dataflow, runnable, shipping, summaries
 from shardsmith import ShardsmithError, UsageError, storage
 from shardsmith.dataset.manifest import Counts
 from shardsmith.encoders.frames import FrameExamples
@@ -105,6 +105,23 @@ def test_workers_keep_what_beam_depends_on_bar_the_codecs():
 def test_workers_get_the_client_of_a_store_only_if_the_job_uses_it():
     plain, on_s3 = (set(shipping.worker_requirements(False, paths=paths)) for paths in (["gs://a/b"], ["s3://a/b"]))
     assert [Requirement(line).name for line in plain ^ on_s3] == ["s3fs"]
+
+
+def test_workers_get_timm_and_not_tensorflow_for_a_timm_model():
+    from beam_pipelines.command.tools.audit import AuditJob
+
+    named = {"input": "gs://a/b", "output": "gs://a/c"}
+    jobs = [
+        AuditJob(output="gs://a/c"),
+        *(classification.JOB(**named, model=each) for each in ("timm/a.b", "resnet50")),
+    ]
+    assert [(runnable.extras_of(job), runnable.uses_timm(job)) for job in jobs] == [
+        (["audit"], True),
+        (["audit"], True),
+        ([], False),
+    ]
+    more = set(shipping.worker_requirements(False, extras=["audit"])) - set(shipping.worker_requirements(False))
+    assert {Requirement(line).name for line in more} == {"faiss-cpu", "timm", "torch"}
 
 
 def test_a_users_image_keeps_its_own_versions(submit, service, tmp_path):

@@ -1,12 +1,14 @@
 """Every job on Prism, Beam's portable runner, which shares no code with the local engine or our process pool."""
 
 import os
+import shutil
 
 import psutil
 import pytest
 
 import shardsmith
 from tests import every_job, support
+from tests.audit import support as auditing
 
 pytestmark = pytest.mark.slow
 
@@ -85,3 +87,12 @@ def test_an_append_with_a_function_and_a_moved_image(on_prism, images, tmp_path,
         next((images / "ant").iterdir()).rename(images / "bee/moved.jpg")
         support.put(images / "cat/new.jpg", support.encoded(support.picture(99)))
     assert [shard.records for shard in shardsmith.read_manifest(out).parts["train"].shards] == [24, 1]
+
+
+def test_an_audit_writes_the_local_bytes(on_prism, tmp_path, out):
+    auditing.make_patterns(tmp_path / "in", wrong={"dots0.jpg": "stripes"})
+    support.cli("classification", tmp_path / "in", out, "--num_shards=3")
+    local = shutil.copytree(out, tmp_path / "local")
+    auditing.run_audit(local)
+    assert "1 wrong label" in auditing.run_audit(out, *on_prism).stderr
+    assert auditing.files_of_audit(out) == auditing.files_of_audit(local)

@@ -23,6 +23,7 @@ NOT_RUN = {
     "python3.11 -m venv ": "only `pip install` would use that environment",
     ".venv-airflow/bin/": "tests/deploy/test_airflow.py runs these in a real Airflow",
     "shardsmith view ": "it serves until it is stopped. tests/viewer runs it, and checks what it prints",
+    "shardsmith audit ": "it needs PyTorch and a model. tests/audit checks the output that its page shows",
     "gcloud ": "it needs Google Cloud",
     "python -m benchmarks.race ": "it takes an hour. Its flags are checked",
     "python -m benchmarks.augmenting ": "it installs other tools, and takes minutes. Its flags are checked",

@@ -11,6 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_pipelines import cli
 from beam_pipelines.command import arguments
+from beam_pipelines.command.tools.audit import AuditJob
 from beam_pipelines.command.tools.edit import EditJob
 from beam_pipelines.command.tools.export import Export
 from shardsmith import flags
@@ -55,7 +56,7 @@ def flags_of(command):
         return job_flags(command) | launcher_flags()
     if command == "convert":  # which passes a job's flags on
         return set().union(*map(flags_of, cli.JOBS))
-    if tool := {"export": Export, "edit": EditJob}.get(command):
+    if tool := {"audit": AuditJob, "export": Export, "edit": EditJob}.get(command):
         return {f"--{name}" for name in flags.flags_of(tool)} | launcher_flags()
     return flags_in(f"beam_pipelines/command/tools/{command}.py") | {"--help"}
 

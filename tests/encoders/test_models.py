@@ -12,7 +12,7 @@ from PIL import Image
 import shardsmith
 from beam_pipelines import classification, sequences
 from shardsmith import ShardsmithError, UsageError
-from shardsmith.ops import models, networks
+from shardsmith.ops import keras_models, models, networks
 from tests import support
 from tests.recordings import frame, shown, stored, write_labels, write_video
 
@@ -81,14 +81,14 @@ def test_a_video_is_resized_to_the_models_input(tmp_path, out):
 
 def test_it_is_loaded_once_batched_and_in_the_fingerprint(saved, pictures, tmp_path, out, monkeypatch):
     loads, batches = [], []
-    load_model, batched = keras.saving.load_model, models._batched
+    load_model, batched = keras.saving.load_model, keras_models._batched
 
     def watched(*arguments):
         embed = batched(*arguments)
         return lambda pixels: batches.append(len(pixels)) or embed(pixels)
 
     monkeypatch.setattr(keras.saving, "load_model", lambda *a, **k: loads.append(1) or load_model(*a, **k))
-    monkeypatch.setattr(models, "_batched", watched)
+    monkeypatch.setattr(keras_models, "_batched", watched)
 
     def run():
         return sequences.run(tmp_path / "frames", out, model=saved, frames_per_shard=36).reused_shards

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from beam_pipelines import launch
-from beam_pipelines.command import arguments, help_pages, json_output
+from beam_pipelines.command import arguments, json_output
 from beam_pipelines.runners.handover import Handover
 from beam_pipelines.runners.runnable import ToolJob
 from shardsmith import flags
@@ -48,14 +48,7 @@ class EditJob(ToolJob):
 
 
 def parse(words: Sequence[str]) -> tuple[EditJob, list[str]]:
-    declared = flags.flags_of(EditJob)
-    parser = arguments.JobParser("edit", __doc__, declared, {help_pages.COMMON: list(declared)[1:]})
-    parser.usage = "%(prog)s DATASET [flags] [Beam's flags]"
-    given, beam_words = parser.read(words)
-    if ("input" in given) == ("output" in given):  # the parser takes the first word for an input
-        raise UsageError("Name one dataset to edit. See `shardsmith edit --help`.")
-    if "input" in given:
-        given["output"] = given.pop("input")
+    given, beam_words = arguments.parse_for_dataset("edit", __doc__, flags.flags_of(EditJob), words)
     job = EditJob(**given)
     if not (job.remove or job.relabel or job.purge):
         raise UsageError("Give --remove or --relabel. See `shardsmith edit --help`.")

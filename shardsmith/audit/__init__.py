@@ -1,0 +1,1 @@
+"""Finds wrong labels, outliers and blurred images among a dataset's records, by a pretrained model."""
