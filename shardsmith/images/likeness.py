@@ -106,6 +106,15 @@ def to_texts(rows: np.ndarray) -> list[str]:
     return ["" if text == _NO_TEXT else text for text in texts]
 
 
+def tones_from_texts(texts: Sequence[str]) -> np.ndarray:
+    """Gives just the level and the contrast of `from_texts`, without decoding the rest."""
+    old = [row for row, text in enumerate(texts) if len(text) == _OLD_TEXT_LENGTH]
+    starts = base64.b64decode("".join([(text or _NO_TEXT)[:4] for text in texts]))
+    rows = np.frombuffer(bytearray(starts), np.uint8).reshape(len(texts), 3)[:, : CONTRAST + 1]
+    rows[old] = from_texts([texts[row] for row in old])[:, : CONTRAST + 1]
+    return rows
+
+
 def from_texts(texts: Sequence[str]) -> np.ndarray:
     """Reads signatures, old hashes and empty texts. An old hash gives a signature without its higher frequencies."""
     old = [row for row, text in enumerate(texts) if len(text) == _OLD_TEXT_LENGTH]

@@ -113,6 +113,7 @@ def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
     """Reads the whole dataset's lines. Only the search for copies needs `whole_signatures`."""
     parts = parts_in_order(draft)
     width = likeness.SIGNATURE_BYTES if whole_signatures else likeness.CONTRAST + 1
+    from_texts = likeness.from_texts if whole_signatures else likeness.tones_from_texts
     total = sum(part.records for part in parts)
     paths: list[str] = []
     label_sets: dict[tuple[str, ...], int] = {(): 0}
@@ -134,7 +135,7 @@ def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
             label_numbers[rows] = [known[ids] for ids in labels]
             digests[rows] = digests_of(lines)
             if is_decoded(part.settings):
-                hashes[rows] = signatures_of(lines)[:, :width]
+                hashes[rows] = from_texts([line.phash for line in lines])
             kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.image for line in lines], strict=True)
             formats.update(kinds)
             source_sizes[rows] = sizes[rows]

@@ -141,3 +141,5 @@ def test_an_old_hash_meets_old_and_new_copies_and_nothing_else():
 def test_signatures_survive_as_text():
     texts = likeness.to_texts(crowd())
     assert texts[-1] == "" and np.array_equal(likeness.from_texts(texts), crowd())
+    texts.insert(1, crowd()[2, likeness.OLD_BYTES].tobytes().hex())
+    assert np.array_equal(likeness.tones_from_texts(texts), likeness.from_texts(texts)[:, :2])

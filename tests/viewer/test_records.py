@@ -16,6 +16,7 @@ from shardsmith.viewer import values
 from tests import every_job, raster_support, support
 from tests.dataset.test_findings import plant
 from tests.detection_support import annotation, image_entry, write_coco
+from tests.docs import inputs
 from tests.driver import edit
 from tests.released.make import RELEASES
 from tests.support import encoded, make_classes, picture, put
@@ -230,3 +231,17 @@ def test_findings_and_copies_come_with_their_evidence(out, view, tmp_path):
     assert evidence("twin.jpg") == {"conflict": ["bee5.jpg"], "exact_copy": ["bee5.jpg"]}
     edit(out, put(tmp_path / "gone.txt", b"leak.jpg"))
     assert view(out).names(finding="leak") == [] and len(view(f"{out}@1").names(finding="leak")) == 2
+
+
+def test_a_dataset_whose_records_were_all_removed_opens(images, out, view, tmp_path):
+    classification.run(images, out)
+    edit(out, put(tmp_path / "gone.txt", b"ant/\nbee/\ncat/"))
+    client = view(out)
+    assert client.rows(name="a", split="train", finding="any") == client.rows() == []
+    assert client.ask("findings") == {"findings": []}
+
+
+def test_rows_of_parquet(out, view, tmp_path):
+    inputs.parquet(tmp_path / "in")
+    classification.run(tmp_path / "in", out)
+    check_shown_and_edited(view(out), out, tmp_path)
