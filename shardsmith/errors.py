@@ -1,7 +1,9 @@
 """Defines the failures we expect. Each message names the file and the fix, and is shown without a traceback."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Self
 
 from shardsmith.common.text import without_secrets
 
@@ -17,6 +19,21 @@ class ShardsmithError(Exception):
 
 class UsageError(ShardsmithError, ValueError):
     """A flag or an argument is wrong. The command exits with status 2."""
+
+
+class Undecided(UsageError):
+    """The input can be read in several ways. `choices` has the flags that settle it, by what each reading does."""
+
+    choices: Mapping[str, Mapping[str, str]] = {}
+
+    @classmethod
+    def between(cls, problem: str, choices: Mapping[str, Mapping[str, str]]) -> Self:
+        def typed(flags: Mapping[str, str]) -> str:
+            return " ".join(f"--{name} {shlex.quote(value)}" for name, value in flags.items())
+
+        error = cls(f"{problem} Give {', or '.join(f'{typed(flags)} to {does}' for does, flags in choices.items())}.")
+        error.choices = choices
+        return error
 
 
 class UserCodeError(ShardsmithError):

@@ -13,6 +13,7 @@ from shardsmith.errors import UsageError
 
 K = TypeVar("K")
 
+_LONGEST_NAME = 100  # of a split, which starts the names of its files
 BY_NAME = "name"  # as `--split_by`: no image is looked at
 
 
@@ -79,4 +80,6 @@ def check_wanted(wanted: str | None, splits: Iterable[str]) -> None:
 def split_called(name: str) -> str:
     """Gives the split for a name that a dataset has chosen. One that we do not know keeps its words."""
     words = re.findall("[a-z0-9]+", name.lower())
-    return splits_among([name]).get(name) or "_".join(words) or f"split_{stable_hash('split', name).hex()[:8]}"
+    plain = splits_among([name]).get(name) or "_".join(words)
+    digest = stable_hash("split", name.encode(errors="backslashreplace").decode()).hex()[:8]
+    return plain if 0 < len(plain) <= _LONGEST_NAME else f"{plain[:_LONGEST_NAME] or 'split'}_{digest}"

@@ -8,13 +8,12 @@ _BY_NAME = {
     "DICOM": r"\.(dcm|dicom)$",
     "NIfTI": r"\.nii(\.gz)?$",
     "the IDX format of MNIST": r"idx[0-9][-.]ubyte(\.gz)?$",
-    "MATLAB's format": r"\.mat$",
+    "MATLAB's, with no list of the images' names": r"\.mat$",
 }
 _BY_CONTENT = {
     "KITTI's labels": rf"(?m)^[A-Za-z_]+( {_NUMBER}){{14,15}}\s*$",
     "DOTA's labels": rf"(?m)^({_NUMBER} ){{8}}[A-Za-z][\w-]*( [0-9])?\s*$",
     "the VGG Image Annotator's (VIA)": r"_via_|shape_attributes",
-    "COCO's panoptic segments": r'"segments_info"',
     "Segment Anything's masks": r'(?s)^\{\s*"image"\s*:\s*\{.*"annotations"',
 }
 

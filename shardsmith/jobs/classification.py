@@ -21,6 +21,7 @@ from shardsmith.jobs.image_job import (
     model_flag,
     private_hosts_flag,
 )
+from shardsmith.jobs.side_file_flags import side_files_of
 from shardsmith.ops import Op
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepClasses
@@ -108,12 +109,12 @@ class Classification(ImageJob):
             source=labelled_images(
                 input_of(self),
                 table,
+                side_files_of(self, self.classes),
                 self.input_format,
                 table_flag,
                 listed.class_called if listed else None,
                 self.split,
                 self.class_depth,
-                [path for path in (self.classes, self.exclude) if path],
             ),
             steps=[listed] if listed else [],
             checks=[ReviewClasses()],
@@ -144,7 +145,15 @@ def label_table(job: Classification) -> LabelTable:
 
 
 _INPUT = "the rows"  # stands in the manifest and in messages, where a path would
-_NOT_FOR_ROWS = {"input", "output", "input_format", "text_encoding", "allow_private_hosts"}
+_NOT_FOR_ROWS = {
+    "input",
+    "output",
+    "input_format",
+    "text_encoding",
+    "side_files",
+    "split_values",
+    "allow_private_hosts",
+}
 
 
 def recipe_for_rows(output: str, **settings: Any) -> Recipe:

@@ -16,6 +16,7 @@ from shardsmith.flags import flag
 from shardsmith.formats import label_map, record_keys
 from shardsmith.job import input_of, refuse
 from shardsmith.jobs.image_job import ImageJob, image_recipe, input_format_flag, loading_options, private_hosts_flag
+from shardsmith.jobs.side_file_flags import side_files_of
 from shardsmith.selection import numbering
 from shardsmith.selection.class_lists import KeepObjects
 from shardsmith.selection.spellings import merge_spellings
@@ -23,7 +24,6 @@ from shardsmith.sources.boxes.box_formats import BOX_FORMATS
 from shardsmith.sources.boxes.known import LAYOUTS, annotated_images
 from shardsmith.sources.boxes.reading import Told
 from shardsmith.sources.image_columns import WithColumns
-from shardsmith.sources.side_files.evidence import SideFiles
 
 _NEARLY_ALL = 0.8
 
@@ -81,7 +81,7 @@ class Detection(ImageJob):
             input_of(self),
             self.input_format,
             self.annotations,
-            SideFiles(input=self.input, text_encoding=self.text_encoding, read_elsewhere=[self.exclude or ""]),
+            side_files := side_files_of(self, self.classes),
             split=self.split,
             with_masks=self.masks,
             with_keypoints=self.keypoints,
@@ -95,7 +95,7 @@ class Detection(ImageJob):
             self,
             ImagesWithObjects(images, self.masks, self.keypoints),
             OBJECT_DETECTION_API,
-            source=WithColumns(source, self.wanted, self.text_encoding) if self.wanted else source,
+            source=WithColumns(source, self.wanted, side_files) if self.wanted else source,
             steps=[listed] if listed else [],
             numbering=listed.number if listed else numbering.for_objects,
             checks=[TrainerReads("The Object Detection API", self.compression), _HasObjects(self.max_rejected is None)],

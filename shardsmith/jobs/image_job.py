@@ -15,7 +15,8 @@ from shardsmith.errors import UsageError
 from shardsmith.flags import flag
 from shardsmith.images.options import TENSOR, ImageOptions
 from shardsmith.job import make_recipe, not_both, refuse
-from shardsmith.jobs.cleaning_flags import CleaningFlags, with_cleaning
+from shardsmith.jobs.cleaning_flags import with_cleaning
+from shardsmith.jobs.side_file_flags import SideFileFlags
 from shardsmith.ops import Op, networks, user_function
 from shardsmith.samples import Listed, Sample, Statistic
 from shardsmith.sources.layouts import InputLayout
@@ -52,7 +53,7 @@ def column_names(value: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageJob(CleaningFlags):
+class ImageJob(SideFileFlags):
     encoding: str | None = flag("keep", "how images are stored", flags.one_of("keep", "jpeg", "png", TENSOR))
     quality: int | None = flag(None, "of the JPEGs we encode (default: 95)", flags.integer(1, 100), metavar="Q")
     max_side: int | None = flag(None, "shrink images with a longer side", flags.positive, metavar="N")

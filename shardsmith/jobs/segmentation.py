@@ -23,6 +23,7 @@ from shardsmith.images.mask_reading import COLOURS, IS_CLASS, IS_KEPT, WHITE, Ma
 from shardsmith.images.options import TENSOR
 from shardsmith.job import input_of, limits_of, refuse, shuffled
 from shardsmith.jobs.image_job import ImageJob, image_recipe, input_format_flag, loading_options
+from shardsmith.jobs.side_file_flags import side_files_of
 from shardsmith.schema import FeatureType
 from shardsmith.sharding.in_order import InOrder, cut_by_size
 from shardsmith.sharding.shuffled import DEFAULT_SHARD_SIZE
@@ -30,7 +31,6 @@ from shardsmith.sources.image_columns import WithColumns
 from shardsmith.sources.layouts import Recognised
 from shardsmith.sources.masks.layouts import LAYOUTS
 from shardsmith.sources.masks.options import MaskOptions
-from shardsmith.sources.side_files.evidence import SideFiles
 
 _RECORD_LAYOUTS = ("deeplab", "ids-float", "ids-jpeg")
 _DEEPLAB_NAMING = Naming(spellings={"validation": "val"})
@@ -114,9 +114,9 @@ class Segmentation(ImageJob):
             max_pixels=self.max_pixels,
             limits=limits_of(self),
         )
-        side_files = SideFiles(input=self.input, text_encoding=self.text_encoding, read_elsewhere=[self.exclude or ""])
+        side_files = side_files_of(self)
         source = Recognised(options.input, [layout(options) for layout in LAYOUTS], self.input_format, side_files)
-        return WithColumns(source, self.wanted, self.text_encoding) if self.wanted else source
+        return WithColumns(source, self.wanted, side_files) if self.wanted else source
 
     def recipe(self) -> Recipe:
         from shardsmith.encoders.loaders import MaskedImages

@@ -12,8 +12,9 @@ from shardsmith.dataset.manifest import Part
 from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.flags import flag
 from shardsmith.job import input_of, make_recipe
-from shardsmith.jobs.cleaning_flags import CleaningFlags, exclusion
+from shardsmith.jobs.cleaning_flags import exclusion
 from shardsmith.jobs.image_job import model_flag
+from shardsmith.jobs.side_file_flags import SideFileFlags, side_files_of
 from shardsmith.selection import numbering
 from shardsmith.selection.splits import AssignSplits
 from shardsmith.sharding.in_time_order import InTimeOrder
@@ -24,7 +25,7 @@ _QUALITY = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sequences(CleaningFlags):
+class Sequences(SideFileFlags):
     """Each video, and each folder of numbered frames, is one recording. A CSV in or beside it gives labels."""
 
     name = "sequences"
@@ -66,6 +67,7 @@ class Sequences(CleaningFlags):
         tails, whole = (self.fractions, None) if self.split_by == "tail" else (None, self.fractions)
         source = Recordings(
             input=input_of(self),
+            side_files=side_files_of(self),
             every=self.every,
             tails=tails,
             max_pixels=self.max_pixels,

@@ -71,6 +71,11 @@ class Captions:
         return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
+def are_words(text: str) -> bool:
+    """Tells a caption from coordinates or markup."""
+    return sum(map(str.isalpha, text)) > 2 * sum(map(str.isdigit, text)) and not text.startswith("<")
+
+
 def caption_files(images: Iterable[str], files: Iterable[FileRef]) -> dict[str, FileRef]:
     """Gives the caption's file of each image that has one: for `a.jpg` it is `a.jpg.txt`, `a.txt` or `a.caption`."""
     named = [(file.location.rpartition("."), file) for file in files]

@@ -192,7 +192,9 @@ class ClassFiles(FolderLayout):
                 with suppress(Unusable):
                     pairs.add((folder.name, (self.reader.label_text(file),)))
         pairs = {pair for pair in pairs if any(pair[1])}
-        return agreement.folders_agree(pairs, f"A .cls file of {self.path}", (self.name, folder_format(found)))
+        return agreement.folders_agree(
+            pairs, f"A .cls file of {self.path}", self.name, found.read_as(folder_format(found))
+        )
 
 
 def _first_tar(tars: ShardInput) -> tuple[str, Tree]:

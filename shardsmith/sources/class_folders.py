@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 from shardsmith import trees
 from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
-from shardsmith.core.parts import Source
 from shardsmith.core.statistics import understood
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import ShardsmithError, Undecided
 from shardsmith.samples import Listed
 from shardsmith.sources.captions import Captions
 from shardsmith.sources.folders import branches
@@ -17,7 +16,7 @@ from shardsmith.sources.folders.arrangement import Area, Arrangement, IsClass, a
 from shardsmith.sources.folders.branches import Branch
 from shardsmith.sources.folders.explored import Explored, explored
 from shardsmith.sources.layouts import Fit, InputLayout
-from shardsmith.trees import Input, Tree
+from shardsmith.trees import Tree
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +33,8 @@ class FolderLayout(InputLayout):
 
     def settle_doubt(self, found: Arrangement) -> None:
         if found.doubt and not self.outright:
-            choices = " and ".join(f"--input_format {name} {does}" for name, does in found.doubt.formats.items())
-            raise ShardsmithError(f"{self.path} {found.doubt.sign}. Otherwise, {choices}.")
+            choices = {does: found.read_as(name) for name, does in found.doubt.formats.items()}
+            raise Undecided.between(f"{self.path} {found.doubt.sign}.", choices)
         if found.strangers:
             skipped = some_of([f"{folder.name}/" for folder in found.strangers])
             warn("Skipping the images in %s, outside the splits.", skipped)
@@ -92,7 +91,7 @@ class SplitsInClasses(FolderLayout):
         for folder in level.folders.values():
             splits = {folder.folders[name]: split for name, split in split_folders(folder).items()}
             yield from (Branch(top.tree, split, folder.name, prefix=found.prefix) for top, split in splits.items())
-            yield from (Branch(tree, "", None, is_skipped=True) for tree in branches.contents(folder, list(splits)))
+            yield from branches.contents(folder, list(splits), is_skipped=True)
 
 
 class InClasses(FolderLayout):
@@ -109,7 +108,7 @@ class InClasses(FolderLayout):
         found = Arrangement([top], [Area("", (top,))]) if self.outright else self.arrange(top)
         self.settle_doubt(found)
         if not self.outright:
-            _check_classes(self.path, found.chain[-1])
+            _check_classes(self.path, found)
         return _by_class(found)
 
 
@@ -131,19 +130,6 @@ class Unlabelled(FolderLayout):
         yield from branches.outside_areas(found)
         for area in found.areas:
             yield from branches.unlabelled(area, found.prefix)
-
-
-@dataclass(frozen=True)
-class ClassFolders(Source):
-    """Reads split and class folders for a job that has no `--input_format`."""
-
-    input: Input
-
-    def pieces(self) -> Iterator[Branch]:
-        return find_branches(self.input.open(), self.input.path)
-
-    def list_piece(self, piece: Branch) -> Iterator[Listed]:
-        return piece.listed()
 
 
 def find_branches(root: Tree, path: str) -> Iterator[Branch]:
@@ -174,7 +160,8 @@ def _holds_only_splits(folder: Explored) -> bool:
     return not folder.loose_images and split_folders(folder).keys() == {below.name for below in folder.image_folders()}
 
 
-def _check_classes(path: str, level: Explored) -> None:
+def _check_classes(path: str, found: Arrangement) -> None:
+    level = found.chain[-1]
     if len(splits := list(split_folders(level))) > 1:
         other = next(folder.name for folder in level.image_folders() if folder.name not in splits)
         message = "Taking %s for classes, because %s/ is beside them. If they are splits, give --input_format %s."
@@ -183,8 +170,11 @@ def _check_classes(path: str, level: Explored) -> None:
     for folder in first:
         if len(set((inner := split_folders(folder)).values())) > 1:
             beside = [f", as in {each.key}/," for each in folder.image_folders() if each.name not in inner]
-            raise ShardsmithError(
+            raise Undecided.between(
                 f"{path} holds {some_of([f'{folder.name}/{name}/' for name in inner])}, which look like splits, but "
-                f"other images{''.join(beside[:1])} lie in no such folder. --input_format {SplitsInClasses.name} "
-                f"skips those, and --input_format {InClasses.name} puts all into one split."
+                f"other images{''.join(beside[:1])} lie in no such folder.",
+                {
+                    "skip those": found.read_as(SplitsInClasses.name),
+                    "put all into one split": found.read_as(InClasses.name),
+                },
             )

@@ -14,16 +14,16 @@ from shardsmith.core.statistics import understood
 from shardsmith.errors import ShardsmithError
 from shardsmith.samples import Cells, Listed, Rejection, Sample
 from shardsmith.sources.columns import RowCells, examine
-from shardsmith.sources.folders.arrangement import Area
-from shardsmith.sources.folders.explored import Explored
-from shardsmith.sources.folders.image_index import ImageIndex
-from shardsmith.sources.layouts import Recognised
+from shardsmith.sources.folders.explored import explored
+from shardsmith.sources.image_index import ImageIndex
+from shardsmith.sources.layouts import Recognised, unless_damaged
 from shardsmith.sources.side_files import evidence, label_files
-from shardsmith.sources.side_files.label_files import LabelFile
+from shardsmith.sources.side_files.evidence import SideFiles
+from shardsmith.sources.side_files.label_files import LabelFile, TableKind
 from shardsmith.sources.table.label_columns import Choices
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.storage import FileRef
-from shardsmith.trees import KnownFiles, is_hidden
+from shardsmith.trees import is_hidden
 
 _TABLE = re.compile(r"metadata\.(csv|tsv|jsonl)", re.IGNORECASE)
 _AT_ONCE = 10_000
@@ -35,7 +35,7 @@ class WithColumns(Source):
 
     source: Recognised
     wanted: Wanted
-    text_encoding: str | None
+    side_files: SideFiles
 
     def pieces(self) -> Iterator[list[Listed]]:
         source = self.source
@@ -44,24 +44,31 @@ class WithColumns(Source):
         )
         listed = list(itertools.chain.from_iterable(lists))
         samples = [item for item in listed if isinstance(item, Sample)]
-        files = [file for key, file in source.input.open().walk() if _TABLE.fullmatch(file.name) and not is_hidden(key)]
-        read = {file.location for file in files}
-        return batched(itertools.chain(evidence.others(listed, read), self._joined(samples, files)), _AT_ONCE)
+        root = explored(source.input.open())
+        files = [file for key, file in root.walk() if _TABLE.fullmatch(file.name) and not is_hidden(key)]
+        files = sorted(filter(self.side_files.takes, files)) or [
+            file for file in self.side_files.suspects(root) if not evidence.has_boxes(file)
+        ]
+        index = ImageIndex.of(((sample.files[0], sample.split) for sample in samples), source.input.path)
+        tables = [table for file in files if (table := self._read(file, index))]
+        read = {table.file.location for table in tables}
+        return batched(itertools.chain(evidence.others(listed, read), self._joined(samples, tables)), _AT_ONCE)
 
-    def _joined(self, samples: Sequence[Sample], files: Sequence[FileRef]) -> Iterator[Listed]:
+    def _joined(self, samples: Sequence[Sample], tables: Sequence[LabelFile]) -> Iterator[Listed]:
         in_tables: dict[str, list[tuple[str, Cells]]] = defaultdict(list)
         available = dict.fromkeys(name for sample in samples for name in sample.rows[0])
         picked = self.wanted.pick(list(available))
         found = set(picked)
-        for file in sorted(files):
-            if table := self._read(file, samples):
-                yield understood(f"Further columns are in {file.name}.")
-                available |= dict.fromkeys(table.columns.names)
-                found |= table.columns.further.keys()
-                for (line, cells), image in zip(table.columns.rows, table.images, strict=True):
-                    if image:
-                        row = {name: cells[at] for name, at in table.columns.further.items()}
-                        in_tables[image.file.location].append((f"line {line} of {file.location}", row))
+        for file, _, columns, images in tables:
+            yield understood(f"Further columns are in {file.name}.")
+            available |= dict.fromkeys(columns.names or columns.further)
+            found |= columns.further.keys()
+            earlier = {image: in_tables.pop(image) for image in set(images) & in_tables.keys()}
+            for (line, cells), image in zip(columns.rows, images, strict=True):
+                row = {name: cells[at] for name, at in columns.further.items() if at < len(cells)}
+                for _, before in earlier.get(image) or [("", {})]:
+                    in_tables[image].append((f"line {line} of {file.location}", {**before, **row}))
+            in_tables.pop("", None)
         if self.wanted.named and not available:
             raise ShardsmithError(
                 f"{self.source.input.path} has no further columns for --columns. Put a metadata.csv beside the images, "
@@ -84,14 +91,17 @@ class WithColumns(Source):
             rejection = next((each for each in results if isinstance(each, Rejection)), None)
             yield rejection or sample._replace(extra=list(results) if len(results) > 1 else results[0])
 
-    def _read(self, file: FileRef, samples: Sequence[Sample]) -> LabelFile | None:
-        """A table speaks of the images in its own folder, if that has any."""
-        folder = label_files.folder_of(file)
-        images = [sample.files[0] for sample in samples]
-        images = [image for image in images if image.location.startswith(f"{folder}/")] or images
-        tree = KnownFiles([(image.location.removeprefix(f"{folder}/"), image) for image in images])
-        index = ImageIndex([Area("", (Explored(tree),))])
-        options = LabelTable(
-            path=file.location, columns=Choices(label="none"), text_encoding=self.text_encoding, wanted=self.wanted
-        )
-        return label_files.read_table(file, label_files.TableKind(_TABLE.pattern, is_sure=True), index, options)
+    def _read(self, file: FileRef, index: ImageIndex) -> LabelFile | None:
+        """Any table may give columns. A `metadata` one must name images, and speaks of its own folder's first."""
+        choices, encoding = Choices(label="none"), self.side_files.text_encoding
+        options = LabelTable(path=file.location, columns=choices, text_encoding=encoding, wanted=self.wanted)
+        if not _TABLE.fullmatch(file.name):
+            with unless_damaged():
+                table = label_files.read_table(file, TableKind(""), index, options, None)
+                return table if table and table.columns.further else None
+            return None
+        if table := label_files.read_table(file, TableKind(_TABLE.pattern, is_sure=True), index, options, None):
+            folder = file.location.removesuffix(file.name)
+            if any(image.startswith(folder) for image in table.images):
+                return table._replace(images=[image if image.startswith(folder) else "" for image in table.images])
+        return table

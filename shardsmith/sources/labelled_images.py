@@ -1,7 +1,7 @@
 """Lists the layouts of labelled images, in the order in which they are tried."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -16,8 +16,9 @@ from shardsmith.sources.layouts import Fit, InputLayout, Recognised
 from shardsmith.sources.shards.members import MemberReader
 from shardsmith.sources.shards.parquet_images import ParquetImages
 from shardsmith.sources.side_files.classes import ClassSideFiles, Depth
+from shardsmith.sources.side_files.evidence import SideFiles
+from shardsmith.sources.side_files.tables_beside import TablesBeside
 from shardsmith.sources.table.label_tables import LabelTable
-from shardsmith.sources.tables_beside import TablesBeside
 from shardsmith.sources.urls.url_lists import UrlList
 from shardsmith.trees import Input, Tree
 
@@ -84,12 +85,12 @@ LAYOUTS = (
 def labelled_images(
     input: Input,
     table: LabelTable,
+    side_files: SideFiles,
     input_format: str | None = None,
     table_flag: str | None = None,
     class_called: Callable[[str], str] | None = None,
     split: str | None = None,
     class_depth: Depth | None = None,
-    read_elsewhere: Collection[str] = (),
 ) -> Source:
     """Makes the Source of images with labels. `table` holds the options, whether or not the input is one."""
     is_class = table.wants or (_HeldClasses(table.dataset, table.job) if table.appends else None)
@@ -101,8 +102,8 @@ def labelled_images(
         TableFile(table),
         ParquetImages(table, sets_splits, class_called),
     ]
-    if not (table.root or class_depth) or input_format == TablesBeside.name:
-        layouts.append(TablesBeside(**shared, options=table, read_elsewhere=read_elsewhere))
+    if not table.root or input_format == TablesBeside.name:
+        layouts.append(TablesBeside(**shared, options=table, side_files=side_files, keeps_folders=bool(class_depth)))
     columns = table.columns
     if not (columns.split or columns.group or table.separator or table.root):
         reader = MemberReader(columns.label, table.wanted, table.text_encoding, class_called)
@@ -119,9 +120,7 @@ def labelled_images(
     if input_format and input_format not in (layout.name for layout in layouts):
         raise UsageError(f"--{table_flag} is for a table, and has no effect with --input_format {input_format}.")
     side_files = ClassSideFiles(
-        input=input.path,
-        text_encoding=table.text_encoding,
-        read_elsewhere=read_elsewhere,
+        **vars(side_files),
         depth=class_depth,
         by_folders_alone=input_format not in (None, TablesBeside.name, ClassFiles.name),
     )

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 import shlex
 import tarfile
 from collections import Counter
@@ -11,10 +12,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 
 import shardsmith
 from beam_pipelines import cli
 from beam_pipelines.command import convert as command
+from shardsmith.errors import Undecided
+from shardsmith.jobs.guessing.candidates import Candidate, Odds
 from shardsmith.jobs.guessing.deciding import decide
 from shardsmith.jobs.guessing.input_view import InputView
 from shardsmith.samples import Rejection, Sample
@@ -51,6 +55,24 @@ def listed(candidate=None):
     items = [item for piece in source.pieces() for item in source.list_piece(piece)]
     assert [item for item in items if isinstance(item, Rejection)] == []
     return Counter(" ".join([each.split or "train", *each.classes]) for each in items if isinstance(each, Sample))
+
+
+def job_lists(job, **flags):
+    return listed(Candidate(job, "", Odds.CLEAR, flags))
+
+
+def matlab(path, **variables):
+    scipy.io.savemat(buffer := io.BytesIO(), variables, do_compression=True)
+    write(f"in/{path}", buffer.getvalue())
+
+
+def advised(job):
+    """Gives the message with which a job stops, and what it lists with each of the flags that the message advises."""
+    with pytest.raises(Undecided) as stop:
+        job_lists(job)
+    advice = [shlex.split(words) for words in re.findall(r"(?:Give|or) (--.*?) to ", str(stop.value))]
+    flags = [dict(zip((word[2:] for word in words[::2]), words[1::2], strict=True)) for words in advice]
+    return str(stop.value), {shlex.join(words): job_lists(job, **own) for words, own in zip(advice, flags, strict=True)}
 
 
 def offers():

@@ -3,12 +3,12 @@
 import gzip
 import itertools
 import json
-import shlex
 
+import numpy as np
 import pytest
 
 import shardsmith
-from tests.defaults.downloads import convert, files, guess, lines, listed, offers, refusal
+from tests.defaults.downloads import advised, convert, files, guess, job_lists, lines, listed, matlab, offers, refusal
 from tests.defaults.support import coco, column, mask, run, sizes, stops, write
 
 CLASSES = ("pie", "soup")
@@ -109,7 +109,9 @@ def test_splits_that_go_by_the_numbers_of_another_list(n):
     lines("images.txt", (f"{id} {name}.jpg" for id, name in enumerate(train + test, 1)))
     marks = [f"{id} {int(name in train)}" for id, name in enumerate(train + test, 1)]
     lines("train_test_split.txt", marks)
+    lines("bounding_boxes.txt", (f"{id} 6.0 2.0 32.0 30.0" for id in range(1, 2 * n + 1)))
     assert "train_test_split.txt seems to divide the images" in refusal()
+    assert offers()["classification --split_values 0=test,1=train"] == divided(n)
     lines("train_test_split.txt", marks, "id is_train")
     assert listed() == divided(n)
 
@@ -128,6 +130,9 @@ def test_folds_are_not_mixed(n):
         lines(f"labels/train{fold}.txt", own)
         lines(f"labels/test{fold}.txt", other)
     assert "divide the images in different ways" in refusal()
+    assert offers()["classification --side_files test1.txt,train1.txt"] == divided(n)
+    assert job_lists("classification", side_files="*1.txt") == divided(n)
+    stops("classification in out --side_files train3.txt", "no side file train3.txt")
 
 
 def test_the_parts_of_a_download_are_no_classes(n):
@@ -192,7 +197,7 @@ def test_masks_of_a_few_test_images_stop_the_run(n):
     for product in ("bottle", "cable"):
         files(*(f"{product}/train/good/{at}.jpg" for at in range(n)), f"{product}/test/crack/0.jpg")
         files(f"{product}/ground_truth/crack/0_mask.png", content=mask(255))
-    assert not guess().chosen
+    assert offers()["classification --input_format splits_in_classes"] == divided(n + 1, classes=("bottle", "cable"))
     stops("classification in out", "ground_truth")
 
 
@@ -250,6 +255,8 @@ def test_annotations_that_no_job_reads_are_called_by_their_format(n, name, conte
     files(*(name.format(f"k{at}") for at in range(n)), content=content)
     assert words in refusal() and "write a source" in refusal()
     stops("detection in out", words, "write a source")
+    message, ways = advised("classification")
+    assert words in message and ways == {"--side_files none": {"train": n}}
 
 
 @pytest.mark.parametrize(
@@ -275,7 +282,8 @@ def test_a_file_that_names_the_images_and_is_not_understood_stops_the_run(name, 
     write(f"in/{name}", content)
     message = refusal()
     assert name in message and words in message
-    run(f"classification in out {shlex.join(message.removesuffix('.').split()[-2:])}")
+    assert "--side_files none to do without" in message
+    run("classification in out --side_files none")
     assert sizes() == {"train": 6}
 
 
@@ -351,3 +359,163 @@ def test_folders_for_retrieval_are_splits(n):
     for split in ("train", "gallery", "query"):
         in_classes(n, f"{split}/")
     assert listed() == {f"{split} {name}": n for split in ("train", "gallery", "query") for name in CLASSES}
+
+
+KITTI = "Car 0.00 0 -1.5 5 6 20 30 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5\n"
+
+
+def test_going_on_without_one_side_file_keeps_the_others(n):
+    train, test = in_classes(n, "download/images/")
+    lines("download/train.txt", train)
+    lines("download/test.txt", test)
+    files(*(f"download/label_2/{name.partition('/')[2]}.txt" for name in train + test), content=KITTI)
+    assert advised("classification")[1] == {"--side_files test.txt,train.txt": divided(n)}
+
+
+@pytest.mark.parametrize(("ending", "content"), [("xml", VOC), ("txt", "A pie on a plate"), ("jpg.json", "{}")])
+def test_class_folders_are_read_beside_a_file_for_each_image(n, ending, content):
+    files(*(f"{name}.{ending}" for name in itertools.chain(*in_classes(n))), content=content)
+    assert job_lists("classification") == {"train pie": n, "train soup": n}
+
+
+def test_images_whose_only_labels_are_boxes_are_not_written_without(n):
+    files(*(f"images/k{at}.jpg" for at in range(n)))
+    files(*(f"labels/k{at}.txt" for at in range(n)), content="0 0.5 0.5 0.2 0.2")
+    message, ways = advised("classification")
+    assert "shardsmith detection" in message and ways == {"--side_files none": {"train": n}}
+
+
+@pytest.mark.parametrize("row", ["{}.jpg\n1\n4 3 12 14 0 0", "{}.jpg 8,8,30,30,0 9,9,20,20,1"])
+def test_a_list_with_boxes_of_another_kind_stops_the_run(n, row):
+    lines("train_boxes.txt", map(row.format, itertools.chain(*in_classes(n))))
+    assert "train_boxes.txt" in refusal()
+    assert offers() == {"classification --side_files none": {"train pie": n, "train soup": n}}
+
+
+def test_matlabs_lists_give_splits(n):
+    for split, names in zip(("train", "test"), in_classes(n, "Images/"), strict=True):
+        matlab(f"{split}_list.mat", file_list=np.array([f"{name}.jpg" for name in names], object), note="v1")
+    assert listed() == divided(n)
+
+
+def test_matlabs_structs_give_labels_and_splits(n):
+    rows = [(f"cars/{kind}{at:05}.jpg", 4, kind, int(not at)) for kind in (1, 2) for at in range(n)]
+    files(*(path for path, *_ in rows))
+    matlab("annos.mat", annotations=np.array(rows, [(name, object) for name in ("im_path", "x1", "class", "test")]))
+    assert listed() == divided(n, classes="12")
+
+
+def test_matlabs_labels_by_position_stop_the_run(n):
+    files(*(f"jpg/image_{at:05}.jpg" for at in range(n)))
+    matlab("imagelabels.mat", labels=np.arange(n))
+    message, ways = advised("classification")
+    assert "MATLAB" in message and ways == {"--side_files none": {"train": n}}
+
+
+def test_a_list_gives_a_folder_its_split_and_another_splits_numbers_their_classes(n):
+    names = itertools.chain(*in_classes(n, "data_256/", (*NESTED, "b/beach/bar")))
+    lines("scenes_train_standard.txt", (f"/{name}.jpg {name.rpartition('/s')[2][0]}" for name in names))
+    files("val_256/v1.jpg", "val_256/v2.jpg", "test_256/t1.jpg")
+    lines("scenes_val.txt", ["v1.jpg 0", "v2.jpg 4"])
+    expected = {f"train {name}": n for name in (*LEAVES, "bar")}
+    assert listed() == expected | {"validation abbey": 1, "validation bar": 1, "test": 1}
+
+
+def test_a_folder_that_no_splits_table_names_is_skipped(n):
+    names = itertools.chain(*in_classes(n - 1, "Train/", ("00", "01")))
+    lines("Train.csv", (f"{name[1]},Train/{name}.jpg" for name in names), "ClassId,Path")
+    files("Test/t1.jpg", "Test/t2.jpg", "Meta/0.jpg", "Meta/1.jpg")
+    lines("Test.csv", ["1,Test/t1.jpg", "0,Test/t2.jpg"], "ClassId,Path")
+    lines("Test.test.csv", ["Test/t1.jpg", "Test/t2.jpg"], "Path")
+    assert listed() == divided(n, classes=("00", "01"))
+
+
+def test_each_of_several_sets_of_labels_is_offered(n):
+    kinds = [("707-320", "Boeing"), ("Cessna 172", "Cessna")]
+    for split, numbers in (("train", range(1, n)), ("test", [0])):
+        rows = [(f"{34309 + 2 * at + place:07}", kind) for at in numbers for place, kind in enumerate(kinds)]
+        files(*(f"data/images/{name}.jpg" for name, _ in rows))
+        for at, level in enumerate(("variant", "maker")):
+            lines(f"data/images_{level}_{split}.txt", (f"{name} {kind[at]}" for name, kind in rows))
+    assert offers() == {
+        f"classification --side_files images_{level}_test.txt,images_{level}_train.txt": divided(n, classes=classes)
+        for level, classes in zip(("variant", "maker"), zip(*kinds, strict=True), strict=True)
+    }
+
+
+def test_a_header_below_a_count_and_splits_by_number(n):
+    names = [f"{at:06}.jpg" for at in range(2 * n)]
+    files(*(f"faces/{name}" for name in names))
+    lines("list_attr.txt", (f"{name} -1 {at % 2 * 2 - 1:2}" for at, name in enumerate(names)), f"{2 * n}\nBald Young")
+    lines("list_eval_partition.txt", (f"{name} {max(0, 2 - at // 2)}" for at, name in enumerate(names)))
+    assert offers()["classification --label_column Young --split_values 0=train,1=validation,2=test"] == {
+        f"{split} {label}": count
+        for split, count in (("train", n - 2), ("validation", 1), ("test", 1))
+        for label in (1, -1)
+    }
+
+
+def test_lists_label_images_beside_their_masks(n):
+    for split, numbers in (("trainval", range(1, n)), ("test", [0])):
+        names = [f"Breed{kind}_{at}" for kind in (1, 2) for at in numbers]
+        files(*(f"images/{name}.jpg" for name in names))
+        files(*(f"annotations/trimaps/{name}.png" for name in names), content=mask(1))
+        lines(f"annotations/{split}.txt", (f"{name} {name[5]} 1 7" for name in names))
+    assert job_lists("classification", label_column="2") == divided(n, classes="12")
+    assert listed() == {"train": 2 * n - 2, "test": 2}
+
+
+def test_masks_in_class_folders_are_no_samples(n):
+    files(*(f"{name}_mask.png" for name in itertools.chain(*in_classes(n))), content=mask(255))
+    stops("classification in out", "their masks")
+    assert list(offers()) == ["segmentation", "classification --input_format class_folders"]
+
+
+def test_advice_to_take_folders_for_classes_looks_through_a_wrapper(n):
+    in_classes(n, "download/", ("box_train", "box_test", "extra"))
+    assert list(advised("classification")[1].values())[1] == {
+        f"train {name}": n for name in ("box_train", "box_test", "extra")
+    }
+
+
+@pytest.fixture(params=["segmentation", "detection"])
+def annotated(request, n):
+    """The job for `n` images `k0`, `k1` and so on, which have masks or boxes."""
+    files(*(f"images/k{at}x0.jpg" for at in range(n)))
+    name, content = ("masks/k{}x0.png", mask(1)) if request.param == "segmentation" else ("annotations/k{}x0.xml", VOC)
+    files(*map(name.format, range(n)), content=content)
+    return request.param
+
+
+def test_json_of_any_name_divides_masks_and_boxes(n, annotated):
+    write("in/sets.json", json.dumps({"train": [f"k{at}x0.jpg" for at in range(1, n)], "test": ["k0x0.jpg"]}))
+    assert {key.split()[0]: count for key, count in listed().items()} == {"train": n - 1, "test": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("dataset.json", '{"sets": {"test": [{"image": "k0x0.jpg"}]}}'), ("splits.mat", "MATLAB"), ("a.txt", "k0x0.jpg")],
+)
+def test_a_file_that_is_not_understood_stops_masks_and_boxes_too(n, annotated, name, content):
+    write(f"in/{name}", content)
+    message, ways = advised(annotated)
+    assert name in message and ways["--side_files none"].total() == n
+
+
+def test_any_table_gives_masks_and_boxes_their_columns(annotated, n, caplog):
+    caplog.set_level("INFO")
+    lines("scenes.txt", (f"k{at}x0 {'bath' if at else 'hall'}" for at in range(n)))
+    run(f"{annotated} in out --plan")
+    assert "--columns takes 2" in caplog.text
+    run(f"{annotated} in out --columns 2")
+    assert sorted(column("2")) == ["bath"] * (n - 1) + ["hall"]
+
+
+def test_lists_divide_videos(real_data):
+    names = [f"{label}/v{at}.mp4" for at in range(2) for label in ("Archery", "Biking")]
+    files(*(f"videos/{name}" for name in names), content=(real_data / "video/cutBunny.mp4").read_bytes())
+    for fold, (train, test) in enumerate([(names[:2], names[2:]), (names[2:], names[:2])], 1):
+        lines(f"lists/trainlist0{fold}.txt", (f"{name} {1 + ('Biking' in name)}" for name in train))
+        lines(f"lists/testlist0{fold}.txt", test)
+    found = advised("sequences")[1]["--side_files testlist01.txt,trainlist01.txt"]
+    assert set(found) == {"train 0", "train 1", "test 0", "test 1"}

@@ -1,5 +1,4 @@
 from collections import defaultdict
-from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,17 +8,18 @@ from shardsmith.core.splitting import point_of, share_below
 from shardsmith.engine import listing, planning
 from shardsmith.engine.run_planning import make_run_plan
 from shardsmith.jobs.classification import Classification
-from shardsmith.sources.class_folders import ClassFolders
 from shardsmith.sources.folders.branches import Branch
 from shardsmith.storage import FileRef
-from shardsmith.trees import Input, KnownFiles
+from shardsmith.trees import KnownFiles
 
 
 def plan(batches, **flags):
     """Each shard's worker and keys, as the transforms would work them out from these listings."""
-    recipe = replace(Classification(input="/in", **flags).recipe(), source=ClassFolders(Input("/in")))
+    recipe = Classification(input="/in", **flags).recipe()
     trees = [KnownFiles([(key, FileRef(f"/in/{key}", 1, 1)) for key in keys]) for keys in batches]
-    listings = [listing.make_listing(recipe, recipe.list_piece(Branch(tree, "", None))) for tree in trees]
+    listings = [
+        listing.make_listing(recipe, recipe.list_piece((None, Branch(tree, "", None).listed()))) for tree in trees
+    ]
     run_plan = make_run_plan(recipe, listing.merge(listed.stats for listed in listings))
     shares = defaultdict(list)
     for bucket in {bucket for listed in listings for bucket in listed.runs}:

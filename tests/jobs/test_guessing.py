@@ -5,6 +5,7 @@ import json
 import tarfile
 import zipfile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -58,6 +59,13 @@ def parquet():
     return buffer.getvalue()
 
 
+def scene(seed, shift=0, light=1):
+    """Gives a picture of its own for each seed, as a camera would see it a little further on or in less light."""
+    blocks = np.random.default_rng(seed).integers(0, 256, (6, 7, 3)).repeat(12, 0).repeat(12, 1)
+    return support.encoded((blocks[:, shift : shift + 72] * light).astype(np.uint8))
+
+
+WITHOUT = "classification --side_files=none"
 CLASSES = files("cat/c{1,2}.jpg", "dog/d{1,2}.jpg")
 YOLO_SET = files("images/{train,val}/{1,2}.jpg", "labels/{train,val}/{1,2}.txt", txt=YOLO)
 VOC_BOXES = files("JPEGImages/{1,2}.jpg", "Annotations/{1,2}.xml", xml=VOC)
@@ -71,6 +79,11 @@ TOLD = {
         "classification",
     ),
     "classes that count their images": (files("{cat,dog}/{0..3}.jpg"), "classification"),
+    "classes of scenes that count their images": (
+        {f"c{kind}/{at}.jpg": scene(10 * kind + at) for kind in range(2) for at in range(8)},
+        "classification",
+    ),
+    "classes with a note on each image": (CLASSES | files("{cat/c,dog/d}{1,2}.jpg.json", json=b"{}"), "classification"),
     "classes of faces": (files("with_mask/a{1,2}.jpg", "without_mask/b{1,2}.jpg"), "classification"),
     "a stray video": (files("{cat/c,dog/d}{1..4}.jpg") | {"cat/a.mp4": b"x"}, "classification"),
     "no labels": (files("{1..3}.jpg"), "classification"),
@@ -116,6 +129,10 @@ TOLD = {
     "imagenet's folders and boxes": (IMAGENET | files("Annotations/n01440764_1.xml", xml=VOC), "imagenet"),
     "glow": (files("{train,valid}_64x64/{1,2}.png"), "glow --res=64 --write=True"),
     "tuples": (files("{train,test}/{img,depth}/{1,2}.png"), "paired --keys=depth,img"),
+    "tuples with measurements": (
+        files("a/{1,2}.jpg") | files("b/{1,2}.png", png=support.encoded(np.full((48, 64), 900, np.uint16), "PNG")),
+        "paired --keys=a,b",
+    ),
     "videos": (files("{walk,jump}/a.mp4", mp4=b"x"), "sequences"),
     "labelled frames": (files("{a,b}/{0,1}.jpg", "{a,b}/labels.csv", csv=b"0.jpg,0,1\n1.jpg,1,0\n"), "sequences"),
 }
@@ -131,25 +148,40 @@ UNTOLD = {
         ["paired --keys=Ground Truth,Original --pair_by=position", "classification"],
     ),
     "pairs": (files("{low,high}/{17,23}.png"), ["paired --keys=high,low", "classification"]),
-    "unknown annotations": (files("images/{1,2}.jpg", "labels/{1,2}.txt", txt=b"Car 0 0 1 2 3 4"), ["classification"]),
+    "unknown annotations": (files("images/{1,2}.jpg", "labels/{1,2}.txt", txt=b"Car 0 0 1 2 3 4"), [WITHOUT]),
     "unknown annotations of sorted images": (
-        files("images/{day/d,night/n}{1,2}.jpg") | {"annotations/all.json": b"[]"},
-        ["classification"],
+        files("images/{day/d,night/n}{1,2}.jpg") | {"annotations/all.json": b'[{"d1.jpg": {"at": 1}}]'},
+        [WITHOUT],
     ),
     "numbers beside": (
         files("{1,2}.{jpg,txt}", txt=b"1,2,30,40,car"),
-        ["classification --target=caption", "classification"],
+        ["classification --target=caption", WITHOUT],
     ),
     "metadata without labels": (
         files("train/{x,y}.jpg") | {"train/metadata.csv": b"file_name,text\nx.jpg,A cat\ny.jpg,A dog\n"},
         ["classification --columns=all", "classification"],
     ),
-    "frames": (files("run{0,1}/{0..2}.jpg"), ["sequences", "classification"]),
+    "frames": (
+        {f"day{run}/{at}.jpg": scene(run, at) for run in range(4) for at in range(2)},
+        ["sequences", "classification"],
+    ),
+    "pairs that count from 1": (
+        {
+            f"{side}/{at}.jpg": scene(at, light=light)
+            for side, light in (("dim", 0.3), ("lit", 1))
+            for at in range(1, 5)
+        },
+        ["paired --keys=dim,lit", "classification"],
+    ),
+    "drawings that count from 1": (
+        {f"{side}/{at}.png": data for at in (1, 2) for side, data in (("scan", scene(at)), ("traced", PNG))},
+        ["paired --keys=scan,traced", "classification"],
+    ),
     "several sets of masks": (
         files("{east/images/e,east/masks/e,west/images/w,west/masks/w}1.png"),
-        ["classification"],
+        ["classification --input_format=class_folders"],
     ),
-    "a folder for each sample": (files("{1..7}/{image,mask}.png"), ["classification"]),
+    "a folder for each sample": (files("{1..7}/{image,mask}.png"), ["classification --input_format=class_folders"]),
     "glow in two sizes": (
         files("train_{32x32,64x64}/1.png"),
         ["glow --res=32 --write=True", "glow --res=64 --write=True"],
@@ -171,7 +203,7 @@ def worded(candidate):
 def seen(path, **given):
     """Gives the one command that is chosen, or the list of those to choose from."""
     chosen, others = decide(InputView(str(path), "", given), JOBS)
-    return worded(chosen) if chosen else [worded(each).replace(str(path), "{}") for each in others]
+    return worded(chosen) if chosen else [worded(each).replace(str(path), "{}") for each in others if not each.problem]
 
 
 @pytest.mark.parametrize("case", [*TOLD, *UNTOLD])
@@ -274,7 +306,7 @@ def test_real_layouts(folder, expected, real_data):
 def test_every_command_that_is_offered_finds_samples(case, tmp_path):
     folder = str(make(tmp_path / "in", (TOLD | UNTOLD)[case][0]))
     chosen, others = decide(InputView(folder, "", {}), JOBS)
-    for candidate in filter(None, [chosen, *others]):
+    for candidate in (each for each in (chosen, *others) if each and not each.problem):
         job = JOBS[candidate.job](**{"input": folder, "plan": True, **candidate.flags})
         counts = launch.run_job(job, ["--direct_num_workers=1"]).counts
         assert counts.written and not counts.rejected, candidate

@@ -138,7 +138,7 @@ def test_regular_steps_and_jitter_are_no_gaps():
 )
 def test_spellings_of_labels(tmp_path, text):
     path = str(support.put(tmp_path / "keys.csv", text.encode()))
-    found = frame_labels.match_files(path, frame_labels.read_labels(path), {"f1": 1, "f2": 2})
+    found = frame_labels.match_files(path, frame_labels.read_labels(path)[1], {"f1": 1, "f2": 2})
     assert found == ({"f1": (1, -2), "f2": (0, 3)}, [])
 
 
@@ -158,7 +158,7 @@ def test_spellings_of_labels(tmp_path, text):
 def test_labels_that_do_not_fit(tmp_path, text, complaint):
     path = str(support.put(tmp_path / "keys.csv", text.encode()))
     with pytest.raises(ShardsmithError, match=complaint) as caught:
-        frame_labels.match_files(path, frame_labels.read_labels(path), {"f1": 1, "f2": 2})
+        frame_labels.match_files(path, frame_labels.read_labels(path)[1], {"f1": 1, "f2": 2})
     assert path in str(caught.value)
 
 

@@ -143,7 +143,7 @@ def test_forms(read, text, flags, expected):
         ("path,split\na.jpg,../x", {}, "Line 2 .* split's name"),
         ("path,split\na.jpg,train\n./a.jpg,test", {}, "Lines 2 and 3 .* both split"),
         ("path,split,group\na.jpg,train,p\nb.jpg,test,p", {}, "Lines 2 and 3 .* group 'p' in both"),
-        ("path\nC:\\data\\a.jpg", {}, "Line 2 .* relative to the table"),
+        ("path\nC:\\data\\gone.jpg", {}, "Line 2 .* relative to the table"),
     ],
 )
 def test_what_is_ambiguous_names_the_line_and_the_cause(read, text, flags, message):
@@ -206,8 +206,17 @@ def test_paths_may_start_elsewhere(images, tmp_path):
     text = lines("{path},{label}")
     above = listed(images / "lists" / "t.csv", text)
     assert above == listed(tmp_path / "t.csv", text, image_root=images) == listed(images / "t.csv", text)
+    support.put(tmp_path / "other/t.csv", text.encode())
     with pytest.raises(ShardsmithError, match=r"24 rejected.*ant0.jpg: line 1 .* no such file"):
-        classification.run(tmp_path / "t.csv", tmp_path / "out")
+        classification.run(tmp_path / "other/t.csv", tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["{}", "{}.jpg", "C:\\data\\photos\\{}.jpg", "/home/ann/photos/{}.JPG"])
+def test_a_table_finds_the_same_images_as_the_input_and_beside_them(tmp_path, name):
+    for path in ("part_1/photos/k1.jpg", "part_2/photos/k2.jpg"):
+        support.put(tmp_path / path, b"")
+    table = support.put(tmp_path / "t.csv", f"image,label\n{name.format('k1')},a\n{name.format('k2')},b".encode())
+    assert listing(table).labels == listing(tmp_path).labels == {"k1": "train a", "k2": "train b"}
 
 
 def test_accents_are_found_in_either_spelling(tmp_path):

@@ -256,9 +256,9 @@ def test_a_row_never_takes_the_image_of_another_split(read):
     assert [(rejection.reason, rejection.split) for rejection in found.rejections] == [("missing", "validation")]
 
 
-@pytest.mark.parametrize("table", ["", "file_name,label", "file_name,label\nold/a.jpg,cat"])
+@pytest.mark.parametrize("table", ["", "file_name,label", "file_name,label\nold/b.jpg,cat"])
 def test_metadata_that_names_no_image_is_refused(read, table):
-    with pytest.raises(ShardsmithError, match=r"names none of the images.* --input_format unlabelled"):
+    with pytest.raises(ShardsmithError, match=r"names none of the images.* --side_files none"):
         read("a", {"metadata.csv": table})
 
 
@@ -344,7 +344,7 @@ def test_every_file_of_any_tree_is_listed_once(tmp_path):
         try:
             found = listing(make(tmp_path / str(seed), "", files), input_format=chance.choice(formats))
         except ShardsmithError as error:
-            assert "--input" in str(error) or "--class_depth" in str(error), seed
+            assert any(flag in str(error) for flag in ("--input", "--class_depth", "--side_files")), seed
             continue
         converted += 1
         assert found.listed == len(files), seed

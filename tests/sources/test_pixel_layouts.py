@@ -184,7 +184,7 @@ def test_the_pixel_flags_reach_glow_and_paired():
 
 @pytest.mark.parametrize("text", ["frame,,a,b\nf1.jpg,,4,5\n", "a,b,frame\n4,5,f1.jpg\n"])
 def test_frame_labels_with_an_empty_column_or_the_name_last(tmp_path, text):
-    assert read_labels(str(put(tmp_path / "labels.csv", text.encode()))) == [(2, "f1.jpg", (4, 5))]
+    assert read_labels(str(put(tmp_path / "labels.csv", text.encode())))[1] == [(2, "f1.jpg", (4, 5))]
 
 
 def test_a_dataset_among_its_input_is_not_counted(tmp_path):

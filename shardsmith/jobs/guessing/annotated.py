@@ -5,7 +5,6 @@ from typing import Any
 
 from shardsmith import storage
 from shardsmith.common.names import some_of
-from shardsmith.errors import ShardsmithError, StorageError
 from shardsmith.jobs.detection import Detection
 from shardsmith.jobs.guessing.candidates import Candidate, Odds
 from shardsmith.jobs.guessing.input_view import InputView
@@ -15,7 +14,7 @@ from shardsmith.sources.boxes.download import Download
 from shardsmith.sources.boxes.parquet_boxes import ParquetBoxes
 from shardsmith.sources.folders import names
 from shardsmith.sources.image_columns import WithColumns
-from shardsmith.sources.layouts import InputLayout, Recognised
+from shardsmith.sources.layouts import InputLayout, Recognised, unless_damaged
 from shardsmith.sources.masks.layouts import SideBySide
 from shardsmith.sources.masks.packed import ParquetMasks
 from shardsmith.trees import is_image
@@ -52,14 +51,10 @@ def packed_boxes(view: InputView) -> Iterator[Candidate]:
     if view.images or not view.data("archive"):
         return
     source = source_of(view.job(Detection))
-    try:
+    with unless_damaged():  # the user is told to give one archive, and then hears what is wrong with it
         download = source.input.open()
-    except StorageError:
-        raise
-    except ShardsmithError:  # the user is told to give one archive, and then hears what is wrong with it
-        return
-    if any(is_image(key) for key, _ in download.walk()) and (fitting := _box_layouts(source, download)):
-        yield Candidate(Detection.name, _boxes_in(fitting), Odds.CLEAR)
+        if any(is_image(key) for key, _ in download.walk()) and (fitting := _box_layouts(source, download)):
+            yield Candidate(Detection.name, _boxes_in(fitting), Odds.CLEAR)
 
 
 def _box_layouts(source: Recognised, download: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """Asks every job whether an input is for it, and weighs the answers."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -43,7 +44,8 @@ def decide(view: InputView, jobs: Mapping[str, type[Job]]) -> Guess:
     if len(clear) == 1:
         return Guess(clear[0], [])
 
-    rivals = clear or sorted(found, key=lambda each: each.odds)
+    by_tables = [each for each in found if each.flags.get("label_column", "none") != "none"]
+    rivals = [*clear, *by_tables] if clear else sorted(found, key=lambda each: each.odds)
     if job := _job_of_the_flags(view.given, jobs):
         unseen = Candidate(job, "no sign of it, but only this job takes these flags", Odds.POSSIBLE)
         rivals = [each for each in rivals if each.job == job] or [unseen]
@@ -64,11 +66,8 @@ def _candidates(view: InputView) -> list[Candidate]:
     if _clear_ones(found):  # its boxes and its class folders are no rivals
         return found
     found += [each for job, signs in _SIGNS for each in _ask(job, signs, view)]
-    labelled_images = _ask(Classification.name, labelled.labels, view)
-    found += [
-        each._replace(takes_folders_for_classes=each.explains_folders and each.flags.keys() <= {"input_format"})
-        for each in labelled_images
-    ]
+    is_settled = [each.explains_folders for each in _clear_ones(found)] == [True]
+    found += _ask(Classification.name, functools.partial(labelled.labels, is_tried=not is_settled), view)
     if not _clear_ones(found):
         found += annotated.packed_boxes(view)
     if any(each.flags.get("annotations") == view.path for each in found):  # a table of boxes is a table too
@@ -78,10 +77,9 @@ def _candidates(view: InputView) -> list[Candidate]:
 
 def _ask(job: str, signs: Signs, view: InputView) -> list[Candidate]:
     """Turns an error into a candidate, since a layout raises if the input is nearly its own."""
-    found = []
+    found: list[Candidate] = []
     try:
-        for candidate in signs(view):
-            found.append(candidate)
+        found += signs(view)  # which keeps those before an error
     except StorageError:
         raise
     except ShardsmithError as error:

@@ -67,7 +67,8 @@ class InputView:
             for name, (flag, _) in flags.flags_of(job_type).items()
             if name in self.given.keys() - {"input_format"} and (not flag.is_setting or name in _SETTINGS_THAT_STEER)
         }
-        return job_type(input=self.path, output=self.output, **steering | more)
+        values: dict[str, Any] = {"input": self.path, "output": self.output, **steering, **more}
+        return job_type(**values)
 
 
 def _some_files(folder: Explored) -> list[Entry]:

@@ -1,30 +1,30 @@
 """Looks for signs of ImageNet, of Glow's download, of TFRecords and of recordings."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from shardsmith.common.names import split_named
+from shardsmith.common.names import natural_key, split_named
 from shardsmith.core.unread import kind_of_data
 from shardsmith.jobs.glow import Glow
+from shardsmith.jobs.guessing import pictures
 from shardsmith.jobs.guessing.candidates import Candidate, Odds
 from shardsmith.jobs.guessing.input_view import InputView
 from shardsmith.jobs.imagenet import ImageNet
 from shardsmith.jobs.records import Records
 from shardsmith.jobs.sequences import Sequences
 from shardsmith.sources.boxes.download import spread
+from shardsmith.sources.folders.names import are_series
 from shardsmith.sources.glow_folders import find_downloads
 from shardsmith.sources.imagenet import layouts, names
 from shardsmith.sources.records.files import holds_records, sniff
 from shardsmith.sources.sequences.recordings import find_recordings
-from shardsmith.storage import archives
+from shardsmith.storage import FileRef, archives
 from shardsmith.trees import is_image
 
 _IMAGENET_CLASSES = 1000
 _FILES_SNIFFED = 12
 _FIRST_FRAME = re.compile(r"/0*[01]\.\w+\Z")
-_FILMED = re.compile(
-    r"(?<![a-z])(frame|seq|sequence|clip|video|vid|run|rec|recording|take|episode|drive)s?[-_ ]?[0-9]", re.IGNORECASE
-)
 
 
 def imagenet(view: InputView) -> Iterator[Candidate]:
@@ -68,20 +68,25 @@ def recordings(view: InputView) -> Iterator[Candidate]:
 
 
 def _frames(view: InputView) -> Iterator[Candidate]:
-    """Yields a candidate if the images may be the frames of recordings.
-
-    Numbered images are common, so it takes their names or their labels to make them frames.
-    """
-    are_named_so = 2 * sum(bool(_FILMED.search(key)) for key, _ in view.images) > len(view.images)
-    folders = {key.rpartition("/")[0] for key, _ in view.images}
+    """Numbered images are common, so it takes their pictures or their labels to make them frames."""
+    folders = defaultdict(list)
+    for key, file in sorted(view.images, key=lambda entry: natural_key(entry[0])):
+        folders[key.rpartition("/")[0]].append(file)
     has_tables = any(key.rpartition("/")[0] in folders and not file.member for key, file in view.data("table"))
     found = find_recordings(view.tree, view.path)[0] if has_tables else []
-    if labelled := [each for each in found if each.labels]:
-        apart = [each for each in labelled if not split_named(each.name.rpartition("/")[2])]
-        have_their_own = len(apart) > 1 and all(str(each.labels).endswith("/labels.csv") for each in apart)
-        odds = Odds.CLEAR if are_named_so or have_their_own else Odds.POSSIBLE
-        yield Candidate(Sequences.name, "folders of numbered frames, with tables of their labels", odds)
-    elif are_named_so:
-        yield Candidate(Sequences.name, "images that are named like the frames of recordings", Odds.POSSIBLE)
+    labelled = [each for each in found if each.labels and not split_named(each.name.rpartition("/")[2])]
+    if len(labelled) > 1 and all(str(each.labels).endswith("/labels.csv") for each in labelled):
+        yield Candidate(Sequences.name, "folders of numbered frames, with tables of their labels", Odds.CLEAR)
+    elif are_series([folder.rpartition("/")[2] for folder in folders]) and _are_filmed(folders.values()):
+        odds = Odds.CLEAR if labelled else Odds.POSSIBLE
+        yield Candidate(Sequences.name, "numbered images that follow one another as frames do", odds)
     elif len({key.rpartition("/")[0] for key, _ in view.images if _FIRST_FRAME.search(key)}) == len(folders) > 1:
         yield Candidate(Sequences.name, "recordings, as the images in each folder count from 0 or 1", Odds.REMOTE)
+
+
+def _are_filmed(folders: Iterable[Sequence[FileRef]]) -> bool:
+    pairs = spread(
+        [pair for files in folders for pair in zip(files[::2], files[1::2], strict=False)], pictures.PAIRS + 1
+    )
+    firsts, seconds = ([pictures.look_at(pair[at]) for pair in pairs] for at in (0, 1))
+    return [each.size for each in firsts] == [each.size for each in seconds] and pictures.show_the_same(firsts, seconds)

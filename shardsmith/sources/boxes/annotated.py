@@ -1,17 +1,16 @@
 """Holds what the layouts of annotated images have in common."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardsmith import storage
 from shardsmith.core.columns import Wanted
-from shardsmith.core.objects import Annotation, make_sample
-from shardsmith.errors import Unusable, UsageError
-from shardsmith.samples import Cells, Listed, Rejection
+from shardsmith.core.objects import Annotation
+from shardsmith.errors import UsageError
 from shardsmith.sources.boxes.reading import Told
-from shardsmith.sources.layouts import InputLayout
+from shardsmith.sources.layouts import InputLayout, Item
 from shardsmith.storage import FileRef, archives
 from shardsmith.trees import Input
 
@@ -22,19 +21,7 @@ Read = Callable[[Any, str], Labelled]
 """Reads what is written about an image, given the image's key. It raises Unusable, and is pickled to the workers."""
 
 
-class Pending(NamedTuple):
-    """Describes an image whose annotations a worker is yet to read."""
-
-    read: Read
-    written: Any  # the file that holds them, or the image's share of a larger file
-    key: str
-    image: FileRef
-    split: str
-    where: str = ""  # starts a rejection's detail, if `written` is a share
-    cells: Cells | None = None  # its further columns, if any are wanted
-
-
-Piece = list[Listed | Pending]
+Piece = list[Item]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,20 +46,9 @@ class AnnotatedImages(InputLayout):
         """Gives the file that `annotations` names, unless that is a folder, an archive or a glob."""
         return storage.stat(self.annotations) if self.annotations and not archives.is_archive(self.where) else None
 
-    def list_piece(self, piece: Piece) -> Iterator[Listed]:
-        return (_listed(item) if isinstance(item, Pending) else item for item in piece)
-
     def refuse_shapes(self, holder: str, masks: bool = True) -> None:
         """Raises if the flags ask for keypoints, or for `masks`, which the format does not have."""
         if self.with_keypoints:
             raise UsageError(f"--keypoints needs COCO, YOLO or CVAT annotations that have them: {holder} holds none.")
         if masks and self.with_masks:
             raise UsageError(f"--masks needs COCO, YOLO, CVAT or LabelMe annotations: {holder} holds none.")
-
-
-def _listed(item: Pending) -> Listed:
-    try:
-        return make_sample(item.key, item.split, item.image, *item.read(item.written, item.key), item.cells)
-    except Unusable as fault:
-        blamed = item.image if item.where else item.written
-        return Rejection(blamed.location, fault.reason, item.where + fault.detail, item.split)

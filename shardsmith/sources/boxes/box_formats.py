@@ -7,16 +7,16 @@ from typing import NamedTuple
 from shardsmith.core.objects import Sides, bad_annotation
 
 
-class Order(NamedTuple):
+class BoxOrder(NamedTuple):
     words: str
     sides: Callable[[float, float, float, float], Sides]
 
 
 ORDERS = {
-    "xywh": Order("x, y, width and height", lambda x, y, w, h: (y, x, y + h, x + w)),
-    "xyxy": Order("the corners xmin, ymin, xmax and ymax", lambda x1, y1, x2, y2: (y1, x1, y2, x2)),
-    "yxyx": Order("the corners ymin, xmin, ymax and xmax", lambda y1, x1, y2, x2: (y1, x1, y2, x2)),
-    "cxcywh": Order("the centre, width and height", lambda x, y, w, h: (y - h / 2, x - w / 2, y + h / 2, x + w / 2)),
+    "xywh": BoxOrder("x, y, width and height", lambda x, y, w, h: (y, x, y + h, x + w)),
+    "xyxy": BoxOrder("the corners xmin, ymin, xmax and ymax", lambda x1, y1, x2, y2: (y1, x1, y2, x2)),
+    "yxyx": BoxOrder("the corners ymin, xmin, ymax and xmax", lambda y1, x1, y2, x2: (y1, x1, y2, x2)),
+    "cxcywh": BoxOrder("the centre, width and height", lambda x, y, w, h: (y - h / 2, x - w / 2, y + h / 2, x + w / 2)),
 }
 _RADIANS_IN = {"degrees": math.pi / 180, "radians": 1.0}
 

@@ -19,10 +19,10 @@ from shardsmith.sources.boxes import open_images, shapes
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.documents import ClassIds, Described, DocumentContents, Documents, witnesses_among
 from shardsmith.sources.boxes.download import Download
-from shardsmith.sources.boxes.finding import AnnotatedIndex, clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
 from shardsmith.sources.boxes.table_columns import BoxColumns, find_columns, has_boxes
+from shardsmith.sources.image_index import ImageIndex, clean_name
 from shardsmith.storage import FileRef
 
 ONLY_CLASS = "object"
@@ -104,7 +104,7 @@ class BoxTable(Documents):
         is_named = self.one_file and file.name.lower().endswith(self.extensions)  # then we say what it lacks
         return bool(is_named or has_boxes(download.start_of(file)))
 
-    def read(self, file: FileRef, images: AnnotatedIndex, download: Download) -> DocumentContents:
+    def read(self, file: FileRef, images: ImageIndex, download: Download) -> DocumentContents:
         self.refuse_shapes("a table of boxes")
         is_open_images = open_images.is_table(download.start_of(file))
         data = open_images.rows_of(images, file) if is_open_images else text_files.read(file, limits.BOX_TABLE)

@@ -14,12 +14,13 @@ from shardsmith.sources.boxes.coco_files import CocoFile, read_document
 from shardsmith.sources.boxes.coco_objects import CocoObjects, Id, Share
 from shardsmith.sources.boxes.documents import Described, DocumentContents, Documents
 from shardsmith.sources.boxes.download import Download
-from shardsmith.sources.boxes.finding import AnnotatedIndex
 from shardsmith.sources.boxes.reading import Told
 from shardsmith.sources.boxes.table_columns import has_boxes
+from shardsmith.sources.image_index import ImageIndex
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 
+PANOPTIC = '"segments_info"'
 _CONTENT = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _OBJECT = re.compile('"(bbox|segmentation|keypoints)"')
 _SURE_NAME = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.coco\.json")
@@ -37,7 +38,7 @@ _BOX_MODES = {
 def is_coco(start: str) -> bool:
     labels_images = '"category_id"' in start[: -1000 if len(start) > 10_000 else None] and not _OBJECT.search(start)
     has_other_keys = '"filename"' in start and '"file_name"' not in start and '"category_id"' not in start
-    is_foreign = labels_images or has_other_keys or recognising.foreign_format("", start)
+    is_foreign = labels_images or has_other_keys or PANOPTIC in start or recognising.foreign_format("", start)
     return start.startswith("{") and bool(_CONTENT.search(start)) and not is_foreign
 
 
@@ -67,7 +68,7 @@ class Coco(Documents):
         is_named = self.one_file and not file.name.lower().endswith(_OTHER_FORMATS) and not has_boxes(start)
         return bool(is_named or is_coco(start))
 
-    def read(self, file: FileRef, images: AnnotatedIndex, download: Download) -> DocumentContents:
+    def read(self, file: FileRef, images: ImageIndex, download: Download) -> DocumentContents:
         document = read_document(file, self.with_masks, self.with_keypoints, self.text_encoding, self.wanted)
         names = _class_names(document, file.location, is_alone=bool(self.one_file))
         numbered = all(isinstance(label, int) and abs(label) < 1 << 63 for label in names)

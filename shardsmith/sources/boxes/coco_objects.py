@@ -24,8 +24,8 @@ from shardsmith.formats import json_lines, limits
 from shardsmith.sources.boxes import reading
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
-from shardsmith.sources.boxes.finding import clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.image_index import clean_name
 
 Id = int | str
 _BBOX_NAMES = ("a value of its bbox",) * 5

@@ -19,9 +19,9 @@ from shardsmith.sources.boxes import shapes
 from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.documents import Described, DocumentContents, Documents, witnesses_among
 from shardsmith.sources.boxes.download import Download
-from shardsmith.sources.boxes.finding import AnnotatedIndex
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
+from shardsmith.sources.image_index import ImageIndex
 from shardsmith.storage import FileRef
 
 _CONTENT = re.compile(r"<annotations\s*>.*<(meta|version|image|track)\b", re.DOTALL | re.IGNORECASE)
@@ -48,7 +48,7 @@ class Cvat(Documents):
     def is_document(self, file: FileRef, download: Download) -> bool:
         return is_cvat(download.start_of(file))
 
-    def read(self, file: FileRef, images: AnnotatedIndex, download: Download) -> DocumentContents:
+    def read(self, file: FileRef, images: ImageIndex, download: Download) -> DocumentContents:
         root = _parse(file, self.text_encoding)
         labels, skeletons = _labels(root)
         of_task = "" if self.split else root.findtext("meta/task/subset", "")

@@ -1,7 +1,6 @@
 """Decides which split each document of a download gives, and among which images its names are looked up."""
 
 import bisect
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,8 @@ from shardsmith.common.alerts import warn
 from shardsmith.common.names import same_split, some_of, split_in_name, split_order, splits_among
 from shardsmith.core.splitting import check_wanted, is_held_out
 from shardsmith.errors import Unusable, UsageError
-from shardsmith.sources.boxes.finding import AnnotatedIndex, Found, clean_name
 from shardsmith.sources.folders.names import says_annotations
+from shardsmith.sources.image_index import Found, ImageIndex, clean_name, split_of
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 
@@ -56,20 +55,10 @@ def by_folders(found: Found) -> dict[Any, str]:
     return splits if len(set(splits.values())) > 1 and all(splits.values()) else {}
 
 
-@functools.lru_cache(maxsize=1 << 12)
-def _split_of_folder(folder: str) -> str:
-    return next(filter(None, map(split_in_name, folder.split("/")[::-1])), "")
-
-
-def split_of(key: str) -> str:
-    """Gives the split that the innermost of a file's folders speaks of, if any does."""
-    return _split_of_folder(key.rpartition("/")[0])
-
-
 class Scopes:
     """Keeps the images of one split or task apart from their namesakes in the others."""
 
-    def __init__(self, images: AnnotatedIndex, by_folder: bool) -> None:
+    def __init__(self, images: ImageIndex, by_folder: bool) -> None:
         """`by_folder` says that the documents lie among the images."""
         self.images = images
         self.used: set[str] = set()
@@ -94,7 +83,7 @@ class Scopes:
         others = [each for each in others if each.is_wanted or (needs_held_out and is_held_out(each.split))]
         return [each for each in housed if each.is_wanted or (others and each.split)] + others
 
-    def of(self, document: Document) -> AnnotatedIndex:
+    def of(self, document: Document) -> ImageIndex:
         keys = self._near(document.folder) if self._by_folder else self._keys
         if document.split:
             splits = list(map(split_of, keys))
@@ -107,7 +96,7 @@ class Scopes:
             ]
         if len(keys) == len(self._keys):
             return self.images
-        return AnnotatedIndex(((key, self.images.files[key]) for key in keys), self.images.path)
+        return ImageIndex(((key, self.images.files[key]) for key in keys), self.images.path)
 
     def in_other_folders(self, found: Found, names: Mapping[Any, str]) -> Found:
         """Finds the missing images whose names say that they lie in another split's folder, as some of LVIS's do."""

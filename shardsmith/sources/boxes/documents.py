@@ -14,14 +14,14 @@ from shardsmith.core.class_ids import plain_spelling
 from shardsmith.core.splitting import is_held_out
 from shardsmith.core.statistics import ClassStats, InputStats, ObjectStats, understood
 from shardsmith.errors import UsageError
-from shardsmith.samples import Cells, Listed, Rejection, Statistic
+from shardsmith.samples import Cells, Rejection, Statistic
 from shardsmith.sources.boxes import document_splits, reading
-from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
+from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Piece
 from shardsmith.sources.boxes.document_splits import Document, Scopes
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
-from shardsmith.sources.boxes.finding import AnnotatedIndex, Found, clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
-from shardsmith.sources.layouts import Fit
+from shardsmith.sources.image_index import Found, ImageIndex, clean_name
+from shardsmith.sources.layouts import Fit, Item, Pending
 from shardsmith.sources.urls.described import linked
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry, Tree
@@ -65,7 +65,7 @@ class Documents(AnnotatedImages):
     def is_document(self, file: FileRef, download: Download) -> bool:
         raise NotImplementedError
 
-    def read(self, file: FileRef, images: AnnotatedIndex, download: Download) -> DocumentContents:
+    def read(self, file: FileRef, images: ImageIndex, download: Download) -> DocumentContents:
         raise NotImplementedError
 
     def candidates(self, download: Download) -> list[Entry]:
@@ -99,9 +99,9 @@ class Documents(AnnotatedImages):
             )
         return document_splits.assign(found, self.split)
 
-    def _list(self, documents: Sequence[Document], download: Download) -> Iterator[Listed | Pending]:
+    def _list(self, documents: Sequence[Document], download: Download) -> Iterator[Item]:
         entries = download.entries if self.one_file else download.files
-        scopes = Scopes(AnnotatedIndex(entries, self.input.path), by_folder=not self.annotations)
+        scopes = Scopes(ImageIndex(entries, self.input.path), by_folder=not self.annotations)
         class_ids: dict[str, ClassIds] = {}  # of each document that is read
         counts: dict[int, str] = {}  # of keypoints, each with a document
         known, held_out = set(self.read_elsewhere), set[str]()
@@ -112,7 +112,7 @@ class Documents(AnnotatedImages):
                 folder = document.folder if self.one_file or not self.annotations else ""
                 found = images.find_all(contents.images, folder)
             else:
-                images = AnnotatedIndex((), images.path)
+                images = ImageIndex((), images.path)
                 found, images.files = linked({image: each.url for image, each in contents.images.items()})
                 yield InputStats({"The input has no images, so they are downloaded from their URLs."}, has_links=True)
             if elsewhere := scopes.in_other_folders(
@@ -140,8 +140,8 @@ class Documents(AnnotatedImages):
         yield from scopes.images.leftovers(scopes.used, others, known, is_expected=bool(unwanted))
 
     def _list_document(
-        self, document: Document, contents: DocumentContents, found: Found, images: AnnotatedIndex
-    ) -> Iterator[Listed | Pending]:
+        self, document: Document, contents: DocumentContents, found: Found, images: ImageIndex
+    ) -> Iterator[Item]:
         path, split = document.file.location, document.split or self.split or ""
         read_as = self._choose_reading(contents, found, images, path)
         stated = {image: each.split for image, each in contents.images.items() if each.split}
@@ -167,7 +167,7 @@ class Documents(AnnotatedImages):
                 yield Rejection(location, key.reason, where + key.detail, own)
         yield from (Rejection(path, reason, detail, split) for reason, detail in contents.faults)
 
-    def _choose_reading(self, contents: DocumentContents, found: Found, images: AnnotatedIndex, path: str) -> Reading:
+    def _choose_reading(self, contents: DocumentContents, found: Found, images: ImageIndex, path: str) -> Reading:
         told = self.told._replace(
             box_format=self.told.box_format or contents.implied.box_format,
             drawn_on=self.told.drawn_on or contents.implied.drawn_on,

@@ -18,15 +18,14 @@ from shardsmith.core.objects import Size, bad_annotation, declared_size, numbers
 from shardsmith.core.statistics import understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.formats import label_map, limits, text_files
-from shardsmith.samples import Listed
 from shardsmith.sources.boxes import reading, shapes, voc_splits
-from shardsmith.sources.boxes.annotated import PIECE, Labelled, Pending, Piece
+from shardsmith.sources.boxes.annotated import PIECE, Labelled, Piece
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
-from shardsmith.sources.boxes.finding import AnnotatedIndex, clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
 from shardsmith.sources.boxes.sidecars import Sidecars, splits_in_words
-from shardsmith.sources.layouts import Fit
+from shardsmith.sources.image_index import ImageIndex, clean_name
+from shardsmith.sources.layouts import Fit, Item
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry, Tree
 
@@ -68,7 +67,7 @@ class LabelMe(Sidecars):
         self.refuse_shapes("LabelMe's JSON", masks=False)
         return batched(self._list(download_of(root, self.input)), PIECE)
 
-    def without_namesake(self, entry: Entry, images: AnnotatedIndex, download: Download) -> str | None:
+    def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> str | None:
         if not is_labelme(download.start_of(entry[1])):
             return None
         stated = str(_parse(entry[1], self.text_encoding).get("imagePath")).replace("\\", "/")
@@ -78,8 +77,8 @@ class LabelMe(Sidecars):
     def _files(self, download: Download) -> list[Entry]:
         return with_extension(download.notes(self.annotations), ".json")
 
-    def _list(self, download: Download) -> Iterator[Listed | Pending]:
-        images = AnnotatedIndex(download.files, self.input.path)
+    def _list(self, download: Download) -> Iterator[Item]:
+        images = ImageIndex(download.files, self.input.path)
         pairs, faults = self.pair(self._files(download), images, download)
         if not pairs and not faults:
             raise UsageError(f"{self.where} holds no LabelMe JSON files. Give --annotations a folder of them.")

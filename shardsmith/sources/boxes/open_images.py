@@ -8,7 +8,7 @@ from shardsmith import storage, trees
 from shardsmith.common.text import counted
 from shardsmith.formats import limits, tables, text_files
 from shardsmith.sources.boxes.download import Download, open_file
-from shardsmith.sources.boxes.finding import AnnotatedIndex, stem
+from shardsmith.sources.image_index import ImageIndex, stem
 from shardsmith.storage import FileRef
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def is_table(start: str) -> bool:
     return bool(_START.match(start))
 
 
-def rows_of(images: AnnotatedIndex, file: FileRef) -> bytes:
+def rows_of(images: ImageIndex, file: FileRef) -> bytes:
     """Gives the table with the rows of absent images left blank. Only the others count towards its limit."""
     wanted = {stem(key).rpartition("/")[2].encode("utf-8", "replace") for key in images.files}
     kept, absent = bytearray(), 0

@@ -1,7 +1,7 @@
 """Reads Parquet files whose rows have an image and a column of its objects, as Hugging Face's datasets do."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,11 +12,10 @@ from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import hugging_face
 from shardsmith.formats.cells import as_cell
 from shardsmith.formats.parquet import ParquetFile
-from shardsmith.samples import Listed
 from shardsmith.sources.boxes import reading, shapes
-from shardsmith.sources.boxes.annotated import AnnotatedImages, Labelled, Pending
+from shardsmith.sources.boxes.annotated import AnnotatedImages, Labelled
 from shardsmith.sources.boxes.reading import Reading, Witness
-from shardsmith.sources.layouts import Fit
+from shardsmith.sources.layouts import Fit, Item, Pending
 from shardsmith.sources.shards import parquet_rows
 from shardsmith.sources.shards.labels import ClassNamer, usual_label
 from shardsmith.sources.shards.parquet_rows import RowGroups
@@ -106,25 +105,23 @@ class ParquetBoxes(AnnotatedImages):
         ]
         yield from (_BoxRows(each, column, read_as) for each in spans)
 
-    def list_piece(self, piece: Any) -> Iterator[Listed]:
+    def list_piece(self, piece: Any) -> Iterable[Item]:
         if not isinstance(piece, _BoxRows):
-            return iter(piece)
+            return piece
         rows, column, read_as = piece
         further = self.wanted.pick(rows.plain, {column.name}) if self.wanted else {}
-        return super().list_piece(
-            [
-                Pending(
-                    lambda row, key: column.annotate(read_as, row, key),
-                    row.values,
-                    row.key,
-                    row.images[0],
-                    row.split,
-                    f"column {column.name!r}: ",
-                    {name: as_cell(row.values.get(own)) for name, own in further.items()} or None,
-                )
-                for row in rows.read([column.name, "height", "width", *further.values()])
-            ]
-        )
+        return [
+            Pending(
+                lambda row, key: column.annotate(read_as, row, key),
+                row.values,
+                row.key,
+                row.images[0],
+                row.split,
+                f"column {column.name!r}: ",
+                {name: as_cell(row.values.get(own)) for name, own in further.items()} or None,
+            )
+            for row in rows.read([column.name, "height", "width", *further.values()])
+        ]
 
 
 def _witnesses(rows: RowGroups, column: _ObjectColumn) -> Iterator[Witness]:

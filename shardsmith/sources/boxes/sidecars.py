@@ -11,10 +11,10 @@ from shardsmith.common.names import split_order
 from shardsmith.common.threads import ordered_map
 from shardsmith.errors import Unusable
 from shardsmith.samples import Listed, Rejection, Skipped
-from shardsmith.sources.boxes.annotated import AnnotatedImages, Pending, Read
-from shardsmith.sources.boxes.document_splits import split_of
+from shardsmith.sources.boxes.annotated import AnnotatedImages, Read
 from shardsmith.sources.boxes.download import Download, spread
-from shardsmith.sources.boxes.finding import AnnotatedIndex, stem
+from shardsmith.sources.image_index import ImageIndex, split_of, stem
+from shardsmith.sources.layouts import Item, Pending
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 
@@ -28,11 +28,11 @@ _FILES_CHECKED = 100  # to see how the boxes are written
 
 @dataclass(frozen=True, kw_only=True)
 class Sidecars(AnnotatedImages):
-    def without_namesake(self, entry: Entry, images: AnnotatedIndex, download: Download) -> str | None:
+    def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> str | None:
         """Gives the image of a file whose name does not tell, or None if it is no annotation. Raises Unusable."""
         raise NotImplementedError
 
-    def pair(self, files: Sequence[Entry], images: AnnotatedIndex, download: Download) -> tuple[Pairs, Faults]:
+    def pair(self, files: Sequence[Entry], images: ImageIndex, download: Download) -> tuple[Pairs, Faults]:
         """Pairs each annotation file with the image of its name, and prefers the one in the closest folder."""
         claims, rest = _by_name(files, images.twins)
         further, rest = _by_name(rest, partial(namesakes, images=images, anywhere=False))
@@ -67,8 +67,8 @@ class Sidecars(AnnotatedImages):
         return [each for seen in ordered_map(see, some, storage.threads_for(self.where)) for each in seen]
 
     def list_pairs(
-        self, read: Read, pairs: _Files, faults: Faults, splits: Mapping[str, Sequence[str]], images: AnnotatedIndex
-    ) -> Iterator[Listed | Pending]:
+        self, read: Read, pairs: _Files, faults: Faults, splits: Mapping[str, Sequence[str]], images: ImageIndex
+    ) -> Iterator[Item]:
         """Lists each image with its annotation file, which count as one input."""
         is_divided = bool({split for own in splits.values() for split in own} - {"train", ""})
         for key, file in sorted(pairs.items()):
@@ -81,7 +81,7 @@ class Sidecars(AnnotatedImages):
             yield Rejection(file.location, fault.reason, fault.detail, split_of(key) if has_splits else "")
 
     def leftovers(
-        self, pairs: _Files, faults: Faults, images: AnnotatedIndex, download: Download, read: Sequence[FileRef] = ()
+        self, pairs: _Files, faults: Faults, images: ImageIndex, download: Download, read: Sequence[FileRef] = ()
     ) -> Iterator[Listed]:
         counted = {*pairs.values(), *(file for _, file in faults)}
         notes = download.notes(self.annotations) if self.annotations and not self.one_file else ()
@@ -99,7 +99,7 @@ def _by_name(
     ]
 
 
-def namesakes(name: str, images: AnnotatedIndex, anywhere: bool = True) -> Sequence[str]:
+def namesakes(name: str, images: ImageIndex, anywhere: bool = True) -> Sequence[str]:
     """Gives the images that a path may mean, with or without its extension. `anywhere` overlooks its folders."""
     keys = images.candidates(name, any_extension=True) or images.candidates(name)
     if keys or not anywhere:

@@ -11,19 +11,19 @@ from shardsmith.common.threads import batched, ordered_map
 from shardsmith.core.objects import VOC
 from shardsmith.core.statistics import ObjectStats, understood
 from shardsmith.errors import Unusable, UsageError
-from shardsmith.samples import Listed, Rejection, Skipped
+from shardsmith.samples import Rejection, Skipped
 from shardsmith.sources.boxes import cvat, reading, voc_files, voc_splits
-from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Pending, Piece
+from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Piece
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
-from shardsmith.sources.boxes.finding import AnnotatedIndex, Found, clean_name, stem, without_roles
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.sidecars import splits_in_words
-from shardsmith.sources.layouts import Fit
+from shardsmith.sources.image_index import Found, ImageIndex, clean_name, stem, without_roles
+from shardsmith.sources.layouts import Fit, Item, Pending
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry, Tree
 
 _FILES_CHECKED = 200  # to see how the boxes are written
-_CONTENT = re.compile(r"<(\w+:)?annotation[\s/>]", re.IGNORECASE)
+CONTENT = re.compile(r"<(\w+:)?annotation[\s/>]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +36,13 @@ class Voc(AnnotatedImages):
         stems = {stem(key).rpartition("/")[2] for key, _ in download.entries if trees.is_image(key)} if xml else ()
         own = [entry for entry in xml if stem(entry[1].name) in stems]  # such a file is VOC's even if it is damaged
         starts = (download.start_of(file) for _, file in spread(own or xml))
-        fits = any(not cvat.is_cvat(start) if own or self.one_file else _CONTENT.search(start) for start in starts)
+        fits = any(not cvat.is_cvat(start) if own or self.one_file else CONTENT.search(start) for start in starts)
         return Fit(fits, f"it has {'' if fits else 'no '}VOC XML files")
 
     def pieces(self, root: Tree) -> Iterator[Piece]:
         return batched(self._list(download_of(root, self.input)), PIECE)
 
-    def _list(self, download: Download) -> Iterator[Listed | Pending]:
+    def _list(self, download: Download) -> Iterator[Item]:
         entries = list(download.entries)
         images, notes, lists = self._take_apart(entries, download)
         if not (xml := with_extension(notes, ".xml")):
@@ -79,23 +79,23 @@ class Voc(AnnotatedImages):
 
     def _take_apart(
         self, entries: list[Entry], download: Download
-    ) -> tuple[AnnotatedIndex, Sequence[Entry], dict[str, voc_splits.Lists]]:
+    ) -> tuple[ImageIndex, Sequence[Entry], dict[str, voc_splits.Lists]]:
         """Gives the images, the files among which the XML is, and the lists by what their files' names start with."""
         path, lists = self.input.path, voc_splits.find_lists(entries)
         notes = download.notes(self.annotations) if self.annotations else _below(entries, "Annotations/")
         if notes and (images := _below(entries, "JPEGImages/")) and storage.is_folder(path):
-            return AnnotatedIndex(images, storage.join(path, "JPEGImages")), notes, {"": lists.get("", {})}
+            return ImageIndex(images, storage.join(path, "JPEGImages")), notes, {"": lists.get("", {})}
         if self.annotations:
-            return AnnotatedIndex(entries, path), notes, {}
+            return ImageIndex(entries, path), notes, {}
         starts = {f"{start}Annotations/": own for start, own in lists.items()}
         return (
-            AnnotatedIndex(entries, path),
+            ImageIndex(entries, path),
             entries,
             {start: own for start, own in starts.items() if _below(entries, start)},
         )
 
     def _find_images(
-        self, files: Mapping[str, FileRef], images: AnnotatedIndex, splits: Mapping[str, list[str]]
+        self, files: Mapping[str, FileRef], images: ImageIndex, splits: Mapping[str, list[str]]
     ) -> tuple[Found, dict[str, str]]:
         """Gives the image of each file that has a split, and the file of each image that is spoken for.
 
@@ -129,9 +129,7 @@ class Voc(AnnotatedImages):
                 found[name] = Unusable("duplicate_image", f"{files[owners[image]].name} describes {image} too")
         return found, owners
 
-    def _stated_image(
-        self, file: FileRef, name: str, keys: Sequence[str], images: AnnotatedIndex, taken: set[str]
-    ) -> str:
+    def _stated_image(self, file: FileRef, name: str, keys: Sequence[str], images: ImageIndex, taken: set[str]) -> str:
         """Gives the image that the file's <path>, <folder> and <filename> name.
 
         `keys` are the likeliest by its own name.
@@ -170,12 +168,12 @@ def _below(entries: Sequence[Entry], start: str) -> list[Entry]:
     return [(key.removeprefix(start), file) for key, file in entries if key.startswith(start)]
 
 
-def _namesakes(name: str, images: AnnotatedIndex) -> Sequence[str]:
+def _namesakes(name: str, images: ImageIndex) -> Sequence[str]:
     keys = images.candidates(name, any_extension=True)
     return keys if len(keys) == 1 and stem(keys[0]) == name else images.twins(name) or keys
 
 
-def _is_sure(name: str, keys: Sequence[str], images: AnnotatedIndex) -> bool:
+def _is_sure(name: str, keys: Sequence[str], images: ImageIndex) -> bool:
     """Says whether a file's name singles out its image, which it does not if another folder has a namesake."""
     if len(keys) != 1:
         return False

@@ -21,8 +21,8 @@ from shardsmith.core.objects import (
 from shardsmith.errors import Unusable
 from shardsmith.formats import limits, xml_files
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS, BoxFormat
-from shardsmith.sources.boxes.finding import clean_name
 from shardsmith.sources.boxes.reading import Reading, Witness
+from shardsmith.sources.image_index import clean_name
 from shardsmith.storage import FileRef
 
 USUAL = "xyxy"

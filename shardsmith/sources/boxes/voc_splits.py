@@ -12,7 +12,7 @@ from shardsmith.common.text import counted
 from shardsmith.core.splitting import check_wanted, is_held_out, keep_held_out
 from shardsmith.formats import limits, tables, text_files
 from shardsmith.samples import Rejection
-from shardsmith.sources.boxes.finding import clean_name, stem, without_roles
+from shardsmith.sources.image_index import clean_name, stem, without_roles
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 

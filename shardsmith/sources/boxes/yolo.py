@@ -10,19 +10,19 @@ from shardsmith.core.objects import LARGEST_FRACTION
 from shardsmith.core.statistics import ClassStats, ObjectStats, understood
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.formats.yolo_config import YAML, Config
-from shardsmith.samples import Listed, Statistic
+from shardsmith.samples import Statistic
 from shardsmith.sources.boxes import reading, voc_splits, yolo_lines, yolo_splits
-from shardsmith.sources.boxes.annotated import PIECE, Pending, Piece
+from shardsmith.sources.boxes.annotated import PIECE, Piece
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
-from shardsmith.sources.boxes.finding import AnnotatedIndex, stem
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.sidecars import Pairs, Sidecars, namesakes, splits_in_words
 from shardsmith.sources.boxes.voc_splits import Membership
 from shardsmith.sources.boxes.yolo_splits import Places, YoloDataset
-from shardsmith.sources.layouts import Fit
+from shardsmith.sources.image_index import ImageIndex, stem
+from shardsmith.sources.layouts import Fit, Item
 from shardsmith.storage import FileRef
-from shardsmith.trees import Entry, Tree
+from shardsmith.trees import Entry, Tree, is_image
 
 Seen = tuple[FileRef, list[float]]  # an image, and the numbers after the class on one of its lines
 
@@ -38,13 +38,18 @@ class Yolo(Sidecars):
             fits = yolo_splits.describes(self.one_file.name)
         else:
             filled = [file for _, file in self._texts(download) if file.size]
-            fits = any(yolo_lines.LINE.match(download.start_of(file)) for file in spread(filled))
+            stems = {stem(file.name) for key, file in download.entries if is_image(key)} if filled else ()
+            starts = ((file, download.start_of(file)) for file in spread(filled))
+            fits = any(
+                yolo_lines.LINE.match(start) if stem(file.name) in stems else yolo_lines.has_boxes(start)
+                for file, start in starts
+            )
         return Fit(fits, f"it has {'' if fits else 'no '}text files with a class and a box on each line")
 
     def pieces(self, root: Tree) -> Iterator[Piece]:
         return batched(self._list(download_of(root, self.input)), PIECE)
 
-    def without_namesake(self, entry: Entry, images: AnnotatedIndex, download: Download) -> None:
+    def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> None:
         name = stem(entry[0])
         if len(keys := images.twins(name) or namesakes(name, images, anywhere=False)) > 1:
             raise Unusable("ambiguous_image", f"it could be for {keys[0]} or {keys[1]} in {images.path}")
@@ -55,8 +60,8 @@ class Yolo(Sidecars):
         notes = download.notes(None if self.one_file else self.annotations)
         return [entry for entry in with_extension(notes, ".txt") if not yolo_splits.describes(entry[0])]
 
-    def _list(self, download: Download) -> Iterator[Listed | Pending]:
-        images, texts = AnnotatedIndex(download.files, self.input.path), self._texts(download)
+    def _list(self, download: Download) -> Iterator[Item]:
+        images, texts = ImageIndex(download.files, self.input.path), self._texts(download)
         pairs, faults = self.pair(texts, images, download)
         if not pairs and not faults:
             raise UsageError(f"No image in {self.input.path} has a YOLO label file. Check --input and --annotations.")
@@ -128,7 +133,7 @@ class Yolo(Sidecars):
             return reading.choose(boxes, "cxcywh", self.told, self.where, is_named=True)
         return Reading(BOX_FORMATS["cxcywhn"], self.told.drawn_on)
 
-    def _places(self, description: YoloDataset, images: AnnotatedIndex, pairs: Pairs, download: Download) -> Places:
+    def _places(self, description: YoloDataset, images: ImageIndex, pairs: Pairs, download: Download) -> Places:
         """Finds each split's folders or lists: those that the description names, or else lists named like splits."""
         labels = {file.location for file in pairs.values()}
         notes = [*download.files, *(download.notes(self.annotations) if self.annotations else ())]
@@ -138,7 +143,7 @@ class Yolo(Sidecars):
         named = {file: split_named(stem(file.name)) for _, file in with_extension(list(texts.items()), ".txt")}
         return Places("their lists", lists={file: own for file, own in named.items() if own and own != "trainval"})
 
-    def _divide(self, keys: Sequence[str], places: Places, images: AnnotatedIndex) -> Membership:
+    def _divide(self, keys: Sequence[str], places: Places, images: ImageIndex) -> Membership:
         if not places.splits:
             return voc_splits.by_folder(keys, self.split, "image")
         return Membership(yolo_splits.assign(keys, places, images, self.split, self.text_encoding), places.origin)

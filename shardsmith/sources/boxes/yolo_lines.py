@@ -26,6 +26,11 @@ class YoloLine(NamedTuple):
     values: list[float]
 
 
+def has_boxes(start: str) -> bool:
+    """Says whether a text starts with a class and fractions. Lists of images by number have boxes in pixels too."""
+    return bool((line := LINE.match(start)) and re.search(r"\s0?[.,]\d*[1-9]|e-", line[0]))
+
+
 def read_lines(file: FileRef, encoding: str | None) -> Iterator[YoloLine]:
     data = limits.IMAGE_BOXES.read_or_reject(file)
     try:

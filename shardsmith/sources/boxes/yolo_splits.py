@@ -14,10 +14,9 @@ from shardsmith.errors import ShardsmithError, UsageError
 from shardsmith.formats import limits, tables, text_files, yolo_config
 from shardsmith.formats.tables import Line
 from shardsmith.formats.yolo_config import YAML, Config
-from shardsmith.sources.boxes.document_splits import split_of
 from shardsmith.sources.boxes.download import Download
-from shardsmith.sources.boxes.finding import AnnotatedIndex, clean_name, endings_of, stem
 from shardsmith.sources.boxes.sidecars import namesakes
+from shardsmith.sources.image_index import ImageIndex, clean_name, endings_of, split_of, stem
 from shardsmith.sources.table import table_paths
 from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
@@ -127,7 +126,7 @@ class Places:
         return {*self.folders.values(), *self.lists.values()}
 
 
-def find_places(config: Config, description: Entry, images: AnnotatedIndex, texts: Mapping[str, FileRef]) -> Places:
+def find_places(config: Config, description: Entry, images: ImageIndex, texts: Mapping[str, FileRef]) -> Places:
     """Finds the paths that a description gives for each split. `texts` are the files that may be lists."""
     start, where = description[0].rpartition("/")[0], description[1].location
     places, stated = Places(description[1].name), config.splits
@@ -149,7 +148,7 @@ def find_places(config: Config, description: Entry, images: AnnotatedIndex, text
 
 
 def assign(
-    keys: Collection[str], places: Places, images: AnnotatedIndex, wanted: str | None, encoding: str | None
+    keys: Collection[str], places: Places, images: ImageIndex, wanted: str | None, encoding: str | None
 ) -> dict[str, list[str]]:
     """Gives each image's splits. One that has no place goes by its folder's name, if that is a further split."""
     listed: dict[str, list[str]] = {}
@@ -173,7 +172,7 @@ def assign(
     return {key: [wanted for split in own if same_split(split, wanted)] for key, own in splits.items()}
 
 
-def unlabelled(labelled: Collection[str], places: Places, images: AnnotatedIndex, encoding: str | None) -> set[str]:
+def unlabelled(labelled: Collection[str], places: Places, images: ImageIndex, encoding: str | None) -> set[str]:
     """Gives the images without a label file that lie beside labelled ones, or in a split's folder or list."""
     folders = {key.rpartition("/")[0] for key in labelled}
     found = {key for file in places.lists for _, key in _lines(file, images, encoding) if key}
@@ -214,7 +213,7 @@ def _resolve(path: str, start: str, keys: Collection[str]) -> str | None:
     return None
 
 
-def _members(file: FileRef, images: AnnotatedIndex, encoding: str | None, is_needed: bool) -> Iterator[str]:
+def _members(file: FileRef, images: ImageIndex, encoding: str | None, is_needed: bool) -> Iterator[str]:
     written = _lines(file, images, encoding)
     yield from (key for _, key in written if key)
     lost = [line for line, key in written if not key]
@@ -228,7 +227,7 @@ def _members(file: FileRef, images: AnnotatedIndex, encoding: str | None, is_nee
         warn("%s has %s without one image in the input; the first is line %d: %s", file.location, lines, *lost[0])
 
 
-def _lines(file: FileRef, images: AnnotatedIndex, encoding: str | None) -> list[tuple[Line, str | None]]:
+def _lines(file: FileRef, images: ImageIndex, encoding: str | None) -> list[tuple[Line, str | None]]:
     """Gives each line of a list with its image, if it names just one."""
     found = []
     for line in tables.read_lines(file.location, text_files.read(file, limits.LIST), encoding):

@@ -1,8 +1,8 @@
 """Decides between class folders and the labels that files beside the images give."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import Undecided
 from shardsmith.sources.folders.arrangement import Area
 
 Pair = tuple[str, tuple[str, ...]]  # an image's class folder, and its labels
@@ -14,10 +14,10 @@ def class_folder(area: Area, key: str, prefix: str) -> str:
     return "".join(key.split("/")[:-1][depth : depth + 1])
 
 
-def folders_agree(pairs: Collection[Pair], labeller: str, formats: tuple[str, str]) -> bool:
+def folders_agree(pairs: Collection[Pair], labeller: str, layout: str, by_folders: Mapping[str, str]) -> bool:
     """Says whether the labels only repeat the folders, by name or by number, so that the folders can be read.
 
-    If they rename or join the folders' classes, it raises and offers `formats`: the labels' and the folders'.
+    If they rename or join the folders' classes, it raises and offers the labels' `layout` and the flags `by_folders`.
     """
     pairs = set(pairs)
     if all(len(labels) == 1 and folder.casefold() == labels[0].casefold() for folder, labels in pairs):
@@ -31,7 +31,7 @@ def folders_agree(pairs: Collection[Pair], labeller: str, formats: tuple[str, st
     elif all(labels[0].isdecimal() for labels in labellings):
         return True
     folder, (label,) = min(pair for pair in pairs if pair[0].casefold() != pair[1][0].casefold())
-    raise ShardsmithError(
-        f"{labeller} gives the images in {folder}/ the class {label[:60]!r}. Give --input_format {formats[0]} to take "
-        f"its names, or --input_format {formats[1]} to take the folders'."
+    raise Undecided.between(
+        f"{labeller} gives the images in {folder}/ the class {label[:60]!r}.",
+        {"take its names": {"input_format": layout}, "take the folders'": by_folders},
     )

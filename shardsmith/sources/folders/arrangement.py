@@ -1,18 +1,22 @@
 """Works out which of an input's folders are wrappers, which are splits and which are classes."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from shardsmith import storage
 from shardsmith.common.names import USUAL_SPLITS, some_of, splits_among
 from shardsmith.sources.folders import names
 from shardsmith.sources.folders.explored import Explored
+from shardsmith.trees import is_image
 
 IsClass = Callable[[str], bool]
 """Says whether a name is known to be a class, so that its folder is never passed over."""
 
 _MOST_STRAYS = 3  # images beside a wrapper's folders, such as a cover picture
-_FEW_CLASSES = 10
+_FEW_CLASSES, _FILES_TRIED = 10, 100
+_LAST_WORD = re.compile(r"(?s)(.*?)([-_. /]?)([A-Za-z]*)")
 _MOST_SIDES = 4  # folders of images, masks, overlays and so on; among more, `photos` and `mask` are just classes
 
 
@@ -37,18 +41,18 @@ class Area(NamedTuple):
         return len(self.inner.image_folders(2)) > 1
 
 
-class Doubt(NamedTuple):
+class FolderDoubt(NamedTuple):
     """Describes why the folders could be read in two ways, for an error message."""
 
     sign: str  # follows the input's path
-    formats: Mapping[str, str]  # the values of `--input_format` that settle it, and what each does
+    formats: Mapping[str, str]  # the values of `--input_format` that settle it, and what each is to do
 
 
 class Arrangement(NamedTuple):
     chain: Sequence[Explored]  # from the input, through any wrappers, to the folder that holds the splits or classes
     areas: Sequence[Area]
     strangers: Sequence[Explored] = ()  # folders of images beside the splits
-    doubt: Doubt | None = None
+    doubt: FolderDoubt | None = None
 
     @property
     def prefix(self) -> str:
@@ -58,6 +62,12 @@ class Arrangement(NamedTuple):
     @property
     def has_splits(self) -> bool:
         return bool(self.areas[0].split)
+
+    def read_as(self, layout: str) -> dict[str, str]:
+        """Gives the flags that name a layout. Class folders that are named outright must be at the input's top."""
+        level = self.chain[-1]
+        is_wrapped = layout == "class_folders" and self.prefix and level.input and storage.is_folder(level.path)
+        return ({"input": level.path} if is_wrapped else {}) | {"input_format": layout}
 
     def gives_classes(self, area: Area) -> bool:
         """Says whether the area's folders can be classes. One folder, in the whole input, tells nothing."""
@@ -148,33 +158,48 @@ def _branches(folder: Explored) -> bool:
     return folder.loose_images <= _MOST_STRAYS and len(folder.image_folders(needed)) == needed
 
 
-def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> Doubt | None:
-    as_classes = {"class_folders": "takes them all for classes"}
+def _doubt_splits(splits: Mapping[str, str], strangers: Sequence[Explored]) -> FolderDoubt | None:
+    as_classes = {"class_folders": "take them all for classes"}
     if strangers:
-        return Doubt(
+        return FolderDoubt(
             f"holds {next(iter(splits))}/, which looks like a split, beside {strangers[0].name}/, which has images "
-            "but is not named as one. Move or rename one of them",
-            {"split_folders": "skips the folders that are not splits", **as_classes},
+            "but is not named as one",
+            {"split_folders": "skip the folders that are not splits", **as_classes},
         )
     if rivals := names.rivals_for_a_split(splits.keys(), splits.values()):
-        return Doubt(
-            f"holds {rivals[0]}/ and {rivals[1]}/, which both name the split {splits[rivals[0]]}. Give a glob that "
-            "matches one folder for each split",
-            {"split_folders": "joins them", **as_classes},
+        return FolderDoubt(
+            f"holds {rivals[0]}/ and {rivals[1]}/, which both name the split {splits[rivals[0]]}",
+            {"split_folders": "join them", **as_classes},
         )
     return None
 
 
-def _doubt_classes(areas: Sequence[Area]) -> Doubt | None:
+def _doubt_classes(areas: Sequence[Area]) -> FolderDoubt | None:
+    """Looks for images beside their masks: among the folders that would be classes, and in the first of those."""
     for area in areas:
-        if len(folders := area.inner.image_folders(_MOST_SIDES + 1)) > _MOST_SIDES:
-            continue
-        images = (folder for folder in folders if names.says_only_images(folder.name))
-        masks = (folder for folder in folders if names.says_annotations(folder.name))
-        for first, second in itertools.product(images, masks):
-            return Doubt(
-                f"holds {first.name}/ and {second.name}/, which look like images and their masks. Convert them with "
+        first = area.inner.image_folders(1)
+        pairs = itertools.chain(_mask_folders(area.inner), *map(_masks_inside, first if area is areas[0] else ()))
+        for images, masks in pairs:
+            return FolderDoubt(
+                f"holds {images} and {masks}, which look like images and their masks. Convert them with "
                 "`segmentation`, or give just the images as --input",
-                {"split_folders" if area.split else "class_folders": "takes them for classes"},
+                {"split_folders" if area.split else "class_folders": "take the folders for classes"},
             )
     return None
+
+
+def _mask_folders(parent: Explored) -> Iterator[tuple[str, str]]:
+    if len(folders := parent.image_folders(_MOST_SIDES + 1)) <= _MOST_SIDES:
+        images = (f"{folder.name}/" for folder in folders if names.says_only_images(folder.name))
+        yield from itertools.product(images, (f"{each.name}/" for each in folders if names.says_annotations(each.name)))
+
+
+def _masks_inside(folder: Explored) -> Iterator[tuple[str, str]]:
+    """Yields `a.jpg` with `a_mask.png`, or `image.png` with `mask.png`, or else folders of them."""
+    keys = {key.rpartition(".")[0]: key for key, _ in folder.first_files[:_FILES_TRIED] if is_image(key)}
+    for own, key in keys.items():
+        start, mark, word = _LAST_WORD.fullmatch(own).groups()  # type: ignore[union-attr]
+        if names.says_annotations(word) and (image := keys.get(f"{start}/image" if mark == "/" else start)):
+            yield image, key
+    if not folder.starts_with_image and not split_folders(folder):
+        yield from _mask_folders(folder)

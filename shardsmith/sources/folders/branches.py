@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Container, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from shardsmith.core.statistics import understood
 from shardsmith.samples import Ignored, Listed, Rejection, Sample, Skipped
 from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.explored import Explored
@@ -65,20 +66,21 @@ def in_batches(entries: Sequence[Entry]) -> Iterator[KnownFiles]:
         yield KnownFiles(batch)
 
 
-def contents(folder: Explored, but: Sequence[Explored] = ()) -> Iterator[Tree]:
-    """Divides all that a folder holds, bar some of its subfolders, into trees."""
+def contents(folder: Explored, but: Sequence[Explored], split: str = "", **fields: Any) -> Iterator[Branch]:
+    """Divides all that a folder holds, bar some of its subfolders, into branches that have no class."""
     left_out = set(but)
-    yield from in_batches(folder.files)
-    yield from (below.tree for below in folder.folders.values() if below not in left_out)
+    yield from (Branch(batch, split, None, **fields) for batch in in_batches(folder.files))
+    for below in (below for below in folder.folders.values() if below not in left_out):
+        branch = Branch(below.tree, split, None, **fields)
+        said = understood(f"Skipping the images in {below.key}/, which are not those of the splits' lists.")
+        yield branch._replace(is_skipped=True, settled=[said]) if below.is_aside else branch
 
 
 def outside_areas(found: Arrangement) -> Iterator[Branch]:
     """Accounts for what lies beside the wrappers and the splits."""
     yield from _beside(found.chain, "")
     if found.has_splits:
-        tops = [area.top for area in found.areas]
-        for tree in contents(found.chain[-1], but=[*tops, *found.strangers]):
-            yield Branch(tree, "", None, needs_class=True)
+        yield from contents(found.chain[-1], [*(area.top for area in found.areas), *found.strangers], needs_class=True)
         yield from (Branch(folder.tree, "", None, is_skipped=True) for folder in found.strangers)
 
 
@@ -89,14 +91,17 @@ def by_class(area: Area, prefix: str) -> Iterator[Branch]:
         return
     yield from _beside(area.chain, area.split)
     yield from (Branch(batch, area.split, None, needs_class=True) for batch in in_batches(area.inner.files))
-    yield from (Branch(folder.tree, area.split, name, prefix=prefix) for name, folder in area.inner.folders.items())
+    yield from (
+        Branch(folder.tree, area.split, name, is_skipped=folder.is_aside, prefix=prefix)
+        for name, folder in area.inner.folders.items()
+    )
 
 
 def unlabelled(area: Area, prefix: str) -> Iterator[Branch]:
     for folder in area.chain:
-        yield from (Branch(tree, area.split, None, prefix=prefix) for tree in contents(folder, but=area.chain))
+        yield from contents(folder, area.chain, area.split, prefix=prefix)
 
 
 def _beside(chain: Sequence[Explored], split: str) -> Iterator[Branch]:
     for folder, below in itertools.pairwise(chain):
-        yield from (Branch(tree, split, None, needs_class=True) for tree in contents(folder, but=[below]))
+        yield from contents(folder, [below], split, needs_class=True)

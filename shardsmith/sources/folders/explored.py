@@ -4,12 +4,13 @@ import itertools
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from shardsmith import storage, trees
 from shardsmith.common.names import splits_among
 from shardsmith.trees import Entry, Input, Tree, is_hidden, is_image
 
-_MOST_WRAPPERS = 16
+_MOST_WRAPPERS, _FILES_SAMPLED = 16, 999  # a bucket lists that many at once
 _NUMBERED = re.compile(r"[0-9]+[-_. ]+(.+)")
 
 
@@ -24,6 +25,8 @@ class Explored:
         self.input = input  # its path, for messages
         self.key = key  # the folder's path in the input
         self.name = key.rpartition("/")[2]
+        self.is_aside = False  # the side files show that its images are no samples
+        self.search: Any = None  # for its side files, once that has begun
 
     @property
     def path(self) -> str:
@@ -79,7 +82,11 @@ class Explored:
 
     @property
     def holds_images(self) -> bool:
-        return bool(self._first_image)
+        return not self.is_aside and bool(self._first_image)
+
+    @cached_property
+    def first_files(self) -> list[Entry]:
+        return list(itertools.islice(self.walk(), _FILES_SAMPLED))
 
     @property
     def starts_with_image(self) -> bool:

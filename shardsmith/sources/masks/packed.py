@@ -15,10 +15,11 @@ from shardsmith.formats.parquet import ParquetFile
 from shardsmith.images.mask_reading import MaskAnnotation, MaskReading
 from shardsmith.samples import Listed, Rejection, Sample, Skipped
 from shardsmith.sources import pairing
+from shardsmith.sources.boxes.coco import PANOPTIC
 from shardsmith.sources.boxes.download import open_file
-from shardsmith.sources.boxes.finding import AnnotatedIndex, clean_name
 from shardsmith.sources.folders import branches
 from shardsmith.sources.folders.explored import explored
+from shardsmith.sources.image_index import ImageIndex, clean_name
 from shardsmith.sources.layouts import Fit, InputLayout
 from shardsmith.sources.masks.options import MaskOptions
 from shardsmith.sources.masks.pairs import with_meanings
@@ -122,8 +123,8 @@ class Panoptic(InputLayout):
         return Fit(fits, f"it has {'a' if fits else 'no'} JSON file of panoptic segments")
 
     def _documents(self, root: Tree) -> list[FileRef]:
-        files = (file for file in finding.candidates(explored(root)) if file.name.endswith(".json"))
-        return [file for file in files if "panoptic" in file.name or '"segments_info"' in text_files.start_of(file)]
+        files = (file for file in finding.search(explored(root)).candidates if file.name.endswith(".json"))
+        return [file for file in files if "panoptic" in file.name or PANOPTIC in text_files.start_of(file)]
 
     def pieces(self, root: Tree) -> Iterator[Iterable[Listed]]:
         if not (documents := self._documents(root)):
@@ -131,7 +132,7 @@ class Panoptic(InputLayout):
         entries = list(root.walk())
         folders = tuple(file.location.removesuffix(".json") + "/" for file in documents)
         masks = {file.location: file for _, file in entries if file.location.startswith(folders)}
-        images = AnnotatedIndex((entry for entry in entries if entry[1].location not in masks), self.options.input.path)
+        images = ImageIndex((entry for entry in entries if entry[1].location not in masks), self.options.input.path)
         splits = {file: split_in_name(file.name) or "" for file in documents}
         is_divided = bool(set(splits.values()) - {"", "train"})
         listed = [
@@ -148,7 +149,7 @@ class Panoptic(InputLayout):
         ]
         yield from batched(listed, pairing.PIECE)
 
-    def _list(self, file: FileRef, split: str, images: AnnotatedIndex, masks: dict[str, FileRef]) -> Iterator[Listed]:
+    def _list(self, file: FileRef, split: str, images: ImageIndex, masks: dict[str, FileRef]) -> Iterator[Listed]:
         names, drawn = {}, []
         try:
             with open_file(file) as stream:

@@ -61,11 +61,7 @@ def _frame_first(rows: list[TableRow]) -> list[TableRow]:
     return [TableRow(line, (*cells[at : at + 1], *cells[:at], *cells[at + 1 :])) for line, cells in rows]
 
 
-def read_labels(path: str, encoding: str | None = None) -> list[LabelRow]:
-    return read_named_labels(path, encoding)[1]
-
-
-def read_named_labels(path: str, encoding: str | None = None) -> tuple[tuple[str, ...], list[LabelRow]]:
+def read_labels(path: str, encoding: str | None = None) -> tuple[tuple[str, ...], list[LabelRow]]:
     """Gives what the header calls the labels, if there is one, and the rows."""
     rows = _without_empty_columns(tables.read_rows(path, encoding=encoding))
     names: tuple[str, ...] = ()

@@ -10,10 +10,13 @@ from shardsmith.core.splitting import in_turn
 from shardsmith.core.statistics import FrameLabels, RecordingStats, understood
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.formats import class_maps
-from shardsmith.samples import FramePlace, Listed, Rejection, Sample, Skipped
+from shardsmith.samples import FramePlace, Ignored, Listed, Rejection, Sample, Skipped, Statistic
+from shardsmith.sources.folders.explored import Explored, explored
 from shardsmith.sources.sequences import frame_labels, frame_numbers, recordings
 from shardsmith.sources.sequences.frame_labels import Label, LabelRow
 from shardsmith.sources.sequences.recordings import Recording
+from shardsmith.sources.side_files import evidence, finding
+from shardsmith.sources.side_files.evidence import SideFiles
 from shardsmith.storage import FileRef
 from shardsmith.trees import Input, Tree, is_image
 
@@ -25,6 +28,7 @@ class Recordings(Source):
     """Lists the frames of an input's recordings, each in the group of its recording."""
 
     input: Input
+    side_files: SideFiles
     every: int
     tails: Mapping[str, float] | None  # the fractions into which each recording is cut
     max_pixels: int
@@ -32,22 +36,39 @@ class Recordings(Source):
 
     def pieces(self) -> list[Recording | list[Listed]]:
         path = self.input.path
-        found, ignored = recordings.find_recordings(self.input.open(), path)
-        if placed := recordings.in_split_folders(found, path):
-            if self.tails:
-                raise UsageError(f"{path} has split folders already. Drop --split_by tail.")
-            found = placed
-        found, classes = recordings.in_class_folders(found)
+        found, ignored = recordings.find_recordings(root := self.input.open(), path)
+        found, classes = recordings.in_class_folders(recordings.in_split_folders(found, path) or found)
+        found, others = self._as_listed(explored(root), found, ignored)
+        if self.tails and any(each.split for each in found):
+            raise UsageError(f"{path} has split folders or lists already. Drop --split_by tail.")
         said = [understood(recordings.describe(found))] if found else []
         if classes:
             numbered = ", ".join(f"{name} is {number}" for number, name in enumerate(classes))
             said.append(understood(f"The videos' folders are their labels: {numbered}."))
-        return [*found, [*ignored, *said]]
+        return [*found, [*others, *said]]
+
+    def _as_listed(
+        self, root: Explored, found: Sequence[Recording], ignored: Sequence[Ignored]
+    ) -> tuple[list[Recording], list[Listed]]:
+        """Gives the recordings the splits of any lists that name them."""
+        labels = {each.labels for each in found}
+        files = [file for file in finding.search(root).candidates if finding.speaks_of_splits(file)]
+        if not (files := [file for file in files if self.side_files.takes(file) and file.location not in labels]):
+            return list(found), list(ignored)
+        by_location = {each.location: each for each in found}
+        whole = [Sample(each.name, each.split, (FileRef(each.location, 0, 0),)) for each in found]
+        listed = list(self.side_files.amend(files, False, [*whole, *(Ignored(0, "", file.location) for file in files)]))
+        placed = [by_location[item.location]._replace(split=item.split) for item in listed if isinstance(item, Sample)]
+        read = {file.location for file in files} - {item.path for item in listed if isinstance(item, Ignored)}
+        return placed, [
+            *evidence.others(ignored, read),
+            *(item for item in listed if isinstance(item, Skipped | Statistic)),
+        ]
 
     def list_piece(self, piece: Recording | list[Listed]) -> Iterable[Listed]:
         if not isinstance(piece, Recording):
             return piece
-        names, rows = frame_labels.read_named_labels(piece.labels, self.text_encoding) if piece.labels else ((), [])
+        names, rows = frame_labels.read_labels(piece.labels, self.text_encoding) if piece.labels else ((), [])
         frames = list_recording(piece, rows, self.every, self.tails, self.max_pixels)
         return itertools.chain([RecordingStats(headers={piece.labels or "": names})], frames) if names else frames
 

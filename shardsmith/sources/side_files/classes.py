@@ -7,21 +7,24 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardsmith.common.names import some_of
-from shardsmith.core.splitting import split_called
-from shardsmith.core.statistics import understood
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.core.splitting import is_training, split_called
+from shardsmith.core.statistics import ClassStats, understood
+from shardsmith.errors import ShardsmithError, Undecided, UsageError
 from shardsmith.formats import hugging_face, recognising, text_files
-from shardsmith.samples import Listed, Rejection, Sample
-from shardsmith.sources.boxes import coco, cvat, table_columns
-from shardsmith.sources.boxes.finding import clean_name, endings_of
-from shardsmith.sources.class_folders import FolderLayout, InClasses, InSplits, folder_format
-from shardsmith.sources.folders.arrangement import Arrangement
+from shardsmith.samples import Rejection, Sample
+from shardsmith.sources.captions import are_words
+from shardsmith.sources.class_files import ClassFiles
+from shardsmith.sources.class_folders import FolderLayout, InClasses, InSplits
+from shardsmith.sources.folders import names
+from shardsmith.sources.folders.arrangement import arrange
 from shardsmith.sources.folders.explored import Explored, explored
-from shardsmith.sources.layouts import Amendment, InputLayout
+from shardsmith.sources.image_index import ImageIndex, clean_name, endings_of
+from shardsmith.sources.layouts import Amendment, InputLayout, Item
 from shardsmith.sources.side_files import evidence, finding, reading, splits
-from shardsmith.sources.side_files.reading import SampleFinder, SideTable
+from shardsmith.sources.side_files.reading import SideTable
+from shardsmith.sources.side_files.tables_beside import TablesBeside
 from shardsmith.storage import FileRef
-from shardsmith.trees import Tree
+from shardsmith.trees import Tree, is_image
 
 LEAF = "leaf"
 Depth = int | str  # from 1, or LEAF
@@ -34,110 +37,169 @@ class ClassSideFiles(evidence.SideFiles):
     depth: Depth | None = None
     by_folders_alone: bool = False  # the user named a layout that has no side files
 
-    def __call__(self, layout: InputLayout, root: Tree) -> Amendment | None:
-        has_class_folders = isinstance(layout, InSplits | InClasses)
+    def prepare(self, root: Tree) -> None:
+        """Beside the splits' folders, one that a split's list names is that split, and the others hold no samples."""
+        if self.by_folders_alone or not (top := explored(root)).holds_images or not (found := arrange(top)).doubt:
+            return
+        lists = {file: split for file in self.suspects(top) if (split := finding.split_of_list(file.name))}
+        if not any(map(is_training, lists.values())):
+            return
+        level, rows = found.chain[-1], {file: reading.read_cells(file, self.text_encoding) for file in lists}
+        if found.strangers:
+            homes = {file: each for each in level.image_folders() for key, file in each.walk() if is_image(key)}
+            index = ImageIndex.of(((file, level.named_splits.get(homes[file].name, "")) for file in homes), self.input)
+            tables = list(filter(None, (reading.match(file, rows[file], index, {}) for file in lists)))
+            for folder in found.strangers if tables else ():
+                own = {file.location for file, home in homes.items() if home is folder}
+                named = {lists[table.file] for table in tables if not own.isdisjoint(dict(table.rows))}
+                folder.is_aside = not named
+                if len(named) == 1:
+                    level.named_splits[folder.name] = named.pop().replace("trainval", "train")
+        if not found.has_splits and any(row.cells[1:] for own in rows.values() for row in reading.at_spaces(own[-1:])):
+            for folder in level.image_folders():  # the lists label the images, so their masks are for another task
+                folder.is_aside = names.says_annotations(folder.name)
+
+    def amendment(self, layout: InputLayout, root: Tree) -> Amendment | None:
+        has_class_folders = isinstance(layout, InSplits | InClasses | TablesBeside)
         if self.depth and not has_class_folders:
             raise UsageError(f"--class_depth is for class folders, and {self.input} is laid out as {layout.name}.")
         if not isinstance(layout, FolderLayout) or not (top := explored(root)).holds_images:
             return None
         found = layout.arrange(top)
-        files = [] if self.by_folders_alone else finding.candidates(top)
-        nested = "" if self.depth or self.by_folders_alone or not has_class_folders else found.nesting(layout.is_class)
-        if nested and not files:
+        suspects, nested, card = [], "", None
+        if not self.by_folders_alone and not (found.doubt and isinstance(layout, InSplits | InClasses)):
+            suspects, card = self.suspects(top), self.card(top)
+            nested = found.nesting(layout.is_class) if has_class_folders and not self.depth else ""
+            if self.chosen is None and self.offers_columns and not isinstance(layout, ClassFiles):
+                has_labels = isinstance(layout, TablesBeside) or any(map(found.gives_classes, found.areas))
+                self._refuse_annotations(top, suspects, has_labels)
+        lists = list(filter(self.takes, finding.search(top).candidates)) if nested else []
+        if nested and not (lists or isinstance(layout, TablesBeside)):
             raise self._which_level(nested)
-        suspects = finding.suspects(top, files)
-        if not (suspects or nested or (not self.by_folders_alone and self.card(top)) or self.depth not in (None, 1)):
+        if not (suspects or nested or card or self.depth not in (None, 1)):
             return None
-        return functools.partial(self._amend, found, has_class_folders, nested, files, suspects)
+        return functools.partial(self._amend, card, has_class_folders, nested, lists, suspects)
+
+    def _refuse_annotations(self, top: Explored, suspects: Sequence[FileRef], has_labels: bool) -> None:
+        """Stops at files that name no image but by their own name or order, if they may be all the labels there are."""
+        found = finding.search(top)
+        closed = [] if has_labels else [file for file in found.candidates if finding.is_matlab(file)]
+        files = [*found.of_single_images(), *(file for file in closed if file not in suspects)]
+        starts = {file: text_files.start_of(file) for file in files}
+        foreign = [file for file in files if recognising.foreign_format(file.name, starts[file])]
+        # Captions and a sample's JSON are for `--target` and `--columns`, and the summary names them.
+        others = [
+            file
+            for file in files
+            if evidence.has_boxes(file) or not (are_words(starts[file]) or file.name.endswith(".json"))
+        ]
+        if unread := foreign or ([] if has_labels else others):
+            self.refuse({unread[0]: evidence.describe(unread[0])}, suspects)
 
     def _amend(
         self,
-        found: Arrangement,
+        card: FileRef | None,
         has_class_folders: bool,
         nested: str,
-        files: Sequence[FileRef],
+        lists: Sequence[FileRef],
         suspects: Sequence[FileRef],
-        listed: Sequence[Listed],
-    ) -> Iterator[Listed]:
+        listed: Sequence[Item],
+    ) -> Iterator[Item]:
         samples = [item for item in listed if isinstance(item, Sample)]
-        tables, foreign = self.read(suspects, listed, SampleFinder(samples, self.input))
-        without = f"To do without it, give --input_format {folder_format(found)}."
-        foreign += [table.file for table in tables if table_columns.find_columns(table.header)]
-        if foreign:
-            raise ShardsmithError(f"{describe_format(foreign[0])} {without}")
-        stated = splits.stated_in(tables) or self.in_card(found.chain[0], samples)
-        folders = {each.location: _folders_of(each) for each in samples if each.classes and has_class_folders}
-        depth, read = self.depth, {*stated}
+        tables, doubts = self.read(suspects, listed, samples)
+        stated = splits.stated_in(tables) or self._in_card(card, samples)
+        folders = {each.location: path for each in samples if has_class_folders and (path := _folders_of(each))}
+        nested = nested if nested and nested.split("/")[-2] in {path[0] for path in folders.values()} else ""
+        labels = {each.location: each.classes[:1] for each in samples if each.classes and tables}
+        depth, read, choices = self.depth, {*stated}, {}
+        examples: dict[str, str] = {}  # an image in the folder that each label of a table stands for
         for table in tables:
-            if level := _level_by_labels(table, folders):
-                depth = depth or level
-                read |= {table.file.location} if nested or not table.header else set()
-            elif not folders and _level_by_labels(
-                table, {each.location: each.classes[:1] for each in samples if each.classes}
-            ):
-                continue  # it repeats the labels of another table
-            elif doubt := _unexplained(table, table.file.location in stated, len(samples)):
-                raise ShardsmithError(f"{table.file.location} {doubt} {without}")
-        for file in files if nested else ():
+            if found := _level_by_labels(table, folders):
+                depth = depth or found[0]
+                examples |= {label: image for image, label in table.column(found[1]).items() if image in folders}
+                read |= {table.file} if nested or not table.header else set()
+            elif not (further := evidence.values_in(table)):
+                doubts |= {} if table.file in stated else evidence.partial_list(table, len(samples))
+            elif not (table.header or _level_by_labels(table, labels)):
+                values = some_of(sorted({repr(cell[:40]) for cell in table.column(further[0]).values()}), 3)
+                doubts[table.file] = f"{table.file.location} gives the images values such as {values}."
+                choices = {"take them for the labels": {"label_column": str(further[0] + 1)}}
+        splits.refuse_folds(stated)
+        self.refuse(doubts, suspects, choices)
+        for file in lists if nested else ():
             if level := self._level_by_names(file, folders):
                 depth = depth or level
-                read.add(file.location)
+                read.add(file)
         if nested and not depth:
             raise self._which_level(nested)
-        yield from evidence.others(listed, read)
+        rest = list(evidence.others(listed, {file.location for file in read}))
         if depth and depth != 1:
             yield understood(f"The classes are the {'deepest folders' if depth == LEAF else f'folders {depth} deep'}.")
             relabelled = list(_at_depth(samples, folders, depth))
-            yield from (item for item in relabelled if not isinstance(item, Sample))
+            rest += (item for item in relabelled if not isinstance(item, Sample))
             samples = [item for item in relabelled if isinstance(item, Sample)]
-        yield from splits.divide(samples, stated) if stated else samples
+        if renamed := _as_folders_call_them(samples, folders, examples):
+            samples = [
+                each._replace(classes=renamed.get(each.classes, each.classes)) if each.location not in folders else each
+                for each in samples
+            ]
+            rest = [item for item in rest if item != ClassStats(are_ids=True)]
+        yield from rest
+        yield from splits.divide(samples, stated, self.split_values) if stated else samples
 
     def card(self, top: Explored) -> FileRef | None:
         """Gives Hugging Face's README, if it says which files are in which split."""
-        cards = (file for key, file in top.files if key == hugging_face.CARD)
+        cards = (file for key, file in top.files if key == hugging_face.CARD and self.takes(file))
         return next((file for file in cards if "data_files" in text_files.start_of(file)), None)
 
-    def in_card(self, top: Explored, samples: Sequence[Sample]) -> splits.Stated:
-        if not (card := self.card(top)):
+    def _in_card(self, card: FileRef | None, samples: Sequence[Sample]) -> splits.Stated:
+        if not card:
             return {}
         start = card.location.removesuffix(card.name)
         keys = [sample.location.removeprefix(start) for sample in samples]
         stated = hugging_face.splits_in_card(card, keys, self.text_encoding)
-        return {card.location: {start + key: split_called(name) for key, name in stated.items()}} if stated else {}
+        return {card: {start + key: split_called(name) for key, name in stated.items()}} if stated else {}
 
     def _level_by_names(self, file: FileRef, folders: Folders) -> Depth | None:
         """Gives the deepest level all of whose folders a list of classes names."""
         cells: set[str] = set()
         with suppress(ShardsmithError):  # it is about something else
-            rows = reading.read_cells(file, self.text_encoding) if file.size <= _LARGEST_CLASS_LIST else None
-            cells = {clean_name(cell) for row in (*(rows or ()), *reading.at_spaces(rows or ())) for cell in row.cells}
+            rows = reading.read_cells(file, self.text_encoding) if file.size <= _LARGEST_CLASS_LIST else []
+            cells = {clean_name(cell) for row in (*rows, *reading.at_spaces(rows)) for cell in row.cells}
         paths = set(folders.values())
         for depth in reversed(_depths(folders)):
             if not any(cells.isdisjoint(endings_of("/".join(_cut(path, depth)))) for path in paths):
                 return depth
         return None
 
-    def _which_level(self, nested: str) -> UsageError:
-        return UsageError(
-            f"{self.input} has folders in folders, such as {nested}/, and either could be the classes. Give "
-            "--class_depth 1 for the outer ones, 2 for those in them, or leaf for the deepest."
+    def _which_level(self, nested: str) -> Undecided:
+        return Undecided.between(
+            f"{self.input} has folders in folders, such as {nested}/, and those of any depth could be the classes.",
+            {"take the deepest folders": {"class_depth": LEAF}, "take the outer folders": {"class_depth": "1"}},
         )
 
 
-def describe_format(file: FileRef) -> str:
-    start = text_files.start_of(file)
-    if kind := recognising.foreign_format(file.name, start):
-        return recognising.refusal(file.location, kind)
-    if coco.is_coco(start) or cvat.is_cvat(start) or table_columns.has_boxes(start):
-        return f"{file.location} seems to give the images boxes, which `shardsmith detection` reads."
-    kind = file.name.rpartition(".")[2].upper()
-    return f"{file.location} names the images, in {kind} of a kind that no job reads. {recognising.OWN_SOURCE}"
-
-
 def _folders_of(sample: Sample) -> tuple[str, ...]:
-    steps = sample.key.split("/")[:-1]
-    below_split = steps[bool(sample.split) :]
-    return tuple(below_split[below_split.index(sample.classes[0]) :])
+    """Gives nothing if its class is not one of its folders."""
+    steps = sample.key.split("/")[bool(sample.split) : -1]
+    return (
+        tuple(steps[steps.index(sample.classes[0]) :])
+        if len(sample.classes) == 1 and sample.classes[0] in steps
+        else ()
+    )
+
+
+def _as_folders_call_them(
+    samples: Sequence[Sample], folders: Folders, examples: Mapping[str, str]
+) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Where a table labels one split by number, and another has class folders, gives the class of each number."""
+    labels = {each.classes for each in samples if each.location not in folders} - {()}
+    classes = {each.location: each.classes for each in samples if labels and each.location in folders}
+    named: dict[tuple[str, ...], tuple[str, ...]] = {
+        (str(int(own[0])),): own for own in set(classes.values()) if own[0].isdecimal()
+    }
+    named |= {(label,): classes[image] for label, image in examples.items() if image in classes}
+    return {label: named[label] for label in labels if named.get(label, label) != label}
 
 
 def _depths(folders: Folders) -> list[Depth]:
@@ -149,28 +211,15 @@ def _cut(path: tuple[str, ...], depth: Depth) -> tuple[str, ...]:
     return path[:depth] if isinstance(depth, int) else path
 
 
-def _level_by_labels(table: SideTable, folders: Folders) -> Depth | None:
-    """Gives the level whose folders match the values of the table's first such column, one for one."""
+def _level_by_labels(table: SideTable, folders: Folders) -> tuple[Depth, int] | None:
+    """Gives a level whose folders match the values of a column one for one, and the first such column."""
     for at in table.further() if folders else ():
         labelled = {(folders[image], cell) for image, cell in table.column(at).items() if image in folders}
         for depth in _depths(folders) if at != splits.split_column(table) else ():
             pairs = {(_cut(path, depth)[-1:] if depth != LEAF else path, cell) for path, cell in labelled}
             if len(pairs) == len(dict(pairs)) == len({cell for _, cell in pairs}) > 0:
-                return depth
+                return depth, at
     return None
-
-
-def _unexplained(table: SideTable, gives_splits: bool, images: int) -> str:
-    """Says what a table tells of the images that would be lost. Named columns are mentioned, and can be asked for."""
-    if table.header and table.further():
-        return ""
-    further = [at for at in table.further() if at != splits.split_column(table)]
-    if further := [at for at in further if at > table.name_column or not evidence.are_ids(table.column(at))]:
-        values = some_of(sorted({repr(cell[:40]) for cell in table.column(further[0]).values()}), 3)
-        return f"gives the images values such as {values}. If they are labels, give --label_column {further[0] + 1}."
-    if gives_splits or len(dict(table.rows)) == images:
-        return ""
-    return "lists some of the images, and not what for. Name it after their split, or give it to --exclude."
 
 
 def _at_depth(samples: Sequence[Sample], folders: Folders, depth: Depth) -> Iterator[Sample | Rejection]:

@@ -1,18 +1,16 @@
 """Finds the tables that lie beside an input's images, and the image of each of their rows."""
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shardsmith.common.names import split_in_name
+from shardsmith.common.names import USUAL_SPLITS, split_in_name
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import limits, text_files
 from shardsmith.formats.tables import TableRow
-from shardsmith.sources.boxes.table_columns import has_boxes
-from shardsmith.sources.folders.arrangement import Area, Arrangement
-from shardsmith.sources.folders.image_index import ImageIndex, IndexedImage
+from shardsmith.sources.folders.arrangement import Arrangement
+from shardsmith.sources.image_index import ImageIndex
 from shardsmith.sources.side_files import finding, reading
+from shardsmith.sources.side_files.evidence import SideFiles, has_boxes
 from shardsmith.sources.table.label_columns import (
     ROBOFLOW_TABLE,
     Choices,
@@ -44,96 +42,63 @@ _KINDS = (
 )
 _ANY_KIND = re.compile("|".join(kind.names for kind in _KINDS))
 _NEVER_LABELS = re.compile(r"text|captions?|prompt|description|objects|(.*_)?file_?name|image|id|width|height|split|")
-_CELLS_TO_TRY = 50  # rows, and columns
+_LISTS = (".txt", ".mat")
 
 
 class LabelFile(NamedTuple):
     file: FileRef
     kind: TableKind
     columns: LabelColumns
-    images: Sequence[IndexedImage | None]  # for each row
+    images: Sequence[str]  # the location for each row, or "" if it names none
 
-    def labelled(self) -> Iterator[tuple[IndexedImage, tuple[str, ...]]]:
+    def labelled(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Yields each image that is found, with those of its label cells that are filled."""
         for (_, cells), image in zip(self.columns.rows, self.images, strict=True):
             if image:
                 yield image, tuple(cells[at] for at in self.columns.labels if at < len(cells) and cells[at])
 
 
-def folder_of(file: FileRef) -> str:
-    return file.location.rpartition("/")[0]
-
-
-def find_tables(found: Arrangement) -> list[tuple[FileRef, TableKind]]:
+def find_tables(found: Arrangement, side_files: SideFiles) -> list[tuple[FileRef, TableKind]]:
     """Finds the tables that have a usual name, or else those that seem to name the images."""
     tops = [found.chain[0], *(area.top for area in found.areas)]
     folders = dict.fromkeys(folder for top in tops for folder in top.descent())
-    files = (file for folder in folders for _, file in folder.files if _ANY_KIND.fullmatch(file.name.lower()))
-    if usual := [(file, kind) for file in files for kind in _KINDS if re.fullmatch(kind.names, file.name.lower())]:
-        return usual
-    tables = [file for file in finding.suspects(found.chain[0]) if _may_hold_labels(file)]
+    files = [file for folder in folders for _, file in folder.files if _ANY_KIND.fullmatch(file.name.lower())]
+    if files := list(filter(side_files.takes, files)):
+        return [(file, kind) for file in files for kind in _KINDS if re.fullmatch(kind.names, file.name.lower())]
+    tables = list(filter(_may_hold_labels, side_files.suspects(found.chain[0])))
     splits = {file: finding.split_of_list(file.name) for file in tables}
     if {"train", "validation"} <= set(splits.values()):  # which trainval repeats
         tables = [file for file in tables if splits[file] != "trainval"]
     if len(set(splits.values()) - {None}) > 1:  # a list of all the images repeats those of the splits
-        tables = [file for file in tables if splits[file] or not file.name.lower().endswith(".txt")]
-    return [(file, TableKind("", beats_folders=not file.name.lower().endswith(".txt"))) for file in tables]
+        tables = [file for file in tables if splits[file] or not file.name.lower().endswith(_LISTS)]
+    return [(file, TableKind("", beats_folders=not file.name.lower().endswith(_LISTS))) for file in tables]
 
 
 def _may_hold_labels(file: FileRef) -> bool:
-    is_table = file.name.lower().endswith((*finding.TABLES, ".json"))
-    is_of_splits = finding.is_about_splits(file.name) and not split_in_name(file.name)
-    return is_table and not is_of_splits and not has_boxes(text_files.start_of(file))
+    is_table = file.name.lower().endswith((*finding.TABLES, ".json", ".mat"))
+    is_of_splits = finding.is_about_splits(file.name) and split_in_name(file.name) not in USUAL_SPLITS
+    return is_table and not is_of_splits and not has_boxes(file)
 
 
 def read_table(
-    file: FileRef, kind: TableKind, index: ImageIndex, options: LabelTable, needs_labels: bool = True
+    file: FileRef, kind: TableKind, index: ImageIndex, options: LabelTable, split: str | None, needs_labels: bool = True
 ) -> LabelFile | None:
-    """Reads a table and finds the image of each row.
+    """Reads a table about the images of `split`, or of any, and finds the image of each row.
 
     It gives None for a table that is about something else than these images, such as a list of classes.
     """
-    folder, split = folder_of(file), _split_of(file, index.areas)
-    if file.name.lower().endswith(finding.TABLES):
-        rows = options.read_rows(file.location, text_files.read(file, limits.TABLE))
-    else:
-        rows = reading.read_cells(file, options.text_encoding) or []
-    if not kind.names and not any(index.candidates(row.cells[0], folder, split) for row in rows[:_CELLS_TO_TRY]):
-        rows = reading.at_spaces(rows)
-    tried = [cell for row in rows[:: len(rows) // _CELLS_TO_TRY + 1] for cell in row.cells[:_CELLS_TO_TRY]]
-    paths = (cell for row in rows for cell in row.cells if names_image(cell))
-    if not any(index.candidates(cell, folder, split) for cell in itertools.chain(tried, paths)):
-        if kind.is_sure and index.images and (len(rows) < 2 or any(map(names_image, tried))):
+    written = reading.read_cells(file, options.text_encoding, typed=bool(options.wanted))
+    if not (found := reading.find_names(file, written, index)):
+        if kind.is_sure and index.files and (len(written) < 2 or any(map(names_image, written[-1].cells))):
             raise ShardsmithError(f"{file.location} names none of the images beside it. Mend its paths.")
         return None
-    choices = kind.columns or options.columns
-    named = [at for at, cell in enumerate(rows[0].cells[:2], 1) if index.candidates(cell, folder, split)]
-    if named and not (kind.names or choices.path or any(map(names_image, rows[0].cells))):
-        choices = choices._replace(path=str(named[0]))  # it has no header, though its names have no extension
+    (rows, at), choices = found, kind.columns or options.columns
+    first = "".join(rows[0].cells[at : at + 1])
+    if not (choices.path or names_image(first)) and first and index.meant(first, file.location):
+        choices = choices._replace(path=str(at + 1))  # it has no header, though its names have no extension
     columns = _find_columns(file, rows, choices, options, needs_labels)
-    images = []
-    for line, cells in columns.rows:
-        found = index.candidates(cells[columns.path], folder, split) if columns.path < len(cells) else []
-        if len(found) > 1:
-            raise ShardsmithError(
-                f"Line {line} of {file.location} could mean {found[0].key} or {found[1].key}. Write the whole path."
-            )
-        images.append(found[0] if found else None)
-    return LabelFile(file, kind, columns, images)
-
-
-def home_of(file: FileRef, areas: Sequence[Area]) -> Area | None:
-    """Gives the area that a table lies in, unless it lies beside them all."""
-    held = ((area, other) for area in areas for folder in area.top.descent() for _, other in folder.files)
-    return next((area for area, other in held if other == file), None)
-
-
-def _split_of(file: FileRef, areas: Sequence[Area]) -> str | None:
-    """Gives the split folder whose images the table is about, if its place or its name tells."""
-    home, named = home_of(file, areas), split_in_name(file.name)
-    if home:
-        return home.split or None
-    return next((area.split for area in areas if area.split == named), None)
+    images = reading.images_of(file, columns.rows, columns.path, index, split)
+    return LabelFile(file, kind, columns, [each if split in (None, index.splits.get(each)) else "" for each in images])
 
 
 def _find_columns(

@@ -2,23 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import limits, tables, text_files
+from shardsmith.formats import limits, matlab, tables, text_files
 from shardsmith.formats.cells import as_cell
 from shardsmith.formats.parquet import ParquetFile
 from shardsmith.formats.tables import TableRow
-from shardsmith.samples import Sample
 from shardsmith.sources.boxes.download import spread
-from shardsmith.sources.boxes.finding import AnnotatedIndex, clean_name
+from shardsmith.sources.image_index import ImageIndex
 from shardsmith.sources.shards.parquet_images import read_rows
 from shardsmith.sources.side_files import finding
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
 
-_ROWS_TRIED, _COLUMNS_TRIED, _MOST_NAMESAKES = 2000, 50, 100
+_ROWS_TRIED, _COLUMNS_TRIED = 2000, 50
 _LARGEST_JSON = 64 << 20  # a larger one is no plain list
 
 
@@ -39,64 +39,45 @@ class SideTable(NamedTuple):
         return self.header[at] if at < len(self.header) else ""
 
 
-class SampleFinder:
-    """Finds the samples that a name in a side file means."""
-
-    def __init__(self, samples: Iterable[Sample], input: str) -> None:
-        self._start = f"{input.rstrip('/')}/"
-        self._samples = {each.location.removeprefix(self._start).lstrip("/"): each for each in samples}
-        self._index = AnnotatedIndex(((key, each.files[0]) for key, each in self._samples.items()), input)
-        self.ids: dict[str, str] = {}  # the location for each number, if a list has numbered the images
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def find(self, written: str, file: FileRef) -> list[str]:
-        """Gives their locations. Of namesakes, those beside the file count, or else those of its split."""
-        if written in self.ids:
-            return [self.ids[written]]
-        name = clean_name(written)
-        keys = self._index.candidates(name) or self._index.candidates(name, any_extension=True)
-        found = [self._samples[key] for key in keys[:_MOST_NAMESAKES]]
-        if len(found) > 1:
-            folder, split = file.location.rpartition("/")[0], finding.split_of_list(file.name)
-            found = [each for each in found if each.location.startswith(f"{folder}/")] or found
-            found = [each for each in found if each.split == split] or found
-        return [each.location for each in found]
+def _at_spaces(text: str) -> tuple[str, ...]:
+    end = found.end() if (found := finding.IMAGE_NAME.search(text)) and not re.match(r"[0-9]+\s", text) else 0
+    return tuple(filter(None, [text[:end], *text[end:].split()]))
 
 
-def at_spaces(rows: Sequence[TableRow]) -> list[TableRow]:
-    """Divides rows of one cell at their spaces, but for those in an image's name, and drops the comments."""
+def at_spaces(written: Sequence[TableRow]) -> list[TableRow]:
+    """Divides rows of one cell at their spaces, but for those in an image's name or a label, and drops the comments."""
+    rows = [row for row in written if not row.cells[0].startswith("#")]
+    if any(any(row.cells[1:]) for row in rows):
+        return rows
+    rows = [TableRow(line, _at_spaces(cells[0])) for line, cells in rows]
+    if len(rows) > 2 and rows[0].cells == (str(len(rows) - 2),):  # a count, above a header that may lack the first name
+        line, header = rows[1]
+        return [TableRow(line, ("image", *header)[-max(len(header), len(rows[2].cells)) :]), *rows[2:]]
+    body = [cells for at, (_, cells) in enumerate(rows) if cells[1:] and (at or re.search("[.0-9]", cells[0]))]
+    if len(set(map(len, body))) > 1 and any(re.search("[^-.0-9]", cells[1]) for cells in body):
+        return [TableRow(line, (*cells[:1], " ".join(cells[1:]))) for line, cells in rows]
+    return rows
 
-    def divided(text: str) -> tuple[str, ...]:
-        end = found.end() if (found := finding.IMAGE_NAME.search(text)) and not re.match(r"[0-9]+\s", text) else 0
-        return tuple(filter(None, [text[:end], *text[end:].split()]))
 
-    kept = (row for row in rows if not row.cells[0].startswith("#"))
-    return [row if any(row.cells[1:]) else TableRow(row.line, divided(row.cells[0])) for row in kept]
-
-
-def read_cells(file: FileRef, encoding: str | None) -> list[TableRow] | None:
-    """Gives None for a file that is no table, and no JSON that could be written as one."""
-    if file.name.lower().endswith(finding.TABLES):
-        return tables.read_rows(file.location, text_files.read(file, limits.TABLE), encoding)
-    if file.name.lower().endswith(".parquet"):
+def read_cells(file: FileRef, encoding: str | None, typed: bool = False) -> list[TableRow]:
+    """Gives no rows for a file that is no table, and holds no lists that could be written as one."""
+    name, cells = file.name.lower(), list[tuple[str, ...]]()
+    if name.endswith(finding.TABLES):
+        return tables.read_rows(file.location, text_files.read(file, limits.TABLE), encoding, typed)
+    if name.endswith(".parquet"):
         names = (opened := ParquetFile(file)).schema.names
-        rows = (tuple(as_cell(row[name]) for name in names) for row in read_rows(opened, names))
-        return [TableRow(*row) for row in enumerate([tuple(names), *rows], 1)]
-    if file.name.lower().endswith(".json") and file.size <= _LARGEST_JSON:
-        try:
-            value = json.loads(text_files.decode(file.location, text_files.read(file, limits.TABLE), encoding))
+        cells = [tuple(names), *(tuple(as_cell(row[name]) for name in names) for row in read_rows(opened, names))]
+    elif finding.is_matlab(file):
+        cells = matlab.read_cells(file)
+    elif name.endswith(".json") and file.size <= _LARGEST_JSON:
+        with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
+            value = json.loads(text_files.decode(file.location, data := text_files.read(file, limits.TABLE), encoding))
             if isinstance(value, list) and value and isinstance(value[0], dict):
                 is_flat = not any(isinstance(cell, dict | list) for cell in value[0].values())
-                return (
-                    tables.read_rows(file.location, text_files.read(file, limits.TABLE), encoding) if is_flat else None
-                )
+                return tables.read_rows(file.location, data, encoding) if is_flat else []
             is_coco = isinstance(value, dict) and {"images", "annotations", "categories"} <= value.keys()
-            return [TableRow(*row) for row in enumerate(_coco_cells(value) if is_coco else _json_cells(value), 1)]
-        except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
-            pass
-    return None
+            cells = list(_coco_cells(value) if is_coco else _json_cells(value))
+    return [TableRow(*row) for row in enumerate(cells, 1)]
 
 
 def _coco_cells(document: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
@@ -120,36 +101,73 @@ def _json_cells(value: Any) -> Iterator[tuple[str, ...]]:
             yield (key, str(item)) if key else (str(item),)
 
 
-def match(file: FileRef, written: Sequence[TableRow], finder: SampleFinder) -> SideTable | None:
-    """Gives None unless the file names half of the images, half of its rows name one, or it is a split's list."""
+def find_names(file: FileRef, written: Sequence[TableRow], index: ImageIndex) -> tuple[Sequence[TableRow], int] | None:
+    """Gives the rows, divided as suits them, and the column that names the most images, if any names one."""
 
-    def hits(rows: Sequence[TableRow], at: int) -> int:
+    def hits(rows: Sequence[TableRow], at: int) -> tuple[int, bool]:
         cells = {row.cells[at] for row in spread(rows, _ROWS_TRIED) if at < len(row.cells)}
-        return sum(1 + names_image(cell) for cell in cells if cell and finder.find(cell, file))
+        count = sum(1 + names_image(cell) for cell in cells if cell and index.meant(cell, file.location))
+        return count, any(rows[0].cells[at : at + 1])  # pandas numbers the rows under no heading
 
     ways = [(rows, at) for rows in (written, at_spaces(written)) if rows for at in range(_width(rows))]
-    if not ways:
-        return None
-    rows, at = max(ways, key=lambda way: hits(*way))
-    found = [(finder.find(row.cells[at], file) if row.cells[at : at + 1] else [], row) for row in rows]
-    named = [(images, row) for images, row in found if images]
-    has_header = not found[0][0] and not any(names_image(cell) or cell.isdecimal() for cell in rows[0].cells)
-    is_enough = finding.split_of_list(file.name) or 2 * len(named) >= min(len(rows) - has_header, len(finder))
-    if not (named and is_enough):
-        return None
-    for images, row in named:
-        if len(images) > 1:
-            raise ShardsmithError(
-                f"Line {row.line} of {file.location} could mean {images[0]} or {images[1]}. Write the whole path."
-            )
-    return SideTable(file, rows[0].cells if has_header else (), at, [(images[0], row.cells) for images, row in named])
+    best = max(ways, key=lambda way: hits(*way), default=None)
+    return best if best and hits(*best)[0] else None
 
 
 def _width(rows: Sequence[TableRow]) -> int:
     return min(_COLUMNS_TRIED, max(len(row.cells) for row in rows[:_ROWS_TRIED]))
 
 
-def names_any(file: FileRef, finder: SampleFinder) -> bool:
-    """Says whether a string near the start of a JSON or XML file names an image."""
-    strings = re.findall(r'[">]([^"<>\n]{1,1000})(?=["<])', text_files.start_of(file, 4 << 20))
-    return any(finder.find(text, file) for text in set(strings) if names_image(text) or re.search(r"\D.*\d\d", text))
+def images_of(file: FileRef, rows: Sequence[TableRow], at: int, index: ImageIndex, split: str | None) -> list[str]:
+    """Gives the location of each row's image, or "" for none. It raises for a name that could mean two."""
+    images = []
+    for line, cells in rows:
+        found = index.meant(cells[at], file.location, split) if any(cells[at : at + 1]) else []
+        if len(found) > 1:
+            first, second = (location.removeprefix(f"{index.path}/") for location in found[:2])
+            raise ShardsmithError(
+                f"Line {line} of {file.location} could mean {first} or {second}. Write the whole path."
+            )
+        images.append("".join(found))
+    return images
+
+
+def match(
+    file: FileRef, written: Sequence[TableRow], index: ImageIndex, numbered: Mapping[str, str]
+) -> SideTable | None:
+    """Gives None unless the file names half of the images, half of its rows name one, or it is a split's list.
+
+    `numbered` gives the images by the numbers that another list has given them.
+    """
+    rows: Sequence[TableRow] = at_spaces(written) if numbered else ()
+    if rows and rows[-1].cells[0] in numbered:
+        at, images = 0, [numbered.get(row.cells[0], "") for row in rows]
+    elif found := find_names(file, written, index):
+        rows, at = found
+        images = images_of(file, rows, at, index, finding.split_of_list(file.name))
+    else:
+        return None
+    named = [(image, row.cells) for image, row in zip(images, rows, strict=True) if image]
+    has_header = not images[0] and not any(names_image(cell) or cell.isdecimal() for cell in rows[0].cells)
+    is_enough = finding.split_of_list(file.name) or 2 * len(named) >= min(len(rows) - has_header, len(index.files))
+    if not (named and is_enough) or _has_lines_between(rows, named):
+        return None
+    return SideTable(file, rows[0].cells if has_header else (), at, named)
+
+
+def _has_lines_between(rows: Sequence[TableRow], named: Sequence[tuple[str, Sequence[str]]]) -> bool:
+    """Says whether the names stand alone on their lines, with lines of numbers after each. That is no table."""
+    numbers = sum(bool(re.fullmatch(r"[0-9]+ [-0-9. ]+", " ".join(cells))) for _, cells in rows[:_ROWS_TRIED])
+    return names_image("".join(named[0][1])) and 3 * numbers >= len(rows[:_ROWS_TRIED])
+
+
+def names_images(file: FileRef, index: ImageIndex) -> bool:
+    """Says whether a file that is no table names images near its start. Of a text file's names, half must."""
+    text = finding.text_of(file)
+    if file.name.lower().endswith(finding.TABLES):
+        words = set(filter(names_image, finding.WORD.findall(text)))
+        return 2 * sum(bool(index.meant(word, file.location)) for word in words) >= len(words) > 0
+    strings = set(re.findall(r'[">]([^"<>\n]{1,1000})(?=["<])', text))
+    return any(
+        index.meant(each, file.location) for each in strings if names_image(each) or re.search(r"\D.*\d\d", each)
+    )

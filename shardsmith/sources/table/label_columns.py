@@ -8,7 +8,7 @@ from typing import NamedTuple
 from shardsmith import storage
 from shardsmith.common.names import some_of, split_named
 from shardsmith.core.columns import Wanted, plain_name
-from shardsmith.errors import ShardsmithError
+from shardsmith.errors import ShardsmithError, Undecided
 from shardsmith.formats.tables import TableRow
 from shardsmith.images import EXTENSIONS
 from shardsmith.sources.table.marks import read_marks
@@ -21,6 +21,7 @@ _SPLIT_FLAGS = {
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "test")),
     "istest": ("test", "train"),
 }
+_HELD_OUT = {"test": ("test", "train")}
 # For each role the usual names, then those that count only without an earlier one. Case and punctuation are ignored.
 _NAMES = {
     "path": (
@@ -42,11 +43,8 @@ _ROWS_TO_SEARCH = 30
 ROBOFLOW_TABLE = "_classes.csv"  # a path, then a column for each class
 
 
-class NoLabelColumn(ShardsmithError):
+class NoLabelColumn(Undecided):
     """The table has further columns, but it is not plain that any holds labels."""
-
-    table = ""
-    columns: Sequence[str] = ()  # those whose values repeat, as classes do
 
 
 class NoSuchColumn(ShardsmithError):
@@ -114,7 +112,12 @@ class LabelColumns(NamedTuple):
 
 def split_in_cell(cell: str, heading: str = "") -> str | None:
     """Gives the split that a cell names, "" if it says that there is none, and None for any other word."""
-    if cell and heading and (answers := _SPLIT_FLAGS.get(plain_name(heading))) and (marks := read_marks([cell])):
+    if (
+        cell
+        and heading
+        and (answers := (_SPLIT_FLAGS | _HELD_OUT).get(plain_name(heading)))
+        and (marks := read_marks([cell]))
+    ):
         return answers[0] if marks[cell] else answers[1]
     return "" if cell.lower() in ("", "unassigned") else split_named(cell)
 
@@ -260,6 +263,8 @@ def _by_header(
         raise ShardsmithError(f"{where} the path, only {_listed(header.cells)}. Name it with --path_column.")
     if not found["split"] and not choices.split:
         found["split"] = _only(table, "split", header, [column for column in free() if _holds_splits(rows, column)])
+    if found["label"] and not (found["split"] or choices.split):  # beside labels, yes or no under `test` is no class
+        found["split"] = [at for at in free() if names[at] in _HELD_OUT and read_marks(_values(rows, [at]))][:1]
     spare = [column for column in free() if names[column] not in ("", *_ID_NAMES) and _is_filled(rows, column)]
     stored = set(locate(wanted.named, header, len(names)).values())
     spare = [column for column in spare if column not in stored]
@@ -270,8 +275,8 @@ def _by_header(
             error = _no_labels(where, header, spare, free())
             values = {header.cells[at]: _values(rows, [at]) for at in spare}
             repeated = [name for name, own in values.items() if 1 < len(own) < len(rows)]
-            error.table = table
-            error.columns = [name for name in repeated if all(re.fullmatch(r"[\w -]+", cell) for cell in values[name])]
+            likely = (name for name in repeated if all(re.fullmatch(r"[\w -]+", cell) for cell in values[name]))
+            error.choices = {f"take the labels from {name!r}": {"label_column": name} for name in likely}
             raise error
 
     return _columns(header, rows, found)
@@ -312,10 +317,13 @@ def _by_content(table: str, rows: Sequence[TableRow], choices: Choices, wanted: 
     def cells(column: int) -> list[str]:
         return [row.cells[column] if column < len(row.cells) else "" for row in rows]
 
-    def unclear(line: int, cause: str, role: str) -> ShardsmithError:
-        return ShardsmithError(
+    def unclear(line: int, cause: str, role: str) -> Undecided:
+        error = Undecided(
             f"Line {line} of {table} {cause}. Add a header, or give the column's number with --{role}_column."
         )
+        first = [at + 1 for at in found.get("label", ()) if at > found["path"][0]][:1] if role == "label" else []
+        error.choices = {f"take the labels from column {number}": {"label_column": str(number)} for number in first}
+        return error
 
     if "path" not in found:
         found["path"] = _with_paths(rows[0], free())

@@ -98,10 +98,9 @@ class LabelTable(Source):
         table, survey = self.path, long_tables.survey(self.path, rows())
         columns = self.columns_of(table, survey.telling, self.columns)
         settled = self._opening(columns)
-        sampled = [
-            entry.path for entry in read_entries(table, columns, self.separator, [], columns.like_rows(survey.sampled))
-        ]
-        root = self.root or table_paths.find_root(table, sampled)
+        root, columns = self._located(columns)
+        some = read_entries(table, columns, self.separator, [], columns.like_rows(survey.sampled))
+        sampled = [entry.path for entry in some]
         is_remote = any(storage.root(table_paths.resolve(root, path)) != "/" for path in sampled)
         blocks = long_tables.Blocks(table, root, sampled, is_remote)
         blocks.add(read_entries(table, columns, self.separator, settled, columns.like_rows(rows())))
@@ -148,9 +147,8 @@ class LabelTable(Source):
         if they are listed already.
         """
         table, settled = self.path, self._opening(columns)
-        rows = list(read_entries(table, columns, self.separator, settled))
-        root = self.root or table_paths.find_root(table, [row.path for row in rows])
-        entries, relative = merge_rows(table, root, rows)
+        root, columns = self._located(columns)
+        entries, relative = merge_rows(table, root, list(read_entries(table, columns, self.separator, settled)))
         if split_of:
             entries = [entry._replace(split=entry.split or split_of(entry.path)) for entry in entries]
         kept = self._kept(entries, relative, self._whole(root, relative, entries, settled), settled)
@@ -158,6 +156,12 @@ class LabelTable(Source):
             return self._with_values(self.wanted, columns, kept, texts, settled), settled
         further_columns.mention_unused(table, columns)
         return kept, settled
+
+    def _located(self, columns: LabelColumns) -> tuple[str, LabelColumns]:
+        if self.root:
+            return self.root, columns
+        root, tidy = table_paths.find_root(self.path, ("".join(cells[columns.path :][:1]) for _, cells in columns.rows))
+        return root, columns._replace(tidy=tidy)
 
     def _opening(self, columns: LabelColumns) -> list[Listed]:
         if not (self.wants or self.separator):

@@ -1,4 +1,7 @@
-"""Turns the paths that a table lists into files and keys."""
+"""Looks up the paths that a table lists, without a listing of all the images, and gives them their keys.
+
+Names that are no paths from the table's folder go to `ImageIndex`, as those of any side file do.
+"""
 
 import itertools
 import os
@@ -7,17 +10,22 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from shardsmith import storage
 from shardsmith.common.alerts import warn
+from shardsmith.common.names import split_in_name
 from shardsmith.common.text import without_secrets
 from shardsmith.common.threads import ordered_map
 from shardsmith.dataset import sample_table
 from shardsmith.dataset.manifest import Draft, Part
 from shardsmith.dataset.sample_table import Row
+from shardsmith.errors import StorageError
+from shardsmith.sources.image_index import ImageIndex, split_of
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
+from shardsmith.trees import is_image
 
 Folder = tuple[str, Sequence[str]]  # a folder to list, or "" for none, and the paths that are wanted below it
 
@@ -26,6 +34,7 @@ _PLAIN = re.compile(r"/?(\w[\w.-]*/)*\w[\w.-]*")  # needs no tidying
 _PROBES = 8
 _SHORT_PATH = 255
 _LEVELS_UP = 3
+_MOST_INDEXED = 2_000_000  # files
 _LOCAL_BATCH, _REMOTE_BATCH = 2000, 20_000
 _WORTH_OWN_LISTING = 100  # paths
 _LEAST_LISTED = 999  # objects: the first page
@@ -74,20 +83,38 @@ def _find(path: str, stat: Callable[[str], FileRef | None] = _stat) -> FileRef |
     return stat(path) or next(filter(None, map(stat, itertools.islice(_spellings(path), 1, None))), None)
 
 
-def find_root(table: str, paths: Sequence[str]) -> str:
-    """Gives the table's folder, or one above it if the files are found only from there."""
-    relative = sorted({path for path in paths if not storage.root(path)})
-    probes = relative[:: max(1, len(relative) // _PROBES)]
+def find_root(table: str, cells: Iterable[str]) -> tuple[str, Callable[[str], str]]:
+    """Gives the table's folder, or one above it if the files are found only from there, and the path of any cell."""
+    written = sorted({cell for cell in cells if cell and cell.isprintable() and not storage.is_in_bucket(cell)})
+    written = [cell for cell in written if not storage.root(cell)] or written
+    probes, paths = written[:: max(1, len(written) // _PROBES)], []
+    with suppress(ValueError):  # it is raised again for its line, unless the index finds it
+        paths = list(map(tidy, probes))
     root = beside = storage.parent(table)
     for _ in range(_LEVELS_UP + 1):
-        if any(_find(resolve(root, path)) for path in probes):
+        if any(_find(resolve(root, path)) for path in paths):
             if root != beside:
                 warn("The paths in %s lead nowhere from its own folder. Taking them from %s.", table, root)
-            return root
+            return root, tidy
         root = storage.parent(root)
     if probes:
-        warn("%s is not in %s. If the paths start elsewhere, give --image_root.", probes[0], beside)
-    return beside
+        index = _index_below(beside)
+        split = split_in_name(table)
+        if all(len(index.meant(cell, table, split)) == 1 for cell in probes):
+            warn("The paths in %s lead nowhere as they are. Taking the images of those names below %s.", table, beside)
+            return beside, lambda cell: found[0] if len(found := index.meant(cell, table, split)) == 1 else tidy(cell)
+    if paths and not storage.root(paths[0]):
+        warn("%s is not in %s. If the paths start elsewhere, give --image_root.", paths[0], beside)
+    return beside, tidy
+
+
+def _index_below(folder: str) -> ImageIndex:
+    """Gives no images for a folder that is too large to hold, or cannot be listed."""
+    files: list[FileRef] = []
+    with suppress(StorageError):
+        files = list(itertools.islice(storage.walk(folder), _MOST_INDEXED))
+    keyed = ((file.path.removeprefix(folder), file) for file in files if len(files) < _MOST_INDEXED)
+    return ImageIndex.of(((file, split_of(key)) for key, file in keyed if is_image(key)), folder)
 
 
 class Name(NamedTuple):

@@ -1,4 +1,4 @@
-"""Finds the image that an annotation means, and accounts for the files that none does."""
+"""Finds the image that a name in an annotation, a list or a table means. Every job that has a listing asks here."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from shardsmith import trees
 from shardsmith.common.alerts import warn
@@ -14,12 +14,14 @@ from shardsmith.common.names import split_in_name
 from shardsmith.common.text import counted, without_secrets
 from shardsmith.errors import Unusable
 from shardsmith.samples import Ignored, Listed, Skipped
+from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 
 # Folders that tell annotations from images, and not one sample from another.
 _ROLE = re.compile(r"annotations?|annots|anns|labels?|xmls?|(jpeg)?images?|imgs?", re.IGNORECASE)
 
 _FROM_OUTSIDE = re.compile(r"(\.\.|\w+:)?[/\\]")  # the start of a path that does not begin in the input
+_MOST_NAMESAKES = 100  # that are told apart by their folders and splits
 Found = dict[Any, str | Unusable]  # the key of the image that each annotation means, or why it has none
 
 
@@ -54,49 +56,97 @@ def endings_of(name: str) -> list[str]:
     return ["/".join(steps[start:]) for start in range(len(steps))]
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _split_of_folder(folder: str) -> str:
+    return next(filter(None, map(split_in_name, folder.split("/")[::-1])), "")
+
+
+def split_of(key: str) -> str:
+    """Gives the split that the innermost of a file's folders speaks of, if any does."""
+    return _split_of_folder(key.rpartition("/")[0])
+
+
 class _Names:
     """Finds keys by the ends of their names, in a time that does not grow with the number of namesakes."""
 
     def __init__(self, named_keys: Iterable[tuple[str, str]]) -> None:
-        self._whole: dict[str, list[str]] = defaultdict(list)
-        self._tails: dict[str, list[str]] = defaultdict(list)
-        self._folders: set[str] = set()
+        self.whole: dict[str, list[str]] = defaultdict(list)
         for name, key in named_keys:
-            whole, *tails = endings_of(_folded(name))
-            self._whole[whole].append(key)
-            self._folders.add(whole.rpartition("/")[0])
-            for tail in tails:
-                self._tails[tail].append(key)
-        self.closest = functools.cache(self._closest)
+            self.whole[_folded(name)].append(key)
+        self._tails: dict[int, dict[str, list[str]]] = {}  # by their number of steps, each made when it is needed
+
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        return {name.rpartition("/")[0] for name in self.whole}
+
+    def _ending_with(self, tail: str) -> Sequence[str]:
+        if (steps := tail.count("/") + 1) not in self._tails:
+            tails = defaultdict[str, list[str]](list)
+            for name, keys in self.whole.items():
+                if len(parts := name.rsplit("/", steps)) > steps:
+                    tails["/".join(parts[1:])] += keys
+            self._tails[steps] = tails
+        return self._tails[steps].get(tail, ())
 
     def count(self, base: str) -> int:
-        return len(self._whole.get(_folded(base), ())) + len(self._tails.get(_folded(base), ()))
+        return len(self.whole.get(_folded(base), ())) + len(self._ending_with(_folded(base)))
 
-    def _closest(self, name: str) -> Sequence[str]:
+    def closest(self, name: str) -> Sequence[str]:
         """Takes the same path, else those that end with it, else the longest with which it ends."""
         whole = _folded(name)
-        keys = self._whole.get(whole) or self._tails.get(whole)
-        endings = endings_of(whole)
-        for longer, shorter in itertools.pairwise(endings):
+        keys = self.whole.get(whole) or self._ending_with(whole)
+        for longer, shorter in itertools.pairwise(() if keys else endings_of(whole)):
             if keys or ("/" in longer and longer.rpartition("/")[0] in self._folders):
                 break  # its folder is here, so a namesake outside it is another image
-            keys = self._whole.get(shorter)
-        return sorted(keys or ())
+            keys = self.whole.get(shorter, ())
+        return keys
 
 
-class AnnotatedIndex:
+class ImageIndex:
     def __init__(self, entries: Iterable[Entry], path: str) -> None:
         self.path = path
         self.files = {key: file for key, file in entries if trees.is_image(key)}
+        self.splits: dict[str, str] = {}  # by location, where they are known
         self._spelt: dict[tuple[str, bool], Sequence[str]] = {}
+
+    @classmethod
+    def of(cls, files: Iterable[tuple[FileRef, str]], path: str) -> Self:
+        """Takes the files of the input at `path`, each with its split, for `meant`."""
+        index = cls((), path)
+        for file, split in files:
+            index.files[index._key_of(location := file.location)] = file
+            index.splits[location] = split
+        return index
+
+    def _key_of(self, location: str) -> str:
+        return location.removeprefix(f"{self.path.rstrip('/')}/").lstrip("/")
+
+    def meant(self, written: str, table: str, split: str | None = None) -> list[str]:
+        """Gives the locations that a name in the side file `table` may mean. It may lack its folders and extension.
+
+        Of namesakes, those beside the file count, and then those of `split`, or else of train.
+        """
+        name, folder = clean_name(written), table.rpartition("/")[0]
+        beside = self._key_of(f"{folder}/{name}")
+        keys = [beside] if beside in self.files else self.candidates(name) or self.candidates(name, any_extension=True)
+        if not keys and _FROM_OUTSIDE.match(written):  # its outer folders are another machine's
+            own = (ending for ending in endings_of(name)[1:-1] if split_of(ending) == split_of(name))
+            keys = next(filter(None, map(self.candidates, own)), ())
+        if len(keys) > 1:
+            keys = self._by_stem.whole.get(_folded(beside), keys)
+        found = [self.files[key].location for key in keys[: _MOST_NAMESAKES + 1]]
+        if 1 < len(found) <= _MOST_NAMESAKES:
+            found = [each for each in found if each.startswith(f"{folder}/")] or found
+            found = [each for each in found if self.splits[each] == (split or "train")] or found
+        return found
 
     @functools.cached_property
     def _by_name(self) -> _Names:
-        return _Names((key, key) for key in self.files)
+        return _Names((key, key) for key in sorted(self.files))
 
     @functools.cached_property
     def _by_stem(self) -> _Names:
-        return _Names((stem(key), key) for key in self.files)
+        return _Names((stem(key), key) for key in sorted(self.files))
 
     @functools.cached_property
     def _by_place(self) -> dict[str, list[str]]:
@@ -164,9 +214,9 @@ class AnnotatedIndex:
             except Unusable as fault:
                 found[image] = fault.with_traceback(None)
         for image, (written, *_) in () if claims else described.items():  # all its folders are another machine's
-            *folders, base = (name := clean_name(written)).split("/")
-            is_foreign = _FROM_OUTSIDE.match(written) and not any(map(split_in_name, folders))
-            if is_foreign and len(keys := self.candidates(base)) == 1:
+            name = clean_name(written)
+            is_foreign = _FROM_OUTSIDE.match(written) and not split_of(name)
+            if is_foreign and len(keys := self.candidates(name.rpartition("/")[2])) == 1:
                 found[image] = keys[0]
                 claims[keys[0]].append((image, name))
         for key, claimants in claims.items():
