@@ -20,8 +20,10 @@ COPY pyproject.toml setup.py README.md /source/
 COPY beam_pipelines /source/beam_pipelines
 COPY shardsmith /source/shardsmith
 COPY transforms /source/transforms
-RUN pip install --no-cache-dir --no-deps /source && pip check && rm -r /source \
-    && python -c "import shardsmith.images.jpeg_kernel._native"
+# `--build-arg EXTRA=audit` adds PyTorch, several gigabytes, for `audit` and timm's models.
+ARG EXTRA
+RUN pip install --no-cache-dir --constraint requirements.txt "/source${EXTRA:+[$EXTRA]}" \
+    && pip check && rm -r /source && python -c "import shardsmith.images.jpeg_kernel._native"
 
 COPY deploy/flex_main.py .
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/flex_main.py

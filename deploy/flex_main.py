@@ -8,11 +8,13 @@ from beam_pipelines import cli
 from beam_pipelines.command import arguments
 from shardsmith import UsageError
 
+PIPELINE_TOOLS = ("audit", "edit", "export")  # the other tools start no pipeline
+
 
 def command_of(words: list[str]) -> list[str]:
     parser = arguments.Parser(description=__doc__)
     parser.prog = "flex_main.py"
-    parser.add_argument("--job", required=True, choices=cli.JOBS)
+    parser.add_argument("--job", required=True, choices=[*cli.JOBS, *PIPELINE_TOOLS])
     # A template takes only the parameters that it declares, so all the others travel in this one.
     parser.add_argument("--flags", type=_words, default=[], help="more flags, quoted as in a shell")
     own, others = parser.parse_known_args(words)

@@ -22,6 +22,7 @@ def build(options: argparse.Namespace) -> list[Command]:
             "--platform=linux/amd64",
             f"--file={DEPLOY}/Dockerfile",
             f"--tag={image}",
+            *(["--build-arg=EXTRA=audit"] if options.with_audit else []),
             f"{DEPLOY.parent}",
         ],
         ["docker", "push", image],
@@ -36,10 +37,9 @@ def build(options: argparse.Namespace) -> list[Command]:
 
 
 def submit(options: argparse.Namespace) -> list[Command]:
-    parameters = {name: getattr(options, name) for name in ("job", "input", "output")}
+    given = {name: getattr(options, name) for name in ("job", "input", "output", "shard_format")}
+    parameters = {name: value for name, value in given.items() if value}
     parameters["sdk_container_image"] = options.image
-    if options.shard_format:
-        parameters["shard_format"] = options.shard_format
     if options.flags:
         parameters["flags"] = shlex.join(options.flags)
     name = options.job_name or f"shardsmith-{options.job}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
@@ -93,13 +93,14 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     actions = parser.add_subparsers(required=True, dest="action")
     building = actions.add_parser("build", parents=[common], help="build and push the image, and write the template")
+    building.add_argument("--with_audit", action="store_true", help="add PyTorch, for audit and timm's models")
     building.set_defaults(commands=build)
     submitting = actions.add_parser("submit", parents=[common], help="start a job, without waiting for it")
     submitting.set_defaults(commands=submit)
     for name in ("--region", "--job"):
         submitting.add_argument(name, required=True)
-    for name in ("--input", "--output"):
-        submitting.add_argument(name, required=True, type=_bucket_path)
+    submitting.add_argument("--input", type=_bucket_path, help="for every --job but audit and edit")
+    submitting.add_argument("--output", required=True, type=_bucket_path)
     submitting.add_argument("--temp_location", required=True, type=_gcs_path)
     for name in ("--shard_format", "--job_name", "--service_account_email", "--subnetwork"):
         submitting.add_argument(name)
@@ -109,7 +110,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
-    options = _parser().parse_args()
+    options = (parser := _parser()).parse_args()
+    if options.action == "submit" and bool(options.input) == (options.job in ("audit", "edit")):
+        parser.error("give --input for every --job but audit and edit, whose dataset is the --output")
     for command in options.commands(options):
         if options.print:
             print(shlex.join(command))

@@ -1,4 +1,4 @@
-"""Waits for the input's ready marker, converts it with Shardsmith, and verifies and tags the dataset's version.
+"""Waits for the input's ready marker, converts it with Shardsmith, and verifies, tags and audits the new version.
 
 Each parameter's default, which is what scheduled runs use, comes from the variable `SHARDSMITH_<NAME>`.
 `SHARDSMITH_PYTHON` is the interpreter that has Shardsmith, which need not be Airflow's.
@@ -25,10 +25,10 @@ SHARD_FORMATS = ["tfrecord", "array_record", "webdataset"]
 
 # The operator repeats a flag for each item of a list, as Beam's flags want. These are given theirs in one word.
 JOINED_BY = {
-    **dict.fromkeys(["bands", "columns", "keys", "lists", "pixel_range", "target"], ","),
+    **dict.fromkeys(["bands", "columns", "keys", "lists", "pixel_range", "side_files", "target"], ","),
     **dict.fromkeys(["expected_size", "size", "tile"], "x"),
 }
-BY_SPLIT = ["expected_images", "num_shards", "splits"]
+BY_SPLIT = ["expected_images", "num_shards", "split_values", "splits"]
 
 
 def setting(name: str, default: Any = None) -> Any:
@@ -37,6 +37,14 @@ def setting(name: str, default: Any = None) -> Any:
 
 def text_param(name: str, description: str, **rules: str) -> Param:
     return Param(setting(name), type=["null", "string"], description=description, **rules)
+
+
+def switch_param(name: str, description: str) -> Param:
+    return Param(setting(name, "false").lower() in ("true", "yes", "1"), type="boolean", description=description)
+
+
+def flags_param(name: str, description: str) -> Param:
+    return Param(json.loads(setting(name, "{}")), type=["null", "object"], description=description)
 
 
 # Not a parameter: whoever may trigger a run must not choose the program that it starts.
@@ -51,16 +59,10 @@ PARAMS = {
     "output": text_param("output", "The dataset's folder.", pattern=PATH),
     "ready_marker": text_param("ready_marker", "The file to wait for. By default INPUT/_READY.", pattern=PATH),
     "shard_format": Param(setting("shard_format", "tfrecord"), enum=SHARD_FORMATS),
-    "append": Param(
-        setting("append", "false").lower() in ("true", "yes", "1"),
-        type="boolean",
-        description="Keep the shards that exist, and add shards for the new files.",
-    ),
-    "flags": Param(
-        json.loads(setting("flags", "{}")),
-        type=["null", "object"],
-        description='The job\'s other flags and Beam\'s, such as {"num_shards": 64, "num_workers": 8}.',
-    ),
+    "append": switch_param("append", "Keep the shards that exist, and add shards for the new files."),
+    "flags": flags_param("flags", 'The job\'s other flags and Beam\'s, such as {"num_shards": 64, "num_workers": 8}.'),
+    "audit": switch_param("audit", "Look for wrong labels in the version, once it is verified."),
+    "audit_flags": flags_param("audit_flags", "The audit's flags and Beam's, such as {\"num_workers\": 8}."),
     "tag": text_param(
         "tag",
         "A name for the version once it is verified. The run's date fills in codes, as in nightly-%Y-%m-%d.",
@@ -88,27 +90,38 @@ def as_option(name: str, value: Any) -> Any:
     return value
 
 
-# Functions and not Jinja, so that values keep their types and a path is never read as a template.
-
-
-def pipeline_options(context: Any, jinja_env: Any) -> dict[str, Any]:
-    params = context["params"]
-    flags = {name.lstrip("-").replace("-", "_"): value for name, value in (params["flags"] or {}).items()}
-    options = {name: as_option(name, value) for name, value in flags.items()}
-    options |= {"input": params["input"], "output": params["output"]}
-    if params["shard_format"] != SHARD_FORMATS[0]:
-        options["shard_format"] = params["shard_format"]
-    if params["append"]:
-        options["append"] = True
+def options_of(params: dict[str, Any], flags: dict[str, Any] | None) -> dict[str, Any]:
+    """Gives the user's flags for a pipeline, and those that its runner needs."""
+    named = {name.lstrip("-").replace("-", "_"): value for name, value in (flags or {}).items()}
+    options = {name: as_option(name, value) for name, value in named.items()}
     if on_dataflow(params):
         # The operator follows the job by its id, and stops reading the launcher's output.
         options |= {"temp_location": params["temp_location"], "no_wait": True}
     return options
 
 
+# Functions and not Jinja, so that values keep their types and a path is never read as a template.
+
+
+def pipeline_options(context: Any, jinja_env: Any) -> dict[str, Any]:
+    params = context["params"]
+    options = options_of(params, params["flags"]) | {"input": params["input"], "output": params["output"]}
+    if params["shard_format"] != SHARD_FORMATS[0]:
+        options["shard_format"] = params["shard_format"]
+    if params["append"]:
+        options["append"] = True
+    return options
+
+
+def audit_options(context: Any, jinja_env: Any) -> dict[str, Any]:
+    params, number = context["params"], context["ti"].xcom_pull(task_ids="verify")
+    return options_of(params, params["audit_flags"]) | {"output": f"{params['output'].rstrip('/')}@{number}"}
+
+
 def dataflow_config(context: Any, jinja_env: Any) -> dict[str, Any]:
     params = context["params"]
-    return {"job_name": f"shardsmith-{params['job']}", "project_id": params["project"], "location": params["region"]}
+    job = "audit" if context["task"].task_id == "audit" else params["job"]
+    return {"job_name": f"shardsmith-{job}", "project_id": params["project"], "location": params["region"]}
 
 
 def check_params(params: dict[str, Any]) -> None:
@@ -190,4 +203,18 @@ with DAG(
             run_tool(f"Tagging {output}", "versions", f"{output}@{number}", f"--tag={tag}")
         return number
 
-    wait_for_input() >> convert >> verify()
+    @task.short_circuit
+    def wants_audit(**context: Any) -> bool:
+        return context["params"]["audit"]
+
+    audit = BeamRunPythonPipelineOperator(
+        task_id="audit",
+        py_interpreter=PYTHON,
+        py_options=SHARDSMITH[1:],
+        py_file="audit",
+        runner="{{ params.runner }}",
+        pipeline_options=audit_options,
+        dataflow_config=dataflow_config,
+    )
+
+    wait_for_input() >> convert >> verify() >> wants_audit() >> audit

@@ -13,6 +13,7 @@ import shardsmith
 from beam_pipelines import classification
 from shardsmith import storage
 from tests import support
+from tests.audit import support as auditing
 from tests.deploy import every_flag
 from tests.environments import run
 from tests.fake_dataflow import JOB_ID, FakeDataflow
@@ -77,8 +78,19 @@ def test_a_run_appends_on_directrunner(airflow, tmp_path):
     log = airflow("dags", "test", "shardsmith", "--conf", '{"append": true, "tag": "nightly-%Y"}', **variables)
     versions = json.loads(support.cli("versions", out, "--json").stdout)["versions"]
     assert [each["tags"] for each in versions] == [[], [f"nightly-{versions[1]['time'][:4]}"]]
-    assert "is whole: 25 records" in log
+    assert "is whole: 25 records" in log and "Audited" not in log
     assert before.items() < support.shard_bytes(out).items()
+
+
+def test_a_run_audits_the_version_that_it_verified(airflow, tmp_path, out):
+    images = auditing.make_patterns(tmp_path / "in", wrong={"dots0.jpg": "rings"})
+    (images / "_READY").touch()
+    conf = {"job": "classification", "input": str(images), "output": f"{out}/", "audit": True}
+    conf["audit_flags"] = {"model": auditing.MODEL, "size": [128, 128]}
+    variables = {name: value for name, value in auditing.environment().items() if name.startswith(("HF_", "PYTHON"))}
+    variables["SHARDSMITH_PYTHON"] = str(auditing.PYTHON)
+    assert "Audited 36 images" in airflow("dags", "test", "shardsmith", "--conf", json.dumps(conf), **variables)
+    assert "dots0.jpg" in (out / "_meta/audit.jsonl").read_text().splitlines()[0]
 
 
 def test_a_run_hands_the_job_to_dataflow(airflow, bucket, images):
@@ -106,7 +118,7 @@ module = runpy.run_path(sys.argv[1])
 dag, failure = module["dag"], module["AirflowFailException"]
 assert (dag.schedule, dag.max_active_runs, dag.catchup) == ("@daily", 1, False)
 assert [(task.task_id, task.retries) for task in dag.topological_sort()] == [
-    ("wait_for_input", 2), ("convert", 2), ("verify", 2)
+    ("wait_for_input", 2), ("convert", 2), ("verify", 2), ("wants_audit", 2), ("audit", 2)
 ]
 wait, verify = (dag.get_task(name).python_callable for name in ("wait_for_input", "verify"))
 params = dag.params.dump() | {"input": sys.argv[2], "output": sys.argv[3], "tag": "good"}

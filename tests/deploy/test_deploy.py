@@ -13,6 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import shardsmith
 from beam_pipelines import classification, cli
 from beam_pipelines.runners import worker_image
 from shardsmith import storage
@@ -74,7 +75,8 @@ def test_the_dockerfile_agrees_with_the_repository():
 
 @pytest.mark.parametrize(("name", "choices"), [("job", cli.JOBS), ("shard_format", containers.NAMES)])
 def test_the_template_and_the_dag_offer_every_choice(name, choices):
-    assert set(re.findall(r"\w+", PARAMETERS[name]["regexes"][0])) == set(choices)
+    tools = runpy.run_path(str(DEPLOY / "flex_main.py"))["PIPELINE_TOOLS"] if name == "job" else ()
+    assert set(re.findall(r"\w+", PARAMETERS[name]["regexes"][0])) == {*choices, *tools}
     assert set(json.loads(re.search(f"^{name.upper()}S = (.+)", DAG, re.MULTILINE)[1])) == set(choices)
 
 
@@ -108,6 +110,17 @@ def test_build_runs_the_commands_that_it_prints_and_stops_at_a_failure(tmp_path)
     commands = printed("build")
     assert [command[:2] for command in commands] == [["docker", "build"], ["docker", "push"], ["gcloud", "dataflow"]]
     assert (tmp_path / "log").read_text().splitlines() == [" ".join(command) for command in commands]
+
+
+def test_build_can_add_the_extra_for_audits():
+    assert "--build-arg=EXTRA=audit" in printed("build", "--with_audit")[0]
+    assert "\nARG EXTRA\n" in (DEPLOY / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("words", [["--job=glow"], ["--job=audit", "--input=gs://bucket/in"]])
+def test_submit_wants_an_input_only_where_the_job_has_one(words):
+    paths = ["--output=gs://bucket/out", "--temp_location=gs://bucket/tmp"]
+    assert "give --input for every" in script("submit", "--print", *COMMON, "--region=r", *paths, *words).stderr
 
 
 def test_a_missing_program_is_named(tmp_path):
@@ -150,3 +163,27 @@ def test_the_entry_point_writes_a_job_that_runs_without_it(bucket, images, out):
     assert job.run(sys.executable, images) is None
     classification.run(images, out, num_shards=3, shard_format="webdataset")
     assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["audit", "edit", "export"])
+def test_the_entry_point_writes_each_tools_job(tool, bucket, images):
+    classification.run(images, f"{bucket}/in")
+    storage.write_bytes(f"{bucket}/remove.txt", b"ant/")
+    words = {
+        "audit": [f"--output={bucket}/in@1"],
+        "edit": [f"--output={bucket}/in", f"--flags=--remove {bucket}/remove.txt"],
+        "export": [f"--input={bucket}/in", f"--output={bucket}/out", "--flags=--to folders"],
+    }[tool]
+    words += [f"--job={tool}", "--sdk_container_image=example.invalid/shardsmith:1"]
+    with FakeDataflow() as service:
+        words += [*service.flags(bucket), f"--template_location={bucket}/tmp/job_object"]
+        run(sys.executable, DEPLOY / "flex_main.py", *words)
+    job = Submission(json.loads(storage.read_bytes(f"{bucket}/tmp/job_object")))
+    assert job.request["name"].startswith(f"shardsmith-{tool}-")
+    if tool != "audit":  # which needs a model
+        assert job.run(sys.executable, images) is None
+        left = (
+            len(shardsmith.open(f"{bucket}/in")) if tool == "edit" else len(list(storage.walk(f"{bucket}/out/train")))
+        )
+        assert left == {"edit": 16, "export": 24}[tool]
