@@ -199,7 +199,9 @@ def check_class_ids(recipe: Recipe, classes: dict[str, int], taken: dict[str, in
 def _warn_of_shards(recipe: Recipe, run_plan: RunPlan) -> None:
     for split, entry in run_plan.splits.items():
         if held := run_plan.stats.held[split]:
-            logger.info("%s: %d samples are accounted for already, and %d are new.", entry.part, held, entry.samples)
+            logger.info(
+                "%s: %s, and %s accounted for already.", entry.part, counted(entry.samples, "new sample"), f"{held:,}"
+            )
         records, shards, _ = recipe.sharding.forecast(split, run_plan)
         if shards and shards > records:
             warn("%s has %s for %d shards: some will be empty.", split, counted(records, "sample"), shards)

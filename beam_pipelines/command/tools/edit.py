@@ -75,7 +75,8 @@ def _lines(done: Mapping[str, Any]) -> Iterator[str]:
 
     dataset, shards = done["output"], counted(done["rewritten_shards"], "shard")
     yield f"{dataset} is at version {done['version']}"
-    yield f"  {counted(done['removed'], 'record')} removed and {done['relabelled']:,} relabelled, in {shards}"
+    if done["removed"] or done["relabelled"] or not done["purge"]:  # a purge may have only old versions to change
+        yield f"  {counted(done['removed'], 'record')} removed and {done['relabelled']:,} relabelled, in {shards}"
     if copies := done["copies"]:
         yield f"  with {counted(len(copies), 'copy', 'copies')} of the named images: {some_of(copies)}"
     yield from (f"  {line}" for line in Committed(done["version"], done["pruned"]).lines())
