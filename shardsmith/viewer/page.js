@@ -15,7 +15,7 @@ let inLines = false; // whether each has a line to itself, with its evidence
 let opened = null; // the row that is shown in full
 let marks = new Map(); // by image: its new labels, or null to remove it
 let look = { side: 0, overlays: true, findings: false }; // a card that was drawn with another is fetched again
-const small = { full: false, spare: 100, cards: new Map(), pending: new Set(), requests: 0 };
+const small = { full: false, spare: 60, cards: new Map(), pending: new Set(), requests: 0 };
 const large = { full: true, spare: 1, cards: new Map(), pending: new Set(), requests: 0 };
 const items = new Map(); // the grid's elements, by index
 
@@ -120,7 +120,8 @@ function pictureOf(drawn, spot) {
     const [top, left, bottom, right] = spot.map((side) => 100 * side);
     frame.append(placed(el("div", "spot"), { top, left, height: bottom - top, width: right - left }));
   }
-  return el("div", "picture", frame, drawn.caption && el("small", "cut", drawn.caption));
+  if (drawn.caption) frame.append(el("small", "cut", drawn.caption));
+  return el("div", "picture", frame);
 }
 
 function labelsOf(card) {
@@ -194,7 +195,8 @@ function measure() {
 function render() {
   const { columns, width, height, sheet, speed } = measure();
   $("sheet").style.height = `${sheet}px`;
-  const side = Math.min(1024, 64 * Math.ceil(devicePixelRatio * (inLines ? height - CAPTION - GAP : width - GAP) / 64));
+  const sharp = Math.max(1.25, devicePixelRatio) * (inLines ? height - CAPTION - GAP : width - GAP);
+  const side = Math.min(1024, 32 * Math.ceil(sharp / 32));
   if (side > look.side || side < look.side / 1.5) look = { ...look, side };
   const top = grid.scrollTop * speed;
   const first = Math.floor(top / height) * columns;

@@ -1,7 +1,11 @@
 """The page, in Chromium."""
 
 import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +13,7 @@ from playwright.sync_api import expect
 from beam_pipelines import classification, detection
 from shardsmith.viewer import session
 from tests import support
+from tests.audit.support import make_patterns, run_audit
 from tests.dataset.test_findings import plant
 from tests.detection_support import annotation, image_entry, write_coco
 from tests.support import encoded, make_classes, picture, put
@@ -38,6 +43,26 @@ def command_for(page, marks):
 
 def overflows(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def test_wrong_labels_are_found_accepted_and_corrected(tmp_path, visit):
+    planted = {"dots0.jpg": "stripes", "rings1.jpg": "dots", "stripes2.jpg": "rings"}
+    images, dataset = make_patterns(tmp_path / "images", wrong=planted), tmp_path / "Ann's $HOME records"
+    support.cli("classification", images, dataset)
+    run_audit(dataset)
+    with started(*support.command("view", dataset)) as (_, url):
+        page = visit(url)
+        page.select_option("[name=finding]", "wrong_label")
+        expect(page.locator(".verdict .accept")).to_have_count(3)
+        page.click("#item0 .accept")
+        press(page, "a", "a")
+        command = command_for(page, "3 to relabel")
+        programs = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(["bash", "-c", command], env=os.environ | {"PATH": programs}, check=True)
+    found = json.loads(support.cli("diff", f"{dataset}@1", f"{dataset}@2", "--json").stdout)
+    assert {kind: count for kind, count in found["counts"].items() if count} == {"relabelled": 3, "unchanged": 33}
+    corrections = {Path(each["path"]).name: each["was"]["labels"] + each["labels"] for each in found["relabelled"]}
+    assert corrections == {name: [wrong, name[:-5]] for name, wrong in planted.items()}
 
 
 def test_by_keyboard(images, out, view, visit):
