@@ -1,9 +1,10 @@
 // Shows a dataset. Users' text only ever becomes text nodes, and only the records in sight have elements.
 
 const GAP = 10, CAPTION = 48; // of the grid's items, in pixels
+const CROPPED_SIDE = 768; // of the pictures that boxes are cut from
 const TALLEST = 15e6; // a browser cuts off a taller element, so a longer grid scrolls faster instead
 const CARDS_A_REQUEST = 16, REQUESTS_AT_ONCE = 3, EVIDENCE_IN_A_LINE = 10, CHOICES_SHOWN = 100;
-const BESIDE_EVIDENCE = ["any", "wrong_label", "outlier", "leak", "conflict", "exact_copy"];
+const BESIDE_EVIDENCE = ["any", "wrong_label", "outlier", "blurred", "leak", "conflict", "exact_copy"];
 
 const $ = (id) => document.getElementById(id);
 const grid = $("grid"), record = $("record"), picker = $("picker"), filters = $("filters");
@@ -106,14 +107,22 @@ const button = (text, className, title, onclick) => Object.assign(el("button", c
 const inWords = (reason) => reason[0].toUpperCase() + reason.slice(1).replaceAll("_", " ");
 const number = (count) => count.toLocaleString("en");
 
-function pictureOf(drawn, spot) {
-  const { width, height } = drawn.bitmap;
-  const canvas = Object.assign(el("canvas", Math.max(width, height) <= 64 ? "coarse" : ""), { width, height });
-  canvas.getContext("2d", { willReadFrequently: true }).drawImage(drawn.bitmap, 0, 0); // keeps it off the GPU
-  const frame = styled(el("div", "frame", canvas), { "--ratio": width / height });
-  for (const box of drawn.boxes) {
-    const node = el("div", "box", box.name && el("span", "cut", box.name));
-    frame.append(Object.assign(styled(placed(node, box), { "--colour": box.colour }), { title: box.name }));
+// Draws the part of a picture within these corners.
+function frameOf({ bitmap }, [top, left, bottom, right] = [0, 0, 1, 1]) {
+  const width = Math.ceil((right - left) * bitmap.width), height = Math.ceil((bottom - top) * bitmap.height);
+  const canvas = Object.assign(el("canvas", bitmap.width <= 64 ? "coarse" : ""), { width, height });
+  const context = canvas.getContext("2d", { willReadFrequently: true }); // keeps it off the GPU
+  context.drawImage(bitmap, -left * bitmap.width, -top * bitmap.height);
+  return styled(el("div", "frame", canvas), { "--ratio": width / height });
+}
+
+// Shows just the `box` that is in question, or else all of the picture, with any `spot` lit.
+function pictureOf(drawn, { box, spot }) {
+  if (box) return el("div", "picture", frameOf(drawn, box));
+  const frame = frameOf(drawn);
+  for (const each of drawn.boxes) {
+    const node = Object.assign(el("div", "box", each.name && el("span", "cut", each.name)), { title: each.name });
+    frame.append(styled(placed(node, each), { "--colour": each.colour }));
   }
   for (const point of drawn.points) frame.append(placed(el("i", point.is_hidden ? "point unseen" : "point"), point));
   if (spot) {
@@ -133,11 +142,12 @@ function labelsOf(card) {
 function figureOf(exhibit, card = small.cards.get(exhibit.row)) {
   if (!card) return el("figure", "", el("div", "pictures"), el("figcaption", ""));
   const { pictures = [], values = {}, captions = [] } = card, mark = marks.get(card.image);
-  const frames = el("div", "pictures", pictures.map((each) => pictureOf(each, exhibit.box)));
+  const frames = el("div", "pictures", pictures.map((each) => pictureOf(each, exhibit)));
   if (pictures.length) frames.style.gridTemplateColumns = `repeat(${Math.ceil(Math.sqrt(pictures.length))}, 1fr)`;
   else frames.append(el("small", "", card.error ?? "No picture"));
-  const reasons = new Set(card.findings.map((each) => each.reason));
-  const badges = mark === undefined ? [...reasons].map((reason) => el("span", "badge", inWords(reason)))
+  const reasons = [...Map.groupBy(card.findings, (each) => inWords(each.reason))];
+  const badges = mark === undefined
+    ? reasons.map(([reason, { length }]) => el("span", "badge", length > 1 ? `${reason} ×${length}` : reason))
     : el("span", "badge mark", mark ? "Relabel" : "Remove");
   const column = filters.elements.column.value;
   const value = column ? `${column}: ${values[column] || "missing"}` : captions[0];
@@ -153,7 +163,7 @@ function figureOf(exhibit, card = small.cards.get(exhibit.row)) {
 
 function actionsOf(card) {
   const suggested = suggestionFor(card), isMarked = marks.has(card.image);
-  const remove = card.sharers ? `Remove all ${number(card.sharers + 1)}` : "Remove";
+  const remove = `Remove${card.sharers ? ` all ${number(card.sharers + 1)}` : dataset.overlays ? " image" : ""}`;
   const action = (text, name, key) => button(text, name, `Key: ${key}`, () => act(name, card));
   return el("div", "actions",
     suggested && !isMarked && action(`Accept ${suggested}`, "accept", "A"),
@@ -196,7 +206,7 @@ function render() {
   const { columns, width, height, sheet, speed } = measure();
   $("sheet").style.height = `${sheet}px`;
   const sharp = Math.max(1.25, devicePixelRatio) * (inLines ? height - CAPTION - GAP : width - GAP);
-  const side = Math.min(1024, 32 * Math.ceil(sharp / 32));
+  const side = inLines && dataset.overlays ? CROPPED_SIDE : Math.min(1024, 32 * Math.ceil(sharp / 32));
   if (side > look.side || side < look.side / 1.5) look = { ...look, side };
   const top = grid.scrollTop * speed;
   const first = Math.floor(top / height) * columns;
@@ -256,7 +266,8 @@ function renderRecord() {
       dataset.overlays && button("Overlays", look.overlays ? "active" : "", "Key: O", toggleOverlays),
       button("←", "", "Previous", () => moveTo(cursor - 1)), button("→", "", "Next", () => moveTo(cursor + 1)),
       button("Close", "", "Key: Esc", () => record.close()));
-    return [figureOf({ row: opened }, card), el("aside", "", steps, card && factsOf(card))];
+    const spot = inLines && opened === rows[cursor] && findingInLine(card)?.box;
+    return [figureOf({ row: opened, spot }, card), el("aside", "", steps, card && factsOf(card))];
   });
   return needed;
 }

@@ -1,5 +1,6 @@
 """The page, in Chromium."""
 
+import functools
 import json
 import os
 import re
@@ -7,10 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from beam_pipelines import classification, detection
+from shardsmith.dataset import findings
 from shardsmith.viewer import session
 from tests import support
 from tests.audit.support import make_patterns, run_audit
@@ -155,11 +159,31 @@ def test_boxes_cover_their_objects_and_cannot_be_relabelled(out, view, visit, tm
         image, box = (page.locator(f"{within} {part}").bounding_box() for part in ("canvas", ".box"))
         corners = [box["x"] - image["x"], box["y"] - image["y"], box["width"], box["height"], image["height"]]
         assert [64 * each / image["width"] for each in corners] == pytest.approx([8, 12, 32, 24, 48], abs=0.3)
-        expect(page.locator(f"{within} .actions button")).to_have_text(["Remove"])
+        expect(page.locator(f"{within} .actions button")).to_have_text(["Remove image"])
     expect(page.locator("#record .box")).to_have_text("stop sign")
     expect(page.locator("#picker")).to_be_hidden()
     press(page, "o")
     expect(page.locator(".box")).to_have_count(0)
+
+
+def test_a_doubtful_box_is_cut_out_beside_its_evidence_and_cannot_be_accepted(out, view, visit, tmp_path):
+    pixels = np.zeros((48, 64, 3), np.uint8)
+    pixels[12:36, 8:40] = 255
+    files = {"1.png": encoded(pixels, "PNG"), "2.png": encoded(pixels // 2, "PNG")}
+    write_coco(
+        tmp_path / "in", [image_entry(n, f"{n}.png") for n in (1, 2)], [annotation(n, n) for n in (1, 2)], files=files
+    )
+    detection.run(tmp_path / "in", out)
+    (finding,) = plant(out, {"1.png": ["2.png"]})
+    boxed = functools.partial(msgspec.structs.replace, box=(0.25, 0.125, 0.75, 0.625))
+    findings.write(f"{out}/{findings.AUDIT}", [boxed(finding, neighbours=tuple(map(boxed, finding.neighbours)))])
+    page = visit(view(out).url + "#finding=wrong_label")
+    expect(page.locator("#item0 canvas")).to_have_count(2)
+    corners = (
+        "(all) => all.map((one) => [one.width, one.height, one.getContext('2d').getImageData(1, 1, 1, 1).data[0]])"
+    )
+    np.testing.assert_allclose(page.eval_on_selector_all("canvas", corners), [[32, 24, 255], [32, 24, 127]], rtol=0.1)
+    expect(page.locator(".verdict button")).to_have_text(["Remove image"])
 
 
 @pytest.mark.parametrize("width", [1280, 360])
