@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shardsmith import storage
+from shardsmith.common.alerts import warn
 from shardsmith.common.hashing import digest
-from shardsmith.common.names import some_of
+from shardsmith.common.text import counted
 from shardsmith.dataset import edits
 from shardsmith.editing import lists, planning
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import UsageError
 from shardsmith.report import gallery
 from shardsmith.storage import FileRef
 from shardsmith.viewer.catalog import Catalog
@@ -56,7 +57,7 @@ class Marks:
         self.classes = sorted({name for part in self._parts if planning.label_fields(part) for name in part.classes})
         self.refusal = self._refusal()
         if not self.refusal:
-            self._write(self.read())  # without those that an edit has carried out
+            self._write(self.read())  # without those that are carried out or name no record
 
     def _refusal(self) -> str:
         if not self._catalog.snapshot.is_current:
@@ -110,7 +111,7 @@ class Marks:
         if storage.stat(file := self._files["remove"]):
             written |= {line.text: None for line in lists.read_removals(file, None).lines.values()}
         rows = {entry: self._catalog.row_of(entry) for entry in written}
-        self._check_removed([entry for entry, row in rows.items() if row is None])
+        self._set_aside({entry: written[entry] for entry, row in rows.items() if row is None})
         marks = {
             int(self._catalog.images[row]): Mark(self._catalog.contents.paths[row], written[entry])
             for entry, row in rows.items()
@@ -118,14 +119,14 @@ class Marks:
         }
         return {image: mark for image, mark in marks.items() if not self._has_already(image, mark.labels)}
 
-    def _check_removed(self, entries: Sequence[str]) -> None:
-        """Raises for marks that name no record, unless an edit removed it: they may be another dataset's."""
-        gone = {edit.path.strip() for edit in edits.read(self._catalog.snapshot)} if entries else ()
-        if unknown := [entry for entry in entries if entry.strip() not in gone]:
-            raise ShardsmithError(
-                f"The marks in {storage.parent(self._files['remove'])} name what {self._catalog.snapshot.output} does "
-                f"not hold: {some_of(unknown, 3)}. Delete those lines or the folder, or give another --marks."
-            )
+    def _set_aside(self, unmatched: dict[str, Labels]) -> None:
+        """Saves the marks that name no record, which an edit would refuse, unless an edit is what removed it."""
+        gone = {edit.path.strip() for edit in edits.read(self._catalog.snapshot)} if unmatched else ()
+        if lost := {path: labels for path, labels in unmatched.items() if path.strip() not in gone}:
+            file = storage.join(storage.parent(self._files["remove"]), f"unmatched-{digest(lost)[:8]}.json")
+            storage.write_bytes(file, json.dumps(lost, indent=1).encode())
+            count = counted(len(lost), "mark names", "marks name")
+            warn("%s no record, such as %s, and moved to %s.", count, next(iter(lost)), file)
 
     def _write(self, marks: dict[int, Mark]) -> None:
         entries: dict[str, Sequence[object]] = {

@@ -1,5 +1,6 @@
 """Marks are what `shardsmith edit` takes, and only what it can do."""
 
+import json
 import os
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from beam_pipelines import classification
-from shardsmith.errors import ShardsmithError, UsageError
+from shardsmith.errors import UsageError
 from tests.driver import edit
 from tests.support import encoded, make_classes, picture, put
 from tests.viewer.client import carry_out, changes
@@ -134,15 +135,17 @@ def test_marks_that_an_edit_has_overtaken_go(images, out, view, tmp_path):
     assert carry_out(client.open()["command"])["relabelled"] == 1
 
 
-def test_another_datasets_marks_are_not_thrown_away(images, out, view, tmp_path):
+def test_a_mark_whose_record_has_gone_is_set_aside(images, out, view, tmp_path, caplog):
     classification.run(images, out)
-    classification.run(make_classes(tmp_path / "more", first_seed=50), other := tmp_path / "other" / out.name)
-    file = Path(shlex.split(view(out).mark("ant0.jpg", None)["command"])[-1])
-    before = file.read_bytes()
-    assert view(other).dataset["marks"] == []
-    with pytest.raises(ShardsmithError, match=r"name what .* does not hold: .*ant0.jpg. Delete those lines"):
-        view(other, marks_folder=str(file.parent))
-    assert file.read_bytes() == before
+    classification.run(images, namesake := tmp_path / "other" / out.name)
+    view(out).mark("ant0.jpg", ["bee"])
+    folder = Path(shlex.split(view(out).mark("ant1.jpg", ["bee"])["command"])[-1]).parent
+    assert view(namesake).dataset["marks"] == []
+    (images / "ant/ant0.jpg").unlink()
+    classification.run(images, out, overwrite=True)
+    assert carry_out(view(out).dataset["command"])["relabelled"] == 1
+    (file,) = folder.glob("unmatched-*")
+    assert json.loads(file.read_text()) == {f"{images}/ant/ant0.jpg": ["bee"]} and str(file) in caplog.text
 
 
 def test_marks_cannot_be_kept_in_the_dataset(images, out, view, tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import shardsmith
-from beam_pipelines import classification, detection, launch, segmentation
+from beam_pipelines import classification, detection, launch, records, segmentation
 from beam_pipelines.command import arguments
+from shardsmith import wire
 from shardsmith.errors import ShardsmithError
 from shardsmith.viewer import values
 from tests import every_job, raster_support, support
@@ -82,9 +83,9 @@ def check_own_pictures(client, images):
 def test_each_card_has_its_own_picture_in_every_container_and_version(images, out, view, tmp_path, flags):
     classification.run(images, out, splits="train=0.6,test=0.4", num_shards=2, **flags)
     edit(out, put(tmp_path / "gone.txt", b"ant/"))
-    for dataset, records in ((out, 16), (f"{out}@1", 24)):
+    for dataset, count in ((out, 16), (f"{out}@1", 24)):
         client = view(dataset)
-        assert len(client.rows()) == records
+        assert len(client.rows()) == count
         check_own_pictures(client, images)
 
 
@@ -245,3 +246,13 @@ def test_rows_of_parquet(out, view, tmp_path):
     inputs.parquet(tmp_path / "in")
     classification.run(tmp_path / "in", out)
     check_shown_and_edited(view(out), out, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["vector", "bytes"])
+def test_a_record_without_an_image_shows_what_it_has(out, view, tmp_path, kind):
+    payload = wire.example({"vector": wire.float_list(np.arange(64.0))}) if kind == "vector" else b"\xff\0any"
+    put(tmp_path / "in/train-0.tfrecord", every_job._framed([payload]))
+    records.run(tmp_path / "in", out)
+    (card,) = view(out).cards(full=True)
+    shown = "float32 of shape (64,)" if kind == "vector" else "binary, 5 bytes"
+    assert (len(card["pictures"]), list(card["values"].values())) == (kind == "vector", [shown])
