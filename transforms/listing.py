@@ -21,7 +21,7 @@ from shardsmith.engine.listing import Listing
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.job import Job, recipe_of
 from shardsmith.samples import Sample
-from transforms.local import RunTasks, is_local
+from transforms.local import RunTasks, collect, is_local, park
 
 _HELD_BYTES = 16 << 20
 
@@ -59,6 +59,9 @@ def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollect
 class _Gather(beam.DoFn):
     """Merges a bundle's listings, since the shuffle costs by the element and folders can be small."""
 
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+
     def start_bundle(self) -> None:
         self._runs: dict[Bucket, list[bytes]] = defaultdict(list)
         self._bytes = 0
@@ -67,7 +70,7 @@ class _Gather(beam.DoFn):
     def process(self, listed: Listing) -> Iterator[Any]:
         self._stats.absorb(listed.stats)
         yield from (beam.pvalue.TaggedOutput("rejections", rejection) for rejection in listed.rejections)
-        yield from (beam.pvalue.TaggedOutput("batches", batch) for batch in listed.batches)
+        yield from (beam.pvalue.TaggedOutput("batches", park(batch, self._run_id)) for batch in listed.batches)
         for bucket, run in listed.runs.items():
             self._runs[bucket].append(run)
             self._bytes += len(run)
@@ -85,9 +88,9 @@ class _Gather(beam.DoFn):
             yield bucket, packing.compress(b"".join(runs))
 
 
-def _shortlist(_: bytes, recipe: Recipe, history: History, batches: Iterable[Any]) -> Iterator[Any]:
-    for number, (kind, item) in enumerate(inventory.shortlist(recipe, history, batches)):
-        yield beam.pvalue.TaggedOutput(kind, (number, item) if kind == "Unseen" else item)
+def _shortlist(_: bytes, recipe: Recipe, history: History, batches: Iterable[Any], run_id: str) -> Iterator[Any]:
+    for number, (kind, item) in enumerate(inventory.shortlist(recipe, history, collect(batches))):
+        yield beam.pvalue.TaggedOutput(kind, (number, item) if kind == "Unseen" else park(item, run_id))
 
 
 def _examine(recipe: Recipe, task: tuple[int, Iterable[Any]], context: TaskContext) -> Any:
@@ -97,7 +100,7 @@ def _examine(recipe: Recipe, task: tuple[int, Iterable[Any]], context: TaskConte
 
 def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollection, run_id: str) -> dict[str, Any]:
     """Gives the side inputs of `_make_run_plan`. They are empty for a run in which no sample waits for a table."""
-    shortlist = beam.FlatMap(_shortlist, recipe, beam.pvalue.AsSingleton(history), beam.pvalue.AsIter(batches))
+    shortlist = beam.FlatMap(_shortlist, recipe, beam.pvalue.AsSingleton(history), beam.pvalue.AsIter(batches), run_id)
     # Not from `history`: Beam's in-process runner stalls at a Flatten whose source a later stage reads too.
     once = history.pipeline | "ShortlistOnce" >> beam.Impulse()
     listed = once | "Shortlist" >> shortlist.with_outputs("Batch", "Scans", "Unseen", "ListingStats")
@@ -111,6 +114,7 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     examined = unseen | "SpreadUnseen" >> beam.GroupByKey() | "Examine" >> beam.ParDo(examine)
     sides = {"warned": beam.pvalue.AsIter(listed.ListingStats), "batches": beam.pvalue.AsIter(listed.Batch)}
     if recipe.sees < Sight.LIKENESS or is_local(history.pipeline):
+        examined = examined | "ParkScans" >> beam.Map(park, run_id) if recipe.sees > Sight.NAMES else examined
         return sides | {"scans": beam.pvalue.AsIter(examined), "known": beam.pvalue.AsIter(listed.Scans)}
     from transforms.copies import GroupCopies, signed
 
@@ -122,11 +126,11 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
 
 def _make_run_plan(history: History, recipe: Recipe, piece_stats: Any, *upstream: Any, **seen: Any) -> Iterator[Any]:
     piece_stats, scans = (
-        itertools.chain(piece_stats, seen["warned"]),
-        itertools.chain(seen.get("known", ()), seen["scans"]),
+        itertools.chain(piece_stats, collect(seen["warned"])),
+        collect(itertools.chain(seen.get("known", ()), seen["scans"])),
     )
     run_plan, late = inventory.settle(
-        recipe, history, piece_stats, seen["batches"], scans, seen.get("groups"), upstream
+        recipe, history, piece_stats, collect(seen["batches"]), scans, seen.get("groups"), upstream
     )
     yield run_plan
     yield from (beam.pvalue.TaggedOutput("rejections", line) for line in late.rejections)
@@ -142,7 +146,9 @@ def settle(
     run_id: str = "",
 ) -> Inventory:
     """Makes an Inventory of Listings, with the counts and rejections of any `upstream` ones."""
-    listed = listings | "Gather" >> beam.ParDo(_Gather()).with_outputs("rejections", "stats", "batches", main="runs")
+    listed = listings | "Gather" >> beam.ParDo(_Gather(run_id)).with_outputs(
+        "rejections", "stats", "batches", main="runs"
+    )
     run_plans = [beam.pvalue.AsSingleton(each.run_plan) for each in upstream]
     seen = _first_pass(recipe, history, listed.batches, run_id)
     make = beam.FlatMap(_make_run_plan, recipe, beam.pvalue.AsIter(listed.stats), *run_plans, **seen)

@@ -2,8 +2,8 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import StandardOptions
@@ -34,6 +34,7 @@ class LocalRun:
     def __init__(self, cores: int, use_processes: bool, progress: ProgressListener) -> None:
         self.id = uuid.uuid4().hex
         self.outcome: Any = None
+        self.parked: dict[str, Any] = {}
         self._cores = cores
         self._use_processes = use_processes and cores > 1
         self._progress = progress
@@ -81,6 +82,26 @@ def is_local(pipeline: beam.Pipeline) -> bool:
 def deliver(outcome: Any, run_id: str) -> None:
     if run := _active.get(run_id):
         run.outcome = outcome
+
+
+class _Ticket(NamedTuple):
+    run_id: str
+    key: str
+
+
+def park(value: Any, run_id: str) -> Any:
+    """Gives a ticket for a large value that one later step will `collect`, or the value itself outside a LocalRun.
+
+    The in-process runner would hold three copies of it until the run ends.
+    """
+    if (run := _active.get(run_id)) is None:
+        return value
+    run.parked[key := uuid.uuid4().hex] = value
+    return _Ticket(run_id, key)
+
+
+def collect(elements: Iterable[Any]) -> Iterator[Any]:
+    return (_active[each.run_id].parked.pop(each.key) if isinstance(each, _Ticket) else each for each in elements)
 
 
 def _call(function: Callable[..., Any], side_inputs: tuple[Any, ...], item: Any, context: TaskContext) -> Any:

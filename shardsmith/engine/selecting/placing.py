@@ -131,7 +131,8 @@ class Placing:
         self._record_of[samples[is_found]] = records[partners[is_found]]
         self._is_listed[records[partners[is_found]]] = True
         is_unknown = (is_mapped & self._is_own_record(records))[partners[is_found]]
-        old, new = old[partners[is_found]], new[is_found]
+        old = old[partners[is_found]]  # one at a time, which halves the memory
+        new = new[is_found]
         self._is_untouched[samples[is_found]] = is_untouched = _untouched(old, new)
         is_same = is_untouched | _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
         self._is_same_picture[samples[is_found]] = is_same
