@@ -2,12 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from shardsmith.common.threads import batched
 
 HASH_BYTES = 12
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
+_PLAIN = _ATOMS | {tuple, list}
 
 
 def stable_hash(salt: str, key: str) -> bytes:
@@ -41,6 +44,20 @@ def spell(value: Any) -> str:
         return spell(tuple(getattr(value, field.name) for field in dataclasses.fields(value)))
     # NumPy prints only the ends of a long array. Anything else has no better name than its own.
     return spell(value.tolist()) if hasattr(value, "tolist") else ascii(value)
+
+
+def spell_each(values: Iterable[Any]) -> Iterator[str]:
+    """Does as `spell` for each, but sooner: of plain tuples, lists and atoms, Python's own spelling is the same."""
+    for some in batched(values, 256):
+        level = some
+        while level and _PLAIN.issuperset(map(type, level)):
+            level = [item for each in level if type(each) not in _ATOMS for item in each]
+        yield from map(spell if level else ascii, some)
+
+
+def unnamed(value: Any) -> Any:
+    """Gives a plain tuple for a named one, which is spelt the same and suits `spell_each`."""
+    return tuple(value) if isinstance(value, tuple) and not hasattr(value, "spelling") else value
 
 
 def _spell_items(items: Iterable[Any]) -> str:

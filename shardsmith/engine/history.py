@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from shardsmith import storage
-from shardsmith.common.hashing import spell
+from shardsmith.common.hashing import spell_each, unnamed
 from shardsmith.core.parts import Step, WholeStep
 from shardsmith.core.recipe import Recipe
 from shardsmith.dataset import edits, exclusions, manifest
 from shardsmith.dataset.edits import Edit
 from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import BATCHES, Draft, Part, Task
+from shardsmith.dataset.sample_table import Row, ctime_of
 from shardsmith.engine import journal, origins
 from shardsmith.errors import ShardsmithError
 from shardsmith.samples import Sample
@@ -66,10 +67,22 @@ def read_history(recipe: Recipe, places_samples: bool = True) -> History:
     return replace(history, excluded=excluded, steps=recipe.recall(exclusions.merged(*excluded.values())))
 
 
-def stamp(sample: Sample) -> str:
-    """Gives a digest that differs when the sample's files or annotations do, but not when its folder is moved."""
-    state = ([(file.size, file.version) for file in sample.files], sample.classes, sample.details)
-    return hashlib.blake2b(spell(state).encode(), digest_size=6).hexdigest()
+def stamps(samples: Sequence[Sample]) -> list[str]:
+    """Gives each a digest that differs when its files or annotations do, but not when its folder is moved."""
+    states = (
+        ([(file.size, file.version) for file in each.files], each.classes, unnamed(each.details)) for each in samples
+    )
+    return [hashlib.blake2b(text.encode(), digest_size=6).hexdigest() for text in spell_each(states)]
+
+
+def rows_of(samples: Sequence[Sample]) -> list[Row]:
+    """Gives as much of each one's row in the table of samples as is known before it is read."""
+
+    def row(sample: Sample, stamp: str) -> Row:
+        size, version = sample.files[0][1:3] if sample.files else (None, None)
+        return Row(sample.key, sample.location, size, version, ctime_of(sample.files), group=sample.group, stamp=stamp)
+
+    return list(map(row, samples, stamps(samples)))
 
 
 def damaged(dataset: str, task: Task) -> ShardsmithError:

@@ -9,9 +9,8 @@ import numpy as np
 
 from shardsmith.dataset import matching, sample_table
 from shardsmith.dataset.manifest import Draft, Part, Task
-from shardsmith.dataset.sample_table import Row
 from shardsmith.engine import origins
-from shardsmith.engine.history import stamp
+from shardsmith.engine.history import rows_of
 from shardsmith.samples import Sample
 
 
@@ -48,14 +47,9 @@ def of_tasks(dataset: Draft, tasks: Iterable[tuple[Part, Task]]) -> SampleList:
 
 def of_samples(samples: Mapping[str, Iterable[Sample]]) -> SampleList:
     """Makes the list from the samples of each split, without reading their files."""
-    rows = {split: list(map(_row, each)) for split, each in samples.items()}
+    rows = {split: rows_of(list(each)) for split, each in samples.items()}
     identities = matching.joined(matching.identities(each, "", split) for split, each in rows.items())
     return SampleList(identities, [split for split, each in rows.items() for _ in each], [], [])
-
-
-def _row(sample: Sample) -> Row:
-    size, version = sample.files[0][1:3] if sample.files else (None, None)
-    return Row(sample.key, sample.location, size, version, sample_table.ctime_of(sample.files), stamp=stamp(sample))
 
 
 def compare(

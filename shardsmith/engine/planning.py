@@ -4,11 +4,11 @@ import hashlib
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
-from shardsmith.common.hashing import digest, spell
+from shardsmith.common.hashing import digest, spell, spell_each, unnamed
 from shardsmith.core.parts import Group, ShardPlan
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.run_plan import RunPlan
@@ -49,13 +49,15 @@ class PackedPlan(NamedTuple):
 def fingerprint(plan: ShardPlan, split_digest: str) -> str:
     """Names a plan by all that shapes its records. A change to this converts every dataset again."""
     hasher = hashlib.sha256(spell((split_digest, plan.name, plan.worker, plan.step, plan.inputs)).encode())
-    for sample in plan.samples:
-        files = [
-            (file.path, file.size, file.version, file.offset, file.member, file.zip_entry) for file in sample.files
-        ]
-        files += [file.block.arguments for file in sample.files if file.block]
-        hasher.update(spell((sample.key, *files, sample.classes, sample.details, sample.group, sample.labels)).encode())
+    for text in spell_each(map(_state, plan.samples)):
+        hasher.update(text.encode())
     return hasher.hexdigest()[:32]
+
+
+def _state(sample: Sample) -> tuple[Any, ...]:
+    files = [(file.path, file.size, file.version, file.offset, file.member, file.zip_entry) for file in sample.files]
+    files += [file.block.arguments for file in sample.files if file.block]
+    return sample.key, *files, sample.classes, unnamed(sample.details), sample.group, sample.labels
 
 
 def join_fingerprint(piece_fingerprints: Sequence[str], index: int) -> str:

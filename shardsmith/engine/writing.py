@@ -29,12 +29,12 @@ def write(
     recipe: Recipe, plan: ShardPlan, listed: Sequence[Sample], work: Work, writer: TaskWriter, advance: Advance
 ) -> None:
     """Writes all that a plan gives. `listed` are its samples as the listing had them, which a later run compares."""
-    is_stamped = not recipe.sharding.why_no_append
+    stamps = [] if recipe.sharding.why_no_append else history.stamps(listed)
     for number, event in _until_an_outage(_encode(recipe, plan, work, advance)):
         if isinstance(event, NewShard):
             writer.start_shard(event)
-        elif is_stamped and number < len(listed):
-            add_stamped(writer, event, listed[number])
+        elif number < len(stamps):
+            add_stamped(writer, event, listed[number], stamps[number])
         else:
             writer.add(event)
 
@@ -148,9 +148,9 @@ def _without_removed(outcomes: Iterable[NewShard | Outcome], removed: Collection
             yield outcome
 
 
-def add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample) -> None:
+def add_stamped(writer: TaskWriter, outcome: Outcome, sample: Sample, stamp: str = "") -> None:
     """Adds an outcome with what a later run needs to know the sample again, and to see whether it has changed."""
-    stamp = history.stamp(sample)
+    stamp = stamp or history.stamps([sample])[0]
     if isinstance(outcome, Record):
         writer.add(outcome, stamp)
         return

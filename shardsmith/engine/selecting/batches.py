@@ -12,9 +12,9 @@ from shardsmith.core.splitting import point_of
 from shardsmith.core.table import NAME, Role
 from shardsmith.dataset import matching
 from shardsmith.dataset.matching import token
-from shardsmith.dataset.sample_table import Row, ctime_of
+from shardsmith.dataset.sample_table import Row
 from shardsmith.engine import packing
-from shardsmith.engine.history import stamp
+from shardsmith.engine.history import rows_of
 from shardsmith.engine.listing import Lister, Listing, PackedSample, packed
 from shardsmith.samples import Listed, Sample
 from shardsmith.storage import FileRef
@@ -64,7 +64,7 @@ class Batch(NamedTuple):
 
 def of_samples(recipe: Recipe, samples: Sequence[Sample]) -> Batch:
     splits = {split: number for number, split in enumerate({sample.split for sample in samples})}
-    names = _names(list(map(_row_of, samples)))
+    names = _names(rows_of(samples))
     names["split"] = [splits[sample.split] for sample in samples]
     names["key_point"] = [point_of(sample.split_key or sample.key) for sample in samples]
     states = zip(names["path"].tolist(), names["touch"].tolist(), samples, strict=True)
@@ -72,11 +72,6 @@ def of_samples(recipe: Recipe, samples: Sequence[Sample]) -> Batch:
     items, classes = [packed(recipe, sample) for sample in samples], [tuple(sample.classes) for sample in samples]
     has_blocks = any(sample.files[0].block for sample in samples if sample.files)
     return Batch(_deflated(items), _deflated(classes), tuple(splits), names, has_blocks)
-
-
-def _row_of(sample: Sample) -> Row:
-    size, version = sample.files[0][1:3] if sample.files else (None, None)
-    return Row(sample.key, sample.location, size, version, ctime_of(sample.files), (), sample.group, stamp(sample))
 
 
 def of_records(rows: Sequence[Row], classes: Sequence[Any], role: Role, holding: Holding, shard: str) -> Batch:
