@@ -41,7 +41,3 @@ def main():
         (f"The recipe over {_TITLES[name]}", f"at least {least}", f"{ratios[name]:.2f}", ratios[name] >= least)
         for name, least in _TARGETS.items()
     )
-
-
-if __name__ == "__main__":
-    main()

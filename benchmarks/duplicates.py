@@ -1,9 +1,8 @@
-"""Planted copies found, false pairs and time, beside cleanvision; the search at two sizes; what a plain run pays."""
+"""Planted copies found, false pairs and time, beside cleanvision; and the search at two sizes."""
 
 import itertools
 import json
 import shutil
-import sys
 import time
 from pathlib import Path
 
@@ -28,25 +27,12 @@ with open(sys.argv[2], "w") as file:
     json.dump([group for kind in kinds for group in lab.info[kind]["sets"]], file)
 """
 
-# The product has no switch for this. Its workers are forked, so they inherit the change.
-_WITHOUT_REPORT = """
-import sys
-from beam_pipelines import cli
-from shardsmith.core import encoding
-from shardsmith.engine import staging
-from shardsmith.report import building
-encoding.without_pixels = staging.without_pixels = lambda record, source=None: record._replace(image=None)
-building.make_report = lambda *_: building.Report()
-cli.main(sys.argv[1:])
-"""
-
 
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--kinds", nargs="*", choices=planted.KINDS, default=list(planted.KINDS))
     parser.add_argument("--count", type=int, default=20_000, help="images to time; 0 leaves the timing out")
     parser.add_argument("--peers_env", type=Path, help="as for the race; without it, cleanvision is left out")
-    parser.add_argument("--cost", action="store_true", help="also time plain runs with and without the report")
     options = parser.parse_args()
     tools = {"Shardsmith": run_shardsmith}
     if options.peers_env:
@@ -60,11 +46,6 @@ def main():
             compare_tools(tools, sources, options.kinds, work)
         if options.count:
             time_search(planted.signatures_of(source.read_bytes() for source in sources), options.count)
-        if options.count and options.cost:
-            times = measure_cost(sources, work, options.count, options.repeats)
-            harness.print_measurements(times)
-            full, bare = (run.seconds for run in times.values())
-            print(f"The report and the signatures take {(full - bare) / full:.1%} of the time.")
 
 
 def compare_tools(tools, sources, kinds, work):
@@ -142,21 +123,3 @@ def blends(photos, count, parts=6):
         mixed = turned[chance.integers(len(turned), size=(parts, len(batch))), 1:].sum(0) / parts**0.5
         batch[:, likeness.COEFFICIENTS] = np.rint(mixed).clip(-127, 127).astype(np.int8).view(np.uint8)
     return signatures
-
-
-def measure_cost(sources, work, count, repeats):
-    images, output = harness.link_classes(sources, work / "images", count), work / "output"
-    words = list(map(str, ("classification", "--input", images, "--output", output, "--num_shards", 16)))
-    commands = {
-        "With report and hashes": harness.shardsmith(*words),
-        "Without": [sys.executable, "-c", _WITHOUT_REPORT, *words],
-    }
-    times = harness.compare(commands, output, repeats)
-    lines = next(output.glob("_meta/sources/*.jsonl")).read_text()
-    if "phash" in lines or (output / "_meta/report.html").exists():
-        raise SystemExit("The hashes could not be switched off, which needs Linux's fork. Use --count 0.")
-    return times
-
-
-if __name__ == "__main__":
-    main()

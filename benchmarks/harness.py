@@ -14,6 +14,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -31,13 +32,8 @@ class Measurement(NamedTuple):
     seconds: float
     megabytes: float  # peak resident memory of the largest process
     log: str
-    cpu_seconds: float = 0  # of all its processes
-
-    @property
-    def serial_seconds(self) -> float:
-        """The time that more cores would not shorten, by Amdahl's law. Waiting for the disk counts too."""
-        cores = os.cpu_count() or 1
-        return max(0, cores * self.seconds - self.cpu_seconds) / (cores - 1) if cores > 1 else self.seconds
+    cpu_seconds: float  # of all its processes
+    serial_seconds: float  # in which at most one core was busy
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -140,18 +136,33 @@ def measure(command: Sequence[str], clear: Path | None = None, warm_up: Sequence
     os.sync()  # or this run pays for writing out the last one
     time.sleep(_SETTLE_SECONDS)
     started = time.perf_counter()
-    done = run(command, through=[sys.executable, "-S", "-c", _WAITER])
-    seconds = time.perf_counter() - started
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, command, through=[sys.executable, "-S", "-c", _WAITER])
+        serial_seconds = _serial_seconds(running)
+    seconds, done = time.perf_counter() - started, running.result()
     peak, cpu_seconds = map(float, done.stdout.split())
     megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return Measurement(seconds, megabytes, done.stderr, cpu_seconds)
+    return Measurement(seconds, megabytes, done.stderr, cpu_seconds, serial_seconds)
+
+
+def _serial_seconds(running: Future) -> float:
+    """Waits for a command, and adds up the time in which all the machine's cores but one stand idle."""
+    import psutil
+
+    def now() -> tuple[float, float]:
+        times = psutil.cpu_times()
+        return time.perf_counter(), (times.idle + getattr(times, "iowait", 0)) / max(1, os.cpu_count() - 1)
+
+    marks = [now()]
+    while not running.done():
+        wait([running], 0.2)
+        marks.append(now())
+    return sum(min(end[0] - start[0], end[1] - start[1]) for start, end in itertools.pairwise(marks))
 
 
 def median(runs: Iterable[Measurement]) -> Measurement:
-    runs = list(runs)
-    seconds = statistics.median(run.seconds for run in runs)
-    cpu_seconds = statistics.median(run.cpu_seconds for run in runs)
-    return runs[-1]._replace(seconds=seconds, cpu_seconds=cpu_seconds, megabytes=max(run.megabytes for run in runs))
+    seconds, megabytes, logs, *others = zip(*runs, strict=True)
+    return Measurement(statistics.median(seconds), max(megabytes), logs[-1], *map(statistics.median, others))
 
 
 def compare(

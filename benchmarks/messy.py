@@ -1,4 +1,4 @@
-"""Draws a small dataset with every common fault: python -m benchmarks.messy FOLDER
+"""Draws a small dataset with every common fault: python -m benchmarks messy FOLDER
 
 The README's picture is the report of this dataset. With --copies it is one to clean instead: class folders with no
 splits, which hold copies of every kind and some poor images.
@@ -101,7 +101,7 @@ def draw_copies(folder, originals=None):
     return folder
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--copies", action="store_true")

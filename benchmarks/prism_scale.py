@@ -84,7 +84,3 @@ def main():
                 workers = ["--environment_type=EXTERNAL", f"--environment_config={pool}"]
                 command = harness.shardsmith(job, *flags[job], "--output", work / job, *runner, *workers)
                 subprocess.run([*command, *further_flags], cwd=harness.ROOT, check=True)
-
-
-if __name__ == "__main__":
-    main()

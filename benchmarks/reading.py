@@ -78,7 +78,3 @@ def main():
     rows = [(_TITLES[name], *(f"{rates[name, kind]:,.0f}" for kind in _WORKS)) for name in commands]
     harness.print_table(("Reader", "Undecoded, a second", "Decoded to 224x224, a second"), rows)
     harness.print_targets(targets(rates))
-
-
-if __name__ == "__main__":
-    main()

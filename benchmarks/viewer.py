@@ -112,7 +112,3 @@ def main():
             ("Memory of server and page", "under 500 MB", f"{megabytes:.0f} MB", megabytes < 500),
         ]
     )
-
-
-if __name__ == "__main__":
-    main()
