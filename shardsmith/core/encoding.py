@@ -12,7 +12,7 @@ import xxhash
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.core.parts import Encoder, Examined, ShardPlan, Work
-from shardsmith.core.plain_images import Contents, PlainImages
+from shardsmith.core.plain_images import PlainImages, SampleFiles
 from shardsmith.errors import Unusable
 from shardsmith.images import signs
 from shardsmith.samples import Outcome, Record, Rejection, Sample
@@ -28,7 +28,7 @@ def annotation_digest(value: Any) -> dict[str, str]:
 
 
 R = TypeVar("R")
-_Fetched = tuple[Sample, Contents | Rejection]
+_Fetched = tuple[Sample, SampleFiles | Rejection]
 
 
 _SLOW_READ_SECONDS = 0.0005
@@ -54,7 +54,7 @@ class SampleEncoder(Encoder):
         return Examined(self.encode_sample(sample, contents), contents[0] if contents else b"")
 
     def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
-        def examine(sample: Sample, contents: Contents) -> R:
+        def examine(sample: Sample, contents: SampleFiles) -> R:
             examined = Examined(contents.record, contents[0]) if contents.record else self.examine(sample, contents)
             return see(examined._replace(identity=contents.identity) if contents.image else examined)
 
@@ -62,7 +62,7 @@ class SampleEncoder(Encoder):
         return (None if isinstance(each, Rejection) else each for each in seen)
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
-        def encode(sample: Sample, contents: Contents) -> Record | Rejection:
+        def encode(sample: Sample, contents: SampleFiles) -> Record | Rejection:
             if contents.record:
                 return contents.record
             record = within_limit(self.encode_sample(sample, contents), work.limits.max_record_bytes)
@@ -142,7 +142,7 @@ def _image_modules() -> tuple[Any, Any, Any]:
 
 
 def map_samples(
-    function: Callable[[Sample, Contents], R],
+    function: Callable[[Sample, SampleFiles], R],
     samples: Iterable[Sample],
     work: Work,
     plain: PlainImages | None = None,
@@ -169,7 +169,7 @@ def map_samples(
             for file in sample.files:
                 if not file.block and (file.size == storage.UNREADABLE or file.size > max_file_bytes):
                     raise refusal(file, file.size)
-            contents = Contents(map(read, sample.files))
+            contents = SampleFiles(map(read, sample.files))
         except Unusable as fault:
             return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
         if recall:
@@ -188,7 +188,7 @@ def map_samples(
     def fill_in(batch: list[_Fetched]) -> list[_Fetched]:
         assert plain
         plain.fill_in(
-            [(sample, each) for sample, each in batch if isinstance(each, Contents)], work.limits.max_record_bytes
+            [(sample, each) for sample, each in batch if isinstance(each, SampleFiles)], work.limits.max_record_bytes
         )
         return batch
 

@@ -1,6 +1,6 @@
 """Takes the common case a batch at a time: a sound image that is stored as it is, with nothing to note.
 
-`map_samples` does this ahead of the encoder, which then finds the work done in the sample's Contents.
+`map_samples` does this ahead of the encoder, which then finds the work done in the sample's SampleFiles.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from shardsmith.images.prepare import PreparedImage
 
 
-class Contents(list[bytes]):
+class SampleFiles(list[bytes]):
     """Holds the bytes of a sample's files, and what has been made of the first if it is a plain image."""
 
     identity: Identity | None = None  # from the first pass, or else from the batch
@@ -23,7 +23,8 @@ class Contents(list[bytes]):
 
 
 def checked_image(contents: Sequence[bytes]) -> "PreparedImage | None":
-    return contents.image if isinstance(contents, Contents) else None
+    image = contents.image if isinstance(contents, SampleFiles) else None
+    return image if image and image.data is contents[0] else None
 
 
 class PlainImages(NamedTuple):
@@ -33,7 +34,7 @@ class PlainImages(NamedTuple):
     # Gives the payloads of samples with plain images, or None for one whose row or logs need more than its image.
     serialise: "Callable[[Sequence[Sample], Sequence[PreparedImage]], Sequence[bytes | None]] | None" = None
 
-    def fill_in(self, batch: Sequence[tuple[Sample, Contents]], max_record_bytes: int) -> None:
+    def fill_in(self, batch: Sequence[tuple[Sample, SampleFiles]], max_record_bytes: int) -> None:
         from shardsmith.images.batches import prepare_plain  # late, so that `--help` loads no NumPy
 
         found = prepare_plain([each[0] for _, each in batch], self.options, [each.identity for _, each in batch])

@@ -11,7 +11,7 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
 from shardsmith.core.encoding import ANNOTATION, annotation_digest
 from shardsmith.core.parts import Work
-from shardsmith.core.plain_images import Contents, PlainImages
+from shardsmith.core.plain_images import PlainImages, SampleFiles
 from shardsmith.encoders.columns import ColumnFeatures
 from shardsmith.encoders.loaders import LabelledImages, Loaded, Loader
 from shardsmith.errors import ShardsmithError, Unusable
@@ -58,7 +58,7 @@ class RecordMaker(NamedTuple):
     def encode_each(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
         """Gives each sample to one thread. It is rejected whole if any of its records is."""
 
-        def encode_plain(sample: Sample, contents: Contents) -> Record | Rejection:
+        def encode_plain(sample: Sample, contents: SampleFiles) -> Record | Rejection:
             if contents.record:
                 return contents.record
             loaded = self.loader.load(sample, contents)

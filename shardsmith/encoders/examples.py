@@ -82,7 +82,9 @@ class ExampleEncoder(SampleEncoder):
 
     @property
     def plain_images(self) -> PlainImages | None:
-        plain = self._geometric.plain_images
+        plain = (
+            self._geometric.plain_images if type(self) is ExampleEncoder else None
+        )  # a subclass may examine otherwise
         return plain._replace(serialise=None) if plain and self.columns else plain  # `examine` adds their targets
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:

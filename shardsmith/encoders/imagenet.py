@@ -28,7 +28,9 @@ class ImageNetExamples(SampleEncoder):
     with_boxes: bool
 
     @property
-    def plain_images(self) -> PlainImages:
+    def plain_images(self) -> PlainImages | None:
+        if type(self) is not ImageNetExamples:  # a subclass may make other records
+            return None
         return PlainImages(self.options, None if self.with_boxes else _serialise)
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:

@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 @dataclass(frozen=True)
 class Loader:
     options: ImageOptions
-    takes_checked = True  # `load` calls `image`
+    takes_checked = False  # if so, `load` calls `image`
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         """Checks the annotations, and leaves the image undecoded. Raises Unusable to reject the sample."""
@@ -67,6 +67,8 @@ class Loader:
 
 
 class LabelledImages(Loader):
+    takes_checked = True
+
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         example = {"key": sample.key, "image": self.image(sample, contents), "filename": sample.files[0].name}
         if sample.classes:
@@ -98,6 +100,7 @@ class MaskedImages(Loader):
     """A sample's files are its image and its mask, and its annotation is a MaskAnnotation."""
 
     for_ids: bool = False  # iDS stores masks in 32 bits, and no file's name
+    takes_checked = True
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         header = (image := self.image(sample, contents)).header
@@ -136,6 +139,7 @@ class ImagesWithObjects(Loader):
 
     masks: bool = False
     keypoints: bool = False
+    takes_checked = True
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         image, annotation = self.image(sample, contents), sample.annotated(Annotation)
@@ -172,7 +176,6 @@ class ImageTuples(Loader):
     """A sample has a file for each of the `names`. Each image has its own size."""
 
     names: Sequence[str] = ()
-    takes_checked = False
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         example: Example = {}

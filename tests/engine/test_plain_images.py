@@ -1,19 +1,28 @@
 """Plain images go by the batch, and are checked once. The dataset is the one that the per-sample path writes."""
 
+import io
 import os
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from beam_pipelines.launch import recipe_of
+from shardsmith import storage, wire
+from shardsmith.core.parts import Work
 from shardsmith.core.plain_images import PlainImages
+from shardsmith.encoders.examples import ExampleEncoder
+from shardsmith.encoders.imagenet import ImageNetExamples
+from shardsmith.encoders.loaders import LabelledImages
 from shardsmith.engine import planning
-from shardsmith.errors import StorageError
+from shardsmith.errors import StorageError, Unusable
+from shardsmith.formats.tfrecord import read_records
 from shardsmith.images import jpeg, jpeg_kernel
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.imagenet import ImageNet
+from shardsmith.samples import Sample
 from tests import driver, fuzz_jpeg, support
 
 HALVES = "train=0.5,test=0.5"
@@ -144,3 +153,70 @@ def test_a_damaged_handover_costs_only_time(tmp_path, photos, monkeypatch, harm)
     sound = convert(tmp_path / "in", tmp_path / "sound", splits=HALVES)
     between_the_passes(monkeypatch, damage)
     assert convert(tmp_path / "in", tmp_path / "out", splits=HALVES) == sound
+
+
+class Renaming(LabelledImages):
+    def load(self, sample, contents):
+        loaded = super().load(sample, contents)
+        return loaded._replace(example=loaded.example | {"filename": "mine"})
+
+
+class Swapping(LabelledImages):
+    def load(self, sample, contents):
+        contents[0] = photo(99)
+        return super().load(sample, contents)
+
+
+class Refusing(ExampleEncoder):
+    def encode_sample(self, sample, contents):
+        raise Unusable("mine", "not wanted")
+
+
+class Adding(ImageNetExamples):
+    def encode_sample(self, sample, contents):
+        record = super().encode_sample(sample, contents)
+        return record._replace(payload=wire.with_features(record.payload, {"mine": wire.int64_feature(1)}))
+
+
+@pytest.mark.parametrize(
+    ("loader", "key", "value"),
+    [(Renaming, "image/filename", b"mine"), (Swapping, "image/encoded", photo(99))],
+    ids=["name", "bytes"],
+)
+def test_a_loader_of_ones_own_is_not_bypassed(tmp_path, photos, loader, key, value):
+    recipe = recipe_of(Classification(input=tmp_path / "in", output=tmp_path / "out"))
+    driver.run(replace(recipe, encoder=replace(recipe.encoder, loader=loader(recipe.encoder.loader.options))))
+    assert [each[key] for each in features_in(tmp_path / "out")] == [[value]] * len(photos)
+
+
+def test_an_encoder_of_ones_own_is_not_bypassed(tmp_path):
+    support.put(tmp_path / "in/train/n00000001/n00000001_1.JPEG", photo(1))
+    recipe = recipe_of(ImageNet(input=tmp_path / "in", output=tmp_path / "out", allow_partial=True, num_shards=1))
+    driver.run(replace(recipe, encoder=Adding(recipe.encoder.options, False)))
+    assert [list(each["mine"]) for each in features_in(tmp_path / "out")] == [[1]]
+
+    recipe = recipe_of(Classification(input=tmp_path / "in", output=tmp_path / "other"))
+    encoder = Refusing(recipe.encoder.loader, (), recipe.encoder.layout)
+    samples = [Sample("a", "train", (storage.stat(str(tmp_path / "in/train/n00000001/n00000001_1.JPEG")),))]
+    assert list(encoder.examine_all(samples, Work(), lambda examined: examined)) == [None]
+
+
+def features_in(dataset):
+    payloads = (each for path in dataset.glob("train-*") for each in read_records(io.BytesIO(path.read_bytes())))
+    return list(map(wire.parse_example, payloads))
+
+
+@pytest.mark.parametrize("then", ["rerun", "purge"])
+def test_what_a_stopped_run_has_handed_over_does_not_last(tmp_path, photos, monkeypatch, then):
+    out = tmp_path / "out"
+    convert(tmp_path / "in", out, splits=HALVES)
+    support.put(tmp_path / "in/a/new.jpg", photo(50))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        between_the_passes(patch, lambda: 1 / 0)
+        convert(tmp_path / "in", out, splits=HALVES)
+    assert list(out.rglob("*.identities"))
+    if then == "rerun":
+        convert(tmp_path / "in", out, splits=HALVES)
+    else:
+        driver.edit(out, remove=support.put(tmp_path / "takedown.txt", b"a/0.jpg\n"), purge=True)
+    assert not list(out.rglob("*.identities"))

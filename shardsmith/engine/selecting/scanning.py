@@ -122,7 +122,7 @@ def _scan(recipe: Recipe, examined: Examined) -> tuple[Scan, Any] | None:
         size=len(image_file),
         classes=record.sample.classes or tuple(map(str, record.sample.labels)),
         targets=0 if targets is None else token(targets),
-        marks=0 if identity and ANNOTATION not in row else example_features.annotation_hash(record.payload),
+        marks=0 if isinstance(whole.image, bytes) else example_features.annotation_hash(record.payload),
         kind=token(kind) if kind else 0,
         identity=identity,
     )
