@@ -113,8 +113,8 @@ def test_make_targets_and_modules_exist_with_their_flags(page):
     for command in commands_of(page):
         if found := re.match(r"make ([\w-]+)", command):
             assert found[1] in targets
-        if found := re.match(r"(?:python -m )?((?:benchmarks|tests)\.[\w.]+)(.*)", command):
-            module = found[1].replace(".", "/")
+        if found := re.match(r"(?:python -m )?((?:(?<=-m )benchmarks |tests\.)[\w.]+)(.*)", command):
+            module = re.sub("[. ]", "/", found[1])
             assert (ROOT / f"{module}.py").exists() or (ROOT / module / "__main__.py").exists()
             declared = flags_in(f"{module}.py", f"{module}/*.py", "benchmarks/harness.py")
             assert set(re.findall(FLAG, found[2].partition("#")[0])) <= declared
