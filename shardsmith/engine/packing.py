@@ -5,9 +5,10 @@ entries sort without being opened. A compressed run is framed like one entry.
 """
 
 import pickle
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from isal import isal_zlib
 
 from shardsmith.common.hashing import HASH_BYTES
 from shardsmith.samples import Sample
@@ -39,7 +40,7 @@ def sample_of(entry: bytes, class_ids: Mapping[str, int] | None = None) -> Sampl
 
 def compress(run: bytes) -> bytes:
     """Paths repeat, and the in-process runner holds about five copies of all that it shuffles."""
-    body = zlib.compress(run, 1)
+    body = isal_zlib.compress(run, 1)
     return _COMPRESSED + len(body).to_bytes(4) + body
 
 
@@ -48,7 +49,7 @@ def entries(run: bytes) -> Iterator[bytes]:
     while start < len(run):
         end = start + _HEAD_BYTES + int.from_bytes(run[start + HASH_BYTES : start + _HEAD_BYTES])
         if run.startswith(_COMPRESSED, start):
-            yield from entries(zlib.decompress(run[start + _HEAD_BYTES : end]))
+            yield from entries(isal_zlib.decompress(run[start + _HEAD_BYTES : end]))
         else:
             yield run[start:end]
         start = end
