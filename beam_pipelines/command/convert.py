@@ -38,9 +38,9 @@ def main(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> None:
         def words_of(candidate: Candidate) -> list[str]:
             return [*_job_words(candidate, given), *beam_words, *(["--json"] if as_json else [])]
 
-        def show(candidate: Candidate, opening: str, level: int = logging.INFO) -> dict[str, str]:
+        def show(candidate: Candidate, opening: str) -> dict[str, str]:
             command = " ".join(map(_quoted, ["shardsmith", candidate.job, *words_of(candidate)]))
-            logger.log(level, "%s %s:", opening, candidate.sees)
+            logger.info("%s %s:", opening, candidate.sees)
             print(f"  {command}", file=sys.stderr)  # the log would shorten a long one
             return {"job": candidate.job, "sees": candidate.sees, "command": command}
 
@@ -49,7 +49,7 @@ def main(jobs: Mapping[str, type[Job]], words: Sequence[str]) -> None:
             document["candidates"] = [show(each, f"For {each.job}, there are signs of") for each in offered]
             raise _no_choice(view, others)
         document |= show(chosen, f"This is a job for {chosen.job}. The input has")
-        document["candidates"] = [show(each, "It could also be read as", logging.WARNING) for each in others]
+        document["candidates"] = [show(each, f"For {each.job}, there are signs of") for each in others]
         doubts = [f"The input could also be read as {each.sees}, by {each.job}." for each in others]
         running.run(jobs[chosen.job], words_of(chosen), document, doubts)
 

@@ -26,6 +26,8 @@ class SayWhatWasFound(Check):
         logger.info(
             "Found the split%s %s%s.", "s" if len(splits) > 1 else "", some_of(splits, 8), (classes if names else "")
         )
+        if 0 < len(names) < len(run_plan.classes):
+            logger.info("They keep their ids in a list of %d classes, which is stored whole.", len(run_plan.classes))
         if not run_plan.stats[ClassStats].told_lookalikes and (pair := lookalikes(names)):
             warn("%a and %a look alike, but are two classes. If they are one, spell them alike.", *pair)
 

@@ -71,6 +71,7 @@ CAPTION = Size(1 << 16, "a caption")  # captions pass through the shuffle
 LABEL = Size(1 * _KB, "a label")
 
 MOST_ROWS = 30_000_000
+MOST_HELD_ROWS, MOST_HELD_CELLS = 3_000_000, 25_000_000  # a row takes up to 2.4 kB, and a stored cell 230 bytes
 MOST_COLUMNS = 200_000
 MOST_CELLS_A_CHARACTER = 100  # of a table's text, once its short rows are filled up
 MOST_KEYPOINTS = 10_000  # of one object

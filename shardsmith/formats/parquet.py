@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from shardsmith import storage
@@ -95,6 +95,24 @@ class ParquetFile:
         at_once = min(_MOST_IMAGES_AT_ONCE, 1 + _BATCH_BYTES // self.mean_bytes(column, range(group, group + 1)))
         return self._in_batches([column], range(group, group + 1), at_once, _only_field)
 
+    def paths_without_bytes(self, column: str, groups: range) -> dict[int, str]:
+        """Gives the `path` beside each empty cell of `NAME.bytes`, by its row's place in these groups."""
+        name, found, start = column.removesuffix(".bytes"), dict[int, str](), 0
+        for group in groups if f"{name}.path" in self._leaves else ():
+            chunk = self._footer.row_group(group).column(self._leaves[column])
+            counts = chunk.physical_type == "BYTE_ARRAY" and chunk.statistics  # of another type, Arrow would abort
+            with suppress(Unusable):  # the damage is met again when the images are read
+                if counts and counts.null_count:
+                    rows = zip(
+                        self.read_rows([f"{name}.path"], range(group, group + 1)),
+                        self.read_bytes(column, group),
+                        strict=False,
+                    )
+                    paths = ((row[name] or {}).get("path") if data is None else None for row, data in rows)
+                    found |= {place: path for place, path in enumerate(paths, start) if isinstance(path, str)}
+            start += self.rows_in(group)
+        return found
+
     def rows_in(self, group: int) -> int:
         return self._footer.row_group(group).num_rows
 
@@ -184,7 +202,10 @@ def images(file: FileRef, column: str, first_group: int, end_group: int) -> Iter
             for cell in itertools.islice(opened.read_bytes(column, group), left):
                 left -= 1
                 yield (
-                    Unusable("missing", f"its cell of {column} is empty. If it has just a path, embed the images")
+                    Unusable(
+                        "missing",
+                        f"its cell of {column} is empty, and has no path that leads to a file. Embed the images",
+                    )
                     if cell is None
                     else cell
                 )

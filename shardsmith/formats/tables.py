@@ -59,6 +59,19 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
     return list(row_reader(path, data, encoding, typed)())
 
 
+def held(path: str, rows: Iterable[TableRow]) -> list[TableRow]:
+    """Gives all the rows of a table whose images are listed on one worker, if that has room for them."""
+    kept, cells = [], 0
+    for row in rows:
+        kept.append(row)
+        if (cells := cells + len(row.cells)) > limits.MOST_HELD_CELLS or len(kept) > limits.MOST_HELD_ROWS:
+            raise ShardsmithError(
+                f"{path} is over the limit of {limits.MOST_HELD_ROWS:,} rows or {limits.MOST_HELD_CELLS:,} cells for a "
+                "table that is held whole. Divide it and use --append, or give just its paths and labels as the input."
+            )
+    return kept
+
+
 def row_reader(
     path: str, data: bytes | None = None, encoding: str | None = None, typed: bool = False
 ) -> Callable[[], Iterator[TableRow]]:

@@ -156,7 +156,10 @@ class _MembersAlike(Step):
 
     def check(self, stats: ListingStats) -> None:
         if "png" in (found := stats[_Extensions].found) and found & {"jpg", "jpeg"}:
-            warn("Hugging Face's reader refuses tars that mix JPEG and PNG. For it, give --encoding jpeg or png.")
+            warn(
+                "The tars mix JPEG and PNG, so give Hugging Face's load_dataset the dataset's folder. For tars that it "
+                "reads by themselves, give --encoding jpeg or png."
+            )
 
 
 class _PlanCountsImages(Step):

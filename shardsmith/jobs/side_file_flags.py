@@ -20,7 +20,7 @@ def _split_values(value: Any) -> dict[str, str]:
     pairs = list(value.items() if isinstance(value, dict) else (item.split("=") for item in _patterns(value)))
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError("expected values with their splits, such as 1=train,0=test")
-    return {str(cell).strip(): flags.split_name(split.strip()) for cell, split in pairs}
+    return {str(cell).strip(): flags.split_name(split) for cell, split in pairs}
 
 
 @dataclass(frozen=True, kw_only=True)

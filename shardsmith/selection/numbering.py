@@ -48,7 +48,7 @@ class FromOffset:
 def for_objects(stats: ListingStats, taken: Mapping[str, int]) -> dict[str, int]:
     """Takes the ids that the input declares, or VOC's for VOC's own classes. Otherwise it counts from 1."""
     declared = stats[ClassStats].declared_ids
-    if stats[ClassStats].are_ids:  # YOLO's numbers, which start from the background's id
+    if stats[ClassStats].are_ids and all(map(str.isdecimal, stats.classes)):  # they start from the background's id
         declared = {name: int(name) + 1 for name in stats.classes}
     if declared is None:
         is_voc = stats.classes <= VOC_CLASSES.keys() and taken.items() <= VOC_CLASSES.items()

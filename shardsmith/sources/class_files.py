@@ -22,7 +22,7 @@ from shardsmith.sources.folders.arrangement import Area, Arrangement
 from shardsmith.sources.folders.branches import Branch
 from shardsmith.sources.folders.explored import explored
 from shardsmith.sources.layouts import Fit
-from shardsmith.sources.shard_names import check_complete, no_split_in_name
+from shardsmith.sources.shard_names import check_complete
 from shardsmith.sources.shards.finding import ShardInput, find_shards, split_of
 from shardsmith.sources.shards.members import (
     CLS,
@@ -66,7 +66,7 @@ class ClassFiles(FolderLayout):
         if (tars := find_shards(explored(root), ".tar", outright=False)).shards and (fit := self._fit_tars(tars)):
             return fit
         found = self.arrange(root)
-        tried = {area: some_members(area.top) for area in found.areas}
+        tried = {area: some_members(KnownFiles(area.top.first_files)) for area in found.areas}
         if areas := [area for area, some in tried.items() if any(CLS in members for members in some)]:
             is_plain = not (self.reader.label_column or self.image_ending) and all(map(found.gives_classes, areas))
             if is_plain and self._folders_agree(found, areas):
@@ -104,7 +104,7 @@ class ClassFiles(FolderLayout):
         found = self.arrange(root)
         if found.strangers:
             self.settle_doubt(found)
-        tried = {area: some_members(area.top) for area in found.areas}
+        tried = {area: some_members(KnownFiles(area.top.first_files)) for area in found.areas}
         label = self._find_label([members for some in tried.values() for members in some])
         labels = f"The labels are in {label}" if label else "The images have no labels"
         yield branches.settled(ClassStats(are_ids=True), understood(found.describe(labels)))
@@ -121,16 +121,12 @@ class ClassFiles(FolderLayout):
                 yield from branches.by_class(area, found.prefix)
 
     def _tar_pieces(self, tars: ShardInput, first: tuple[str, Tree]) -> Iterator[_Piece | Branch]:
-        """A tar's name, or its folder's, gives its split if they name several."""
         label = self._find_label(some_members(first[1]))
-        splits = {key: split_of(key) for key, _ in tars.shards}
-        if len(names := sorted(set(splits.values()) - {""})) < 2:
-            splits, names = dict.fromkeys(splits, ""), []
+        splits = tars.splits()
+        names = sorted(set(splits.values()) - {""})
         labels = f"The labels are in {label}" if label else "The images have no labels"
         named = f", whose names give the splits {some_of(names)}" if names else ""
         said = understood(f"{labels}, in {counted(len(splits), 'tar')}{named}.")
-        if names and (bare := [key for key, split in splits.items() if not split]):
-            raise no_split_in_name(bare[0])
         if storage.is_folder(self.path):  # a glob is taken as it stands
             check_complete(file.location for _, file in tars.shards)
         if not self.image_ending:

@@ -94,10 +94,32 @@ def test_captions_in_parquet():
     assert sorted(column("text")) == ["A cat", "A dog"]
 
 
-def test_images_that_are_not_embedded_are_said_to_be_so():
+def by_path(*paths, data=None):
     kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-    parquet("train.parquet", image=pa.array([{"bytes": None, "path": "a.jpg"}] * 2, kind), label=[0, 1])
-    stops("classification in out", "embed")
+    return pa.array([{"bytes": None if path else data, "path": path} for path in paths], kind)
+
+
+def test_images_that_are_not_embedded_are_found_by_their_paths():
+    far = write("photos/far.jpg", 1).absolute()
+    write("near/b.jpg", 2)
+    parquet("train.parquet", image=by_path(str(far), "../near/b.jpg", None, data=photo(3, 64)), label=[0, 1, 2])
+    convert()
+    assert sorted(zip(column("label"), column("image", decode=False), strict=True)) == [
+        (at, photo(at + 1, 64)) for at in range(3)
+    ]
+
+
+def test_masks_that_are_not_embedded_are_found_by_their_paths():
+    write("drawn/a.png", mask(2))
+    parquet("train.parquet", [0], mask=by_path("drawn/a.png"))
+    convert()
+    assert mask_ids() == [[0, 2]]
+
+
+@pytest.mark.parametrize("path", ["a.jpg", "https://127.0.0.1:9/a.jpg", "C:\\a.jpg", "\0"])
+def test_an_image_without_bytes_whose_path_leads_nowhere_is_said_to_be_so(path):
+    parquet("train.parquet", image=by_path(path, path), label=[0, 1])
+    stops("classification in out", "Embed")
 
 
 # WebDataset
@@ -111,8 +133,34 @@ def test_captions_beside_json_in_tars_are_kept():
 
 
 def test_json_without_labels_in_tars_is_offered_as_columns():
-    tar("00000.tar", [("0.jpg", JPEG), ("0.json", b'{"boxes": [[1, 2, 3, 4]]}')])
+    tar("00000.tar", [("0.jpg", JPEG), ("0.json", b'{"bbox": [1, 2, 3, 4]}')])
     assert list(offers()) == ["classification --columns all", "classification"]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        {"objects": [{"bbox": [8, 16, 48, 32], "label": "dog"}, {"bbox": [32, 32, 64, 64], "label": "cat"}]},
+        {"objects": {"bbox": [[8, 16, 40, 16], [32, 32, 32, 32]], "area": [640, 1024], "categories": ["dog", "cat"]}},
+        {"boxes": [[0.125, 0.25, 0.75, 0.5], [0.5, 0.5, 1, 1]], "names": ["dog", "cat"]},
+    ],
+)
+def test_boxes_in_a_tars_json(objects):
+    for seed, name in enumerate(("pets-train-0", "pets-train-1", "pets-val-0")):
+        samples = enumerate([{"id": 1} | objects, {"id": 2}])
+        members = ({"jpg": photo(2 * seed + at, 64), "json": json.dumps(row).encode()} for at, row in samples)
+        tar(f"{name}.tar", [(f"{at}.{kind}", data) for at, each in enumerate(members) for kind, data in each.items()])
+    convert()
+    assert sizes() == {"train": 4, "validation": 2}
+    assert sorted(per_image("class_names", "validation")) == [[], ["dog", "cat"]]
+    assert max(per_image("boxes", "validation")) == [[0.25, 0.125, 0.5, 0.75], [0.5, 0.5, 1, 1]]
+
+
+def test_boxes_in_json_that_fit_in_two_ways_stop_the_run():
+    tar("0.tar", [("0.jpg", JPEG), ("0.json", b'{"boxes": [[2, 4, 30, 40]]}')])
+    stops("detection in out", "--box_format xywh", "--box_format xyxy")
+    run("detection in out --box_format xywh")
+    assert (per_image("class_names"), per_image("boxes")) == ([["object"]], [[[4 / 64, 2 / 64, 44 / 64, 0.5]]])
 
 
 def test_masks_in_tars():

@@ -12,6 +12,7 @@ import pytest
 
 from beam_pipelines import cli, launch
 from shardsmith import storage
+from shardsmith.jobs.guessing import input_view
 from shardsmith.jobs.guessing.deciding import decide
 from shardsmith.jobs.guessing.input_view import InputView
 from shardsmith.storage import braces
@@ -284,6 +285,22 @@ def test_only_some_of_many_folders_are_listed(tmp_path, monkeypatch):
         monkeypatch.setattr(storage, name, counting(getattr(storage, name)))
     assert seen(tmp_path) == "classification"
     assert len(set(listed)) < 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_lists", [False, True])
+def test_requests_to_a_bucket_do_not_grow_with_the_input(with_lists, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(input_view, "_MANY_FILES", 0)
+    counts = []
+    for classes in (60, 120):
+        names = [f"images/c{kind:03}/k{kind}.jpg" for kind in range(classes)]
+        lists = {"meta/test.txt": "\n".join(names[::2]).encode()} if with_lists else {}
+        for name, data in (dict.fromkeys(names, JPEG) | lists).items():
+            storage.write_bytes(f"{bucket}/{classes}/{name}", data)
+        proxy.requests.clear()
+        assert seen(f"{bucket}/{classes}") == "classification"
+        counts.append(len(proxy.requests))
+    assert counts[1] <= counts[0] + 5 < 60
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from shardsmith.samples import Rejection, Sample
 from shardsmith.sources.table import long_tables
 from shardsmith.sources.table.label_tables import TableBlock
 from tests import support
+from tests.listings import listing
 
 ROWS = 600
 PATHS = [f"photos/{'abc'[number * 3 // ROWS]}/{number}.jpg" for number in range(ROWS)]
@@ -100,3 +101,16 @@ def test_too_many_rows_are_refused(folder, monkeypatch):
 def test_running_out_of_memory_ends_in_a_message(error):
     with pytest.raises(ShardsmithError, match="ran out of memory"), failures.unwrapped():
         raise error
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MOST_HELD_ROWS", 3), ("MOST_HELD_CELLS", 9)])
+def test_a_table_that_is_held_whole_has_limits_on_its_rows_and_cells(tmp_path, monkeypatch, limit, most):
+    monkeypatch.setattr(limits, limit, most)
+    rows = ["path,label,age", *(f"{support.put(tmp_path / f'{at}.jpg', b'').name},cat,{at}" for at in range(3))]
+    table = support.put(tmp_path / "metadata.csv", "\n".join(rows[:3]).encode())
+    assert len(listing(table, columns="age").samples) == 2
+    table.write_text("\n".join(rows))
+    assert len(listing(table).samples) == 3
+    for input in (table, tmp_path):
+        with pytest.raises(ShardsmithError, match="held whole"):
+            listing(input, columns="age")

@@ -15,7 +15,7 @@ from shardsmith.core.parts import Work
 from shardsmith.errors import StorageError
 from shardsmith.formats import parquet
 from shardsmith.samples import Rejection
-from shardsmith.sources.shards import parquet_images
+from shardsmith.sources.shards import parquet_rows
 from tests import support
 from tests.listings import listing
 from tests.mini_imagenet import tar_bytes, zip_bytes
@@ -68,7 +68,7 @@ def contents(found):
 
 
 def test_a_repository_as_downloaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_images, "PIECE_ROWS", 2)
+    monkeypatch.setattr(parquet_rows, "PIECE_ROWS", 2)
     names = {"label": ["zebra", "crane", "ant", "crane"]}
     write(tmp_path / TRAIN, names, label=[0, 2, -1, 3, 4])
     write(tmp_path / TEST, names, label=[-1, -1])

@@ -11,7 +11,7 @@ from shardsmith.jobs.guessing.input_view import InputView
 from shardsmith.jobs.segmentation import Segmentation
 from shardsmith.sources.boxes import known
 from shardsmith.sources.boxes.download import Download
-from shardsmith.sources.boxes.parquet_boxes import ParquetBoxes
+from shardsmith.sources.boxes.object_fields import ParquetBoxes
 from shardsmith.sources.folders import names
 from shardsmith.sources.image_columns import WithColumns
 from shardsmith.sources.layouts import InputLayout, Recognised, unless_damaged
@@ -30,12 +30,12 @@ def source_of(job: Any) -> Recognised:
 
 def boxes(view: InputView) -> Iterator[Candidate]:
     source = source_of(view.job(Detection))
-    download = Download(view.entries, source.input)
+    download = Download([*view.entries, *(() if view.images else view.members)], source.input)
     if not (fitting := _box_layouts(source, download)):
         return
     sees = _boxes_in(fitting)
     if (
-        view.images or ParquetBoxes.name in fitting or source.input.path != view.path
+        view.images or view.members or ParquetBoxes.name in fitting or source.input.path != view.path
     ):  # the source goes from a data.yaml to its folder
         parents = {key.rpartition("/")[0].rpartition("/")[2] for key, _ in view.images}
         yield Candidate(Detection.name, sees, Odds.CLEAR, explains_folders=all(map(names.says_only_images, parents)))

@@ -15,13 +15,15 @@ from shardsmith.job import Job
 from shardsmith.sources.boxes.download import spread
 from shardsmith.sources.folders import names
 from shardsmith.sources.folders.explored import Explored, ExploredInput
-from shardsmith.trees import Entry, KnownFiles, is_hidden, is_image
+from shardsmith.sources.layouts import unless_damaged
+from shardsmith.trees import Archive, Entry, KnownFiles, is_hidden, is_image
 
 J = TypeVar("J", bound=Job)
 
 _DEEPEST = 8
 _FOLDERS_AT_EACH_DEPTH = 40
 _FILES_OF_EACH_TYPE = 200  # in a folder
+_MANY_FILES = 20_000  # to list twice
 _SETTINGS_THAT_STEER = ("columns", "target")  # other settings say how to write, and not what to read
 
 
@@ -54,6 +56,18 @@ class InputView:
     @cached_property
     def images(self) -> list[Entry]:
         return [entry for entry in self.entries if is_image(entry[0])]
+
+    @cached_property
+    def members(self) -> list[Entry]:
+        """Gives the files of one tar, if the images are in tars: the last, as `test` sorts first and may be bare."""
+        with unless_damaged():
+            for _, file in [entry for entry in self.entries if entry[0].lower().endswith(".tar")][-1:]:
+                return list(Archive(file).walk())
+        return []
+
+    @cached_property
+    def is_small(self) -> bool:
+        return not any(itertools.islice(self.root.tree.walk(), _MANY_FILES, _MANY_FILES + 1))
 
     def data(self, kind: str | None = None) -> list[Entry]:
         """Gives the other files that look like data, or only those of one of `kind_of_data`'s kinds."""

@@ -23,7 +23,7 @@ from shardsmith.sources.shards import parquet_columns, parquet_rows
 from shardsmith.sources.shards.members import MemberReader, some_members
 from shardsmith.sources.shards.parquet_images import ParquetImages
 from shardsmith.sources.side_files import finding
-from shardsmith.trees import Archive, Entry, KnownFiles, is_image
+from shardsmith.trees import Entry, KnownFiles, is_image
 
 _JOB = Classification.name
 _BY_FOLDERS = (InSplits, SplitsInClasses, InClasses, Unlabelled)
@@ -40,9 +40,9 @@ def labels(view: InputView, is_tried: bool) -> Iterator[Candidate]:
         raise
     if isinstance(layout, _BY_FOLDERS):
         yield from _by_folders(view, layout.name) if view.images else _tables(view)
-    elif isinstance(layout, ClassFiles) and (members := _members_without_labels(view)):
-        yield from _captions(view, members, Odds.CLEAR)
-        if any(key.endswith(".json") for key, _ in members):
+    elif isinstance(layout, ClassFiles) and _lacks_labels(view):
+        yield from _captions(view, view.members, Odds.CLEAR)
+        if any(key.endswith(".json") for key, _ in view.members):
             yield Candidate(_JOB, "images with further columns in their JSON", Odds.POSSIBLE, {"columns": "all"})
         sees = f"images without labels in the layout {layout.name}"
         yield Candidate(_JOB, sees, Odds.POSSIBLE, explains_folders=False)
@@ -69,8 +69,11 @@ def _layout(view: InputView, flags: Mapping[str, str], is_tried: bool = False) -
     source = source_of(view.job(Classification, **flags))
     root = source.input.open() if "input" in flags else Explored(view.root, view.path) if flags else view.root
     place, pieces = source.choose(root)
-    if is_tried and isinstance(source.layouts[place], FolderLayout):
-        next(source.pieces_in(root, place, pieces), None)
+    if is_tried and isinstance(layout := source.layouts[place], FolderLayout):
+        if source.side_files and source.side_files.amendment(layout, root) and not view.is_small:
+            next(iter(pieces or layout.pieces(root)), None)  # the job itself will hold the side files against them all
+        else:
+            next(source.pieces_in(root, place, pieces), None)
     return source.layouts[place]
 
 
@@ -126,6 +129,8 @@ def _classes_in(found: Arrangement) -> str:
     area = next((area for area in found.areas if area.has_classes), None)
     if not area:
         return "images without labels"
+    if found.nesting():
+        return "folders in folders, with side files or flags to say which are the classes"
     first = [folder.name for folder in area.inner.image_folders(3)]
     return f"a folder for each class (such as {some_of(first)})"
 
@@ -134,13 +139,10 @@ def _reads_columns(view: InputView) -> bool:
     return "target" in view.given or "columns" in view.given
 
 
-def _members_without_labels(view: InputView) -> list[Entry]:
-    """Gives the files of the first tar, if its images have no labels."""
-    tars = [file for key, file in view.entries if key.lower().endswith(".tar")]
-    if not tars or _reads_columns(view) or "label_column" in view.given:
-        return []
-    members = list(Archive(tars[-1]).walk())  # the last, as `test` sorts before `train` and may have no labels
-    return [] if MemberReader().find_label(some_members(KnownFiles(members))) else members
+def _lacks_labels(view: InputView) -> bool:
+    """Says whether the input is tars whose images have no labels."""
+    is_open = view.members and not _reads_columns(view) and "label_column" not in view.given
+    return bool(is_open) and not MemberReader().find_label(some_members(KnownFiles(view.members)))
 
 
 def _captions(view: InputView, entries: Sequence[Entry], odds: Odds) -> Iterator[Candidate]:

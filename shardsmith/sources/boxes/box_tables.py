@@ -108,7 +108,7 @@ class BoxTable(Documents):
         self.refuse_shapes("a table of boxes")
         is_open_images = open_images.is_table(download.start_of(file))
         data = open_images.rows_of(images, file) if is_open_images else text_files.read(file, limits.BOX_TABLE)
-        rows = tables.read_rows(file.location, data, self.text_encoding)
+        rows = tables.held(file.location, tables.row_reader(file.location, data, self.text_encoding)())
         header = rows[0].cells if rows else ()
         if not (columns := find_columns(header)):
             raise UsageError(f"{file.location} starts with {', '.join(header) or 'nothing':.200}. Give it {_COLUMNS}.")

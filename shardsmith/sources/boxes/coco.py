@@ -21,7 +21,7 @@ from shardsmith.storage import FileRef
 from shardsmith.trees import Entry
 
 PANOPTIC = '"segments_info"'
-_CONTENT = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
+_CONTENT = re.compile(r'"(images|annotations|categories)"\s*:\s*\[(?!\s*["0-9])')
 _OBJECT = re.compile('"(bbox|segmentation|keypoints)"')
 _SURE_NAME = re.compile(r"(instances|person_keypoints)_.*\.json|.*\.coco\.json")
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "stuff_")

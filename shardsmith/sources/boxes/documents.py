@@ -9,14 +9,14 @@ from shardsmith import storage
 from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of, split_in_name, split_order
 from shardsmith.common.text import counted
-from shardsmith.common.threads import batched, ordered_map
+from shardsmith.common.threads import ordered_map
 from shardsmith.core.class_ids import plain_spelling
 from shardsmith.core.splitting import is_held_out
 from shardsmith.core.statistics import ClassStats, InputStats, ObjectStats, understood
 from shardsmith.errors import UsageError
 from shardsmith.samples import Cells, Rejection, Statistic
 from shardsmith.sources.boxes import document_splits, reading
-from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Piece
+from shardsmith.sources.boxes.annotated import AnnotatedImages, Labelled
 from shardsmith.sources.boxes.document_splits import Document, Scopes
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.reading import Reading, Witness
@@ -81,10 +81,6 @@ class Documents(AnnotatedImages):
         fits = any(self.is_document(file, download) for file in largest)
         return Fit(fits, f"it has {'a' if fits else 'no'} {self.noun}")
 
-    def pieces(self, root: Tree) -> Iterator[Piece]:
-        download = download_of(root, self.input)
-        return batched(self._list(self._documents(download), download), PIECE)
-
     def _documents(self, download: Download) -> list[Document]:
         if file := self.one_file:
             inside = file.path.startswith(start := f"{self.input.path}/")
@@ -99,7 +95,8 @@ class Documents(AnnotatedImages):
             )
         return document_splits.assign(found, self.split)
 
-    def _list(self, documents: Sequence[Document], download: Download) -> Iterator[Item]:
+    def list_download(self, download: Download) -> Iterator[Item]:
+        documents = self._documents(download)
         entries = download.entries if self.one_file else download.files
         scopes = Scopes(ImageIndex(entries, self.input.path), by_folder=not self.annotations)
         class_ids: dict[str, ClassIds] = {}  # of each document that is read

@@ -1,6 +1,5 @@
 """Lists the layouts that `detection` reads."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from shardsmith.core.unread import kind_of_data
@@ -14,14 +13,14 @@ from shardsmith.sources.boxes.coco import Coco
 from shardsmith.sources.boxes.cvat import Cvat
 from shardsmith.sources.boxes.download import DownloadInput, download_of, spread
 from shardsmith.sources.boxes.labelme import LabelMe
-from shardsmith.sources.boxes.parquet_boxes import ParquetBoxes
+from shardsmith.sources.boxes.object_fields import JsonBoxes, ParquetBoxes
 from shardsmith.sources.boxes.voc import Voc
 from shardsmith.sources.boxes.yolo import Yolo
 from shardsmith.sources.layouts import Amender, Fit, Recognised
 from shardsmith.trees import Input, Tree
 
 # Of several formats in one input, the first is read.
-LAYOUTS: tuple[type[AnnotatedImages], ...] = (Voc, Yolo, Cvat, Coco, LabelMe, BoxTable, ParquetBoxes)
+LAYOUTS: tuple[type[AnnotatedImages], ...] = (Voc, Yolo, Cvat, JsonBoxes, Coco, LabelMe, BoxTable, ParquetBoxes)
 
 
 class _NoAnnotations(AnnotatedImages):
@@ -38,9 +37,6 @@ class _NoAnnotations(AnnotatedImages):
             f"{self.where} holds no annotations of COCO, VOC, YOLO, CVAT or LabelMe, and no table of boxes. Give "
             "--annotations their file or folder, or --input a folder that holds them and the images."
         )
-
-    def pieces(self, root: Tree) -> Iterable[Any]:
-        return ()
 
 
 def annotated_images(

@@ -13,13 +13,12 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from shardsmith.common.threads import batched
 from shardsmith.core.objects import Size, bad_annotation, declared_size, numbers
 from shardsmith.core.statistics import understood
 from shardsmith.errors import ShardsmithError, Unusable, UsageError
 from shardsmith.formats import label_map, limits, text_files
 from shardsmith.sources.boxes import reading, shapes, voc_splits
-from shardsmith.sources.boxes.annotated import PIECE, Labelled, Piece
+from shardsmith.sources.boxes.annotated import Labelled
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.shapes import Shape
@@ -63,10 +62,6 @@ class LabelMe(Sidecars):
         fits = bool(starts) and not has_only_flags
         return Fit(fits, f"it has {'' if fits else 'no '}JSON files with shapes")
 
-    def pieces(self, root: Tree) -> Iterator[Piece]:
-        self.refuse_shapes("LabelMe's JSON", masks=False)
-        return batched(self._list(download_of(root, self.input)), PIECE)
-
     def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> str | None:
         if not is_labelme(download.start_of(entry[1])):
             return None
@@ -77,7 +72,8 @@ class LabelMe(Sidecars):
     def _files(self, download: Download) -> list[Entry]:
         return with_extension(download.notes(self.annotations), ".json")
 
-    def _list(self, download: Download) -> Iterator[Item]:
+    def list_download(self, download: Download) -> Iterator[Item]:
+        self.refuse_shapes("LabelMe's JSON", masks=False)
         images = ImageIndex(download.files, self.input.path)
         pairs, faults = self.pair(self._files(download), images, download)
         if not pairs and not faults:

@@ -81,10 +81,13 @@ def _are_fractions(boxes: Iterable[Sequence[float]]) -> bool:
     return not are_whole
 
 
-def choose(witnesses: Sequence[Witness], usual: str, told: Told, where: str, is_named: bool = False) -> Reading:
+def choose(
+    witnesses: Sequence[Witness], usual: str, told: Told, where: str, is_named: bool = False, has_usual: bool = True
+) -> Reading:
     """Takes the plain reading, or raises if two are possible.
 
     `usual` is the order that the input's format prescribes, and `is_named` says that it also names each number.
+    Unless it `has_usual`, the format prescribes none, and the boxes alone must tell.
     """
     witnesses = [witness for witness in witnesses if any(witness.values)]
     if told.box_format:
@@ -99,7 +102,9 @@ def choose(witnesses: Sequence[Witness], usual: str, told: Told, where: str, is_
     if told.box_format:
         box_format = BOX_FORMATS[told.box_format]
     else:
-        box_format = _choose_order(witnesses, BoxFormat(usual, in_fractions), where, is_named or not in_fractions)
+        box_format = _choose_order(
+            witnesses, BoxFormat(usual, in_fractions), where, has_usual and (is_named or not in_fractions)
+        )
         _check_unit(witnesses, box_format, where)
     if not told.drawn_on:
         _check_view(witnesses, box_format.order)

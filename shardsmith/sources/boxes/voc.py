@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from shardsmith import storage, trees
-from shardsmith.common.threads import batched, ordered_map
+from shardsmith.common.threads import ordered_map
 from shardsmith.core.objects import VOC
 from shardsmith.core.statistics import ObjectStats, understood
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.samples import Rejection, Skipped
 from shardsmith.sources.boxes import cvat, reading, voc_files, voc_splits
-from shardsmith.sources.boxes.annotated import PIECE, AnnotatedImages, Labelled, Piece
+from shardsmith.sources.boxes.annotated import AnnotatedImages, Labelled
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.reading import Reading, Witness
 from shardsmith.sources.boxes.sidecars import splits_in_words
@@ -39,10 +39,7 @@ class Voc(AnnotatedImages):
         fits = any(not cvat.is_cvat(start) if own or self.one_file else CONTENT.search(start) for start in starts)
         return Fit(fits, f"it has {'' if fits else 'no '}VOC XML files")
 
-    def pieces(self, root: Tree) -> Iterator[Piece]:
-        return batched(self._list(download_of(root, self.input)), PIECE)
-
-    def _list(self, download: Download) -> Iterator[Item]:
+    def list_download(self, download: Download) -> Iterator[Item]:
         entries = list(download.entries)
         images, notes, lists = self._take_apart(entries, download)
         if not (xml := with_extension(notes, ".xml")):

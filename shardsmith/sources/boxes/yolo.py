@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of, split_named
-from shardsmith.common.threads import batched
 from shardsmith.core.objects import LARGEST_FRACTION
 from shardsmith.core.statistics import ClassStats, ObjectStats, understood
 from shardsmith.errors import Unusable, UsageError
 from shardsmith.formats.yolo_config import YAML, Config
 from shardsmith.samples import Statistic
 from shardsmith.sources.boxes import reading, voc_splits, yolo_lines, yolo_splits
-from shardsmith.sources.boxes.annotated import PIECE, Piece
 from shardsmith.sources.boxes.box_formats import BOX_FORMATS
 from shardsmith.sources.boxes.download import Download, download_of, spread, with_extension
 from shardsmith.sources.boxes.reading import Reading, Witness
@@ -46,9 +44,6 @@ class Yolo(Sidecars):
             )
         return Fit(fits, f"it has {'' if fits else 'no '}text files with a class and a box on each line")
 
-    def pieces(self, root: Tree) -> Iterator[Piece]:
-        return batched(self._list(download_of(root, self.input)), PIECE)
-
     def without_namesake(self, entry: Entry, images: ImageIndex, download: Download) -> None:
         name = stem(entry[0])
         if len(keys := images.twins(name) or namesakes(name, images, anywhere=False)) > 1:
@@ -60,7 +55,7 @@ class Yolo(Sidecars):
         notes = download.notes(None if self.one_file else self.annotations)
         return [entry for entry in with_extension(notes, ".txt") if not yolo_splits.describes(entry[0])]
 
-    def _list(self, download: Download) -> Iterator[Item]:
+    def list_download(self, download: Download) -> Iterator[Item]:
         images, texts = ImageIndex(download.files, self.input.path), self._texts(download)
         pairs, faults = self.pair(texts, images, download)
         if not pairs and not faults:

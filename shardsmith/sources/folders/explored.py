@@ -86,7 +86,8 @@ class Explored:
 
     @cached_property
     def first_files(self) -> list[Entry]:
-        return list(itertools.islice(self.walk(), _FILES_SAMPLED))
+        """Lists them afresh, since in a bucket that is one request, however many folders they lie in."""
+        return list(itertools.islice(self.tree.walk(), _FILES_SAMPLED))
 
     @property
     def starts_with_image(self) -> bool:

@@ -1,6 +1,7 @@
 """Reads masks that are not files of their own: in Parquet, in WebDataset's tars, or as COCO's panoptic segments."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 from shardsmith.common.names import split_in_name
 from shardsmith.common.threads import batched
 from shardsmith.core.statistics import InputStats, understood
-from shardsmith.errors import ShardsmithError, StorageError, Unusable
+from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.formats import colour_tables, json_stream, text_files
 from shardsmith.formats.parquet import ParquetFile
 from shardsmith.images.mask_reading import MaskAnnotation, MaskReading
@@ -20,12 +21,11 @@ from shardsmith.sources.boxes.download import open_file
 from shardsmith.sources.folders import branches
 from shardsmith.sources.folders.explored import explored
 from shardsmith.sources.image_index import ImageIndex, clean_name
-from shardsmith.sources.layouts import Fit, InputLayout
+from shardsmith.sources.layouts import Fit, InputLayout, unless_damaged
 from shardsmith.sources.masks.options import MaskOptions
 from shardsmith.sources.masks.pairs import with_meanings
-from shardsmith.sources.shard_names import no_split_in_name
 from shardsmith.sources.shards import parquet_columns, parquet_rows
-from shardsmith.sources.shards.finding import find_shards, split_of
+from shardsmith.sources.shards.finding import find_shards
 from shardsmith.sources.shards.members import sample_name
 from shardsmith.sources.side_files import finding
 from shardsmith.storage import FileRef
@@ -78,24 +78,16 @@ class TarMasks(InputLayout):
 
     def fit(self, root: Tree) -> Fit:
         tars = find_shards(explored(root), ".tar", outright=False)
-        try:
+        fits = False
+        with unless_damaged():
             listed = self._list(*tars.shards[-1], "") if tars.shards and not tars.images else ()
             fits = any(isinstance(item, Sample) for item in listed)
-        except ShardsmithError as error:
-            if isinstance(error, StorageError):
-                raise
-            fits = False
         return Fit(fits, f"it has {'' if fits else 'no '}tars with members such as NAME.mask.png")
 
     def pieces(self, root: Tree) -> Iterator[Iterable[Listed]]:
         tars = find_shards(explored(root), ".tar", outright=True)
-        splits = {key: split_of(key) for key, _ in tars.shards}
-        is_divided = len(set(splits.values())) > 1
-        if is_divided and (bare := [key for key, split in splits.items() if not split]):
-            raise no_split_in_name(bare[0])
-        listed = [
-            item for key, file in tars.shards for item in self._list(key, file, splits[key] if is_divided else "")
-        ]
+        splits = tars.splits()
+        listed = [item for key, file in tars.shards for item in self._list(key, file, splits[key])]
         yield [understood("Reading WebDataset's tars, with a mask in each sample."), *tars.list_others()]
         yield from with_meanings(listed, self.options)
 
@@ -160,7 +152,7 @@ class Panoptic(InputLayout):
                         drawn.append((item["image_id"], item["file_name"], _colours(item["segments_info"])))
             found = images.find_all({id: (name, "") for id, name in names.items()})
             drawn = [(found[id], name, colours) for id, name, colours in drawn]
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError, struct.error) as error:
             raise ShardsmithError(f"{file.location} is not in COCO's panoptic format, at {error}. Mend it.") from None
         for key, name, colours in drawn:
             location = f"{file.location.removesuffix('.json')}/{name}"

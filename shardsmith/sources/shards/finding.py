@@ -31,6 +31,15 @@ class ShardInput(NamedTuple):
     def images(self) -> list[Entry]:
         return [entry for entry in self.others if is_image(entry[0])]
 
+    def splits(self) -> dict[str, str]:
+        """A tar's name, or its folder's, gives its split if they name several."""
+        splits = {key: split_of(key) for key, _ in self.shards}
+        if len(set(splits.values()) - {""}) < 2:
+            return dict.fromkeys(splits, "")
+        if bare := [key for key, split in splits.items() if not split]:
+            raise no_split_in_name(bare[0])
+        return splits
+
     def list_others(self) -> Iterator[Listed]:
         """Accounts for the files beside the shards."""
         if images := self.images:

@@ -105,27 +105,27 @@ class MemberReader:
         if len(named) == 1 and not self.label_column:
             return LabelPlace(named.pop())
         keys = [key for key in self.json_keys(tried) if not (self.wanted and self.wanted.is_target(key))]
-        key = self.label_column or usual_label(keys) or (_FLAGS if any(map(_has_flags, self._jsons(tried))) else None)
+        key = self.label_column or usual_label(keys) or (_FLAGS if any(map(_has_flags, self.jsons(tried))) else None)
         return LabelPlace(JSON, key) if key in keys else None
 
     def find_split(self, tried: Sequence[Members]) -> str | None:
         """Gives the JSON key by which these samples name their splits, if they have one."""
-        cells = ((key, value) for row in self._jsons(tried) for key, value in row.items())
+        cells = ((key, value) for row in self.jsons(tried) for key, value in row.items())
         named = ((key, str(value).strip()) for key, value in cells if plain_name(key) in SPLIT_COLUMNS)
         return next((key for key, cell in named if key.lower() == "split" or split_in_cell(cell, key)), None)
 
     def split_in(self, members: Members, key: str) -> str:
-        value = self._json(members[JSON]).get(key) if JSON in members else None
+        value = self.json(members[JSON]).get(key) if JSON in members else None
         split = split_in_cell(cell := "" if value is None else str(value).strip(), key)
         return split_called(cell) if split is None else split
 
     def json_keys(self, tried: Iterable[Members]) -> list[str]:
-        return list({key: None for row in self._jsons(tried) for key in row})
+        return list({key: None for row in self.jsons(tried) for key in row})
 
-    def _jsons(self, tried: Iterable[Members]) -> Iterator[dict[str, Any]]:
+    def jsons(self, tried: Iterable[Members]) -> Iterator[dict[str, Any]]:
         for members in itertools.islice((members for members in tried if JSON in members), _JSONS_TO_TRY):
             with suppress(Unusable):
-                yield self._json(members[JSON])
+                yield self.json(members[JSON])
 
     def used(self, members: Members, label: LabelPlace | None, split_key: str | None) -> Members:
         extensions = [label and label.extension, self._captions and TXT, (self.wanted or split_key) and JSON]
@@ -133,7 +133,7 @@ class MemberReader:
 
     def read(self, members: Members, label: LabelPlace | None) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
         """Gives the classes, or None if there is no label, and the further columns, from the members that are used."""
-        row = self._json(members[JSON]) if JSON in members else {}
+        row = self.json(members[JSON]) if JSON in members else {}
         classes = None
         if label and label.key:
             value = row.get(label.key)
@@ -156,7 +156,7 @@ class MemberReader:
         number = re.fullmatch(r"0*([0-9]+)(\.0*)?", text)
         return "" if text in _NO_LABEL else number[1] if number else text
 
-    def _json(self, file: FileRef) -> dict[str, Any]:
+    def json(self, file: FileRef) -> dict[str, Any]:
         try:
             limits.check_nesting(row := json.loads(self._text(file, limits.JSON_MEMBER)))
         except RecursionError:

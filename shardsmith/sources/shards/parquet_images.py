@@ -1,49 +1,40 @@
 """Lists the images in Parquet files, as Hugging Face publishes datasets."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from shardsmith import flags, storage
+from shardsmith import storage
 from shardsmith.common.alerts import warn
 from shardsmith.common.names import some_of
 from shardsmith.common.text import counted
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.splitting import is_held_out, is_training
 from shardsmith.core.statistics import ClassStats, InputStats, understood
-from shardsmith.errors import ShardsmithError, StorageError, Unusable, UsageError
-from shardsmith.formats import parquet
-from shardsmith.formats.parquet import ParquetFile, Span
+from shardsmith.errors import ShardsmithError, Unusable, UsageError
+from shardsmith.formats.parquet import ParquetFile
 from shardsmith.samples import Listed, Rejection, Sample, Statistic
 from shardsmith.sources.columns import with_columns
 from shardsmith.sources.folders.explored import explored
-from shardsmith.sources.layouts import Fit, InputLayout
+from shardsmith.sources.layouts import Fit, InputLayout, unless_damaged
 from shardsmith.sources.shards.finding import ShardInput, find_shards, hub_splits
 from shardsmith.sources.shards.labels import ClassNamer, is_missing
 from shardsmith.sources.shards.parquet_columns import ParquetColumns, check_found, find_columns, image_columns
-from shardsmith.sources.table.label_columns import split_in_cell
+from shardsmith.sources.shards.parquet_rows import EXTENSION, RowGroups, pieces_of, read_rows, split_in
 from shardsmith.sources.table.label_tables import LabelTable
 from shardsmith.storage import FileRef
-from shardsmith.storage.blocks import SequentialBlock
 from shardsmith.trees import Tree
 
-PIECE_BYTES, PIECE_ROWS = 64 << 20, 20_000
-EXTENSION = ".parquet"
 
-
-class _RowGroups(NamedTuple):
-    key: str
-    file: FileRef
-    split: str
-    span: Span
+class _Piece(NamedTuple):
+    rows: RowGroups
     labelled: frozenset[str]  # the splits in which a row needs a label, because some have one
-    columns: ParquetColumns
 
 
 class _Footer(NamedTuple):
     file: FileRef
     columns: ParquetColumns
-    spans: list[Span]
+    spans: list[RowGroups]
     labelled: set[str]
 
 
@@ -89,7 +80,7 @@ class ParquetImages(InputLayout):
 
         threads = storage.threads_for(options.path)
         are_named = len(set(splits.values())) > 1
-        footers = list(ordered_map(lambda entry: self._footer(entry[1], splits[entry[0]], are_named), files, threads))
+        footers = list(ordered_map(lambda entry: self._footer(*entry, splits[entry[0]], are_named), files, threads))
         check_found(files[0][1].location, [footer.columns for footer in footers], options)
         columns, labelled = _agreed(footers), frozenset(split for footer in footers for split in footer.labelled)
         names = sorted(set(splits.values()) - {""})
@@ -101,10 +92,9 @@ class ParquetImages(InputLayout):
                 some_of([*map(repr, columns.unread)]),
             )
         yield [said, *_statistics(columns), *found.list_others()]
-        for (key, file), footer in zip(files, footers, strict=True):
-            yield from (_RowGroups(key, file, splits[key], span, labelled, footer.columns) for span in footer.spans)
+        yield from (_Piece(rows, labelled) for footer in footers for rows in footer.spans)
 
-    def _footer(self, file: FileRef, split: str, are_named: bool) -> _Footer:
+    def _footer(self, key: str, file: FileRef, split: str, are_named: bool) -> _Footer:
         """`are_named` says that the files' names give several splits."""
         opened = ParquetFile(file)
         columns = find_columns(opened, self.options)
@@ -124,22 +114,16 @@ class ParquetImages(InputLayout):
                 labelled.add(split_in(row, columns, file) or split)
                 if not columns.split:
                     break
-        return _Footer(file, columns, list(opened.spans(columns.content, PIECE_BYTES, PIECE_ROWS)), labelled)
+        return _Footer(file, columns, pieces_of(key, opened, split, columns), labelled)
 
-    def list_piece(self, piece: _RowGroups | list[Listed]) -> Iterator[Listed]:
+    def list_piece(self, piece: _Piece | list[Listed]) -> Iterator[Listed]:
         if isinstance(piece, list):
             yield from piece
             return
-        opened, groups, columns = ParquetFile(piece.file), piece.span.groups, piece.columns
+        columns = piece.rows.columns
         labels = ClassNamer(columns.class_names.names if columns.class_names else (), self.class_called)
-        block = SequentialBlock(piece.file, parquet.images, (columns.content, groups.start, groups.stop))
-        size = opened.mean_bytes(columns.content, groups)
-        rows = read_rows(opened, [columns.file_name, columns.label, columns.split, *columns.further.values()], groups)
         kept = []
-        for place, number in enumerate(piece.span.rows):
-            row = next(rows, {})
-            name = row_name(number, row, columns)
-            image, split = block.item(place, size, name), split_in(row, columns, piece.file) or piece.split
+        for number, key, split, (image,), row in piece.rows.read([columns.label, *columns.further.values()]):
             try:
                 classes = labels.classes(row.get(columns.label or ""))
                 if columns.split and not split:
@@ -150,21 +134,18 @@ class ParquetImages(InputLayout):
                 yield Rejection(image.location, fault.reason, fault.detail, split)
             else:
                 values = {name: row.get(column) for name, column in columns.further.items()}
-                sample = Sample(f"{piece.key}/{name}", split, (image,), classes)
-                kept.append((sample, f"row {number} of {piece.file.location}", values))
+                kept.append(
+                    (Sample(key, split, (image,), classes), f"row {number} of {piece.rows.file.location}", values)
+                )
         wanted = self.options.wanted
         yield from with_columns(wanted, kept) if wanted else (sample for sample, *_ in kept)
 
 
 def _outweighs(file: FileRef, loose_images: int) -> bool:
     """Says whether a Parquet file has more images in it than there are beside it."""
-    try:
-        opened = ParquetFile(file)
-    except ShardsmithError as error:
-        if isinstance(error, StorageError):
-            raise
-        return False
-    return bool(image_columns(opened)) and opened.rows > loose_images
+    with unless_damaged():
+        return bool(image_columns(opened := ParquetFile(file))) and opened.rows > loose_images
+    return False
 
 
 def _agreed(footers: Sequence[_Footer]) -> ParquetColumns:
@@ -190,32 +171,3 @@ def _statistics(columns: ParquetColumns) -> Iterator[Statistic]:
         yield ClassStats({name: label for label, name in enumerate(columns.class_names.names)})
     elif columns.has_ids:
         yield ClassStats(are_ids=True)
-
-
-def read_rows(
-    file: ParquetFile, columns: Sequence[str | None], groups: range | None = None
-) -> Iterator[dict[str, Any]]:
-    try:
-        if wanted := list(dict.fromkeys(filter(None, columns))):
-            yield from file.read_rows(wanted, groups)
-    except Unusable as fault:
-        raise ShardsmithError(f"{file.file.location} is damaged: {fault.detail} Download it again.") from None
-
-
-def row_name(number: int, row: Mapping[str, Any], columns: ParquetColumns) -> str:
-    path = (row.get(columns.image) or {}).get("path") or ""
-    name = path.replace("\\", "/").rpartition("/")[2][-255:]
-    return f"row {number}/{name}".removesuffix("/")
-
-
-def split_in(row: Mapping[str, Any], columns: ParquetColumns, file: FileRef) -> str:
-    if (cell := row.get(columns.split or "")) is None:
-        return ""
-    try:
-        return (
-            flags.split_name(str(cell).lower())
-            if (split := split_in_cell(str(cell), columns.split or "")) is None
-            else split
-        )
-    except ValueError as error:
-        raise ShardsmithError(f"Column {columns.split!r} of {file.location}: {error}. Check --split_column.") from None

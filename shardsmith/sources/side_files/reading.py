@@ -13,7 +13,7 @@ from shardsmith.formats.parquet import ParquetFile
 from shardsmith.formats.tables import TableRow
 from shardsmith.sources.boxes.download import spread
 from shardsmith.sources.image_index import ImageIndex
-from shardsmith.sources.shards.parquet_images import read_rows
+from shardsmith.sources.shards.parquet_rows import read_rows
 from shardsmith.sources.side_files import finding
 from shardsmith.sources.table.label_columns import names_image
 from shardsmith.storage import FileRef
@@ -63,7 +63,8 @@ def read_cells(file: FileRef, encoding: str | None, typed: bool = False) -> list
     """Gives no rows for a file that is no table, and holds no lists that could be written as one."""
     name, cells = file.name.lower(), list[tuple[str, ...]]()
     if name.endswith(finding.TABLES):
-        return tables.read_rows(file.location, text_files.read(file, limits.TABLE), encoding, typed)
+        rows = tables.row_reader(file.location, text_files.read(file, limits.TABLE), encoding, typed)
+        return tables.held(file.location, rows())
     if name.endswith(".parquet"):
         names = (opened := ParquetFile(file)).schema.names
         cells = [tuple(names), *(tuple(as_cell(row[name]) for name in names) for row in read_rows(opened, names))]

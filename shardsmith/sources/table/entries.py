@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from shardsmith import flags
 from shardsmith.common.alerts import warn
+from shardsmith.common.text import counted
 from shardsmith.core.class_ids import lookalikes
 from shardsmith.core.statistics import ClassStats
 from shardsmith.errors import ShardsmithError
@@ -109,11 +110,11 @@ def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry
     return list(entries.values()), relative
 
 
-def has_several_labels(table: str, entries: Sequence[Entry]) -> bool:
+def has_several_labels(table: str, entries: Sequence[Entry], is_asked_for: bool) -> bool:
     several = [entry for entry in entries if len(entry.labels) > 1]
-    if several:
-        message = "%d images of %s have several labels (line %d: %s), so every record holds a list of labels."
-        warn(message, len(several), table, several[0].line, ", ".join(several[0].labels[:5]))
+    if several and not is_asked_for:
+        message = "%s gives %s several labels (line %d: %s), so every record holds a list of labels."
+        warn(message, table, counted(len(several), "image"), several[0].line, ", ".join(several[0].labels[:5]))
     return bool(several)
 
 

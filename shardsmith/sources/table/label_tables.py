@@ -89,7 +89,9 @@ class LabelTable(Source):
     def pieces(self) -> Iterator[TablePiece | TableBlock]:
         limit = limits.TABLE if self.wanted else limits.LONG_TABLE
         rows = tables.row_reader(self.path, text_files.read(self.path, limit), self.text_encoding, bool(self.wanted))
-        first = list(itertools.islice(rows(), None if self.wanted else long_tables.BLOCK_ROWS + 1))
+        first = (
+            tables.held(self.path, rows()) if self.wanted else [*itertools.islice(rows(), long_tables.BLOCK_ROWS + 1)]
+        )
         if self.wanted or len(first) <= long_tables.BLOCK_ROWS:
             return self.pieces_of(self.columns_of(self.path, first, self.columns))
         return self._blocks(rows)
@@ -120,8 +122,8 @@ class LabelTable(Source):
         follows = blocks.leaders and not all(entry.split for entry in kinds)
         yield from (TableBlock(packed, whole) for packed in blocks.take(in_its_group if follows else None))
 
-    def read_rows(self, path: str, data: bytes | None = None) -> list[tables.TableRow]:
-        return tables.read_rows(path, data, self.text_encoding, typed=self.wanted is not None)
+    def read_rows(self, path: str) -> list[tables.TableRow]:
+        return tables.held(path, tables.row_reader(path, None, self.text_encoding, typed=self.wanted is not None)())
 
     def columns_of(self, path: str, rows: Sequence[tables.TableRow], choices: Choices) -> LabelColumns:
         columns = find_columns(path, rows, choices, self.wanted)
@@ -189,7 +191,7 @@ class LabelTable(Source):
         self, entries: Sequence[Entry], relative: Mapping[str, bool], whole: _Whole, settled: list[Listed]
     ) -> dict[str, Entry]:
         table, names = self.path, table_paths.name_files(whole.root, whole.start, relative)
-        if several := has_several_labels(table, entries):
+        if several := has_several_labels(table, entries, bool(self.separator) or "," in (self.columns.label or "")):
             settled.append(ClassStats(are_several=True))
         kept = {}
         for entry in with_splits(table, entries, whole.needs_split, settled):

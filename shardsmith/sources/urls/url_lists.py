@@ -9,15 +9,16 @@ from shardsmith import storage
 from shardsmith.common.text import without_secrets
 from shardsmith.common.threads import batched
 from shardsmith.core.statistics import ClassStats, InputStats
-from shardsmith.errors import ShardsmithError, StorageError, Unusable
+from shardsmith.errors import ShardsmithError
 from shardsmith.formats import hugging_face
 from shardsmith.formats.parquet import ParquetFile
 from shardsmith.formats.tables import TableRow
 from shardsmith.samples import Listed, Rejection, Sample
 from shardsmith.sources.folders.explored import explored
-from shardsmith.sources.layouts import Fit, InputLayout
+from shardsmith.sources.layouts import Fit, InputLayout, unless_damaged
 from shardsmith.sources.shards.finding import ShardInput, find_shards, hub_splits
 from shardsmith.sources.shards.parquet_columns import image_columns
+from shardsmith.sources.shards.parquet_rows import EXTENSION, read_rows
 from shardsmith.sources.table.label_columns import LabelColumns
 from shardsmith.sources.table.label_tables import LabelTable, as_cells
 from shardsmith.sources.urls.columns import ROWS_TO_SEARCH, UrlColumn, find_url_column
@@ -26,7 +27,6 @@ from shardsmith.trees import Tree
 
 _PIECE = 10_000
 _START_BYTES = 64 << 10
-_PARQUET = ".parquet"
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,10 @@ class UrlList(InputLayout):
         found = _parquet_files(root)
         if not found.shards or found.images or any(key.endswith(".tar") for key, _ in found.others):
             return ()  # beside the images themselves, URLs only say where they came from
-        try:
+        with unless_damaged():  # the layout of Parquet files names the damage
             opened = ParquetFile(found.shards[0][1])
             return () if image_columns(opened) else list(itertools.islice(_rows_of(opened), ROWS_TO_SEARCH))
-        except ShardsmithError as error:
-            if isinstance(error, StorageError):
-                raise
-            return ()  # the layout of Parquet files names the damage
+        return ()
 
     def _column_in(self, path: str, rows: Sequence[TableRow]) -> UrlColumn | None:
         return find_url_column(path, rows, self.table.columns.path, self.table.root)
@@ -124,19 +121,15 @@ class UrlList(InputLayout):
 
 
 def _parquet_files(root: Tree) -> ShardInput:
-    return find_shards(explored(root), _PARQUET, outright=False)
+    return find_shards(explored(root), EXTENSION, outright=False)
 
 
 def _rows_of(file: ParquetFile, names: Sequence[str] = ()) -> Iterator[TableRow]:
     """Yields the header, and then each row as a table would hold it."""
     names = tuple(names or file.schema.names)
     yield TableRow(0, names)
-    try:
-        for number, row in enumerate(file.read_rows(file.schema.names), 1):
-            cells = as_cells(row)
-            yield TableRow(number, tuple(cells.get(name.strip(), "") for name in names))
-    except Unusable as fault:
-        raise ShardsmithError(f"{file.file.location} is damaged: {fault.detail} Download it again.") from None
+    for number, cells in enumerate(map(as_cells, read_rows(file, file.schema.names)), 1):
+        yield TableRow(number, tuple(cells.get(name.strip(), "") for name in names))
 
 
 def _joined(files: Iterable[tuple[FileRef, str]]) -> tuple[list[TableRow], dict[int, str]]:
