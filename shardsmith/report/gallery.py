@@ -37,6 +37,12 @@ def is_batch(schema: Schema) -> bool:
     return any(len(schema.fields[name].shape) == 4 for name in schema.names(FeatureType.IMAGE))
 
 
+def holds_one_picture(part: Part) -> bool:
+    """Says whether each record has one image, of 8 bits."""
+    fields = [part.schema.fields[name] for name in picture_names(part.schema)]
+    return [(field.dtype, len(field.shape)) for field in fields] == [("uint8", 3)] and not holds_tensors(part)
+
+
 def image_fields(part: Part, sample: Decoded) -> dict[str, np.ndarray]:
     """Gives the record's pixels, as stored but with channels last."""
     arrays = {name: sample[name] for name in picture_names(part.schema) if np.size(sample.get(name, ()))}

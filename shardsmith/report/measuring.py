@@ -25,6 +25,8 @@ class Statistics(NamedTuple):
     records: int
     mean: list[float]
     deviation: list[float]
+    mean_records: int = 0  # if the mean has a sample of its own
+    margin: float = 0  # of that mean: two standard errors
 
 
 def moments_of(values: np.ndarray) -> Moments:

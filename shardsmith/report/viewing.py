@@ -9,7 +9,7 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.dataset.manifest import Draft, Part
 from shardsmith.errors import ShardsmithError, Unusable
-from shardsmith.report import columns, gallery, pictures, sampling
+from shardsmith.report import columns, gallery, means, pictures, sampling
 from shardsmith.report.contents import Contents, source_row
 from shardsmith.report.duplicates import CopyGroup
 from shardsmith.report.measuring import Moments, Statistics, moments_of, statistics_of
@@ -84,6 +84,10 @@ def _view_part(draft: Draft, contents: Contents, part: Part, parts: int) -> Part
             values = columns.captions(good[run[0]].values) if len(run) == 1 else ()
             cards.append(card._replace(title=card.title if len(run) == 1 else "", values=values))
     statistics = list(statistics_of(part, [good[row].moments for row in rows if row in good]))
+    if len(statistics) == 1 and gallery.holds_one_picture(part):
+        name = statistics[0].field
+        sampled = {row: good[row].moments[name].mean for row in rows if row in good and name in good[row].moments}
+        statistics = [means.refined(draft, contents, part, statistics[0], sampled)]
     undecodable = [contents.short_path(row) for row in sorted(seen.keys() - good.keys())]
     described = columns.describe(part, [good[row].values for row in rows if row in good])
     return PartView(

@@ -173,6 +173,20 @@ def test_pixel_statistics_are_those_of_the_pixels(tmp_path, out, compression):
     assert "7 of 7 records" in section(out, "pixels")
 
 
+@pytest.mark.parametrize(("compression", "most"), [("none", 0.005), ("gzip", 0.02)])
+def test_channel_means_of_many_images_lie_within_their_margin(tmp_path, out, compression, most):
+    chance = np.random.default_rng(0)
+    colours = (chance.uniform(40, 210, (1200, 1)) + chance.normal(0, 16, (1200, 3))).clip(0, 255).astype(np.uint8)
+    for number, colour in enumerate(colours):
+        pixels = np.tile(colour, (16, 16, 1))
+        pixels[:8] //= 2
+        put(tmp_path / f"in/{number}.png", encoded(pixels, "PNG"))
+    classification.run(tmp_path / "in", out, compression=compression)
+    margin = float(re.search("± ([\\d.]+), from", section(out, "pixels"))[1])
+    assert margin <= most
+    np.testing.assert_allclose(statistics_in(out)[0], (colours / 2 + colours // 2 / 2).mean(0) / 255, atol=margin)
+
+
 def test_copies_deep_in_a_compressed_shard_are_drawn_from_their_files(images, out, monkeypatch):
     shutil.copy(images / "ant/ant0.jpg", images / "bee/copy.jpg")
     monkeypatch.setattr(sampling, "_INFLATED_BYTES", 0)
