@@ -9,6 +9,7 @@ BENCHMARKS = {
     "reading": "`stream` and `load`, against other tools' readers",
     "augmenting": "random crops and flips, against ImageFolder and DALI",
     "duplicates": "the planted copies that are found, against cleanvision",
+    "audit": "the planted wrong labels that are found, against cleanlab",
     "viewer": "the time to the first screen of `shardsmith view`",
     "prism_scale": "Dataflow's graph on a million images, through Prism",
     "messy": "no measurement: it draws a small dataset with every common fault",

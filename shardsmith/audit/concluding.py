@@ -23,12 +23,12 @@ def conclude(plan: AuditPlan, listed: Iterable[Pictures], embedded: Iterable[int
     dataset, name = plan.version.output, f"{plan.version.output}@{plan.version.version}"
     tables = {each.shard.name: each.table for each in listed}  # a bundle may have run twice
     all_pictures = np.concatenate([np.zeros(0, PICTURE), *tables.values()])
-    pictures, measured = _with_vectors(plan, np.sort(all_pictures, order=["part", "position", "box_index"]))
+    pictures, measured = with_vectors(plan, np.sort(all_pictures, order=["part", "position", "box_index"]))
     try:
         version = snapshots.open_version(name)
         if version.manifest.parts != plan.version.manifest.parts:
             raise snapshots.purged(dataset, version.version)
-        verdicts = judging.judge(measured["vector"], pictures["label"], _groups(version, pictures), measured["blur"])
+        verdicts = judging.judge(measured["vector"], pictures["label"], groups_of(version, pictures), measured["blur"])
         found = _findings(plan, version, pictures, verdicts)
         findings.write(findings.path_of(version), found)
         building.rebuild(name)
@@ -51,7 +51,7 @@ def conclude(plan: AuditPlan, listed: Iterable[Pictures], embedded: Iterable[int
     }
 
 
-def _with_vectors(plan: AuditPlan, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def with_vectors(plan: AuditPlan, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gives the pictures that have a vector, and for each its row of vectors."""
     keys, owners = np.unique(pictures["key"], return_inverse=True)
     rows, is_known = vectors.new_table(len(keys), plan.embed.length), np.zeros(len(keys), bool)
@@ -62,7 +62,7 @@ def _with_vectors(plan: AuditPlan, pictures: np.ndarray) -> tuple[np.ndarray, np
     return pictures[is_known[owners]], rows[owners[is_known[owners]]]
 
 
-def _groups(version: Snapshot, pictures: np.ndarray) -> np.ndarray:
+def groups_of(version: Snapshot, pictures: np.ndarray) -> np.ndarray:
     """Gives one number to all the tiles and boxes of an image and of its copies."""
     held = contents.read_contents(version)
     starts = np.array([held.rows(part).start for part in held.parts])

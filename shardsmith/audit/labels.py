@@ -20,6 +20,7 @@ _RIVALS = 7  # other classes that are weighed for each picture; the rest count a
 _LEAST_CLASS = 4  # different images. A smaller class has too few to speak for its own
 _LOOK_ALIKES = 10  # a wrong label is taken to be one of so many, as people confuse some classes and not all
 _PLAIN = 0.8  # the lead of one class over the next, of the 2 that both opinions can give
+_PRECISION, _LEAST_CHANCE = 0.89, 0.25  # that the whole list, and its last entry, should have
 _FITTED_ROWS = 20_000
 _CELLS_AT_ONCE = 1 << 22
 # A small dataset keeps to these: the two opinions' weights, and the logit of the share of wrong labels.
@@ -28,7 +29,7 @@ _BOUNDS = [(0, 30), (0, 10), (-7, 0)]
 
 
 class Doubts(NamedTuple):
-    odds: np.ndarray  # the logarithm of the odds that the label is wrong; -inf where it cannot be judged
+    odds: np.ndarray  # logarithms of the odds that a label is wrong, less the cut; -inf where it is not judged
     suggested: np.ndarray
 
 
@@ -53,9 +54,17 @@ def doubt_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> Doubts
     slips = np.exp(fitted[-1]) * (1 - chances[:, 0]) / min(len(classes) - 1, _LOOK_ALIKES)
     odds = np.log((slips + (chances * habits).sum(1)).clip(1e-30) / chances[:, 0].clip(1e-30))
     best = chances.argmax(1)
+    odds -= _cut(odds[best > 0])
     doubts.odds[rows] = np.where(best > 0, odds, odds.clip(max=0))  # a finding needs a better class to suggest
     doubts.suggested[rows] = classes[candidates[np.arange(len(rows)), best]]
     return doubts
+
+
+def _cut(odds: np.ndarray) -> float:
+    """Gives even odds, or longer ones if the list would still be expected to have `_PRECISION`."""
+    ordered = -np.sort(-odds)
+    is_precise = np.cumsum(special.expit(ordered)) >= _PRECISION * np.arange(1, len(odds) + 1)
+    return max(ordered[is_precise].min(initial=0) - 0.01, special.logit(_LEAST_CHANCE))
 
 
 def _gather_evidence(space: Space, labels: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

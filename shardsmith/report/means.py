@@ -17,6 +17,7 @@ from shardsmith.report.contents import Contents
 from shardsmith.report.measuring import Statistics
 
 _MARGIN = 0.005  # two standard errors
+_ROUNDING = 0.001  # what a reduced decode may be off by
 _LEAST_ROWS = 24  # that can show their own spread
 _MOST_ROWS = 4096
 _BYTES, _SHARE_OF_BYTES = 32 << 20, 0.04  # it reads the greater, which keeps it a small part of a conversion
@@ -46,7 +47,9 @@ def refined(draft: Draft, contents: Contents, part: Part, rough: Statistics, see
         more = sampling.map_records(measure, draft, contents, set(rows) - seen.keys())
         seen = seen | {row: each for row, each in more.items() if each is not None}
         mean, margin = _estimate(contents, part, seen)
-    return rough._replace(mean=np.resize(mean, len(rough.mean)).tolist(), mean_records=len(seen), margin=margin)
+    return rough._replace(
+        mean=np.resize(mean, len(rough.mean)).tolist(), mean_records=len(seen), margin=max(margin, _ROUNDING)
+    )
 
 
 def _estimate(contents: Contents, part: Part, seen: dict[int, np.ndarray]) -> tuple[np.ndarray, float]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from shardsmith.audit import pictures, vectors
 from shardsmith.dataset import findings, matching, snapshots
 from shardsmith.ops import models
 from shardsmith.ops.model_files import Model
-from tests import driver, support
+from tests import driver, every_job, support
 from tests.audit.support import CLASSES, files_of_audit, make_patterns, pattern
 from tests.detection_support import annotation, image_entry
 from tests.report.test_report import pictures_in, section, text_of
@@ -218,7 +219,31 @@ def test_a_handful_of_unlabelled_images_has_no_findings(tmp_path, out, count):
     assert audit(out)["images"] == count and (out / "_meta/audit.jsonl").read_bytes() == b""
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("job", every_job.JOBS)
+def test_every_jobs_dataset_is_audited_or_refused(job, tmp_path, out):
+    support.cli(*every_job.make_input(job, tmp_path / "in", 8)(tmp_path / "in", out))
+    if job in ("paired", "ssd"):
+        with pytest.raises(ShardsmithError, match="nothing to audit"):
+            audit(out)
+    else:
+        done = audit(out)
+        assert done["images"] + done["boxes"] >= 8 and not done["undecodable"] and shardsmith.verify(out).ok
+
+
 def test_records_without_images_are_refused(images, out):
     classification.run(images, out, model="colours/a", size="32x32")
     with pytest.raises(ShardsmithError, match="nothing to audit"):
         audit(out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [("9537742", "classification"), ("9537742", "detection"), ("eea05a8", "tiles"), ("eea05a8", "mapped")],
+)
+def test_a_dataset_of_an_earlier_release_is_audited_and_stays_sound(release, name, tmp_path):
+    with tarfile.open(support.ROOT / f"tests/released/{release}.tar.xz") as archive:
+        archive.extractall(tmp_path, [item for item in archive if item.name.startswith(f"{name}/")], filter="data")
+    done = audit(dataset := tmp_path / name / "dataset")
+    assert done["images"] + done["boxes"] > 0 and shardsmith.verify(dataset).ok

@@ -64,6 +64,17 @@ def test_each_flaw_is_found_with_the_same_bytes_on_one_core_and_from_a_folder(tm
     assert files_of_audit(other) == files_of_audit(out)
 
 
+def test_a_killed_audit_leaves_the_dataset_sound_and_is_carried_on(tmp_path, out):
+    classification.run(make_patterns(tmp_path / "in", 40, {"dots0.jpg": "stripes"}), out, num_shards=12)
+    command = [PYTHON, "-m", "beam_pipelines", "audit", out, f"--model={MODEL}", "--size=128x128"]
+    with subprocess.Popen(command, env=environment()) as process:
+        support.wait_for(lambda: any(out.glob("_meta/vectors/*/*.npy")), "the first vectors")
+        process.kill()
+    assert shardsmith.verify(out).ok and not (out / "_meta/audit.jsonl").exists()
+    done = json.loads(run_audit(out, "--json").stdout)
+    assert 0 < done["embedded"] < done["images"] == 120 and done["findings"]["wrong_label"] == 1
+
+
 def test_a_conversion_stores_the_vectors_that_timm_gives(tmp_path, out):
     paths = [put(tmp_path / f"in/{kind}/a.png", encoded(pattern(kind, 0, 224), "PNG")) for kind in ("dots", "rings")]
     run_with_timm("classification", tmp_path / "in", out, "--model", MODEL)

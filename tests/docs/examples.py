@@ -25,6 +25,7 @@ NOT_RUN = {
     "shardsmith view ": "it serves until it is stopped. tests/viewer runs it, and checks what it prints",
     "shardsmith audit ": "it needs PyTorch and a model. tests/audit checks the output that its page shows",
     "gcloud ": "it needs Google Cloud",
+    "python -m benchmarks audit ": "it needs PyTorch and another tool, and takes minutes. Its flags are checked",
     "python -m benchmarks race ": "it takes an hour. Its flags are checked",
     "python -m benchmarks augmenting ": "it installs other tools, and takes minutes. Its flags are checked",
     "python -m benchmarks reading ": "it installs other tools, and takes minutes. Its flags are checked",
