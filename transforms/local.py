@@ -31,9 +31,10 @@ class LocalRun:
     On any other runner those steps find no such run, and do each task where the runner puts it.
     """
 
-    def __init__(self, cores: int, use_processes: bool, progress: ProgressListener) -> None:
+    def __init__(self, cores: int, use_processes: bool, progress: ProgressListener, repeats_bundles: bool) -> None:
         self.id = uuid.uuid4().hex
         self.outcome: Any = None
+        self.repeats_bundles = repeats_bundles
         self.parked: dict[str, Any] = {}
         self._cores = cores
         self._use_processes = use_processes and cores > 1
@@ -92,9 +93,9 @@ class _Ticket(NamedTuple):
 def park(value: Any, run_id: str) -> Any:
     """Gives a ticket for a large value that one later step will `collect`, or the value itself outside a LocalRun.
 
-    The in-process runner would hold three copies of it until the run ends.
+    The in-process runner would hold three copies of it until the run ends. A ticket serves only once.
     """
-    if (run := _active.get(run_id)) is None:
+    if (run := _active.get(run_id)) is None or run.repeats_bundles:
         return value
     run.parked[key := uuid.uuid4().hex] = value
     return _Ticket(run_id, key)

@@ -143,3 +143,11 @@ def test_a_job_service_carries_on_after_no_wait(images, out, expected, portable)
     assert "Not waiting" in done.stderr
     support.wait_for(lambda: (out / "_meta/manifest.json").exists(), "the commit")
     assert support.shard_bytes(out) == support.shard_bytes(expected.output)
+
+
+@pytest.mark.slow
+def test_the_default_runner_can_repeat_the_bundles_that_make_splits(images, tmp_path, out):
+    words = ["classification", "--input", images, "--splits=train=2,validation=1", "--output"]
+    support.cli(*words, tmp_path / "once")
+    support.cli(*words, out, "--direct_runner_bundle_repeat=1")
+    assert support.shard_bytes(out) == support.shard_bytes(tmp_path / "once") != {}
