@@ -147,7 +147,7 @@ def test_a_job_service_carries_on_after_no_wait(images, out, expected, portable)
 
 @pytest.mark.slow
 def test_the_default_runner_can_repeat_the_bundles_that_make_splits(images, tmp_path, out):
-    words = ["classification", "--input", images, "--splits=train=2,validation=1", "--output"]
+    words = ["classification", "--input", images, "--splits=train=0.7,validation=0.3", "--output"]
     support.cli(*words, tmp_path / "once")
     support.cli(*words, out, "--direct_runner_bundle_repeat=1")
     assert support.shard_bytes(out) == support.shard_bytes(tmp_path / "once") != {}
