@@ -20,7 +20,7 @@ _MARGIN = 0.005  # two standard errors
 _ROUNDING = 0.001  # what a reduced decode may be off by
 _LEAST_ROWS = 24  # that can show their own spread
 _MOST_ROWS = 4096
-_BYTES, _SHARE_OF_BYTES = 32 << 20, 0.04  # it reads the greater, which keeps it a small part of a conversion
+_BYTES, _SHARE_OF_BYTES = 128 << 20, 0.04  # it reads the greater, which keeps it a small part of a conversion
 _SIZE = (16, 16)
 
 
