@@ -195,7 +195,7 @@ def test_every_tool_and_input_takes_a_version(images, out, tmp_path, shard_forma
     reshuffle(images, out, 0, shard_format=shard_format)
     assert shardsmith.verify(f"{out}@1").records == 24
     assert len(comparing.compare(f"{out}@1", str(out)).changes["removed"]) == 8
-    assert inspecting.inspect([f"{out}@1"], inspecting.Request([range(20, 24)]))[0]["problems"] == []
+    assert inspecting.inspect([f"{out}@1"], inspecting.RecordsToShow([range(20, 24)]))[0]["problems"] == []
     report_tool.main([f"{out}@1"])
     assert b"cat" in next((out / versions.KEPT).rglob("report.html")).read_bytes()
 
