@@ -21,6 +21,7 @@ from shardsmith.trees import Entry
 _ROLE = re.compile(r"annotations?|annots|anns|labels?|xmls?|(jpeg)?images?|imgs?", re.IGNORECASE)
 
 _FROM_OUTSIDE = re.compile(r"(\.\.|\w+:)?[/\\]")  # the start of a path that does not begin in the input
+_MOST_STEPS = 64  # of a path's end that are tried, or a name of very many would take quadratic memory
 _MOST_NAMESAKES = 100  # that are told apart by their folders and splits
 Found = dict[Any, str | Unusable]  # the key of the image that each annotation means, or why it has none
 
@@ -52,7 +53,7 @@ def _folded(name: str) -> str:
 
 def endings_of(name: str) -> list[str]:
     """Gives `a/b/c`, `b/c` and `c`."""
-    steps = name.split("/")
+    steps = name.rsplit("/", _MOST_STEPS)
     return ["/".join(steps[start:]) for start in range(len(steps))]
 
 
