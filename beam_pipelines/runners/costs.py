@@ -25,6 +25,8 @@ class Requests(NamedTuple):
 # As the GCS emulator counted them. A test compares the formula with a run.
 _FOR_A_RUN = Requests(reads=70, writes=30)  # the reads include the report's pictures
 _FOR_A_SHARD = Requests(reads=7, writes=7)
+_PICTURED = 50  # records of a split
+_FOR_MEANS = 1200  # the report's channel means take further ones, up to about so many
 _FILES_IN_A_PAGE = 1000
 
 # Core-seconds for one image, as measured on the machine of docs/performance.md: 2 cores times the seconds,
@@ -53,7 +55,8 @@ def estimate(job: Job, summary: Summary) -> Estimate:
     listings = folders + summary.counts.listed // _FILES_IN_A_PAGE
     of_input = Requests(work.files, listings) if reads_gcs else Requests(0, 0)
     of_output = Requests(*(once + shards * each for once, each in zip(_FOR_A_RUN, _FOR_A_SHARD, strict=True)))
-    requests = Requests(*map(sum, zip(of_input, of_output, strict=True))) if writes_gcs else of_input
+    of_means = Requests(sum(max(0, min(part.records, _FOR_MEANS) - _PICTURED) for part in summary.parts), 0)
+    requests = Requests(*map(sum, zip(of_input, of_output, of_means, strict=True))) if writes_gcs else of_input
     # Scratch files, and the pieces that are joined into files cut by size, are written and read once more.
     again = work.block_bytes + (size if recipe_of(job).sharding.cut else 0)
     return Estimate(requests, work.bytes + again, size + again, _core_seconds(job, work))
