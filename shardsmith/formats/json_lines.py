@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -17,9 +18,11 @@ def serialize(rows: Iterable[Mapping[str, Any]]) -> bytes:
 def parse_value(data: bytes) -> Any:
     """Raises ValueError. msgspec is the faster, but refuses the surrogates of a name that is not UTF-8."""
     try:
-        return msgspec.json.decode(data)
-    except msgspec.DecodeError:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(data)
         return json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def read(path: str) -> Iterator[dict[str, Any]]:
