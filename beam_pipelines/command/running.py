@@ -4,10 +4,13 @@ import logging
 import sys
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from beam_pipelines import launch
 from beam_pipelines.command import arguments, json_output
 from beam_pipelines.runners import quick_start
+from beam_pipelines.runners.handover import Handover
+from beam_pipelines.runners.runnable import ToolJob
 from shardsmith import flags
 from shardsmith.common.alerts import gathering
 from shardsmith.common.names import split_order
@@ -42,6 +45,15 @@ def run(job_type: type[Job], words: Sequence[str], document: json_output.Documen
     else:
         document |= outcome._asdict()
     document["seconds"] = round(time.monotonic() - started, 2)
+
+
+def run_tool(job: ToolJob, beam_args: Sequence[str], document: json_output.Document) -> Any:
+    """Gives what the tool's pipeline gave, or None if it was not waited for, which `document` then says."""
+    outcome = launch.run_tool(job, beam_args)
+    if isinstance(outcome, Handover):
+        document |= outcome._asdict()
+        return None
+    return outcome
 
 
 def say_how_to_load(summary: Summary) -> str | None:

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from beam_pipelines import launch
-from beam_pipelines.command import arguments, json_output
-from beam_pipelines.runners.handover import Handover
+from beam_pipelines.command import arguments, json_output, running
 from beam_pipelines.runners.runnable import ToolJob
 from shardsmith import flags
 from shardsmith.common.text import counted
@@ -54,9 +52,7 @@ def parse(words: Sequence[str]) -> tuple[AuditJob, list[str]]:
 def main(words: Sequence[str]) -> None:
     with json_output.document(json_output.is_asked_for(words)) as document:
         job, beam_words = parse(words)
-        outcome = launch.run_tool(job, beam_words)
-        if isinstance(outcome, Handover):
-            document |= outcome._asdict()
+        if (outcome := running.run_tool(job, beam_words, document)) is None:
             return
         document |= outcome
         for line in _lines(outcome):

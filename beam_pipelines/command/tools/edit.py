@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from beam_pipelines import launch
-from beam_pipelines.command import arguments, json_output
-from beam_pipelines.runners.handover import Handover
+from beam_pipelines.command import arguments, json_output, running
 from beam_pipelines.runners.runnable import ToolJob
 from shardsmith import flags
 from shardsmith.common.names import some_of
@@ -59,9 +57,7 @@ def parse(words: Sequence[str]) -> tuple[EditJob, list[str]]:
 
 def main(words: Sequence[str]) -> None:
     with json_output.document(json_output.is_asked_for(words)) as document:
-        outcome = launch.run_tool(*parse(words))
-        if isinstance(outcome, Handover):
-            document |= outcome._asdict()
+        if (outcome := running.run_tool(*parse(words), document)) is None:
             return
         document |= outcome
         for line in _lines(outcome):

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from beam_pipelines import launch
-from beam_pipelines.command import arguments, help_pages, json_output
-from beam_pipelines.runners.handover import Handover
+from beam_pipelines.command import arguments, help_pages, json_output, running
 from beam_pipelines.runners.runnable import ToolJob
 from shardsmith import flags
 from shardsmith.common.text import counted
@@ -60,9 +58,7 @@ def main(words: Sequence[str]) -> None:
     with json_output.document(json_output.is_asked_for(words)) as document:
         job, beam_words = parse(words)
         target = job.plan.target
-        outcome = launch.run_tool(job, beam_words)
-        if isinstance(outcome, Handover):
-            document |= outcome._asdict()
+        if (outcome := running.run_tool(job, beam_words, document)) is None:
             return
         ids = {target.classes[label]: number for label, number in target.ids().items()}
         document |= {"action": "exported", "output": job.output, "to": job.to, "records": outcome, "classes": ids}
