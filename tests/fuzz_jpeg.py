@@ -213,7 +213,8 @@ def _check_sanitized(binary, files):
     poison("poison")
     with mock.patch.object(jpeg_kernel, "KERNEL", kernel):
         digests = [each for some in batched(files, 7) for each in jpeg_kernel.sha256_of_each(some)]
-    answers = list(zip(map(kernel.check, files), map(kernel.header, files), digests, strict=True))
+    verdicts = [each for some in batched(files, 7) for each in kernel.check(tuple(some))]
+    answers = list(zip(verdicts, map(kernel.header, files), digests, strict=True))
     poison("unpoison")
     return answers
 

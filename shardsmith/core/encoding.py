@@ -33,7 +33,7 @@ _Fetched = tuple[Sample, SampleFiles | Rejection]
 
 _SLOW_READ_SECONDS = 0.0005
 _SLOW_READS_IN_A_ROW = 8
-_BATCH_ITEMS = 32
+_BATCH_ITEMS = 128
 _BATCH_BYTES = 2 << 20
 
 

@@ -6,6 +6,7 @@ Rows that an earlier release wrote are upgraded as they are read. docs/dataset.m
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -70,17 +71,17 @@ class Member(NamedTuple):
         return msgspec.structs.replace(self.rows[0], labels=tuple(labels))
 
 
-_DECODER = msgspec.json.Decoder(list[Row])
+_ENCODER, _DECODER = msgspec.json.Encoder(), msgspec.json.Decoder(Row)
 
 
 def ctime_of(files: Iterable[FileRef]) -> int:
     return sum(file.ctime for file in files) % (1 << 63)
 
 
-def line(
+def row_of(
     key: str, files: Sequence[FileRef], labels: Sequence[int], group: str, further: Mapping[str, Any], phash: str
-) -> str:
-    """Writes a row. `further` has what the encoder and the engine say of the record."""
+) -> dict[str, Any]:
+    """Gives a row as it is stored. `further` has what the encoder and the engine say of the record."""
     row: dict[str, Any] = {"key": key, "path": files[0].location if files else key}
     if files:
         row["size"], row["version"], row["ctime"] = files[0].size, files[0].version, ctime_of(files)
@@ -91,7 +92,15 @@ def line(
     row.update(further)
     if phash:
         row["phash"] = phash
-    return json.dumps(row) + "\n"
+    return row
+
+
+def serialize(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Gives the rows' lines, in ASCII. msgspec is five times as fast as `json`, but cannot escape other characters."""
+    with suppress(UnicodeEncodeError, TypeError):
+        if (lines := _ENCODER.encode_lines(rows)).isascii():
+            return lines
+    return "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode()
 
 
 def parse(path: str, data: bytes, records: int) -> Iterator[list[Row]]:
@@ -102,18 +111,21 @@ def parse(path: str, data: bytes, records: int) -> Iterator[list[Row]]:
         start = 0
         while start < len(data):
             end = data.index(b"\n", min(start + _BATCH_BYTES, len(data) - 1))
-            yield _parse_batch(b"[" + data[start:end].replace(b"\n", b",") + b"]")
-            start = end + 1
+            rows, start = _parse_batch(data[start:end]), end + 1
+            records -= len(rows)
+            if not rows or records < 0 or (records and start == len(data)):  # a line is blank, or has two rows
+                raise ValueError
+            yield rows
     except (ValueError, TypeError):
         raise ShardsmithError(f"{path} is damaged. Delete the file and convert again.") from None
 
 
 def _parse_batch(data: bytes) -> list[Row]:
     try:
-        return _DECODER.decode(data)
+        return _DECODER.decode_lines(data)
     except msgspec.DecodeError:  # it refuses the surrogates of a name that is not UTF-8
-        known = Row.__struct_fields__
-        return [Row(**{name: _frozen(row[name]) for name in known if name in row}) for row in json.loads(data)]
+        known, rows = Row.__struct_fields__, map(json.loads, data.split(b"\n"))
+        return [Row(**{name: _frozen(row[name]) for name in known if name in row}) for row in rows]
 
 
 def _frozen(value: Any) -> Any:

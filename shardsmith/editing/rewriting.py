@@ -37,7 +37,7 @@ def rewrite(job: Rewrite, advance: Callable[[int], None] = lambda _: None) -> Re
     members = None if table is None else sample_table.read_samples(job.files, task, shard, table)
     if table is None or members is None:
         raise appending.overtaken(dataset)
-    records = zip(Payloads(dataset, part).read_run(0, shard.records), table.decode().splitlines(True), strict=True)
+    records = zip(Payloads(dataset, part).read_run(0, shard.records), table.splitlines(True), strict=True)
     fingerprint = digest("edited", task_identity(task), sorted(job.labels.items()))
     destination = Destination(dataset, part.format, task.code)
     gone, relabelled = [], 0
@@ -68,7 +68,7 @@ def rewrite(job: Rewrite, advance: Callable[[int], None] = lambda _: None) -> Re
     return Rewritten(task_identity(task), staged, job.is_current, sum(each.records for each in gone), relabelled)
 
 
-def _with_labels(payload: bytes, line: str, part: Part, labels: Sequence[str]) -> tuple[bytes, str]:
+def _with_labels(payload: bytes, line: bytes, part: Part, labels: Sequence[str]) -> tuple[bytes, bytes]:
     """Gives a record and its row with other classes."""
     id_field, name_field = (part.schema.fields[name] for name in label_fields(part) or ())
     row, ids = json.loads(line), [part.classes[name] for name in labels]
@@ -77,4 +77,4 @@ def _with_labels(payload: bytes, line: str, part: Part, labels: Sequence[str]) -
     if row.get("labels") == ids:
         return payload, line
     features = {id_field.key: wire.int64_list(ids), name_field.key: wire.bytes_list(labels)}
-    return wire.with_features(payload, features), json.dumps(row | {"labels": ids}) + "\n"
+    return wire.with_features(payload, features), sample_table.serialize([row | {"labels": ids}])

@@ -24,7 +24,7 @@ from shardsmith.samples import NewShard
 
 _BATCH_BYTES = 4 << 20
 
-_Batch = list[tuple[bytes, str]]
+_Batch = list[tuple[bytes, bytes]]
 
 
 class PieceRange(NamedTuple):
@@ -98,7 +98,7 @@ def _read_batches(ranges: Iterable[PieceRange]) -> Iterator[_Batch]:
     batch: _Batch = []
     size = 0
     for piece in ranges:
-        lines = storage.read_bytes(piece.sources).decode().splitlines(keepends=True)[piece.first :][: piece.records]
+        lines = storage.read_bytes(piece.sources).splitlines(keepends=True)[piece.first :][: piece.records]
         copied = 0
         with storage.open_read(piece.data) as stream, suppress(DamagedRecord):
             stream.seek(piece.offset)

@@ -4,6 +4,7 @@ An entry is the sample's order in its group, a length, a pickle and its split. R
 entries sort without being opened. A compressed run is framed like one entry.
 """
 
+import functools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,11 +17,14 @@ from shardsmith.storage import FileRef
 
 _HEAD_BYTES = HASH_BYTES + 4
 _COMPRESSED = bytes(HASH_BYTES)  # in place of an order
+_pickled_type, _unpickled_type = functools.lru_cache(pickle.dumps), functools.lru_cache(pickle.loads)
 
 
 def pack(sample: Sample, order: bytes = b"") -> bytes:
     # Plain tuples pickle in a third of the time and the space.
-    plain = (sample.key, [tuple(file) for file in sample.files], *sample[3:])
+    kind = _pickled_type(type(sample.annotation)) if isinstance(sample.annotation, tuple) else None
+    annotation = tuple(sample.annotation or ()) if kind else sample.annotation
+    plain = (sample.key, list(map(tuple, sample.files)), *sample[3:7], kind, annotation)
     body = b"%b\0%b" % (pickle.dumps(plain, 5), sample.split.encode())
     return order.ljust(HASH_BYTES, b"\xff") + len(body).to_bytes(4) + body
 
@@ -32,7 +36,8 @@ def with_split(entry: bytes, split: str) -> bytes:
 
 def sample_of(entry: bytes, class_ids: Mapping[str, int] | None = None) -> Sample:
     pickled, _, split = entry[_HEAD_BYTES:].rpartition(b"\0")
-    key, files, classes, extra, group, labels, _, annotation = pickle.loads(pickled)
+    key, files, classes, extra, group, labels, kind, annotation = pickle.loads(pickled)
+    annotation = tuple.__new__(_unpickled_type(kind), annotation) if kind else annotation
     if not labels and class_ids is not None:
         labels = tuple([class_ids[name] for name in classes])
     return Sample(key, split.decode(), tuple(map(FileRef._make, files)), classes, extra, group, labels, "", annotation)

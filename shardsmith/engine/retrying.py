@@ -44,7 +44,7 @@ def complete(
     if table is None or (rows := sample_table.read_rows(old.dataset, task, shard, table)) is None:
         raise history.damaged(recipe.output, task)
     lines = defaultdict(list)
-    for row, line in zip(rows, table.decode().splitlines(keepends=True), strict=True):
+    for row, line in zip(rows, table.splitlines(keepends=True), strict=True):
         lines[row.path].append(line)
 
     again = replace(plan, samples=[sample for sample in plan.samples if sample.location in old.paths])

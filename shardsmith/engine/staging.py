@@ -5,9 +5,10 @@ The receipt is written last. Files without one are debris, which the next succes
 
 import dataclasses
 import functools
+import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ RECEIPT_SUFFIX = ".done"
 PIECE_FORMAT = TFRecord()  # pieces are read again from any record's offset
 _BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
 
-_Source = tuple[Sample, Mapping[str, Any] | None, Any]  # with the record's row and its Thumbnail
+_Source = tuple[Sample, Mapping[str, Any], Any]  # with the record's row and its Thumbnail
 _Further = Mapping[str, Field] | None  # the fields that a record has beyond its encoder's schema
 
 
@@ -54,10 +55,10 @@ class _SideFiles:
 
     def __init__(self, index: storage.Writer | None, sources: storage.Writer | None) -> None:
         self._index, self._sources = index, sources
-        self._pending: list[tuple[Frame, _Source | str]] = []
+        self._pending: list[tuple[Frame, _Source | bytes]] = []
         self.records = 0
 
-    def add(self, frame: Frame, source: _Source | str) -> None:
+    def add(self, frame: Frame, source: _Source | bytes) -> None:
         self._pending.append((frame, source))
         if len(self._pending) == _BATCH:
             self.flush()
@@ -68,7 +69,7 @@ class _SideFiles:
         if not (pending and self._index and self._sources):
             return
         self._index.write("".join(frame.line for frame, _ in pending).encode())
-        self._sources.write("".join(_source_lines([source for _, source in pending])).encode())
+        self._sources.write(b"".join(_source_lines(source for _, source in pending)))
 
 
 class Destination(NamedTuple):
@@ -114,7 +115,7 @@ class TaskWriter(ExitStack):
         self.close()
         self._append = self.enter_context(self._writing(shard))
 
-    def append(self, payload: bytes, source_line: str, further: _Further = None) -> None:
+    def append(self, payload: bytes, source_line: bytes, further: _Further = None) -> None:
         """Adds a record that another task has accounted for already."""
         self._append(payload, source_line, further)
 
@@ -170,8 +171,8 @@ class TaskWriter(ExitStack):
         return Staged(self._prefix, task)
 
     @contextmanager
-    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | str, _Further], None]]:
-        def append(payload: bytes, source: _Source | str, further: _Further) -> None:
+    def _writing(self, shard: NewShard) -> Iterator[Callable[[bytes, _Source | bytes, _Further], None]]:
+        def append(payload: bytes, source: _Source | bytes, further: _Further) -> None:
             side_files.add(write(payload, functools.partial(self._fields_of, source, further)), source)
             self._payload_bytes += len(payload)
 
@@ -190,7 +191,7 @@ class TaskWriter(ExitStack):
         self._shards.append(Shard(shard.name, side_files.records, file.size, digest, shard.worker, info))
         self._side_digests += [other.hasher.hexdigest() for other in others]
 
-    def _fields_of(self, source: _Source | str, further: _Further, payload: bytes) -> dict[str, Any]:
+    def _fields_of(self, source: _Source | bytes, further: _Further, payload: bytes) -> dict[str, Any]:
         """Reads a record back, for a format that shows its fields. Joined and saved records have no such format."""
         from shardsmith.readers import numpy_records
 
@@ -200,7 +201,7 @@ class TaskWriter(ExitStack):
         try:
             return numpy_records.decode(payload, schema, images=False)
         except ValueError as error:
-            location = json.loads(source)["path"] if isinstance(source, str) else source[0].location
+            location = json.loads(source)["path"] if isinstance(source, bytes) else source[0].location
             raise ShardsmithError(
                 f"The record of {location} does not fit the job's schema ({error}), so it cannot be "
                 f"written with --shard_format {self._format.name}."
@@ -224,17 +225,20 @@ def note(kind: str, path: str, reason: str, detail: str) -> Note:
     return {"kind": kind, "path": path, "reason": reason, "detail": without_secrets(detail)}
 
 
-def _source_lines(sources: list[_Source | str]) -> Iterator[str]:
-    """Yields each record's line of the sources file. A string is a finished line already."""
-    thumbnails = [source[2] for source in sources if not isinstance(source, str) and source[2]]
-    if thumbnails:
+def _source_lines(sources: Iterable[_Source | bytes]) -> Iterator[bytes]:
+    """Yields the records' lines of the sources file, in runs. Bytes are a finished line already."""
+    for kind, alike in itertools.groupby(sources, type):
+        run: list[Any] = list(alike)
+        yield b"".join(run) if kind is bytes else _lines_of(*zip(*run, strict=True))
+
+
+def _lines_of(samples: Sequence[Sample], rows: Sequence[Mapping[str, Any]], thumbnails: Sequence[Any]) -> bytes:
+    hashes = [""] * len(samples)
+    if any(thumbnails):
         from shardsmith.images.likeness import perceptual_hashes
 
-        hashes = iter(perceptual_hashes(thumbnails))
-    for source in sources:
-        if isinstance(source, str):
-            yield source
-            continue
-        sample, row, thumbnail = source
-        phash = next(hashes) if thumbnail else ""
-        yield sample_table.line(sample.key, sample.files, sample.labels, sample.group, row or {}, phash)
+        hashes = perceptual_hashes(thumbnails)
+    columns = zip(samples, rows, hashes, strict=True)
+    return sample_table.serialize(
+        [sample_table.row_of(each.key, each.files, each.labels, each.group, row, phash) for each, row, phash in columns]
+    )

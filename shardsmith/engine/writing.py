@@ -78,7 +78,7 @@ def rewrite(
     if (table := sample_table.read_file(Draft(recipe.output), task, shard)) is None:
         raise history.damaged(recipe.output, task)
     payloads = Payloads(recipe.output, replace(part, tasks=(task,))).read_run(0, shard.records)
-    records = zip(payloads, table.decode().splitlines(keepends=True), strict=True)
+    records = zip(payloads, table.splitlines(keepends=True), strict=True)
     outcomes = (each for each in _encode(recipe, plan, work, advance) if not isinstance(each[1], NewShard))
     corrections = itertools.groupby(outcomes, lambda each: each[0])
 

@@ -4,7 +4,7 @@ Each stage runs over the whole batch while its code is in the processor's caches
 `prepare_file`, which alone rejects, mends and converts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from shardsmith.errors import Unusable
 from shardsmith.images import flatness, jpeg_kernel, likeness, location, prepare
@@ -24,12 +24,9 @@ def prepare_plain(
     if options.encoding == TENSOR:
         return [None] * len(files)
     headers = [_header(data, options) for data in files]
-    thumbnails: dict[int, Thumbnail | None] = {}
-    for number, header in enumerate(headers):
-        if header and not known[number]:
-            is_plain, thumbnail = _check(files[number], header, options)
-            if is_plain:
-                thumbnails[number] = thumbnail
+    unknown = ((number, header) for number, header in enumerate(headers) if header and not known[number])
+    kept = {number: (files[number], header) for number, header in unknown if _is_kept(files[number], header, options)}
+    thumbnails = dict.fromkeys(kept) if options.check == "header" else _thumbnails(kept, options)
     identities = list(known)
     if thumbnails:
         digests = jpeg_kernel.sha256_of_each([files[number] for number in thumbnails])
@@ -49,18 +46,19 @@ def _header(data: bytes, options: ImageOptions) -> Header | None:
         return None
 
 
-def _check(data: bytes, header: Header, options: ImageOptions) -> tuple[bool, Thumbnail | None]:
-    """Says whether a file is plain. It keeps only a thumbnail, since a small file can hold many pixels."""
-    if not prepare.is_kept(header, options):
-        return False, None
+def _is_kept(data: bytes, header: Header, options: ImageOptions) -> bool:
     try:
-        if header.has_metadata and not options.keep_location and location.removed(data) != data:
-            return False, None
-        if options.check == "header":
-            return True, None
-        pixels = prepare.flawless_pixels(data, header, options)
+        may_have_location = header.has_metadata and not options.keep_location
+        return prepare.is_kept(header, options) and not (may_have_location and location.removed(data) != data)
     except Unusable:
-        return False, None
-    if pixels is None or flatness.is_one_colour(pixels):
-        return False, None
-    return True, likeness.thumbnail(pixels, header[1:3])
+        return False
+
+
+def _thumbnails(kept: Mapping[int, tuple[bytes, Header]], options: ImageOptions) -> dict[int, Thumbnail | None]:
+    """Checks the files, and keeps of each plain one only a thumbnail, since a small file can hold many pixels."""
+    seen = prepare.flawless_pixels(list(kept.values()), options)
+    return {
+        number: likeness.thumbnail(pixels, header[1:3])
+        for (number, (_, header)), pixels in zip(kept.items(), seen, strict=True)
+        if pixels is not None and not flatness.is_one_colour(pixels)
+    }

@@ -147,7 +147,7 @@ def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) ->
 
 def decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
     """Raises ValueError at anything that libjpeg so much as warns of."""
-    if grey and reduction == 8 and (luma := jpeg_kernel.checked_luma(data)) is not None:
+    if grey and reduction == 8 and (luma := jpeg_kernel.checked_lumas([data])[0]) is not None:
         return luma
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"

@@ -10,8 +10,9 @@ Signatures stand in `_meta/sources/` as `phash`. Older datasets have 64 of these
 
 import base64
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,9 +73,13 @@ def signatures(thumbnails: Sequence[Thumbnail | bytes | None]) -> np.ndarray:
 
 def _sign(thumbnails: Sequence[Thumbnail | None]) -> np.ndarray:
     waves, plainness = np.zeros((len(thumbnails), SIDE, SIDE), np.float32), np.zeros(len(thumbnails))
+    alike: dict[tuple[Any, ...], dict[int, np.ndarray]] = defaultdict(dict)  # these are transformed together
     for row, each in enumerate(thumbnails):
         if each:
-            waves[row], plainness[row] = _spectrum(*each), _plainness(each.cells)
+            alike[each.height, each.width, each.cells.shape][row] = each.cells
+    for (height, width, _), by_row in alike.items():
+        rows, cells = np.array(list(by_row)), np.array(list(by_row.values()))
+        waves[rows], plainness[rows] = _transformed(cells, height, width), _plainness(cells)
     found = np.zeros((len(thumbnails), SIGNATURE_BYTES), np.float32)
     found[:, COEFFICIENTS] = (waves * WEIGHTS).reshape(-1, SIDE * SIDE)[:, 1:]
     lowest = found.take(OLD_BYTES[2:], 1)
@@ -126,18 +131,19 @@ def from_texts(texts: Sequence[str]) -> np.ndarray:
     return rows
 
 
-def _spectrum(cells: np.ndarray, height: float, width: float) -> np.ndarray:
-    rows, columns, channels = cells.shape
-    waves = _cosines(rows, height).dot(cells.reshape(rows, -1).astype(np.float32, copy=False))
+def _transformed(cells: np.ndarray, height: float, width: float) -> np.ndarray:
+    """Takes a stack of thumbnails. Each has its own products, so its rounding does not depend on the others."""
+    count, rows, columns, channels = cells.shape
+    waves = _cosines(rows, height) @ cells.reshape(count, rows, -1).astype(np.float32, copy=False)
     if channels == 3:
-        waves = waves.reshape(-1, 3).dot(_LUMA).reshape(-1, columns)
-    return waves.dot(_cosines(columns, width).T)
+        waves = (waves.reshape(count, -1, 3) @ _LUMA).reshape(count, -1, columns)
+    return waves @ _cosines(columns, width).T
 
 
-def _plainness(cells: np.ndarray) -> float:
-    """Gives the share of cells that equal their neighbour on the diagonal, which is high in drawings."""
-    values, step = cells.ravel(), (cells.shape[1] + 1) * cells.shape[2]
-    return np.count_nonzero(values[step:] == values[:-step]) / (len(values) - step)
+def _plainness(cells: np.ndarray) -> list[float]:
+    """Gives for each of a stack the share of cells that equal their neighbour on the diagonal, as in drawings."""
+    values, step = cells.reshape(len(cells), -1), (cells.shape[2] + 1) * cells.shape[3]
+    return [int(np.count_nonzero(each)) / len(each) for each in values[:, step:] == values[:, :-step]]
 
 
 def _extent(cells: int, length: int) -> float:

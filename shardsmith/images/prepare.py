@@ -1,12 +1,13 @@
 """Turns a file's bytes into bytes that TensorFlow decodes, or into pixels. Bad content raises Unusable."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from shardsmith.errors import Unusable
-from shardsmith.images import geometry, jpeg, likeness, location, png, shrinking, signatures
+from shardsmith.images import geometry, jpeg, jpeg_kernel, likeness, location, png, shrinking, signatures
 from shardsmith.images.header import Header, Identity, Origin, Repair
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.raster import Picture, Raster, show
@@ -110,16 +111,24 @@ def is_kept(header: Header, options: ImageOptions) -> bool:
     return _can_keep(header, size, options) and size[0] * size[1] <= _TENSORFLOW_MAX_PIXELS and not header.deep_or_clear
 
 
-def flawless_pixels(data: bytes, header: Header, options: ImageOptions) -> np.ndarray | None:
-    """Gives what the check of a kept file sees, or None if there is anything to say of it. It may raise Unusable."""
-    reduction = _reduction_to_check((header.height, header.width))
-    if header.format != "JPEG":
-        picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
-        return picture.pixels if clean is data and not picture.signs else None
+def flawless_pixels(files: Sequence[tuple[bytes, Header]], options: ImageOptions) -> Iterator[np.ndarray | None]:
+    """Yields what the check of each kept file sees, or None if there is anything to say of it."""
+    reductions = [_reduction_to_check(header[1:3]) for _, header in files]
+    large = [data for (data, _), reduction in zip(files, reductions, strict=True) if reduction == 8]
+    lumas = iter(jpeg_kernel.checked_lumas(large))
+    for (data, header), reduction in zip(files, reductions, strict=True):
+        luma = next(lumas) if reduction == 8 else None
+        yield _flawless_pixels(data, header, options, reduction) if luma is None else luma
+
+
+def _flawless_pixels(data: bytes, header: Header, options: ImageOptions, reduction: int) -> np.ndarray | None:
     try:
-        return jpeg.decode_strictly(data, header, True, reduction)
-    except ValueError:
+        if header.format == "JPEG":
+            return jpeg.decode_strictly(data, header, True, reduction)
+        picture, clean = _decode(data, header, options, grey=True, reduction=reduction)
+    except (Unusable, ValueError):
         return None
+    return picture.pixels if clean is data and not picture.signs else None
 
 
 def _kept(data: bytes, header: Header, options: ImageOptions) -> PreparedImage | None:

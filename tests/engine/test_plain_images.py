@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 from beam_pipelines.launch import recipe_of
@@ -19,7 +20,7 @@ from shardsmith.encoders.loaders import LabelledImages
 from shardsmith.engine import planning
 from shardsmith.errors import StorageError, Unusable
 from shardsmith.formats.tfrecord import read_records
-from shardsmith.images import jpeg, jpeg_kernel
+from shardsmith.images import jpeg_kernel
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.imagenet import ImageNet
 from shardsmith.samples import Sample
@@ -92,17 +93,24 @@ def photos(tmp_path):
 @pytest.fixture
 def work(monkeypatch):
     """Counts the checks and the digests of each file's bytes, less those for the report's pictures."""
-    counts, decode, sha256 = Counter(), jpeg.decode_strictly, jpeg_kernel.sha256_of_each
+    counts, decode = Counter(), simplejpeg.decode_jpeg
+    lumas, sha256 = jpeg_kernel.checked_lumas, jpeg_kernel.sha256_of_each
 
-    def counted_decode(data, header, grey, reduction):
-        counts["checked", data] += grey
-        return decode(data, header, grey, reduction)
+    def counted_decode(data, colours, **size):
+        counts["checked", data] += colours == "GRAY"
+        return decode(data, colours, **size)
+
+    def counted_lumas(files):
+        found = lumas(files)
+        counts.update(("checked", data) for data, luma in zip(files, found, strict=True) if luma is not None)
+        return found
 
     def counted_sha256(files):
         counts.update(("hashed", data) for data in files)
         return sha256(files)
 
-    monkeypatch.setattr(jpeg, "decode_strictly", counted_decode)
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", counted_decode)
+    monkeypatch.setattr(jpeg_kernel, "checked_lumas", counted_lumas)
     monkeypatch.setattr(jpeg_kernel, "sha256_of_each", counted_sha256)
     return counts
 

@@ -23,7 +23,7 @@ needs_kernel = pytest.mark.skipif(not jpeg_kernel.KERNEL, reason="the JPEG kerne
 
 
 def assert_vouched(data):
-    luma = jpeg_kernel.checked_luma(data)
+    (luma,) = jpeg_kernel.checked_lumas([data])
     assert luma is not None
     assert np.array_equal(luma, fuzz_jpeg.libjpeg_luma(data))
 
@@ -50,7 +50,7 @@ def test_real_photos_give_libjpegs_pixels(real_data):
     for path in (real_data / "photos").glob("*.JPEG"):
         assert_vouched(path.read_bytes())
     for path in (real_data / "jpeg").glob("*.jpg"):
-        if jpeg_kernel.checked_luma(path.read_bytes()) is not None:
+        if jpeg_kernel.checked_lumas([path.read_bytes()])[0] is not None:
             assert_vouched(path.read_bytes())
 
 
@@ -58,15 +58,26 @@ def test_real_photos_give_libjpegs_pixels(real_data):
 @pytest.mark.parametrize("name", fuzz_jpeg.unusual_files())
 def test_unusual_files_are_left_to_libjpeg(name):
     data = fuzz_jpeg.unusual_files()[name]
-    assert jpeg_kernel.checked_luma(data) is None
+    assert jpeg_kernel.checked_lumas([data]) == [None]
     assert fuzz_jpeg.libjpeg_luma(data) is not None
+
+
+@needs_kernel
+def test_a_file_gets_the_same_answer_in_any_batch():
+    files = [b"", *fuzz_jpeg.unusual_files().values(), *(data for _, data in fuzz_jpeg.mutated_files(300, seed=2))]
+    together = jpeg_kernel.KERNEL.check(tuple(files))
+    assert together == [jpeg_kernel.KERNEL.check((data,))[0] for data in files]
+    assert 10 < together.count(None) < len(files) - 10
+    assert jpeg_kernel.KERNEL.check(()) == []
+    with pytest.raises(TypeError):
+        jpeg_kernel.KERNEL.check((files[-1], bytearray(files[-1])))  # which another thread could change
 
 
 @needs_kernel
 def test_nothing_is_vouched_for_that_libjpeg_or_tensorflow_refuses():
     vouched = Counter()
     for number, (part, data) in enumerate(fuzz_jpeg.mutated_files(10_000, seed=0)):
-        if found := jpeg_kernel.KERNEL.check(data):
+        if found := jpeg_kernel.KERNEL.check((data,))[0]:
             assert not fuzz_jpeg.objection(data, found), number
             vouched[part] += 1
         if header := jpeg_kernel.KERNEL.header(data):

@@ -48,7 +48,7 @@ class _Listed(NamedTuple):
 def of_output(recipe: Recipe, past: History, current: Manifest, listed: SampleTable) -> Iterator[tuple[Batch, Scans]]:
     """Yields the output's records that a listed sample may match, and those that a step compares with."""
     candidates = listed.names[listed.names["role"] == Role.CANDIDATE]
-    known = _Listed(np.unique(candidates["name"]), np.unique(matching.states(candidates)))
+    known = _Listed(np.sort(candidates["name"]), np.sort(matching.states(candidates)))
     for part in current.parts.values():
         is_ours = origins.is_like_ours(recipe, part)
         is_written = is_ours and part.split in listed.splits

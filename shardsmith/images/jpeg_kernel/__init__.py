@@ -28,12 +28,10 @@ _MODULE = f"{__name__}._native"
 _COMPILE_SECONDS = 120
 
 
-def checked_luma(data: bytes) -> np.ndarray | None:
-    """Returns libjpeg's grey pixels at 1/8 scale for a flawless baseline JPEG, or None if it is not sure."""
-    if KERNEL is None or type(data) is not bytes or (found := KERNEL.check(data)) is None:
-        return None
-    rows, columns, luma = found
-    return np.ndarray((rows, columns, 1), np.uint8, luma)
+def checked_lumas(files: Sequence[bytes]) -> list[np.ndarray | None]:
+    """Returns libjpeg's grey pixels at 1/8 scale for each flawless baseline JPEG, and None where it is not sure."""
+    found = KERNEL.check(tuple(map(bytes, files))) if KERNEL else [None] * len(files)
+    return [each and np.ndarray((*each[:2], 1), np.uint8, each[2]) for each in found]
 
 
 def plain_header(data: bytes) -> tuple[int, int, int] | None:
@@ -43,7 +41,7 @@ def plain_header(data: bytes) -> tuple[int, int, int] | None:
 
 def sha256_of_each(files: Sequence[bytes]) -> list[str]:
     if KERNEL and hasattr(KERNEL, "sha256"):  # only on some processors
-        return KERNEL.sha256(tuple(map(bytes, files))).hex(" ", 32).split()
+        return [digest.hex() for digest in KERNEL.sha256(tuple(map(bytes, files)))]
     return [hashlib.sha256(data).hexdigest() for data in files]
 
 

@@ -135,15 +135,18 @@ static inline uint64_t peek(const uint8_t *stream, size_t position) {
 
 /* scan.c */
 
-bool check_scan(const Jpeg *jpeg, uint8_t *luma);
-
-/* sha256.c */
-
+/* One of a batch. */
 typedef struct {
     const uint8_t *data;
     size_t size;
+    uint8_t *luma; /* of `rows` by `columns` bytes, for the caller to free; NULL if the kernel is not sure */
+    uint32_t rows, columns;
     uint8_t digest[32];
 } File;
+
+void check_files(File *files, size_t count);
+
+/* sha256.c */
 
 bool can_hash(void); /* if not, `hash_files` must not be called */
 void hash_files(File *files, size_t count);

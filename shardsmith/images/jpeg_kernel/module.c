@@ -2,32 +2,58 @@
 #define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <stdlib.h>
 
 #include "kernel.h"
 
-static PyObject *check(PyObject *module, PyObject *file) {
-    (void)module;
-    char *data;
-    Py_ssize_t size;
-    Jpeg jpeg;
-    /* Only `bytes` will do: no other thread can change them once they have been checked. */
-    if (PyBytes_AsStringAndSize(file, &data, &size) < 0) return NULL;
-    if (!read_headers((const uint8_t *)data, (size_t)size, &jpeg)) Py_RETURN_NONE;
-
-    PyObject *luma = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)jpeg.rows * jpeg.columns);
-    if (!luma) return NULL;
-    uint8_t *pixels = (uint8_t *)PyByteArray_AsString(luma);
-    bool is_sound;
-    Py_BEGIN_ALLOW_THREADS
-    is_sound = check_scan(&jpeg, pixels);
-    Py_END_ALLOW_THREADS
-    if (is_sound) return Py_BuildValue("IIN", jpeg.rows, jpeg.columns, luma);
-    Py_DECREF(luma);
-    Py_RETURN_NONE;
+/* Only a tuple of `bytes` will do: no other thread can change them once they have been checked. */
+static File *files_of(PyObject *tuple, Py_ssize_t *count) {
+    if ((*count = PyTuple_Size(tuple)) < 0) return NULL;
+    File *files = PyMem_Calloc((size_t)*count, sizeof(File));
+    if (!files) return (File *)PyErr_NoMemory();
+    for (Py_ssize_t index = 0, size; index < *count; index++) {
+        char *data;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, index), &data, &size) < 0) {
+            PyMem_Free(files);
+            return NULL;
+        }
+        files[index] = (File){.data = (const uint8_t *)data, .size = (size_t)size};
+    }
+    return files;
 }
 
-static PyObject *header(PyObject *module, PyObject *file) {
-    (void)module;
+/* Gives a list of what `answer` says of each file, after `work` has had them all without the interpreter's lock. */
+static PyObject *for_batch(PyObject *tuple, void (*work)(File *, size_t), PyObject *(*answer)(const File *)) {
+    Py_ssize_t count;
+    File *files = files_of(tuple, &count);
+    if (!files) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    work(files, (size_t)count);
+    Py_END_ALLOW_THREADS
+    PyObject *answers = PyList_New(count);
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *own = answers ? answer(&files[index]) : NULL;
+        if (!own || PyList_SetItem(answers, index, own) < 0) Py_CLEAR(answers);
+        free(files[index].luma);
+    }
+    PyMem_Free(files);
+    return answers;
+}
+
+static PyObject *luma_of(const File *file) {
+    if (!file->luma) Py_RETURN_NONE;
+    PyObject *luma = PyByteArray_FromStringAndSize((const char *)file->luma, (Py_ssize_t)file->rows * file->columns);
+    return Py_BuildValue("IIN", file->rows, file->columns, luma);
+}
+
+static PyObject *digest_of(const File *file) {
+    return PyBytes_FromStringAndSize((const char *)file->digest, sizeof file->digest);
+}
+
+static PyObject *check(PyObject *Py_UNUSED(module), PyObject *files) { return for_batch(files, check_files, luma_of); }
+static PyObject *sha256(PyObject *Py_UNUSED(module), PyObject *files) { return for_batch(files, hash_files, digest_of); }
+
+static PyObject *header(PyObject *Py_UNUSED(module), PyObject *file) {
     char *data;
     Py_ssize_t size;
     Jpeg jpeg;
@@ -37,38 +63,10 @@ static PyObject *header(PyObject *module, PyObject *file) {
     return Py_BuildValue("IIi", jpeg.height, jpeg.width, jpeg.components);
 }
 
-/* Only a tuple will do: no other thread can take a file out of it. */
-static PyObject *sha256(PyObject *module, PyObject *tuple) {
-    (void)module;
-    Py_ssize_t count = PyTuple_Size(tuple), size;
-    if (count < 0) return NULL;
-    File *files = PyMem_Calloc((size_t)count, sizeof(File));
-    if (!files) return PyErr_NoMemory();
-    PyObject *digests = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof files->digest);
-    for (Py_ssize_t index = 0; digests && index < count; index++) {
-        char *data;
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, index), &data, &size) < 0)
-            Py_CLEAR(digests);
-        else
-            files[index] = (File){.data = (const uint8_t *)data, .size = (size_t)size};
-    }
-    if (digests) {
-        char *out = PyBytes_AsString(digests);
-        Py_BEGIN_ALLOW_THREADS
-        hash_files(files, (size_t)count);
-        Py_END_ALLOW_THREADS
-        for (File *file = files; file < files + count; file++, out += sizeof file->digest)
-            memcpy(out, file->digest, sizeof file->digest);
-    }
-    PyMem_Free(files);
-    return digests;
-}
-
 enum { MOST_ENLARGEMENT = 4 }; /* so that the size of the result cannot overflow */
 
 /* `rows` and `weights` are int64 and uint16 arrays of the shape (taps, count). Every size is checked here. */
-static PyObject *average(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *average(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer pixels;
     const int64_t *rows;
     const uint16_t *weights;
@@ -92,8 +90,7 @@ static PyObject *average(PyObject *module, PyObject *arguments) {
     return out;
 }
 
-static PyObject *transpose(PyObject *module, PyObject *arguments) {
-    (void)module;
+static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer pixels;
     Py_ssize_t height;
     if (!PyArg_ParseTuple(arguments, "y*n", &pixels, &height)) return NULL;
@@ -107,7 +104,7 @@ static PyObject *transpose(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"check", check, METH_O, "Returns the rows, columns and luma of a sound JPEG at 1/8 scale, or None if not sure."},
+    {"check", check, METH_O, "Returns for each of a tuple of files its rows, columns and luma at 1/8 scale, or None."},
     {"header", header, METH_O, "Returns the height, width and components of a JPEG without metadata, or None."},
     {"average_rows", average, METH_VARARGS, "Returns `count` rows, each a weighted mean of some of the pixels' rows."},
     {"transpose_rgb", transpose, METH_VARARGS, "Returns RGB pixels of this height with rows and columns swapped."},
@@ -115,7 +112,7 @@ static PyMethodDef functions[] = {
 };
 
 static PyMethodDef hashing[] = {
-    {"sha256", sha256, METH_O, "Returns the digests of a tuple of files, joined. Only some processors have it."},
+    {"sha256", sha256, METH_O, "Returns the digest of each of a tuple of files. Only some processors have it."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -80,7 +80,7 @@ static bool check_intervals(const Jpeg *jpeg, const Workspace *work, uint32_t pe
 }
 
 /* Fills `luma`, of `rows` by `columns` bytes. Like libjpeg, it ignores what follows the end marker. */
-bool check_scan(const Jpeg *jpeg, uint8_t *luma) {
+static bool check_scan(const Jpeg *jpeg, uint8_t *luma) {
     uint32_t period = jpeg->mcu_rows * jpeg->mcu_columns;
     if (jpeg->restart_interval && jpeg->restart_interval < period) period = jpeg->restart_interval;
     size_t mark_bytes = ((size_t)period * jpeg->across * jpeg->down + SPARE_MARKS) * sizeof(uint32_t);
@@ -97,4 +97,16 @@ bool check_scan(const Jpeg *jpeg, uint8_t *luma) {
     free(work.marks);
     free(work.scratch);
     return is_sound;
+}
+
+void check_files(File *files, size_t count) {
+    for (File *file = files; file < files + count; file++) {
+        Jpeg jpeg;
+        if (!read_headers(file->data, file->size, &jpeg)) continue;
+        uint8_t *luma = malloc((size_t)jpeg.rows * jpeg.columns);
+        if (luma && check_scan(&jpeg, luma))
+            file->luma = luma, file->rows = jpeg.rows, file->columns = jpeg.columns;
+        else
+            free(luma);
+    }
 }
