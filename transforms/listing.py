@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -38,11 +37,11 @@ def start(pipeline: beam.Pipeline, recipe: Recipe, places_samples: bool = True) 
 
 def numbered(find: Callable[[], Iterable[Any]]) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
-    return enumerate(map(pickle.dumps, inventory.find_pieces(find)))
+    return enumerate(map(packing.deflated, inventory.find_pieces(find)))
 
 
 def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Any:
-    return inventory.list_piece(recipe, history, pickle.loads(piece))
+    return inventory.list_piece(recipe, history, packing.inflated(piece))
 
 
 def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:

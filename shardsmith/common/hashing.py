@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,7 +11,8 @@ from shardsmith.common.threads import batched
 HASH_BYTES = 12
 
 _ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
-_PLAIN = _ATOMS | {tuple, list}
+_NESTED = frozenset({tuple, list})
+_PLAIN = _ATOMS | _NESTED
 
 
 def stable_hash(salt: str, key: str) -> bytes:
@@ -50,8 +52,8 @@ def spell_each(values: Iterable[Any]) -> Iterator[str]:
     """Does as `spell` for each, but sooner: of plain tuples, lists and atoms, Python's own spelling is the same."""
     for some in batched(values, 256):
         level = some
-        while level and _PLAIN.issuperset(map(type, level)):
-            level = [item for each in level if type(each) not in _ATOMS for item in each]
+        while level and _PLAIN.issuperset(kinds := list(map(type, level))):
+            level = list(itertools.chain.from_iterable(itertools.compress(level, map(_NESTED.__contains__, kinds))))
         yield from map(spell if level else ascii, some)
 
 

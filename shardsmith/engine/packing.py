@@ -49,6 +49,15 @@ def compress(run: bytes) -> bytes:
     return _COMPRESSED + len(body).to_bytes(4) + body
 
 
+def deflated(value: Any) -> bytes:
+    """Pickles and compresses any other large value, for the same reason."""
+    return isal_zlib.compress(pickle.dumps(value, 5), 1)
+
+
+def inflated(data: bytes) -> Any:
+    return pickle.loads(isal_zlib.decompress(data))
+
+
 def entries(run: bytes) -> Iterator[bytes]:
     start = 0
     while start < len(run):

@@ -45,6 +45,8 @@ def needs_of(recipe: Recipe, packed: PackedPlan, run_plan: RunPlan) -> list[Need
 
 def _is_done(recipe: Recipe, entry: SplitEntry, plan: ShardPlan, keep_committed: bool) -> bool:
     """Says whether the plan has a finished task, without reading its shard."""
+    if not (entry.staged or entry.committed):
+        return False
     key = fingerprint(plan, entry.digest)
     tasks = [entry.staged[key].task] if key in entry.staged else []
     task = entry.committed.get(key) if keep_committed else None
@@ -88,7 +90,7 @@ def clear(recipe: Recipe, run_plan: RunPlan, only_abandoned: bool = False) -> No
     folder = _folder(recipe, run_plan)
     files = [file for file in storage.list_folder(folder)[0] if file.name.startswith(_STEM)]
     paths = [file.path for file in files if not only_abandoned or attempts.is_abandoned(file.name)]
-    run_all(storage.delete, paths, storage.threads_for(folder))
+    run_all(storage.delete, paths)  # on a disk too, where freeing a gigabyte takes half a second
     for emptied in (folder, storage.parent(folder)) if paths else ():
         storage.remove_empty_folder(emptied)
 

@@ -1,6 +1,7 @@
 """Parses a user's XML file, without ever expanding an entity."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -14,8 +15,11 @@ _WESTERN = ("ascii", "us-ascii", "latin", "iso-8859", "iso8859", "windows-125", 
 _CHUNK = 1 << 20
 
 
-def parse(data: bytes, encoding: str | None = None) -> Element:
-    """Gives the root, with every tag in lower case and without its prefix. A malformed file raises Unusable."""
+def parse(data: bytes, encoding: str | None = None, take: Callable[[Element], None] | None = None) -> Element:
+    """Gives the root, with every tag in lower case and without its prefix. A malformed file raises Unusable.
+
+    `take` gets each child of the root as soon as it ends. By clearing it, it keeps a large file out of memory.
+    """
     if not data.strip():
         raise Unusable("bad_annotation", "the file is empty")
 
@@ -23,9 +27,13 @@ def parse(data: bytes, encoding: str | None = None) -> Element:
         problem = f"the entity {name!r:.40} is not allowed"
         raise _malformed(parser.CurrentLineNumber, parser.CurrentColumnNumber, problem)
 
+    def end_and_take(tag: str) -> None:
+        if (element := builder.end(tag)) in holder[0][-1:] and take:
+            take(_tidied(element))
+
     text, builder, parser = _text(data, encoding), TreeBuilder(), expat.ParserCreate()
     parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, end_and_take if take else builder.end
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
     holder, start = builder.start("holder", {}), 0
@@ -34,15 +42,22 @@ def parse(data: bytes, encoding: str | None = None) -> Element:
             parser.Parse(text[start : (start := 2 * start + _CHUNK)])
             limits.check_nesting(holder, inside=lambda element: element[-1:])
         parser.Parse("", True)
-        limits.check_nesting(holder, inside=iter)
+        return _tidied(holder[0])
     except limits.TooDeep:
         raise Unusable("bad_annotation", limits.TOO_DEEP) from None
     except expat.ExpatError as error:
         raise _malformed(error.lineno, error.offset, expat.ErrorString(error.code)) from None
-    for element in holder.iter():
-        if ":" in element.tag or not element.tag.islower():
-            element.tag = element.tag.rpartition(":")[2].lower()
-    return holder[0]
+
+
+def _tidied(top: Element) -> Element:
+    elements = list(top.iter())
+    if len(elements) >= limits.MOST_LEVELS:
+        limits.check_nesting([top], inside=iter)
+    if odd := {tag for tag in {element.tag for element in elements} if ":" in tag or not tag.islower()}:
+        for element in elements:
+            if element.tag in odd:
+                element.tag = element.tag.rpartition(":")[2].lower()
+    return top
 
 
 def _text(data: bytes, encoding: str | None) -> str:

@@ -1,11 +1,9 @@
 """Packs samples for their way to a SampleTable, with the columns that their names alone give."""
 
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.splitting import point_of
@@ -16,6 +14,7 @@ from shardsmith.dataset.sample_table import Row
 from shardsmith.engine import packing
 from shardsmith.engine.history import rows_of
 from shardsmith.engine.listing import Lister, Listing, PackedSample, packed
+from shardsmith.engine.packing import deflated, inflated
 from shardsmith.samples import Listed, Sample
 from shardsmith.storage import FileRef
 
@@ -46,16 +45,16 @@ class Batch(NamedTuple):
     holding: Holding | None = None  # if it stands for records, and not for listed samples
 
     def packed(self) -> list[PackedSample]:
-        return _inflated(self.items)
+        return inflated(self.items)
 
     def classes(self) -> list[tuple[str, ...]]:
-        return _inflated(self.class_names)
+        return inflated(self.class_names)
 
     def samples(self, is_wanted: np.ndarray) -> list[Sample]:
         """Unpacks some of the batch. The Sample of an existing record has only what its row gives."""
         if not (places := np.flatnonzero(is_wanted).tolist()):
             return []
-        items = _inflated(self.items)
+        items = inflated(self.items)
         if not self.holding:
             return [packing.sample_of(items[at][0]) for at in places]
         classes = self.classes()
@@ -71,7 +70,7 @@ def of_samples(recipe: Recipe, samples: Sequence[Sample]) -> Batch:
     names["state"] = matching.tokens([f"{path} {touch} {sample.labels}" for path, touch, sample in states])
     items, classes = [packed(recipe, sample) for sample in samples], [tuple(sample.classes) for sample in samples]
     has_blocks = any(sample.files[0].block for sample in samples if sample.files)
-    return Batch(_deflated(items), _deflated(classes), tuple(splits), names, has_blocks)
+    return Batch(deflated(items), deflated(classes), tuple(splits), names, has_blocks)
 
 
 def of_records(rows: Sequence[Row], classes: Sequence[Any], role: Role, holding: Holding, shard: str) -> Batch:
@@ -81,7 +80,7 @@ def of_records(rows: Sequence[Row], classes: Sequence[Any], role: Role, holding:
     names["key_point"] = names["key"]  # it has its split, so any value will do
     names["state"] = np.arange(len(rows), dtype=np.uint64) + np.uint64(token(f"{holding.dataset}/{shard}"))
     files = [(row.path, row.size or 0, row.version or 0) for row in rows]
-    return Batch(_deflated(files), _deflated(classes), (holding.split,), names, holding=holding)
+    return Batch(deflated(files), deflated(classes), (holding.split,), names, holding=holding)
 
 
 def _names(rows: Sequence[Row]) -> np.ndarray:
@@ -89,14 +88,6 @@ def _names(rows: Sequence[Row]) -> np.ndarray:
     names["key_length"] = [len(row.key) for row in rows]
     names["group_point"] = [point_of(row.group) if row.group else 0 for row in rows]
     return names
-
-
-def _deflated(items: Sequence[Any]) -> bytes:
-    return isal_zlib.compress(pickle.dumps(items, 5), 1)
-
-
-def _inflated(data: bytes) -> Any:
-    return pickle.loads(isal_zlib.decompress(data))
 
 
 def _in_batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

@@ -3,7 +3,7 @@
 import marshal
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -49,12 +49,10 @@ class Cvat(Documents):
         return is_cvat(download.start_of(file))
 
     def read(self, file: FileRef, images: ImageIndex, download: Download) -> DocumentContents:
-        root = _parse(file, self.text_encoding)
-        labels, skeletons = _labels(root)
+        root, found, drawn = _parse(file, self.text_encoding)
+        labels, skeletons = _labels(root, drawn)
         of_task = "" if self.split else root.findtext("meta/task/subset", "")
-        described = {
-            f"image {place}": _described(image, of_task) for place, image in enumerate(root.findall("image"), 1)
-        }
+        described = {f"image {place}": _described(*image, of_task) for place, image in enumerate(found, 1)}
         count = max(map(len, skeletons.values()), default=0) if self.with_keypoints else 0
         return DocumentContents(
             words=f"CVAT's XML, with {counted(len(labels), 'label')} and without its tags, lines and points",
@@ -66,17 +64,28 @@ class Cvat(Documents):
         )
 
 
-def _parse(file: FileRef, encoding: str | None) -> Element:
+def _parse(file: FileRef, encoding: str | None) -> tuple[Element, list[tuple[str, str, bytes]], set[str]]:
+    """Gives the root, the name, subset and packed shapes of each image, and the labels that are drawn."""
+    images, labels = [], set[str]()
+
+    def take(image: Element) -> None:
+        if image.tag == "image":
+            drawn = [(each.tag, each.attrib, [point.attrib for point in each] if len(each) else ()) for each in image]
+            written = marshal.dumps((image.get("height"), image.get("width"), drawn))  # small, and quick to pickle
+            images.append((image.get("name", ""), image.get("subset", ""), written))
+            labels.update(shape.get("label", "") for shape in image if shape.tag not in _NO_OBJECTS)
+            image.clear()
+
     try:
-        root = xml_files.parse(limits.CVAT.read(file), encoding)
+        root = xml_files.parse(limits.CVAT.read(file), encoding, take)
     except Unusable as fault:
         raise ShardsmithError(f"Cannot read {file.location}: {fault.detail}.") from None
-    if root.find("track") is not None or root.find("image") is None:
+    if root.find("track") is not None or not images:
         raise ShardsmithError(f'{file.location} describes no images, or has tracks. Export it as "CVAT for images".')
-    return root
+    return root, images, labels
 
 
-def _labels(root: Element) -> tuple[list[str], dict[str, list[str]]]:
+def _labels(root: Element, drawn: Iterable[str]) -> tuple[list[str], dict[str, list[str]]]:
     """Gives the classes in their order, and the names of each skeleton's points."""
     labels: dict[str, None] = {}
     skeletons: dict[str, dict[str, None]] = defaultdict(dict)
@@ -86,17 +95,11 @@ def _labels(root: Element) -> tuple[list[str], dict[str, list[str]]]:
             skeletons[parent][name] = None
         elif name:
             labels[name] = None
-    drawn = {
-        shape.get("label", "") for image in root.findall("image") for shape in image if shape.tag not in _NO_OBJECTS
-    }
     labels |= dict.fromkeys(sorted({name.strip() for name in drawn} - {""}))  # a script may have listed none
     return list(labels), {name: list(points) for name, points in skeletons.items()}
 
 
-def _described(image: Element, of_task: str) -> Described:
-    name, subset = image.get("name", ""), image.get("subset", "")
-    drawn = [(shape.tag, shape.attrib, [point.attrib for point in shape] if len(shape) else ()) for shape in image]
-    written = marshal.dumps((image.get("height"), image.get("width"), drawn))  # small, and quick to pickle
+def _described(name: str, subset: str, written: bytes, of_task: str) -> Described:
     stated = (subset or of_task).strip()
     return Described(
         name, subset and f"{subset}/{name}", written, "" if stated in ("", "default") else split_called(stated)
