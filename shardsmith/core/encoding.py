@@ -56,9 +56,10 @@ class SampleEncoder(Encoder):
     def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
         def examine(sample: Sample, contents: SampleFiles) -> R:
             examined = Examined(contents.record, contents[0]) if contents.record else self.examine(sample, contents)
-            return see(examined._replace(identity=contents.identity) if contents.image else examined)
+            return see(examined._replace(stored=contents.image or examined.record.image) if plain else examined)
 
-        seen = map_samples(examine, samples, work, self.plain_images)
+        plain = self.plain_images
+        seen = map_samples(examine, samples, work, plain)
         return (None if isinstance(each, Rejection) else each for each in seen)
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
@@ -123,8 +124,9 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     if "sha256" not in row:
         row["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
     origin = seen.source.origin
-    if origin and "source_sha256" not in row and (digest := hashlib.sha256(origin.file).hexdigest()) != row["sha256"]:
-        row["source_sha256"] = digest
+    if origin and "source_sha256" not in row:
+        digest = identity.source_sha256 if identity else hashlib.sha256(origin.file).hexdigest()
+        row |= {"source_sha256": digest} if digest != row["sha256"] else {}
     tallies = record.tallies
     if found := (*seen.source.signs, signs.FLAT) if flatness.is_flat(seen) else seen.source.signs:
         row["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
@@ -151,7 +153,7 @@ def map_samples(
     max_file_bytes, threads = work.limits.max_file_bytes, work.threads
     reader = blocks.Reader(work.scratch or {})
     downloads = Downloads(max_file_bytes, work.limits.allow_private_hosts, work.spool)
-    recall = work.run_plan.identities.open() if plain and work.run_plan and work.run_plan.identities else None
+    recall = work.run_plan.prepared.open() if plain and work.run_plan and work.run_plan.prepared else None
 
     def refusal(file: FileRef, size: int) -> Unusable:
         if size == storage.UNREADABLE:
@@ -172,8 +174,8 @@ def map_samples(
             contents = SampleFiles(map(read, sample.files))
         except Unusable as fault:
             return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
-        if recall:
-            contents.identity = recall(sample.location, contents[0])
+        if plain:
+            contents.image, contents.options = recall(sample.location, contents[0]) if recall else None, plain.options
         return sample, contents
 
     def apply(fetched: _Fetched) -> R | Rejection:

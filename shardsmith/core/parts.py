@@ -16,7 +16,6 @@ from shardsmith.core.run_plan import RunPlan
 from shardsmith.core.statistics import ListingStats
 from shardsmith.dataset.manifest import Part
 from shardsmith.formats.framing import Format as Format
-from shardsmith.images.header import Identity
 from shardsmith.samples import Listed, NewShard, Outcome, Record, Sample
 from shardsmith.schema import Schema
 from shardsmith.storage.blocks import Scratch
@@ -192,7 +191,7 @@ class Examined(NamedTuple):
     image_file: bytes  # the image as the input has it
     targets: Any = None  # plain data that copies must agree on, besides their classes
     kind: str = ""  # if given, the encoder will reject the samples that are not of the usual one
-    identity: Identity | None = None  # if the file is a plain image, which the write then need not check again
+    stored: Any = None  # the PreparedImage of that file, if the write can take it and need not make it again
 
 
 def file_bytes(sample: Sample) -> int:

@@ -6,7 +6,6 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from shardsmith.images.header import Identity
 from shardsmith.images.options import ImageOptions
 from shardsmith.samples import Record, Sample
 
@@ -15,16 +14,19 @@ if TYPE_CHECKING:
 
 
 class SampleFiles(list[bytes]):
-    """Holds the bytes of a sample's files, and what has been made of the first if it is a plain image."""
+    """Holds the bytes of a sample's files, and what has been made of the first already."""
 
-    identity: Identity | None = None  # from the first pass, or else from the batch
-    image: "PreparedImage | None" = None
+    image: "PreparedImage | None" = None  # from the first pass, or else from the batch
+    options: ImageOptions | None = None  # by which that is prepared
     record: Record | None = None  # finished, as `without_pixels` leaves one
 
 
-def checked_image(contents: Sequence[bytes]) -> "PreparedImage | None":
-    image = contents.image if isinstance(contents, SampleFiles) else None
-    return image if image and image.data is contents[0] else None
+def checked_image(contents: Sequence[bytes], options: ImageOptions) -> "PreparedImage | None":
+    """Gives what these options make of the first file, if that work has been done."""
+    if not (isinstance(contents, SampleFiles) and (image := contents.image) and contents.options == options):
+        return None
+    file = image.source.origin.file if image.source.origin else image.data
+    return image if file is contents[0] else None  # a user's loader may have put other bytes there
 
 
 class PlainImages(NamedTuple):
@@ -37,13 +39,14 @@ class PlainImages(NamedTuple):
     def fill_in(self, batch: Sequence[tuple[Sample, SampleFiles]], max_record_bytes: int) -> None:
         from shardsmith.images.batches import prepare_plain  # late, so that `--help` loads no NumPy
 
-        found = prepare_plain([each[0] for _, each in batch], self.options, [each.identity for _, each in batch])
-        plain = [(sample, contents, image) for (sample, contents), image in zip(batch, found, strict=True) if image]
-        samples, images = [each[0] for each in plain], [each[2] for each in plain]
-        payloads = self.serialise(samples, images) if self.serialise else [None] * len(plain)
+        unseen = [contents for _, contents in batch if not contents.image]
+        for contents, image in zip(unseen, prepare_plain([each[0] for each in unseen], self.options), strict=True):
+            contents.image = image
+        plain = [(sample, each, each.image) for sample, each in batch if each.image and each.image.is_plain]
+        if not (plain and self.serialise):
+            return
+        payloads = self.serialise([each[0] for each in plain], [each[2] for each in plain])
         for (sample, contents, image), payload in zip(plain, payloads, strict=True):
-            assert image.identity
-            contents.image, contents.identity = image, image.identity
-            if payload and len(payload) <= max_record_bytes:
+            if payload and image.identity and len(payload) <= max_record_bytes:
                 row = {"sha256": image.identity.sha256, "image": (image.format, image.height, image.width)}
                 contents.record = Record(payload, sample, (), row, None, image.identity.signature)

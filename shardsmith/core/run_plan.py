@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from shardsmith.core.statistics import ListingStats
 from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
-from shardsmith.images.header import Identity
 from shardsmith.samples import Sample
 from shardsmith.storage import FileRef
+
+if TYPE_CHECKING:
+    from shardsmith.images.prepare import PreparedImage
 
 Place = tuple[str, int]  # a split, and a shard's index
 
@@ -82,12 +84,12 @@ class Reconciled(NamedTuple):
 
 
 class Recall(Protocol):
-    """Stands for the files in which the first pass has left the identities of the plain images."""
+    """Stands for the files in which the first pass has left the images that it has prepared."""
 
     @property
     def files(self) -> Sequence[FileRef]: ...
 
-    def open(self) -> Callable[[str, bytes], Identity | None]:
+    def open(self) -> "Callable[[str, bytes], PreparedImage | None]":
         """Gives a function of a file's path and bytes. It knows only the very bytes that were checked."""
 
 
@@ -105,7 +107,7 @@ class RunPlan:
     excluded: Mapping[str, Exclusions] = field(default_factory=dict)  # what each split is to remember
     edits: str | None = None  # the digest of those that the listing has repeated
     removed: frozenset[str] = frozenset()  # the digests of removed images, if only a download can show a sample's
-    identities: Recall | None = None
+    prepared: Recall | None = None
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -16,10 +16,12 @@ from shardsmith.encoders.columns import ColumnFeatures
 from shardsmith.encoders.loaders import LabelledImages, Loaded, Loader
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.features import ClassLabel, Example, Image, Objects
+from shardsmith.images.options import TENSOR
 from shardsmith.layouts.layout import Layout
 from shardsmith.layouts.trainers import CLASSIFICATION
 from shardsmith.ops import BatchOp, Op
 from shardsmith.ops.embed import Embed
+from shardsmith.ops.resize import Resize
 from shardsmith.samples import Outcome, Record, Rejection, Sample, Skipped
 from shardsmith.schema import Features
 
@@ -47,10 +49,15 @@ class RecordMaker(NamedTuple):
 
     @property
     def plain_images(self) -> PlainImages | None:
-        if self.ops or not self.loader.takes_checked:
+        options, resize = self.loader.options, self.ops[0] if len(self.ops) == 1 else None
+        if type(resize) is Resize and not (options.size or options.max_side):
+            options = replace(options, size=resize.size, max_side=resize.max_side)
+        elif self.ops:
             return None
+        if options.encoding == TENSOR or not self.loader.takes_checked or type(self.layout) is not Layout:
+            return None  # another layout may change the image as it stores it
         is_labelled = type(self.loader) is LabelledImages and self.layout == CLASSIFICATION and not self.columns
-        return PlainImages(self.loader.options, self.layout.write_labelled if is_labelled else None)
+        return PlainImages(options, self.layout.write_labelled if is_labelled else None)
 
     def first_record(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         return self.record(next(self.items(sample, contents)))._replace(sample=sample)
@@ -58,22 +65,14 @@ class RecordMaker(NamedTuple):
     def encode_each(self, samples: Iterable[Sample]) -> Iterator[Outcome]:
         """Gives each sample to one thread. It is rejected whole if any of its records is."""
 
-        def encode_plain(sample: Sample, contents: SampleFiles) -> Record | Rejection:
+        def encode(sample: Sample, contents: SampleFiles) -> Sequence[Outcome]:
             if contents.record:
-                return contents.record
-            loaded = self.loader.load(sample, contents)
-            return self.outcome(_Item(sample, loaded, loaded.example))
-
-        def encode(sample: Sample, contents: Sequence[bytes]) -> Sequence[Outcome]:
+                return [contents.record]
             outcomes: list[Outcome] = list(map(self.outcome, self.items(sample, contents)))
             return [each for each in outcomes if isinstance(each, Rejection)][:1] or outcomes or [Skipped()]
 
-        outcomes: Iterable[Outcome]
-        if self.ops or self.columns:
-            groups = encoding.map_samples(encode, samples, self.work, self.plain_images)
-            outcomes = (outcome for each in groups for outcome in ([each] if isinstance(each, Rejection) else each))
-        else:
-            outcomes = encoding.map_samples(encode_plain, samples, self.work, self.plain_images)
+        groups = encoding.map_samples(encode, samples, self.work, self.plain_images)
+        outcomes = (outcome for each in groups for outcome in ([each] if isinstance(each, Rejection) else each))
         return encoding.in_bursts(outcomes, lambda each: len(each.payload) if isinstance(each, Record) else 0)
 
     def stream(self, samples: Iterable[Sample]) -> Iterator[Outcome]:

@@ -82,9 +82,10 @@ class ExampleEncoder(SampleEncoder):
 
     @property
     def plain_images(self) -> PlainImages | None:
-        plain = (
-            self._geometric.plain_images if type(self) is ExampleEncoder else None
-        )  # a subclass may examine otherwise
+        # A subclass may examine otherwise. After any other op, the write has no use for a resized image.
+        if type(self) is not ExampleEncoder or (self._op(Resize) and len(self.ops) > 1):
+            return None
+        plain = self._geometric.plain_images
         return plain._replace(serialise=None) if plain and self.columns else plain  # `examine` adds their targets
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:

@@ -34,7 +34,7 @@ class ImageNetExamples(SampleEncoder):
         return PlainImages(self.options, None if self.with_boxes else _serialise)
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        if (image := checked_image(contents)) is None:
+        if (image := checked_image(contents, self.options)) is None:
             from shardsmith.images.prepare import prepare_image
 
             image = prepare_image(contents[0], self.options)

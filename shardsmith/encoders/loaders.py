@@ -52,9 +52,9 @@ class Loader:
 
     def image(self, sample: Sample, contents: Sequence[bytes]) -> Image:
         """Gives the image of the sample's first file."""
-        if stored := checked_image(contents):
-            return Image.checked(contents[0], self.options, sample.location, stored)
-        return Image(contents[0], self.options, sample.location)
+        checked = checked_image(contents, self.options)
+        header = checked.source if checked and checked.is_plain else None
+        return Image(contents[0], self.options, sample.location, None, None, header, contents)
 
     @property
     def image_field(self) -> Field:

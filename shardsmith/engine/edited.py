@@ -28,7 +28,9 @@ class RepeatEdits(Step):
         for items in batched(listed, _AT_ONCE):
             suspects = {at: item for at, item in enumerate(items) if isinstance(item, Sample) and self._may_be(item)}
             scans = scanning.scan_all(self.recipe, suspects.values(), Work(self.recipe.limits, 1)) if suspects else ()
-            digests = {at: (seen[0].digest, seen[0].stored) for at, seen in zip(suspects, scans, strict=True) if seen}
+            digests = {
+                at: (seen.scan.digest, seen.scan.stored) for at, seen in zip(suspects, scans, strict=True) if seen
+            }
             for at, item in enumerate(items):
                 if isinstance(item, Sample):
                     keys = (*map(content_of, digests.get(at, ())), (item.location, _size_of(item)))

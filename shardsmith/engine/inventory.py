@@ -86,18 +86,18 @@ def settle(
     `upstream` are the RunPlans of the listings that a user's own steps started from.
     """
     recipe, stats = history.applied_to(recipe), listing.merge(piece_stats)
-    late, reconciled, identities = Listing({}, [], ListingStats()), Reconciled(), None
+    late, reconciled, prepared = Listing({}, [], ListingStats()), Reconciled(), None
     with alerts.gathering() as warnings:
         if history.needs_table(recipe):
             from shardsmith.engine.selecting import deciding
 
-            late, reconciled, identities = deciding.decide(recipe, history, stats, list(batches), scans, groups)
+            late, reconciled, prepared = deciding.decide(recipe, history, stats, list(batches), scans, groups)
             stats.absorb(late.stats)
         if earlier := [run_plan.stats for run_plan in upstream]:
             stats = listing.with_upstream(stats, listing.merge(earlier))
         run_plan = make_run_plan(recipe, stats, history, reconciled)
     run_plan.stats.warnings.update(warnings)
-    return replace(run_plan, identities=identities), late
+    return replace(run_plan, prepared=prepared), late
 
 
 def _stats_of(warnings: Iterable[str]) -> ListingStats:

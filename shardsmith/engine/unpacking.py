@@ -83,8 +83,8 @@ def clear(recipe: Recipe, run_plan: RunPlan, only_abandoned: bool = False) -> No
     """Deletes the scratch files, which a run that then fails a gate must not leave behind either."""
     if recipe.spool and run_plan.stats[InputStats].has_links and not only_abandoned:
         recipe.spool.clear()
-    if run_plan.identities and not only_abandoned:
-        run_all(storage.delete, [file.path for file in run_plan.identities.files], 1)
+    if run_plan.prepared and not only_abandoned:
+        run_all(storage.delete, [file.path for file in run_plan.prepared.files], 1)
     if not _unpacks(recipe, run_plan):
         return
     folder = _folder(recipe, run_plan)

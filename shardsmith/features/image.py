@@ -1,11 +1,13 @@
 """Holds an image that is decoded only if an op asks for its pixels, so that one that none changes keeps its bytes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shardsmith import wire
+from shardsmith.core.plain_images import checked_image
 from shardsmith.errors import Unusable
 from shardsmith.images import likeness, prepare, tensors
 from shardsmith.images.geometry import Window
@@ -28,13 +30,9 @@ class Image:
     edited: Pixels | None = None  # stands in place of the file's picture
     whole: "Image | None" = None  # that it is a tile of
     _header: Header | None = None
+    contents: Sequence[bytes] = ()  # of its sample, which may come with the file prepared already
     _decoded: Pixels | None = None
     _stored: PreparedImage | None = None
-
-    @classmethod
-    def checked(cls, file: bytes, options: ImageOptions, location: str, stored: PreparedImage) -> "Image":
-        """Makes the image of a file that has been prepared by these options already."""
-        return cls(file, options, location, None, None, stored.source, None, stored)
 
     @property
     def holds_values(self) -> bool:
@@ -97,7 +95,7 @@ class Image:
         is_pending = self.options.size or (self.options.max_side and not size)
         image = self.with_pixels(self.pixels) if is_pending else self
         options = replace(image.options, size=size, max_side=max_side)
-        return Image(self.file, options, self.location, image.edited, self.whole, self._header)
+        return Image(self.file, options, self.location, image.edited, self.whole, self._header, self.contents)
 
     def store(self) -> PreparedImage:
         """Gives the bytes to write. They are the file's own wherever those will do."""
@@ -109,6 +107,8 @@ class Image:
             self._stored = self._summary(values)._replace(data=data, format="TENSOR", bands=bands)
         elif self.edited:
             self._stored = prepare.prepare_pixels(self.edited, self.options)
+        elif checked := checked_image(self.contents, self.options):
+            self._stored = checked
         else:
             self._stored = prepare.prepare_file(self.file, self.header, self.options)
         return self._stored

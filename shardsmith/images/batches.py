@@ -10,48 +10,33 @@ from shardsmith.errors import Unusable
 from shardsmith.images import flatness, jpeg_kernel, likeness, location, prepare
 from shardsmith.images.header import Header, Identity
 from shardsmith.images.likeness import Thumbnail
-from shardsmith.images.options import TENSOR, ImageOptions
+from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import PreparedImage
 
 
-def prepare_plain(
-    files: Sequence[bytes], options: ImageOptions, known: Sequence[Identity | None]
-) -> list[PreparedImage | None]:
-    """Gives what `prepare_image` would, with an identity in place of the pixels, or None if the file is not plain.
-
-    A file whose identity is `known` has been found plain before, and only its header is read.
-    """
-    if options.encoding == TENSOR:
-        return [None] * len(files)
-    headers = [_header(data, options) for data in files]
-    unknown = ((number, header) for number, header in enumerate(headers) if header and not known[number])
-    kept = {number: (files[number], header) for number, header in unknown if _is_kept(files[number], header, options)}
+def prepare_plain(files: Sequence[bytes], options: ImageOptions) -> list[PreparedImage | None]:
+    """Gives what `prepare_image` would, with an identity in place of the pixels, or None if the file is not plain."""
+    headers = [_header_if_kept(data, options) for data in files]
+    kept = {number: (files[number], header) for number, header in enumerate(headers) if header}
     thumbnails = dict.fromkeys(kept) if options.check == "header" else _thumbnails(kept, options)
-    identities = list(known)
+    images: list[PreparedImage | None] = [None] * len(files)
     if thumbnails:
         digests = jpeg_kernel.sha256_of_each([files[number] for number in thumbnails])
         signatures = likeness.signatures(list(thumbnails.values()))
         for number, digest, signature in zip(thumbnails, digests, signatures, strict=True):
-            identities[number] = Identity(digest, signature.tobytes())
-    return [
-        header and identity and PreparedImage(data, *header[:3], header, (), None, "", 3, identity)
-        for data, header, identity in zip(files, headers, identities, strict=True)
-    ]
+            (data, header), identity = kept[number], Identity(digest, signature.tobytes())
+            images[number] = PreparedImage(data, *header[:3], header, (), None, "", 3, identity)
+    return images
 
 
-def _header(data: bytes, options: ImageOptions) -> Header | None:
+def _header_if_kept(data: bytes, options: ImageOptions) -> Header | None:
     try:
-        return prepare.read_header(data, options.max_pixels)
+        header = prepare.read_header(data, options.max_pixels)
+        may_have_location = header.has_metadata and not options.keep_location
+        is_kept = prepare.is_kept(header, options) and not (may_have_location and location.removed(data) != data)
     except Unusable:
         return None
-
-
-def _is_kept(data: bytes, header: Header, options: ImageOptions) -> bool:
-    try:
-        may_have_location = header.has_metadata and not options.keep_location
-        return prepare.is_kept(header, options) and not (may_have_location and location.removed(data) != data)
-    except Unusable:
-        return False
+    return header if is_kept else None
 
 
 def _thumbnails(kept: Mapping[int, tuple[bytes, Header]], options: ImageOptions) -> dict[int, Thumbnail | None]:

@@ -24,6 +24,7 @@ class Identity(NamedTuple):
 
     sha256: str
     signature: bytes  # see `likeness`
+    source_sha256: str = ""  # of the file, if that is not what is stored
 
 
 class Header(NamedTuple):

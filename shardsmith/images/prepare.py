@@ -27,7 +27,12 @@ class PreparedImage(NamedTuple):
     decoded: np.ndarray | None  # what the check or the conversion saw: maybe reduced and grey
     warning: str = ""  # what the decoder said of a JPEG that `lenient` kept as it is
     bands: int = 3  # that a reader gets
-    identity: Identity | None = None  # stands in place of `decoded`, if it was checked in a batch
+    identity: Identity | None = None  # stands in place of `decoded`, if it was prepared in a batch or a first pass
+
+    @property
+    def is_plain(self) -> bool:
+        """Says whether it is its file as it is, with nothing to note."""
+        return not (self.source.origin or self.source.signs or self.repairs or self.warning)
 
     @property
     def sha256(self) -> str:
@@ -35,8 +40,7 @@ class PreparedImage(NamedTuple):
 
     def with_data(self, data: bytes, format: str, repairs: tuple[Repair, ...]) -> "PreparedImage":
         """Gives the same picture in other bytes."""
-        identity = self.identity and self.identity._replace(sha256=hashlib.sha256(data).hexdigest())
-        return self._replace(data=data, format=format, repairs=repairs, identity=identity)
+        return self._replace(data=data, format=format, repairs=repairs, identity=None)
 
 
 class Pixels(NamedTuple):

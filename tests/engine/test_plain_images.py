@@ -18,9 +18,10 @@ from shardsmith.encoders.examples import ExampleEncoder
 from shardsmith.encoders.imagenet import ImageNetExamples
 from shardsmith.encoders.loaders import LabelledImages
 from shardsmith.engine import planning
+from shardsmith.engine.selecting import prepared
 from shardsmith.errors import StorageError, Unusable
 from shardsmith.formats.tfrecord import read_records
-from shardsmith.images import jpeg_kernel
+from shardsmith.images import jpeg_kernel, prepare
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.imagenet import ImageNet
 from shardsmith.samples import Sample
@@ -64,6 +65,7 @@ def convert(input, output, job=Classification, **flags):
         {"encoding": "jpeg"},
         {"max_record_bytes": 4000},
         {"splits": HALVES},
+        {"max_side": 220},
         {"job": ImageNet, "allow_partial": True, "num_shards": 2},
     ],
     ids=str,
@@ -127,6 +129,38 @@ def test_what_the_first_pass_has_checked_is_not_checked_or_hashed_again(tmp_path
     assert [path.suffix for path in (tmp_path / "out/_meta/examined").iterdir()] == [".looks"]
 
 
+@pytest.mark.parametrize("flags", [{"max_side": 64}, {"size": 48}], ids=str)
+def test_an_image_is_resized_in_only_one_of_the_passes(tmp_path, photos, monkeypatch, flags):
+    resized, convert_file = [], prepare._convert
+    monkeypatch.setattr(prepare, "_convert", lambda data, *rest: (resized.append(data), convert_file(data, *rest))[1])
+    convert(tmp_path / "in", tmp_path / "out", splits=HALVES, **flags)
+    assert sorted(resized) == sorted(path.read_bytes() for path in photos)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"max_side": 100},
+        {"max_side": 100, "check": "header"},
+        {"size": 24},
+        {"size": 16, "encoding": "raw"},
+        {"encoding": "png"},
+        {"max_side": 100, "columns": "all"},
+    ],
+    ids=str,
+)
+def test_the_handover_changes_no_byte(tmp_path, monkeypatch, flags):
+    rows = ["path,label,age"]
+    for number, data in enumerate(every_kind()):
+        support.put(tmp_path / "in" / f"{number}.jpg", data)
+        rows.append(f"{number}.jpg,{'ab'[number % 2]},{number}")
+    table = support.put(tmp_path / "in" / "labels.csv", "\n".join(rows).encode())
+    handed_over = convert(table, tmp_path / "a", splits=HALVES, **flags)
+    monkeypatch.setattr(prepared, "_has_files", lambda _: False)
+    assert convert(table, tmp_path / "b", splits=HALVES, **flags) == handed_over
+
+
 def test_damage_between_the_passes_is_found_although_size_and_time_stay(tmp_path, photos, monkeypatch):
     def damage():
         data, before = photos[0].read_bytes(), photos[0].stat()
@@ -144,15 +178,15 @@ def test_a_file_that_is_saved_again_between_the_passes_stops_the_run(tmp_path, p
         convert(tmp_path / "in", tmp_path / "out", splits=HALVES)
 
 
-@pytest.mark.parametrize("harm", ["digest", "signature", "keys", "cut", "deleted"])
+@pytest.mark.parametrize("harm", ["header", "signature", "keys", "ends", "count", "cut", "deleted"])
 def test_a_damaged_handover_costs_only_time(tmp_path, photos, monkeypatch, harm):
     def damage():
-        (path,) = (tmp_path / "out/_meta/examined").glob("*.identities")
+        (path,) = (tmp_path / "out/_meta/examined").glob("*.prepared")
         data, before = bytearray(path.read_bytes()), path.stat()
         if harm == "keys":
-            data[:16] = data[8:16] + data[:8]
+            data[-40:-32], data[-24:-16] = data[-24:-16], data[-40:-32]
         else:
-            data[{"digest": 70, "signature": 200}.get(harm, -1)] ^= 1
+            data[{"header": 8, "signature": 200, "ends": -26}.get(harm, -1)] ^= 1
         path.write_bytes(data[:300] if harm == "cut" else data)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         if harm == "deleted":
@@ -222,9 +256,9 @@ def test_what_a_stopped_run_has_handed_over_does_not_last(tmp_path, photos, monk
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         between_the_passes(patch, lambda: 1 / 0)
         convert(tmp_path / "in", out, splits=HALVES)
-    assert list(out.rglob("*.identities"))
+    assert list(out.rglob("*.prepared"))
     if then == "rerun":
         convert(tmp_path / "in", out, splits=HALVES)
     else:
         driver.edit(out, remove=support.put(tmp_path / "takedown.txt", b"a/0.jpg\n"), purge=True)
-    assert not list(out.rglob("*.identities"))
+    assert not list(out.rglob("*.prepared"))

@@ -140,7 +140,7 @@ def on_a_worker(folder, compiler):
     with zipfile.ZipFile(shipping.build_wheel(folder, [])) as wheel:
         assert not any(name.endswith(".so") for name in wheel.namelist())
         wheel.extractall(folder)
-    script = "import sys; from shardsmith.images.jpeg_kernel import *; print(checked_luma(sys.stdin.buffer.read()))"
+    script = "import sys; from shardsmith.images.jpeg_kernel import *; print(*checked_lumas([sys.stdin.buffer.read()]))"
     environment = os.environ | {"CC": compiler, "PYTHONPATH": str(folder), jpeg_kernel.SWITCH: ""}
     photo = fuzz_jpeg.usual_files()["4:2:0"]
     command = [sys.executable, "-c", script]

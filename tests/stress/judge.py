@@ -55,7 +55,7 @@ def outcome(dataset, previous, clean, ignored=HISTORY):
 def differences(dataset, answer, ignored=HISTORY):
     """Names the files that are missing, different or too many."""
     found = files_of(dataset)
-    handed_over = [name for name in found if name.endswith(".identities")]  # these lie among the caches, and are none
+    handed_over = [name for name in found if name.endswith(".prepared")]  # these lie among the caches, and are none
     return _differing(found, answer, {*found, *answer}, ignored) + sorted(_unneeded(dataset, found)) + handed_over
 
 

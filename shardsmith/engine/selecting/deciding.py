@@ -19,8 +19,8 @@ from shardsmith.engine.listing import Lister, Listing
 from shardsmith.engine.selecting import tabulating
 from shardsmith.engine.selecting.batches import Batch, spans
 from shardsmith.engine.selecting.cache import Cache
-from shardsmith.engine.selecting.identities import Identities
 from shardsmith.engine.selecting.placing import Placing
+from shardsmith.engine.selecting.prepared import PreparedFiles
 from shardsmith.engine.selecting.scanning import Scans
 from shardsmith.engine.selecting.shortlisting import needs_records
 from shardsmith.samples import Sample, Skipped
@@ -42,7 +42,7 @@ def decide(
     batches: list[Batch],
     seen: Iterable[Scans],
     groups: Groups | None,
-) -> tuple[Listing, Reconciled, Identities | None]:
+) -> tuple[Listing, Reconciled, PreparedFiles | None]:
     """Runs the whole steps on the table, and lists the samples that they keep.
 
     `stats` counts the rest of the listing.
@@ -87,7 +87,7 @@ def decide(
     parts = history.parts if history.places_samples else {}
     carried = leftovers.of_other_inputs(recipe.output, parts, placing.covered_inputs(), paths)
     reconciled = Reconciled(placing.reviews, frozenset(map(origins.input_of, placing.moved_inputs)), carried)
-    return listing, reconciled, Identities.of(Cache.of(recipe, table.splits[1:]))
+    return listing, reconciled, PreparedFiles.of(Cache.of(recipe, table.splits[1:]))
 
 
 def _list_unopened(

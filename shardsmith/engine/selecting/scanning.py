@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from shardsmith.engine.tasks import TaskContext
 from shardsmith.formats import example_features
 from shardsmith.images import likeness
 from shardsmith.images.header import Identity
+from shardsmith.images.prepare import PreparedImage
 from shardsmith.samples import Rejection, Sample
 
 _AT_ONCE = 128  # thumbnails that wait for their signatures
@@ -41,14 +43,6 @@ class Scans(NamedTuple):
         return self._replace(signatures=np.zeros((len(self.states), 0), np.uint8))
 
 
-class Checked(NamedTuple):
-    """Holds a plain image that the first pass has checked."""
-
-    path: str
-    content: int  # the XXH3 of its bytes
-    identity: Identity
-
-
 class Scan(NamedTuple):
     """Holds one row of SCAN, with its classes by name. The default is that of a sample that will be rejected."""
 
@@ -62,7 +56,6 @@ class Scan(NamedTuple):
     targets: int = 0
     marks: int = 0
     kind: int = 0
-    identity: Identity | None = None  # for the write, and not in SCAN
 
 
 def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray) -> Scans:
@@ -71,48 +64,62 @@ def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray)
         names = sorted(set(map(class_ids.plain_spelling, scan.classes)))
         digests = matching.short_digest(scan.digest), matching.short_digest(scan.stored)
         annotated = matching.labels_token(names, scan.annotation)
-        rows.append((*digests, annotated, *scan[3:6], token("\0".join(names)) if names else 0, *scan[7:10]))
+        rows.append((*digests, annotated, *scan[3:6], token("\0".join(names)) if names else 0, *scan[7:]))
         if scan.digest:
             classes += [(state, token(name)) for name in names or [""]]
     return Scans(states.copy(), np.array(rows, SCAN), signatures, np.array(classes, np.uint64).reshape(-1, 2))
 
 
+class Scanned(NamedTuple):
+    scan: Scan
+    thumbnail: Any = None  # or its signature
+    image: PreparedImage | None = None  # for the write
+
+
 def examine(
-    recipe: Recipe, samples: Sequence[Sample], states: np.ndarray, context: TaskContext
-) -> tuple[Scans, list[Checked]]:
-    """Gives the scans of samples that have these states, and their plain images.
+    recipe: Recipe,
+    samples: Sequence[Sample],
+    states: np.ndarray,
+    context: TaskContext,
+    keep: Callable[[str, int, PreparedImage], None],
+) -> Scans:
+    """Gives the scans of samples that have these states, and hands to `keep` the images that the write can take.
 
     It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will.
     """
+
+    def handed_over(sample: Sample, scanned: Scanned | None) -> tuple[Scan, Any]:
+        if scanned and scanned.image:
+            keep(sample.location, scanned.scan.content_point, scanned.image)
+        return scanned[:2] if scanned else (Scan(), None)
+
     work = Work(recipe.limits, context.threads, spool=recipe.spool and recipe.spool._replace(is_first_pass=True))
-    outcomes = scan_all(recipe, samples, work)
     seen: list[Scan] = []
     signatures = np.zeros((len(samples), likeness.SIGNATURE_BYTES), np.uint8)
-    for some in batched(outcomes, _AT_ONCE):
-        scans, thumbnails = zip(*(each or (Scan(), None) for each in some), strict=True)
+    outcomes = zip(samples, scan_all(recipe, samples, work), strict=True)
+    for some in batched(itertools.starmap(handed_over, outcomes), _AT_ONCE):
+        scans, thumbnails = zip(*some, strict=True)
         signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(thumbnails)
         seen += scans
         context.advance(len(some))
-    both = zip(samples, seen, strict=True)
-    checked = [Checked(sample.location, scan.content_point, scan.identity) for sample, scan in both if scan.identity]
-    return make_scans(states, seen, signatures), checked
+    return make_scans(states, seen, signatures)
 
 
-def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[tuple[Scan, Any] | None]:
-    """Yields each sample's scan and thumbnail, or None if it will be rejected."""
+def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[Scanned | None]:
+    """Yields None for a sample that will be rejected."""
     labelled = (sample._replace(labels=sample.labels or (0,) * len(sample.classes)) for sample in samples)
     return recipe.encoder.examine_all(labelled, work, functools.partial(_scan, recipe))
 
 
-def _scan(recipe: Recipe, examined: Examined) -> tuple[Scan, Any] | None:
-    whole, image_file, targets, kind, identity = examined
+def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
+    whole, image_file, targets, kind, image = examined
     if isinstance(encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
         return None
     record = encoding.without_pixels(whole, image_file)
     row = record.row or {}
     stored = row.get("sha256") or hashlib.sha256(record.payload).hexdigest()
-    header = getattr(whole.image, "source", None)
-    height, width = header[1:3] if header else row["image"][1:] if identity else (0, 0)
+    header = getattr(image or whole.image, "source", None)
+    height, width = header[1:3] if header else (0, 0)
     scan = Scan(
         digest=row.get("source_sha256", stored),
         stored=stored,
@@ -124,6 +131,13 @@ def _scan(recipe: Recipe, examined: Examined) -> tuple[Scan, Any] | None:
         targets=0 if targets is None else token(targets),
         marks=0 if isinstance(whole.image, bytes) else example_features.annotation_hash(record.payload),
         kind=token(kind) if kind else 0,
-        identity=identity,
     )
-    return scan, record.image
+    # One that has grown is made again, so that what is handed over never takes more room than the input.
+    if not isinstance(image, PreparedImage) or len(image.data) > len(image_file):
+        return Scanned(scan, record.image)
+    if image.identity:
+        return Scanned(scan, record.image, image)
+    thumbnail: Any = record.image
+    identity = Identity(stored, likeness.signatures([thumbnail]).tobytes(), scan.digest)
+    source = image.source._replace(signs=row.get("signs", ()))
+    return Scanned(scan, identity.signature, image._replace(source=source, decoded=None, identity=identity))

@@ -14,7 +14,7 @@ from shardsmith.core.table import NAME, Role, SampleTable
 from shardsmith.dataset import manifest, matching
 from shardsmith.engine import output_state
 from shardsmith.engine.history import History
-from shardsmith.engine.selecting import holdings, identities, scanning, tabulating
+from shardsmith.engine.selecting import holdings, prepared, scanning, tabulating
 from shardsmith.engine.selecting.batches import MOST_SAMPLES, TASK_BYTES, TASK_SAMPLES, Batch, spans
 from shardsmith.engine.selecting.cache import Cache
 from shardsmith.engine.selecting.scanning import Scans
@@ -100,8 +100,8 @@ def _scans(
 def examine(recipe: Recipe, unseen: Unseen, context: TaskContext) -> Scans:
     samples = [sample for batch, is_unseen in unseen.batches for sample in batch.samples(is_unseen)]
     states = np.concatenate([batch.names["state"][is_unseen] for batch, is_unseen in unseen.batches])
-    found, checked = scanning.examine(recipe, samples, states, context)
-    identities.keep(unseen.cache, checked)
+    with prepared.keeping(unseen.cache) as keep:
+        found = scanning.examine(recipe, samples, states, context, keep)
     unseen.cache.keep(_lasting(found, samples))
     return found if unseen.keeps_signatures else found.without_signatures()
 
