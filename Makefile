@@ -12,6 +12,9 @@ PINS := deploy/requirements.txt
 HAS_GO := $(shell command -v go)
 HAS_NPM := $(shell command -v npm)
 PYTEST = $(BIN)/python -m pytest -n auto --dist loadfile $(PYTEST_FLAGS)
+WITH_TOOLS = SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python SHARDSMITH_TORCH_PYTHON=$(abspath $(TORCH))/bin/python \
+	SHARDSMITH_AUDIT_PYTHON=$(abspath $(AUDIT))/bin/python SHARDSMITH_AZURITE=$(abspath $(AZURITE)) \
+	$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM)))
 
 .PHONY: install install-prism install-azurite install-all bytecode demo test test-slow test-newest test-all stress lint format
 
@@ -83,9 +86,7 @@ install-all: install $(NEWEST)/.installed $(AIRFLOW)/.installed $(TORCH)/.instal
 	$(if $(HAS_GO),install-prism) $(if $(HAS_NPM),install-azurite)
 
 test-slow: install-all bytecode
-	SHARDSMITH_AIRFLOW_PYTHON=$(abspath $(AIRFLOW))/bin/python SHARDSMITH_TORCH_PYTHON=$(abspath $(TORCH))/bin/python \
-		SHARDSMITH_AUDIT_PYTHON=$(abspath $(AUDIT))/bin/python \
-		$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) SHARDSMITH_AZURITE=$(abspath $(AZURITE)) $(PYTEST) -m slow
+	$(WITH_TOOLS) $(PYTEST) -m slow
 
 # Beam's private names, the main job on a real pipeline, and a submission to Dataflow.
 test-newest: $(NEWEST)/.installed
@@ -94,8 +95,8 @@ test-newest: $(NEWEST)/.installed
 
 test-all: test test-slow test-newest
 
-stress: install $(if $(HAS_GO),install-prism)
-	$(if $(HAS_GO),SHARDSMITH_PRISM=$(abspath $(PRISM))) $(BIN)/python -m tests.stress
+stress: install-all
+	$(WITH_TOOLS) $(BIN)/python -m tests.stress
 	SHARDSMITH_LIFETIMES=10 $(BIN)/python -m pytest tests/engine/test_lifetime.py
 	$(BIN)/python -m tests.fuzz --cases 3000
 	$(BIN)/python -m tests.fuzz_jpeg

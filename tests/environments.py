@@ -30,35 +30,35 @@ def copy_source(folder):
     return folder
 
 
-def distributions(lines):
-    """The installed distributions that meet these requirements, and all that they need."""
+def distributions(lines, folder=None):
+    """The installed distributions that meet these requirements, and all that they need. `folder` has them, if given."""
     found, seen, waiting = {}, set(), list(map(Requirement, lines))
     while waiting:
         item = waiting.pop()
         name = canonicalize_name(item.name)
         if (key := (name, frozenset(item.extras))) not in seen:
             seen.add(key)
-            found[name] = metadata.distribution(name)
+            found[name] = next(iter(metadata.distributions(name=name, path=[str(folder)] if folder else sys.path)))
             for needed in map(Requirement, found[name].requires or ()):
                 if not needed.marker or any(needed.marker.evaluate({"extra": x}) for x in ("", *item.extras)):
                     waiting.append(needed)
     return found
 
 
-def create(folder, requirements):
+def create(folder, requirements, lender=None):
     """An environment that holds links to just these packages. Returns its interpreter."""
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
-    for distribution in distributions(["pip", *requirements]).values():
+    for distribution in distributions(["pip", *requirements], lender).values():
         for name in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             if not (packages / name).is_symlink():
                 (packages / name).symlink_to(Path(distribution.locate_file(name)))
     return folder / "bin" / "python"
 
 
-def with_extra(folder, requirements):
+def with_extra(folder, requirements, lender=None):
     """Variables that give a process an extra's packages, and leave its environment without them for other tests."""
-    (packages,) = create(folder, requirements).parent.parent.glob("lib/python*/site-packages")
+    (packages,) = create(folder, requirements, lender).parent.parent.glob("lib/python*/site-packages")
     return os.environ | {"PYTHONPATH": str(packages)}
 
 

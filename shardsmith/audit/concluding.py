@@ -13,7 +13,7 @@ from shardsmith.audit.pictures import PICTURE, WHOLE, AuditPlan, Pictures
 from shardsmith.copies.search import group_copies
 from shardsmith.dataset import findings, snapshots
 from shardsmith.dataset.findings import Finding, Flaw, Neighbour
-from shardsmith.dataset.manifest import REPORT
+from shardsmith.dataset.manifest import META, REPORT
 from shardsmith.dataset.snapshots import Snapshot
 from shardsmith.report import building, contents
 
@@ -32,6 +32,7 @@ def conclude(plan: AuditPlan, listed: Iterable[Pictures], embedded: Iterable[int
         found = _findings(plan, version, pictures, verdicts)
         findings.write(findings.path_of(version), found)
         building.rebuild(name)
+        storage.clear_drafts(storage.join(dataset, META))
     finally:
         if snapshots.read_log(dataset)[0] != plan.log:  # a purge may have come between
             forgetting.forget(dataset)

@@ -18,6 +18,10 @@ def unique_name(stem: str) -> str:
     return f"{stem}-on{_machine()}by{os.getpid()}-{uuid.uuid4().hex[:12]}"
 
 
+def has_owner(name: str) -> bool:
+    return _OWNER.search(name) is not None
+
+
 def is_abandoned(name: str) -> bool:
     """Says whether the process that staged a file has ended. Of another machine's processes nothing is known."""
     if not (owner := _OWNER.search(name)):

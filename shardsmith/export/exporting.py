@@ -153,6 +153,7 @@ def finish(plan: ExportPlan, written: Iterable[tuple[str, int, list[Note]]]) -> 
     for name, _, some in sorted(written, key=lambda each: each[:2]):
         notes[name] += some
     _create(plan, plan.target.describe([(split, notes[name]) for name, (split, _) in plan.splits.items()]))
+    storage.clear_drafts(plan.output)
     return {split.name: part.records for split, part in plan.splits.values()}
 
 

@@ -15,9 +15,18 @@ from shardsmith.common.threads import IO_THREADS
 from shardsmith.errors import StorageError, UsageError
 from shardsmith.storage import local, zipped
 from shardsmith.storage.base import BILLING_VARIABLE, UNREADABLE, FileRef, RangeReader, Store, Writer, billing_project
-from shardsmith.storage.local import is_draft
+from shardsmith.storage.local import clear_drafts, is_draft
 
-__all__ = ["BILLING_VARIABLE", "UNREADABLE", "FileRef", "Store", "Writer", "billing_project", "is_draft"]
+__all__ = [
+    "BILLING_VARIABLE",
+    "UNREADABLE",
+    "FileRef",
+    "Store",
+    "Writer",
+    "billing_project",
+    "clear_drafts",
+    "is_draft",
+]
 
 EXTRAS = {"s3": "s3", "az": "azure"}  # by scheme: the extra that brings its client, and the module that calls it
 

@@ -221,6 +221,14 @@ def is_draft(path: str) -> bool:
     return re.fullmatch(r"\.[0-9a-f]{32}(-on[-\w]+)?\.tmp", os.path.basename(path)) is not None
 
 
+def clear_drafts(folder: str) -> None:
+    """Deletes the drafts that ended processes have left at any depth. A bucket has none, and gives no file here."""
+    for parent, _, names in os.walk(folder):
+        for name in filter(is_draft, names):
+            if attempts.has_owner(name) and attempts.is_abandoned(name):
+                delete(os.path.join(parent, name), None)
+
+
 def _draft_beside(path: str) -> str:
     return os.path.join(os.path.dirname(path), f".{attempts.unique_name(uuid.uuid4().hex)}.tmp")
 

@@ -46,6 +46,12 @@ def environment():
     return os.environ | own | {"PYTHONDONTWRITEBYTECODE": ""}  # compiling PyTorch at each start would double it
 
 
+def packages():
+    """Gives the folder of that environment's packages."""
+    (folder,) = PYTHON.parents[1].glob("lib/python*/site-packages")
+    return folder
+
+
 def run_with_timm(*arguments, status=0, before=()):
     """Does as `tests.support.cli`, where there is PyTorch."""
     command = [*before, PYTHON, "-m", "beam_pipelines", *arguments]

@@ -11,6 +11,7 @@ import pytest
 from beam_pipelines import classification, imagenet, launch
 from beam_pipelines.command import arguments
 from tests import environments, every_job, mini_imagenet, support
+from tests.audit import support as auditing
 from tests.environments import run
 from tests.fake_dataflow import NO_PIP_FREEZE, FakeDataflow, cloud_flags, requirements_of
 
@@ -57,6 +58,18 @@ def test_the_job_runs_on_each_extras_store(extra, scheme, installed, open_bucket
     run(installed / "shardsmith", "classification", f"{bucket}/in", f"{bucket}/out", cwd=tmp_path, env=variables)
     classification.run(images, out)
     assert support.shard_bytes(f"{bucket}/out") == support.shard_bytes(out)
+
+
+def test_an_audit_runs_with_its_extra_and_names_it_without(installed, out, tmp_path):
+    model = {name: value for name, value in auditing.environment().items() if name.startswith("HF_")}
+    classification.run(auditing.make_patterns(tmp_path / "in", 4), out)
+    command = [installed / "shardsmith", "audit", out, f"--model={auditing.MODEL}", "--size=32x32"]
+    without = subprocess.run(command, cwd=tmp_path, env=os.environ | model, capture_output=True, text=True)
+    assert without.returncode and "[audit]" in without.stderr and "Traceback" not in without.stderr
+
+    variables = environments.with_extra(tmp_path / "extra", EXTRAS["audit"], auditing.packages())
+    done = run(*command, cwd=tmp_path, env=variables | model | {"PYTHONDONTWRITEBYTECODE": ""})
+    assert "Audited 12 images" in done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")

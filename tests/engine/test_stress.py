@@ -25,7 +25,7 @@ def campaign(tmp_path, *flags):
 
 @pytest.mark.slow
 def test_each_fault_loses_nothing(tmp_path):
-    outcomes = campaign(tmp_path, "--scenarios=classification_to_array_record")
+    outcomes = campaign(tmp_path, "--scenarios=classification_to_array_record", "--faults=[!a]*,az_falters")
     assert judge.PENDING in outcomes["kill_commit"] and judge.PREVIOUS in outcomes["disk_fills"]
     assert outcomes["gcs_falters"] and outcomes["s3_falters"] and outcomes["two_runs"]
 
@@ -34,6 +34,12 @@ def test_each_fault_loses_nothing(tmp_path):
 def test_kills_lose_nothing_of_an_append_a_function_or_a_users_pipeline(tmp_path):
     outcomes = campaign(tmp_path, "--scenarios=append_dedupe_to_webdataset,map_boxes,write_rows", "--faults=kill*")
     assert judge.PREVIOUS in outcomes["kill"] and judge.PENDING in outcomes["kill_commit"]
+
+
+@pytest.mark.slow
+def test_faults_leave_no_half_of_an_export_and_no_draft(tmp_path):
+    outcomes = campaign(tmp_path, "--scenarios=export_coco", "--faults=kill,worker,disk_fails")
+    assert judge.PREVIOUS in outcomes["worker"] and judge.PREVIOUS in outcomes["disk_fails"]
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +73,23 @@ def test_the_judge_refuses_a_mix_and_a_loss(answers, out, name):
     for files in (previous | {name: clean[name]}, {each: data for each, data in previous.items() if each != name}):
         with pytest.raises(AssertionError):
             outcome_of(files, out, answers)
+
+
+def test_the_judge_of_added_files_refuses_half_a_file_and_a_loss(answers, out):
+    previous = answers[0]
+    clean = previous | {"exported/a.jpg": b"whole", "exported/b.jpg": b"whole"}
+
+    def judged(files):
+        shutil.rmtree(out, ignore_errors=True)
+        for name, data in files.items():
+            support.put(out / name, data)
+        return judge.outcome_of_adding(str(out), previous, clean, ())
+
+    assert (judged(previous | {"exported/a.jpg": b"whole"}), judged(clean)) == (judge.PREVIOUS, judge.CLEAN)
+    without_report = {name: data for name, data in previous.items() if name != "_meta/report.html"}
+    for files in (previous | {"exported/a.jpg": b"who"}, without_report):
+        with pytest.raises(AssertionError):
+            judged(files)
 
 
 @pytest.mark.slow

@@ -2,8 +2,10 @@
 
 import argparse
 import fnmatch
+import functools
 import gc
 import importlib
+import os
 import random
 import shutil
 import sys
@@ -14,8 +16,9 @@ from unittest import mock
 
 from beam_pipelines import classification, cli
 from tests import gcs_proxy, object_servers
+from tests.audit import support as auditing
 from tests.stress import judge, layouts, prism
-from tests.stress.faults import FAULTS, bundles_run_twice, source_changes, worker_dies
+from tests.stress.faults import FAULTS, bundles_run_twice, kill_in_the_commit, source_changes, worker_dies
 from tests.stress.scenarios import SCENARIOS
 from tests.stress.tally import Tally
 from tests.stress.trials import Bench, trial
@@ -24,10 +27,13 @@ _IMPORTED_LATE = (
     "cv2",
     "shardsmith.storage.gcs",
     "shardsmith.storage.s3",
+    "shardsmith.storage.azure",
     "beam_pipelines.runners.remote",
     "beam_pipelines.command.running",
     "beam_pipelines.command.tools.edit",
     "transforms.editing",
+    "transforms.export",
+    "pyarrow.parquet",
 )
 
 
@@ -79,21 +85,32 @@ def _gcs():
 
 
 @contextmanager
-def _s3():
-    with object_servers.server("s3") as address, object_servers.ObjectProxy("s3", address) as proxy:
+def _object_store(scheme):
+    with object_servers.server(scheme) as address, object_servers.ObjectProxy(scheme, address) as proxy:
         proxy.page_size = 7
-        with mock.patch.dict("os.environ", object_servers.settings("s3", proxy.address)):
+        with mock.patch.dict("os.environ", object_servers.settings(scheme, proxy.address)):
             yield proxy
 
 
-_SERVICES = {"gcs": _gcs, "s3": _s3}
+_SERVICES = {"gcs": _gcs, "s3": functools.partial(_object_store, "s3"), "az": functools.partial(_object_store, "az")}
+
+
+@functools.cache
+def _borrow_pytorch():
+    """Lets this process, and so its forks, import what only the environment for audits has."""
+    os.environ.update({name: value for name, value in auditing.environment().items() if name.startswith("HF_")})
+    sys.path.append(str(auditing.packages()))
+    for name in ("faiss", "timm", "transforms.auditing"):
+        importlib.import_module(name)
 
 
 def _applies(fault, scenario):
     needs_pipeline = fault.place == "prism" or fault.inject is bundles_run_twice
-    if scenario.tool and (
-        fault.inject in (source_changes, worker_dies) or (needs_pipeline and "edit" not in scenario.tool)
-    ):
+    if scenario.tool and (fault.inject is source_changes or (needs_pipeline and scenario.tool.startswith("versions"))):
+        return False
+    if fault.inject is worker_dies and scenario.tool and not scenario.tool.startswith("export"):
+        return False
+    if fault.inject is kill_in_the_commit and not scenario.commits:
         return False
     if fault.needs_command and scenario.program is not cli.main:
         return False
@@ -112,14 +129,16 @@ def _run_trials(trials, bench, tally):
 
 def main():
     options = _options()
-    faults = [name for name in options.faults if FAULTS[name].place != "prism" or prism.program()]
-    if faults != options.faults:
-        print("Leaving out Prism, because SHARDSMITH_PRISM is not set.", file=sys.stderr)
+    absent = {"prism": not prism.program(), "az": not object_servers.AZURITE}
+    faults = [name for name in options.faults if not absent.get(FAULTS[name].place)]
+    scenarios = [name for name in options.scenarios if name != "audit" or auditing.PYTHON.exists()]
+    if left_out := [name for name in (*options.faults, *options.scenarios) if name not in (*faults, *scenarios)]:
+        print(f"Leaving out {', '.join(left_out)}, for lack of what `make stress` installs.", file=sys.stderr)
     with _scratch() as scratch:
         tally = Tally(options.log or Path(scratch, "log"))
         _warm_up(Path(scratch, "warm"))
-        for service in (None, *_SERVICES.values()):
-            for name in options.scenarios:
+        for service in (*_SERVICES.values(), None):  # so that the audit, whose imports slow every later fork, is last
+            for name in scenarios:
                 trials = [
                     (name, fault, seed)
                     for seed in range(options.seed, options.seed + options.rounds)
@@ -127,6 +146,8 @@ def main():
                     if _SERVICES.get(FAULTS[fault].place) is service and _applies(FAULTS[fault], SCENARIOS[name])
                 ]
                 if trials := [each for each in trials if not tally.has(each)]:
+                    if name == "audit":
+                        _borrow_pytorch()
                     with ExitStack() as stack:
                         stack.callback(shutil.rmtree, folder := Path(scratch, name))
                         proxy = stack.enter_context(service()) if service else None

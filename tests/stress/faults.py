@@ -32,7 +32,7 @@ class Blow(NamedTuple):
 class Fault(NamedTuple):
     title: str
     inject: Callable  # takes a Bench and a Random, and gives a Blow
-    place: str = "disk"  # or "gcs", "s3" or "prism"
+    place: str = "disk"  # or "gcs", "s3", "az" or "prism"
     repeats: int = 1  # how many runs in a row are harmed, each of which starts from what the last one left
     needs_command: bool = False  # a user's own pipeline lacks our workers, and our messages for signals and runners
 
@@ -98,7 +98,7 @@ def interrupt(bench, chance):
 
 
 def worker_dies(bench, chance):
-    at = chance.randrange(bench.writes_before_commit // (8 if bench.is_rerun else 3))
+    at = chance.randrange(1 + bench.writes_before_commit // (8 if bench.is_rerun else 3))
     wire = Tripwire(bench.output, at, _die, when=lambda: os.getpid() != os.getpgrp())
     run = _tripped(bench, wire)
     return Blow(wire.struck, [(run, CLEAN)])
@@ -228,6 +228,16 @@ def prism_worker_dies(bench, chance):
     return Blow(wire.struck, [(run, CLEAN)])
 
 
+def _of_a_service(place, name):
+    return {
+        f"{place}_kill": Fault(f"{name}: SIGKILL at a random moment", kill_at_any_moment, place, repeats=2),
+        f"{place}_kill_commit": Fault(f"{name}: SIGKILL inside the commit", kill_in_the_commit, place, repeats=3),
+        f"{place}_falters": Fault(f"{name}: one request in ten is spoilt", service_falters, place),
+        f"{place}_down": Fault(f"{name}: every request fails from some point on", service_goes_down, place),
+        f"{place}_two_runs": Fault(f"{name}: two runs at once", two_runs, place),
+    }
+
+
 FAULTS = {
     "kill": Fault("SIGKILL at a random moment", kill_at_any_moment, repeats=4),
     "kill_commit": Fault("SIGKILL inside the commit", kill_in_the_commit, repeats=4),
@@ -238,15 +248,8 @@ FAULTS = {
     "source": Fault("A source is changed or deleted after listing", source_changes),
     "twice": Fault("Every bundle runs twice", bundles_run_twice),
     "two_runs": Fault("Two runs at once", two_runs),
-    "gcs_kill": Fault("GCS: SIGKILL at a random moment", kill_at_any_moment, "gcs", repeats=2),
-    "gcs_kill_commit": Fault("GCS: SIGKILL inside the commit", kill_in_the_commit, "gcs", repeats=3),
-    "gcs_falters": Fault("GCS: one request in ten is spoilt", service_falters, "gcs"),
-    "gcs_down": Fault("GCS: every request fails from some point on", service_goes_down, "gcs"),
-    "gcs_two_runs": Fault("GCS: two runs at once", two_runs, "gcs"),
-    "s3_kill": Fault("S3: SIGKILL at a random moment", kill_at_any_moment, "s3", repeats=2),
-    "s3_kill_commit": Fault("S3: SIGKILL inside the commit", kill_in_the_commit, "s3", repeats=3),
-    "s3_falters": Fault("S3: one request in ten is spoilt", service_falters, "s3"),
-    "s3_down": Fault("S3: every request fails from some point on", service_goes_down, "s3"),
-    "s3_two_runs": Fault("S3: two runs at once", two_runs, "s3"),
+    **_of_a_service("gcs", "GCS"),
+    **_of_a_service("s3", "S3"),
+    **_of_a_service("az", "Azure"),
     "prism_worker": Fault("Prism: the worker process is killed", prism_worker_dies, "prism", 2, needs_command=True),
 }

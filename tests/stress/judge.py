@@ -5,6 +5,7 @@ import signal
 
 import shardsmith
 from shardsmith import storage
+from shardsmith.audit import vectors
 from shardsmith.dataset import manifest, snapshots, versions
 
 PREVIOUS, CLEAN, PENDING, LOST = OUTCOMES = ("previous", "clean", "pending", "lost")
@@ -12,6 +13,7 @@ PREVIOUS, CLEAN, PENDING, LOST = OUTCOMES = ("previous", "clean", "pending", "lo
 # They are no part of the dataset, and follow the input also in a run that fails.
 _CACHES = (f"{manifest.META}/examined/", f"{manifest.META}/archives/")
 HISTORY = (versions.LOG, versions.KEPT)  # a rival run adds to these, so those of a conversion are only verified
+VECTORS = (f"{vectors.VECTORS}/",)  # how they are cut into files depends on where an earlier audit stopped
 
 
 def files_of(dataset):
@@ -52,11 +54,22 @@ def outcome(dataset, previous, clean, ignored=HISTORY):
     raise AssertionError(f"the dataset is neither the previous one nor the clean run's: {wrong}")
 
 
+def outcome_of_adding(dataset, previous, clean, ignored):
+    """Judges a command that commits nothing. No file may be gone, and each must be as it was or as it will be."""
+    assert not (problems := problems_of_any_version(dataset)), problems
+    found = {name: data for name, data in files_of(dataset).items() if not storage.is_draft(name)}
+    unlike_clean = _differing(found, clean, {*found, *clean}, ignored)
+    assert not (wrong := _differing(found, previous, unlike_clean, ignored)), f"these are lost or half written: {wrong}"
+    return PREVIOUS if unlike_clean else CLEAN
+
+
 def differences(dataset, answer, ignored=HISTORY):
     """Names the files that are missing, different or too many."""
     found = files_of(dataset)
     handed_over = [name for name in found if name.endswith(".prepared")]  # these lie among the caches, and are none
-    return _differing(found, answer, {*found, *answer}, ignored) + sorted(_unneeded(dataset, found)) + handed_over
+    drafts = [name for name in found if storage.is_draft(name) and name.startswith(VECTORS)]
+    differing = _differing(found, answer, {*found, *answer}, ignored)
+    return differing + sorted(_unneeded(dataset, found)) + handed_over + drafts
 
 
 def _unneeded(dataset, found):

@@ -1,5 +1,6 @@
 """Conversions as processes, and the tripwire that lets a fault fall on one chosen write."""
 
+import functools
 import math
 import multiprocessing
 import os
@@ -10,7 +11,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from shardsmith.storage import s3
+from shardsmith.storage import azure, s3
 
 _HANG_SECONDS = 300
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -91,13 +92,13 @@ class Tripwire:
     def install(self):
         """Call it in the run's own process, where it stays for good."""
         sys.addaudithook(self._watch)
-        call = s3._call  # its HTTP client raises no audit event
+        for service in (s3, azure):  # their HTTP clients raise no audit event
+            for name in ("put", "put_part", "finish_upload", "copy", "move", "delete"):
+                setattr(service, name, functools.partial(self._request, getattr(service, name)))
 
-        def watched(method, path, **arguments):
-            self._watch("s3", (method, path))
-            return call(method, path, **arguments)
-
-        s3._call = watched
+    def _request(self, send, path, *more):
+        self._watch("request", (path,))
+        return send(path, *more)
 
     def _watch(self, event, arguments):
         if not (target := self._written_by(event, arguments)):
@@ -110,8 +111,8 @@ class Tripwire:
             self._shared[1] = self.writes
 
     def _written_by(self, event, arguments):
-        if event == "s3":
-            return None if arguments[0].startswith(("get", "head", "list")) else arguments[1]
+        if event == "request":
+            return arguments[0]
         if event == "http.client.send":
             return None if (sent := repr(arguments[1])).startswith("b'GET ") else sent
         if event in ("os.rename", "os.link", "os.remove") or (event == "open" and arguments[2] & _WRITING):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from beam_pipelines import cli
 from tests import every_job
+from tests.audit.support import MODEL
 from tests.stress import layouts, programs
 
 _HERE = Path(__file__).parent
@@ -20,8 +21,9 @@ class Scenario:
     flags: str = "--num_shards=2"
     over: str = "rerun"  # the earlier dataset is of this input; or "overwrite" or "append" another's; or "nothing"
     program: Callable = cli.main  # takes the words, and ends the process
-    in_the_cloud: bool = False  # it also meets the faults of GCS, S3 and Prism, which cost more
+    in_the_cloud: bool = False  # it also meets the faults of GCS, S3, Azure and Prism, which cost more
     tool: str = ""  # the command that is harmed in place of a conversion, on a dataset of three versions
+    commits: bool = True  # if not, it only adds files to the dataset's folder, one by one
 
     def plus(self, flags):
         return replace(self, flags=f"{self.flags} {flags}")
@@ -83,6 +85,7 @@ _STEPS = {
     "exclude_like": _labelled(layouts.with_another_dataset),
     "dedupe_exact": _labelled(layouts.with_copies, "--dedupe=exact", over="nothing"),
     "dedupe_near_by_content": _labelled(layouts.with_copies, f"--dedupe=near --split_by=content {_SPLITS}"),
+    "resized_once": _labelled(layouts.class_folders, f"--max_side=24 {_SPLITS}"),
     "groups": _labelled(layouts.class_folders, rf"--group_pattern=(\d+) {_SPLITS}"),
     "stratified_folds": Scenario("classification", layouts.class_folders, "--folds=3 --stratify"),
 }
@@ -108,6 +111,13 @@ _VERSIONS = {
     "edit": _labelled(layouts.class_folders, tool=_EDIT),
     "purge": _labelled(layouts.class_folders, tool=f"{_EDIT} --purge --keep_versions=all"),
 }
+_EXPORT = "export {output} {output}/exported --direct_num_workers=2"
+_BESIDE = {
+    "export_folders": _labelled(layouts.class_folders, tool=f"{_EXPORT} --to=folders", commits=False),
+    "export_parquet": _labelled(layouts.class_folders, tool=f"{_EXPORT} --to=parquet", commits=False),
+    "export_coco": _boxes(layouts.voc, tool=f"{_EXPORT} --to=coco --without=difficult,truncated", commits=False),
+    "audit": _labelled(layouts.class_folders, tool=f"audit {{output}} --model={MODEL} --size=32x32", commits=False),
+}
 _IN_TFRECORD = _SOURCES | _ENCODERS | _STEPS | _APPENDS | _PIPELINES | _VERSIONS
 
 _IN_OTHER_CONTAINERS = {
@@ -118,8 +128,8 @@ _IN_OTHER_CONTAINERS = {
 
 _IN_THE_CLOUD = (
     *("imagenet_tars", "parquet", "yolo", "segmentation", "map", "dedupe_exact", "append", "write_rows"),
-    *("classification_to_array_record", "cut_by_size_to_webdataset", "restore", "purge"),
+    *("classification_to_array_record", "cut_by_size_to_webdataset", "restore", "purge", "export_folders"),
 )
 
-SCENARIOS = _IN_TFRECORD | _IN_OTHER_CONTAINERS
+SCENARIOS = _IN_TFRECORD | _IN_OTHER_CONTAINERS | _BESIDE
 SCENARIOS |= {name: replace(SCENARIOS[name], in_the_cloud=True) for name in _IN_THE_CLOUD}

@@ -22,7 +22,7 @@ class Bench:
         self._outputs = 0
         self.previous = {}
         self.reset()
-        self.ignored = () if scenario.tool else judge.HISTORY
+        self.ignored = judge.HISTORY if not scenario.tool else () if scenario.commits else judge.VECTORS
         if scenario.tool:
             self._write_versions()
         elif scenario.over != "nothing":
@@ -59,9 +59,9 @@ class Bench:
         requests.clear()
         self.start(prepare=wire.install).succeed()
         self.requests = len(requests)
-        self.writes, self.writes_before_commit = wire.writes, wire.writes_before_commit
+        self.writes, self.writes_before_commit = wire.writes, wire.writes_before_commit or wire.writes
         self.clean, self.output = judge.files_of(self.output), output
-        assert 0 < self.writes_before_commit < self.writes and self.clean != self.previous
+        assert (0 < wire.writes_before_commit < wire.writes) == self.scenario.commits and self.clean != self.previous
 
     def reset(self):
         """Puts the previous dataset in a new output folder."""
@@ -102,7 +102,8 @@ def trial(bench, fault, chance):
     for _ in range(fault.repeats):
         with reading_throughout(bench.output) if bench.previous and fault.spares_readers else nullcontext():
             blow = fault.inject(bench, chance)
-        bench.state, bench.is_rerun = judge.outcome(bench.output, bench.previous, bench.clean, bench.ignored), True
+        outcome = judge.outcome if bench.scenario.commits else judge.outcome_of_adding
+        bench.state, bench.is_rerun = outcome(bench.output, bench.previous, bench.clean, bench.ignored), True
         judge.check_endings(blow.runs, bench.state)
         outcomes += [bench.state] * blow.struck
         if bench.state == judge.CLEAN:
