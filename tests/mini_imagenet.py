@@ -80,10 +80,10 @@ class Miniature(NamedTuple):
     def devkit(self):
         """Its ids are in another order than the labels, and it lists a synset that is no class."""
         ids = {synset: number for number, synset in enumerate(sorted(set(self.labels), reverse=True), 1)}
-        rows = [(number, synset, "words", "gloss", 0) for synset, number in ids.items()]
-        rows.append((len(ids) + 1, "n00001740", "entity", "gloss", 2))
-        columns = [(name, object) for name in ("ILSVRC2012_ID", "WNID", "words", "gloss", "num_children")]
-        scipy.io.savemat(meta := io.BytesIO(), {"synsets": np.array(rows, columns).reshape(-1, 1)})
+        rows = [(number, synset, "words", "gloss", 0, []) for synset, number in ids.items()]
+        rows.append((len(ids) + 1, "n00001740", "entity", "gloss", 2, [1.0, 2.0]))
+        columns = [(name, object) for name in ("ILSVRC2012_ID", "WNID", "words", "gloss", "num_children", "children")]
+        scipy.io.savemat(meta := io.BytesIO(), {"synsets": np.array(rows, columns).reshape(-1, 1)}, do_compression=True)
         truth = "".join(f"{ids[synset]}\n" for synset in self.labels).encode()
         return {f"{DEVKIT}/data/meta.mat": meta.getvalue(), f"{DEVKIT}/data/{GROUND_TRUTH}": truth}
 

@@ -28,14 +28,14 @@ _PRIOR, _PRIOR_DEVIATION = np.array([8, 1, -3]), np.array([3, 3, 1])
 _BOUNDS = [(0, 30), (0, 10), (-7, 0)]
 
 
-class Doubts(NamedTuple):
+class LabelOdds(NamedTuple):
     odds: np.ndarray  # logarithms of the odds that a label is wrong, less the cut; -inf where it is not judged
     suggested: np.ndarray
 
 
-def doubt_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> Doubts:
+def doubt_labels(space: Space, labels: np.ndarray, groups: np.ndarray) -> LabelOdds:
     """Takes each picture's class, or -1 if it has none."""
-    doubts = Doubts(np.full(len(labels), -np.inf), np.full(len(labels), -1))
+    doubts = LabelOdds(np.full(len(labels), -np.inf), np.full(len(labels), -1))
     known = np.flatnonzero(labels >= 0)
     classes, own = np.unique(labels[known], return_inverse=True)
     images = known[np.unique(first_alike(groups[known], own))]

@@ -107,7 +107,7 @@ class Shard:
 class Task:
     """Describes a finished unit of work, usually one shard. A rerun keeps it while its fingerprint and code match.
 
-    The first release wrote none of the fields after `tallies`.
+    Format version 1 has none of the fields after `tallies`.
     """
 
     fingerprint: str

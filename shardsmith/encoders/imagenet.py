@@ -1,7 +1,7 @@
 """Encodes an image as the Example that ResNet trainers read."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from shardsmith.images.prepare import PreparedImage
 
 _BYTES_PER_PIXEL = 0.4  # of the square that a shrunk image fits in
+_CONSTANTS = {
+    record_keys.CHANNELS: wire.int64_feature(3),
+    record_keys.COLORSPACE: wire.bytes_feature("RGB"),
+    record_keys.FORMAT: wire.bytes_feature("JPEG"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,27 +36,17 @@ class ImageNetExamples(SampleEncoder):
     def plain_images(self) -> PlainImages | None:
         if type(self) is not ImageNetExamples:  # a subclass may make other records
             return None
-        return PlainImages(self.options, None if self.with_boxes else _serialise)
+        return PlainImages(self.options, None if self.with_boxes else _serialise_plain)
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         if (image := checked_image(contents, self.options)) is None:
             from shardsmith.images.prepare import prepare_image
 
             image = prepare_image(contents[0], self.options)
-        (text, drawn), (label,) = sample.annotated(imagenet_boxes.SynsetBoxes), sample.labels
-        features = _constant_features() | {
-            record_keys.ENCODED: wire.bytes_feature(image.data),
-            record_keys.HEIGHT: wire.int64_feature(image.height),
-            record_keys.WIDTH: wire.int64_feature(image.width),
-            record_keys.FILENAME: wire.bytes_feature(sample.files[0].name),
-            record_keys.LABEL: wire.int64_feature(label),
-            record_keys.SYNSET: wire.bytes_feature(sample.classes[0]),
-            record_keys.TEXT: wire.bytes_feature(text),
-        }
-        row, tallies = {"sha256": image.sha256}, {}
-        if corners := imagenet_boxes.fractions(drawn, image.source.width, image.source.height):
-            features |= _box_features(corners, label)
-            tallies = {"boxes": len(corners), "images_with_boxes": 1}
+        drawn, (label,) = sample.annotated(imagenet_boxes.SynsetBoxes).boxes, sample.labels
+        corners = imagenet_boxes.fractions(drawn, image.source.width, image.source.height)
+        (payload,) = _serialise([sample], [image], _box_features(corners, label) if corners else _no_boxes())
+        row, tallies = {"sha256": image.sha256}, {"boxes": len(corners), "images_with_boxes": 1} if corners else {}
         if self.with_boxes:
             row |= annotation_digest(corners)
         if image.warning:
@@ -59,7 +54,7 @@ class ImageNetExamples(SampleEncoder):
         repairs = image.repairs
         if image.source.format == "PNG" and not repairs:  # trainers' JPEG operations fail on it
             repairs = (Repair("format", "converted from PNG"),)
-        return Record(wire.example(features), sample, repairs, row, tallies, image)
+        return Record(payload, sample, repairs, row, tallies, image)
 
     def estimate_bytes(self, sample: Sample) -> int:
         stored, max_side = super().estimate_bytes(sample), self.options.max_side
@@ -77,32 +72,35 @@ class ImageNetExamples(SampleEncoder):
         return Description(Schema(fields, supervised=("image", "label")))
 
 
-def _serialise(samples: Sequence[Sample], images: "Sequence[PreparedImage]") -> list[bytes | None]:
-    """Gives the payloads that `encode_sample` would for JPEGs without boxes."""
-    annotations = [sample.annotated(imagenet_boxes.SynsetBoxes) for sample in samples]
+def _serialise_plain(samples: Sequence[Sample], images: "Sequence[PreparedImage]") -> list[bytes | None]:
+    """Leaves to `encode_sample` a PNG, which must be logged, and an image with boxes."""
+    made = zip(_serialise(samples, images, _no_boxes()), samples, images, strict=True)
+    return [
+        payload if image.format == "JPEG" and not sample.annotated(imagenet_boxes.SynsetBoxes).boxes else None
+        for payload, sample, image in made
+    ]
+
+
+def _serialise(
+    samples: Sequence[Sample], images: "Sequence[PreparedImage]", boxes: Mapping[str, wire.Feature]
+) -> list[bytes]:
+    """Gives each sample's payload. All get the same `boxes`."""
     lists: dict[str, Any] = {
         record_keys.HEIGHT: [(image.height,) for image in images],
         record_keys.WIDTH: [(image.width,) for image in images],
         record_keys.LABEL: [sample.labels for sample in samples],
         record_keys.SYNSET: [sample.classes[:1] for sample in samples],
-        record_keys.TEXT: [(text,) for text, _ in annotations],
+        record_keys.TEXT: [(sample.annotated(imagenet_boxes.SynsetBoxes).text,) for sample in samples],
     }
-    columns = {key: wire.constant_column(key, value, len(samples)) for key, value in _constant_features().items()}
+    columns = {key: wire.constant_column(key, value, len(samples)) for key, value in {**_CONSTANTS, **boxes}.items()}
     columns[record_keys.ENCODED] = wire.string_column(record_keys.ENCODED, [image.data for image in images])
     columns[record_keys.FILENAME] = wire.string_column(record_keys.FILENAME, [each.files[0].name for each in samples])
-    columns |= {key: wire.list_column(key, values) for key, values in lists.items()}
-    made = zip(wire.examples(columns), images, annotations, strict=True)
-    return [payload if image.format == "JPEG" and not drawn else None for payload, image, (_, drawn) in made]
+    return wire.examples(columns | {key: wire.list_column(key, values) for key, values in lists.items()})
 
 
 @functools.cache
-def _constant_features() -> dict[str, wire.Feature]:
-    return {
-        record_keys.CHANNELS: wire.int64_feature(3),
-        record_keys.COLORSPACE: wire.bytes_feature("RGB"),
-        record_keys.FORMAT: wire.bytes_feature("JPEG"),
-        **_box_features([], 0),
-    }
+def _no_boxes() -> dict[str, wire.Feature]:
+    return _box_features([], 0)
 
 
 def _box_features(corners: Sequence[imagenet_boxes.Corners], label: int) -> dict[str, wire.Feature]:

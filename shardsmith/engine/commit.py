@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from shardsmith import storage
 from shardsmith.common import alerts
 from shardsmith.common.alerts import warn
-from shardsmith.common.threads import ordered_map
+from shardsmith.common.threads import ordered_map, run_all
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.statistics import InputStats
 from shardsmith.dataset import edits, hub_metadata, integrity, logs, manifest, tfds_metadata, versions
 from shardsmith.dataset.logs import Copies
 from shardsmith.dataset.manifest import REPORT, Draft, Manifest, Note, Part, Task
@@ -47,7 +48,7 @@ def commit(
     searched: "Searched | None" = None,
 ) -> Summary:
     """Publishes a run. Each attempt starts from what is there now, so it may be repeated or run beside others."""
-    unpacking.clear(recipe, run_plan)
+    _clear_scratch(recipe, run_plan)
     with alerts.gathering(logs_at_once=False) as warnings:
         parts, ordered, known_notes = assemble(recipe, run_plan, results, rejections)
         if recipe.options.writes:
@@ -63,6 +64,15 @@ def commit(
     return replace(
         summary, copies=published.copies, has_report=published.has_report, remarks=remarks, version=published.version
     )
+
+
+def _clear_scratch(recipe: Recipe, run_plan: RunPlan) -> None:
+    """Deletes what was stored only for the write, which a run that then fails a gate must not leave behind either."""
+    unpacking.clear(recipe, run_plan)
+    if recipe.spool and run_plan.stats[InputStats].has_links:
+        recipe.spool.clear()
+    if run_plan.prepared:
+        run_all(storage.delete, [file.path for file in run_plan.prepared.files], 1)
 
 
 def _publish(

@@ -31,7 +31,7 @@ class Losses:
 
 def of_tasks(dataset: Draft, tasks: Iterable[tuple[Part, Task]]) -> SampleList:
     tables = []
-    _, splits, paths, records = SampleList(matching.joined([]), [], [], [])
+    splits, paths, records = list[str](), list[str](), list[int]()
     origin_of: dict[str, str] = {}
     for part, task in tasks:
         for shard in task.shards:

@@ -38,7 +38,7 @@ def check_held_out(recipe: Recipe, stats: ListingStats, current: Manifest) -> No
         )
     for part in filter(None, (current.parts.get(recipe.part_name(split)) for split in stats.splits)):
         earlier = {recipe.input: [batch["input"] for batch in part.batches]}
-        if recipe.annotations:  # the first release did not keep their path
+        if recipe.annotations:  # format version 1 does not keep their path
             unknown = recipe.annotations if part.input == recipe.input else part.input
             earlier[recipe.annotations] = [part.info.get(ANNOTATIONS, unknown)]
         for path, paths in earlier.items():

@@ -80,11 +80,7 @@ def unpack(recipe: Recipe, need: Need, run_plan: RunPlan) -> tuple[SequentialBlo
 
 
 def clear(recipe: Recipe, run_plan: RunPlan, only_abandoned: bool = False) -> None:
-    """Deletes the scratch files, which a run that then fails a gate must not leave behind either."""
-    if recipe.spool and run_plan.stats[InputStats].has_links and not only_abandoned:
-        recipe.spool.clear()
-    if run_plan.prepared and not only_abandoned:
-        run_all(storage.delete, [file.path for file in run_plan.prepared.files], 1)
+    """Deletes the files that blocks were unpacked into."""
     if not _unpacks(recipe, run_plan):
         return
     folder = _folder(recipe, run_plan)

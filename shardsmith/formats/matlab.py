@@ -18,10 +18,14 @@ _CELL, _STRUCT, _CHAR = 1, 2, 4  # classes of arrays
 _DAMAGE = (struct.error, zlib.error, ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
 
 
-def inflated(file: FileRef) -> bytes:
-    """Gives the file's variables without compression, or nothing if it is over the limit or damaged."""
+def read(file: FileRef) -> bytes:
+    """Gives nothing for a file that is over the limit."""
+    return limits.MATLAB.read(file) if 0 < file.size <= limits.MATLAB.most else b""
+
+
+def inflated(data: bytes) -> bytes:
+    """Gives a file's variables without compression, or nothing if they are over the limit or damaged."""
     left, variables = limits.MATLAB.most, []
-    data = limits.MATLAB.read(file) if 0 < file.size <= left else b""
     with suppress(*_DAMAGE):
         for kind, body in _elements(memoryview(data)[_HEADER_BYTES:], is_padded=False):
             plain = (
@@ -36,11 +40,11 @@ def inflated(file: FileRef) -> bytes:
     return b""
 
 
-def read_cells(file: FileRef) -> list[tuple[str, ...]]:
+def cells_of(data: bytes) -> list[tuple[str, ...]]:
     """Gives a header, and the rows of those lists that are as long as the longest list of texts. It may give none."""
     columns: dict[str, list[Any]] = {}
     with suppress(*_DAMAGE):
-        arrays = (_array(body) for kind, body in _elements(memoryview(inflated(file)), False) if kind == _ARRAY)
+        arrays = (_array(body) for kind, body in _elements(memoryview(inflated(data)), False) if kind == _ARRAY)
         columns = dict(_columns("", [dict(arrays)]))
     length = max((len(cells) for cells in columns.values() if isinstance(cells[0], str)), default=0)
     columns = {name: cells for name, cells in columns.items() if len(cells) == length}

@@ -62,9 +62,8 @@ def read_rows(path: str, data: bytes | None = None, encoding: str | None = None,
 def held(path: str, rows: Iterable[TableRow]) -> list[TableRow]:
     """Gives all the rows of a table whose images are listed on one worker, if that has room for them."""
     kept, cells = [], 0
-    shared = functools.lru_cache(1 << 14)(str)  # most cells repeat a name, a class or a number
     for row in rows:
-        kept.append(TableRow(row.line, tuple(map(shared, row.cells))))
+        kept.append(row)
         if (cells := cells + len(row.cells)) > limits.MOST_HELD_CELLS or len(kept) > limits.MOST_HELD_ROWS:
             raise ShardsmithError(
                 f"{path} is over the limit of {limits.MOST_HELD_ROWS:,} rows or {limits.MOST_HELD_CELLS:,} cells for a "

@@ -85,6 +85,15 @@ def decode(path: str, data: bytes, encoding: str | None = None) -> str:
         ) from None
 
 
+def read_or_reject(file: FileRef, limit: limits.Size, encoding: str | None, reason: str) -> str:
+    """Gives the text of one sample's own file, or raises Unusable."""
+    data = limit.read_or_reject(file, reason)
+    try:
+        return decode(file.location, data, encoding)
+    except ShardsmithError as error:
+        raise as_unusable(error, reason) from None
+
+
 def as_unusable(error: Exception, reason: str) -> Unusable:
     """Turns a failure to read one sample's own text file into the sample's rejection."""
     return Unusable(NOT_UNICODE if isinstance(error, EncodingError) else reason, str(error).rstrip("."))

@@ -22,7 +22,7 @@ class Sources(NamedTuple):
     """Identifies the content of one shard's file in `_meta/sources/`."""
 
     name: str
-    digest: str  # "" from the first release
+    digest: str  # "" in format version 1
     shard_digest: str
     records: int
     is_decoded: bool

@@ -7,9 +7,9 @@ from shardsmith import storage
 from shardsmith.common.threads import ordered_map
 from shardsmith.core.columns import CAPTION, Wanted
 from shardsmith.core.statistics import understood
-from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.errors import Unusable
 from shardsmith.formats import limits
-from shardsmith.formats.text_files import as_unusable, decode
+from shardsmith.formats.text_files import read_or_reject
 from shardsmith.samples import Ignored, Listed, Rejection, Sample
 from shardsmith.sources.columns import with_columns
 from shardsmith.storage import FileRef
@@ -61,11 +61,7 @@ class Captions:
 
     def read(self, file: FileRef) -> str:
         """Gives a file's text, with plain line ends and no blanks round it. Raises Unusable."""
-        data = limits.CAPTION.read_or_reject(file, "bad_caption")
-        try:
-            text = decode(file.location, data, self.text_encoding)
-        except ShardsmithError as error:
-            raise as_unusable(error, "bad_caption") from None
+        text = read_or_reject(file, limits.CAPTION, self.text_encoding, "bad_caption")
         if "\0" in text:
             raise Unusable("bad_caption", f"{file.location} is not text: it has a zero byte")
         return text.replace("\r\n", "\n").replace("\r", "\n").strip()

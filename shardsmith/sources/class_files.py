@@ -42,7 +42,7 @@ _FOLDERS_TO_TRY, _LABELS_TO_TRY = 8, 8
 _SAMPLES_AT_ONCE = 1000
 
 
-class _Piece(NamedTuple):
+class _MemberPiece(NamedTuple):
     tree: Tree
     split: str
     label: LabelPlace | None
@@ -95,7 +95,7 @@ class ClassFiles(FolderLayout):
             )
         return None
 
-    def pieces(self, root: Tree) -> Iterator[_Piece | Branch]:
+    def pieces(self, root: Tree) -> Iterator[_MemberPiece | Branch]:
         if (tars := find_shards(explored(root), ".tar", outright=False)).shards and (
             not tars.images or self._fit_tars(tars)
         ):
@@ -115,12 +115,13 @@ class ClassFiles(FolderLayout):
             if is_labelled or not (label and area.has_classes) or (self.outright and area.split != "test"):
                 own = label if is_labelled or (self.outright and area.split != "test") else None
                 yield from (
-                    _Piece(tree, area.split, own, found.prefix, split_key=split_key) for tree in _whole_samples(area)
+                    _MemberPiece(tree, area.split, own, found.prefix, split_key=split_key)
+                    for tree in _whole_samples(area)
                 )
             else:
                 yield from branches.by_class(area, found.prefix)
 
-    def _tar_pieces(self, tars: ShardInput, first: tuple[str, Tree]) -> Iterator[_Piece | Branch]:
+    def _tar_pieces(self, tars: ShardInput, first: tuple[str, Tree]) -> Iterator[_MemberPiece | Branch]:
         label = self._find_label(some_members(first[1]))
         splits = tars.splits()
         names = sorted(set(splits.values()) - {""})
@@ -134,7 +135,9 @@ class ClassFiles(FolderLayout):
         yield branches.settled(ClassStats(are_ids=True), said, *tars.list_others())
         split_key = None if names else self.reader.find_split(some_members(first[1]))
         for key, file in tars.shards:
-            yield _Piece(first[1] if key == first[0] else Archive(file), splits[key], label, "", f"{key}/", split_key)
+            yield _MemberPiece(
+                first[1] if key == first[0] else Archive(file), splits[key], label, "", f"{key}/", split_key
+            )
 
     def _find_label(self, tried: Sequence[Members]) -> LabelPlace | None:
         reader, label = self.reader, self.reader.find_label(tried)
@@ -167,7 +170,7 @@ class ClassFiles(FolderLayout):
                 yield ClassStats(are_several=True)
         yield from with_columns(self.reader.wanted, rows) if self.reader.wanted else (sample for sample, *_ in rows)
 
-    def _sample(self, piece: _Piece, image: Entry, members: Members) -> tuple[Listed, dict[str, Any]]:
+    def _sample(self, piece: _MemberPiece, image: Entry, members: Members) -> tuple[Listed, dict[str, Any]]:
         key, file = image
         if self.image_ending and not key.lower().endswith(f".{self.image_ending.lower().removeprefix('.')}"):
             return Skipped(1, piece.split), {}

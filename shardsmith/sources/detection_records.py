@@ -19,7 +19,7 @@ from shardsmith.formats.detection_examples import parse_record
 from shardsmith.formats.salvage import Loss
 from shardsmith.readers.shares import find_shards
 from shardsmith.samples import Ignored, Listed, Rejection, Sample, Skipped
-from shardsmith.sources.records.files import Contained, Stored, sniff
+from shardsmith.sources.records.files import ContainerFile, TFRecordFile, sniff
 from shardsmith.sources.records.finding import open_files
 from shardsmith.ssd.classes import COCO, SsdClasses, class_map
 from shardsmith.storage import FileRef
@@ -84,7 +84,7 @@ def _names_files(input: Input) -> bool:
 
 def _may_hold_records(key: str, file: FileRef) -> bool:
     if key.endswith(".tar"):
-        return isinstance(sniff(file)[0], Contained)
+        return isinstance(sniff(file)[0], ContainerFile)
     is_other_data = kind_of_data(key) not in (None, "record file", "archive")  # as which a .gz counts
     return not (trees.is_hidden(key) or trees.is_image(key) or is_other_data or _NOT_RECORDS.search(key))
 
@@ -180,7 +180,7 @@ def list_records(source: DetectionFile, max_pixels: int, max_bytes: int) -> Iter
         yield Sample(f"{source.key}:{index}", "train", (record,))
 
 
-def _records(stored: Stored | Contained) -> Iterator[tuple[FileRef, bytes]]:
+def _records(stored: TFRecordFile | ContainerFile) -> Iterator[tuple[FileRef, bytes]]:
     """Yields each record. It raises at any damage, since leaving a record out would change every batch."""
     file = stored.file
     if file.size == storage.UNREADABLE:

@@ -65,7 +65,7 @@ def test_an_audit_runs_with_its_extra_and_names_it_without(installed, out, tmp_p
     classification.run(auditing.make_patterns(tmp_path / "in", 4), out)
     command = [installed / "shardsmith", "audit", out, f"--model={auditing.MODEL}", "--size=32x32"]
     without = subprocess.run(command, cwd=tmp_path, env=os.environ | model, capture_output=True, text=True)
-    assert without.returncode and "[audit]" in without.stderr and "Traceback" not in without.stderr
+    assert without.returncode and "its extra `audit`" in without.stderr and "Traceback" not in without.stderr
 
     variables = environments.with_extra(tmp_path / "extra", EXTRAS["audit"], auditing.packages())
     done = run(*command, cwd=tmp_path, env=variables | model | {"PYTHONDONTWRITEBYTECODE": ""})

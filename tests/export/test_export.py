@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 import shardsmith
 from beam_pipelines import classification, detection, segmentation
 from shardsmith import ShardsmithError, UsageError, storage
+from shardsmith.common import attempts
 from shardsmith.export import exporting, naming
 from tests import every_job, pixel_support, support
 from tests.export.support import draw_classes, draw_objects, export, files_in
@@ -220,3 +221,12 @@ def test_an_earlier_version_is_exported_as_it_was(images, dataset, out):
     classification.run(images, dataset, num_shards=2)
     assert files_in(export(f"{dataset}@1", out / "old", "folders") / "train") == before
     assert files_in(export(dataset, out / "new", "folders") / "train") == files_in(images)
+
+
+def test_only_the_drafts_of_ended_processes_are_cleared(tmp_path):
+    running = f".{attempts.unique_name('a' * 32)}.tmp"
+    ended, foreign = running.replace(f"by{os.getpid()}-", "by999999999-"), f".{'a' * 32}.tmp"
+    for name in (running, ended, foreign):
+        support.put(tmp_path / "train/ant" / name, b"half")
+    storage.clear_drafts(str(tmp_path))
+    assert set(os.listdir(tmp_path / "train/ant")) == {running, foreign}

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import scipy.io
 
-from shardsmith import storage
 from shardsmith.formats import limits, matlab
 
 NAMES = ["a/1.jpg", "é/22.jpg", "c/333.jpg"]
@@ -17,7 +16,7 @@ STRUCTS = np.array(list(zip(*LISTS.values(), strict=True)), [("name", object), (
 
 def read(path, compress=True, **variables):
     scipy.io.savemat(path, variables, do_compression=compress)
-    return matlab.read_cells(storage.stat(str(path)))
+    return matlab.cells_of(path.read_bytes())
 
 
 @pytest.mark.parametrize("compress", [True, False])
@@ -36,4 +35,4 @@ def test_a_file_without_texts_or_over_the_limit_gives_no_rows(tmp_path, monkeypa
 def test_files_that_matlab_itself_wrote(version):
     path = Path(scipy.io.matlab.__file__).parent / f"tests/data/teststringarray_{version}_GLNX86.mat"
     texts = [(text.strip(),) for text in scipy.io.loadmat(path)["teststringarray"]]
-    assert matlab.read_cells(storage.stat(str(path))) == [("teststringarray",), *texts]
+    assert matlab.cells_of(path.read_bytes()) == [("teststringarray",), *texts]

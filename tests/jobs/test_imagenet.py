@@ -234,6 +234,7 @@ def test_every_source_gives_the_same_labels(name, tmp_path):
     [
         ({GROUND_TRUTH: b"490\n361\n"}, "need its meta.mat"),
         ({GROUND_TRUTH: b"490\n361\n", "meta.mat": b"junk" * 99}, "is not the devkit's"),
+        ({GROUND_TRUTH: b"1\n", "meta.mat": DATA.devkit()[f"{DEVKIT}/data/meta.mat"][:-40]}, "is not the devkit's"),
         (
             {GROUND_TRUTH: b"1\n4\n", "meta.mat": DATA.devkit()[f"{DEVKIT}/data/meta.mat"]},
             "Line 2 .* not the id of a class",

@@ -1,5 +1,6 @@
 """Reads tables with a row for each box, such as Roboflow's and Open Images'."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -108,7 +109,9 @@ class BoxTable(Documents):
         self.refuse_shapes("a table of boxes")
         is_open_images = open_images.is_table(download.start_of(file))
         data = open_images.rows_of(images, file) if is_open_images else text_files.read(file, limits.BOX_TABLE)
-        rows = tables.held(file.location, tables.row_reader(file.location, data, self.text_encoding)())
+        written = tables.row_reader(file.location, data, self.text_encoding)()
+        shared = functools.lru_cache(1 << 14)(str)  # most cells repeat a name, a class or a number
+        rows = tables.held(file.location, (TableRow(line, tuple(map(shared, cells))) for line, cells in written))
         header = rows[0].cells if rows else ()
         if not (columns := find_columns(header)):
             raise UsageError(f"{file.location} starts with {', '.join(header) or 'nothing':.200}. Give it {_COLUMNS}.")

@@ -1,13 +1,13 @@
 """Reads the class list, and each validation image's synset from any of the files that publish it."""
 
-import io
+import operator
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardsmith import storage, trees
 from shardsmith.errors import ShardsmithError
-from shardsmith.formats import limits, tables, text_files
+from shardsmith.formats import limits, matlab, tables, text_files
 from shardsmith.sources.imagenet import columns, names
 from shardsmith.storage import FileRef, archives, tar
 
@@ -25,6 +25,7 @@ KNOWN_FILES = (
 
 ADVICE = "Give --validation_labels the list of synsets, the devkit or Kaggle's LOC_val_solution.csv."
 _LIMIT = limits.IMAGENET_LABELS._replace(fix=ADVICE.rstrip("."))
+_META_FIELDS = ("ILSVRC2012_ID", "WNID", "num_children")
 _SYNSET_LINE = re.compile(r'"?(n[0-9]{8})"?(?:[\s,;:|]+(.*))?')
 
 
@@ -164,10 +165,8 @@ def _parse_table(path: str, lines: Sequence[tuple[int, list[str]]]) -> dict[str,
 
 def _devkit_synsets(path: str, meta: bytes) -> dict[str, str]:
     """Gives the synsets by the devkit's id, which is not the label: its classes are in another order."""
-    from scipy.io import loadmat
-
-    try:
-        rows = loadmat(io.BytesIO(meta), squeeze_me=True, variable_names=["synsets"])["synsets"].reshape(-1)
-        return {str(int(row[0])): str(row[1]) for row in rows if int(row[4]) == 0}  # id, synset and child count
-    except Exception as error:  # SciPy names no exception for a damaged file, and raises many
-        raise ShardsmithError(f"The {META} beside {path} is not the devkit's ({error!r}). {ADVICE}") from None
+    header, *rows = matlab.cells_of(meta) or [()]
+    if missing := [name for name in _META_FIELDS if name not in header]:
+        raise ShardsmithError(f"The {META} beside {path} is not the devkit's: it has no {missing[0]}. {ADVICE}")
+    chosen = map(operator.itemgetter(*map(header.index, _META_FIELDS)), rows)
+    return {id: synset for id, synset, children in chosen if children == "0"}

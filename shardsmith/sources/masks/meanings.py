@@ -53,7 +53,7 @@ class Histogram(NamedTuple):
         return bool(is_rare and 3 * self.counts[between].sum() < self.counts.sum() and self.values[between].max() > 100)
 
 
-class _Glance(NamedTuple):
+class _CondensedMask(NamedTuple):
     """Holds a mask, shrunk to one of each of its different pixels."""
 
     location: str
@@ -66,9 +66,9 @@ def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str
 
     `tables` lie in the input, and the first is used if the masks need one and the user has named none.
     """
-    glances = _look(samples, options)
+    sampled = _sample_masks(samples, options)
     table = options.colour_table
-    if not table and not options.threshold and (coloured := _in_colours(glances)):
+    if not table and not options.threshold and (coloured := _in_colours(sampled)):
         if not tables:
             raise ShardsmithError(
                 f"{coloured.location} is in colours, such as {_some_colours([coloured])}, so it needs a colour table: "
@@ -80,20 +80,20 @@ def decide(samples: Sequence[Sample], options: MaskOptions, tables: Sequence[str
     if options.as_stored:
         reading = reading._replace(greys_are_ids=bool(table), indices_are_ids=bool(table))
     else:
-        reading = _with_table(glances, reading) if table else reading
-        reading = reading._replace(in_alpha=_in_alpha(glances, reading))
+        reading = _with_table(sampled, reading) if table else reading
+        reading = reading._replace(in_alpha=_in_alpha(sampled, reading))
         if not (table or reading.threshold or reading.in_alpha):
-            reading = _with_palettes(glances, reading)
+            reading = _with_palettes(sampled, reading)
         if not reading.threshold:
-            reading = reading._replace(foreground=_foreground(glances, reading))
-    ids = sorted({int(value) for histogram in _histograms(glances, reading) for value in histogram.values})
+            reading = reading._replace(foreground=_foreground(sampled, reading))
+    ids = sorted({int(value) for histogram in _histograms(sampled, reading) for value in histogram.values})
     if ids in ([0], [IGNORE]):
         meaning = 'which trainers take for "ignore"' if ids[0] else "the background"
         message = "The masks looked at hold nothing but %d, %s. Check --mask_folder and --colour_table."
         warn(message, ids[0], meaning)
     white = IS_CLASS if reading.foreground or reading.threshold else IS_KEPT if max(ids, default=0) > 1 else None
     seen = f" Those looked at gave {some_of([*map(str, ids)], 24)}." if ids else ""
-    return MaskMeaning(reading, f"Masks' ids are {_source_of_ids(glances, reading, table)}.{seen}", table, white)
+    return MaskMeaning(reading, f"Masks' ids are {_source_of_ids(sampled, reading, table)}.{seen}", table, white)
 
 
 def colour_ids(reading: MaskReading) -> dict[str, int]:
@@ -103,29 +103,29 @@ def colour_ids(reading: MaskReading) -> dict[str, int]:
     return {mask_ids.colour_name(colour): label for colour, label in pairs if reading.colours or colour % 0x010101}
 
 
-def _look(samples: Sequence[Sample], options: MaskOptions) -> list[_Glance]:
+def _sample_masks(samples: Sequence[Sample], options: MaskOptions) -> list[_CondensedMask]:
     """Decodes a sample of the masks, chosen by a hash of their names so that added files change it little."""
 
-    def glance(sample: Sample, contents: Sequence[bytes]) -> _Glance:
+    def condense(sample: Sample, contents: Sequence[bytes]) -> _CondensedMask:
         header = prepare.read_header(contents[0], options.max_pixels)
         return _condense(sample.location, masks.read_drawing(contents[0], header, options.threshold))
 
     ordered = sorted(samples, key=lambda sample: stable_hash("masks", sample.key))
     only_masks = (sample._replace(files=sample.files[1:]) for sample in ordered)
-    glances, blanks, unusable = [], {}, 0
-    for seen in encoding.map_samples(glance, only_masks, Work(options.limits)):
+    sampled, blanks, unusable = [], {}, 0
+    for seen in encoding.map_samples(condense, only_masks, Work(options.limits)):
         if isinstance(seen, Rejection):
             unusable += 1
         elif len(seen.counts) > 1:
-            glances.append(seen)
+            sampled.append(seen)
         else:  # there may be any number of these, and one of each kind says all
             blanks[str(seen.drawing.colours), str(seen.drawing._replace(palette=None))] = seen
-        if len(glances) == _ENOUGH or unusable == _ENOUGH * 4:
+        if len(sampled) == _ENOUGH or unusable == _ENOUGH * 4:
             break
-    return [*glances, *blanks.values()]
+    return [*sampled, *blanks.values()]
 
 
-def _condense(location: str, drawing: Drawing) -> _Glance:
+def _condense(location: str, drawing: Drawing) -> _CondensedMask:
     pixels = drawing.values.ravel()
     if drawing.alpha is not None:
         pixels = pixels.astype(np.uint32) << 8 | drawing.alpha.ravel()
@@ -134,44 +134,44 @@ def _condense(location: str, drawing: Drawing) -> _Glance:
     counts = np.bincount(kinds, np.diff(starts, append=len(pixels)))
     kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_VALUES])
     values, alpha = (different[kept], None) if drawing.alpha is None else np.divmod(different[kept], 256)
-    return _Glance(location, drawing._replace(values=values, alpha=alpha), counts[kept])
+    return _CondensedMask(location, drawing._replace(values=values, alpha=alpha), counts[kept])
 
 
-def _ids(glance: _Glance, reading: MaskReading) -> np.ndarray | None:
+def _ids(mask: _CondensedMask, reading: MaskReading) -> np.ndarray | None:
     with suppress(Unusable):
-        return mask_ids.class_ids(glance.drawing, reading)
+        return mask_ids.class_ids(mask.drawing, reading)
     return None
 
 
-def _histograms(glances: Iterable[_Glance], reading: MaskReading) -> list[Histogram]:
+def _histograms(sampled: Iterable[_CondensedMask], reading: MaskReading) -> list[Histogram]:
     return [
-        Histogram(glance.location, ids, glance.counts, glance.drawing.white)
-        for glance in glances
-        if (ids := _ids(glance, reading)) is not None
+        Histogram(each.location, ids, each.counts, each.drawing.white)
+        for each in sampled
+        if (ids := _ids(each, reading)) is not None
     ]
 
 
-def _drawn(glances: Sequence[_Glance]) -> Sequence[_Glance]:
-    return [glance for glance in glances if len(glance.counts) > 1] or glances
+def _drawn(sampled: Sequence[_CondensedMask]) -> Sequence[_CondensedMask]:
+    return [each for each in sampled if len(each.counts) > 1] or sampled
 
 
-def _some_colours(glances: Iterable[_Glance]) -> str:
-    colours = sorted({int(colour) for glance in glances for colour in glance.drawing.colours})
+def _some_colours(sampled: Iterable[_CondensedMask]) -> str:
+    colours = sorted({int(colour) for each in sampled for colour in each.drawing.colours})
     return some_of([f"({mask_ids.colour_name(colour)})" for colour in colours], 6)
 
 
-def _in_colours(glances: Sequence[_Glance]) -> _Glance | None:
+def _in_colours(sampled: Sequence[_CondensedMask]) -> _CondensedMask | None:
     """Gives a mask in colours, if it is more than a stray. The grey ones beside it then hold no ids either."""
-    plain, drawn = MaskReading(), _drawn(glances)
-    coloured = [glance for glance in drawn if _ids(glance, plain) is None]
-    is_usual = 2 * len(coloured) >= len(drawn) and len(coloured) > sum(not glance.drawing.is_rgb for glance in drawn)
-    return coloured[0] if is_usual and not _in_alpha(glances, plain) else None
+    plain, drawn = MaskReading(), _drawn(sampled)
+    coloured = [each for each in drawn if _ids(each, plain) is None]
+    is_usual = 2 * len(coloured) >= len(drawn) and len(coloured) > sum(not each.drawing.is_rgb for each in drawn)
+    return coloured[0] if is_usual and not _in_alpha(sampled, plain) else None
 
 
-def _in_alpha(glances: Sequence[_Glance], reading: MaskReading) -> bool:
+def _in_alpha(sampled: Sequence[_CondensedMask], reading: MaskReading) -> bool:
     """Tells whether most masks are one paint on a clear layer, which only their alpha shows properly."""
-    layers = [glance for glance in glances if glance.drawing.has_transparency]
-    if 2 * len(layers) < max(1, len(_drawn(glances))):
+    layers = [each for each in sampled if each.drawing.has_transparency]
+    if 2 * len(layers) < max(1, len(_drawn(sampled))):
         return False
     painted = [layer.drawing._replace(values=layer.drawing.values[layer.drawing.alpha != 0]) for layer in layers]
     if not is_flat(np.concatenate([drawing.colours for drawing in painted])):
@@ -185,39 +185,37 @@ def _in_alpha(glances: Sequence[_Glance], reading: MaskReading) -> bool:
     return has_shades or (not reading.colours if ids is None else not ids.any())
 
 
-def _with_table(glances: Sequence[_Glance], reading: MaskReading) -> MaskReading:
+def _with_table(sampled: Sequence[_CondensedMask], reading: MaskReading) -> MaskReading:
     """Gives the reading that applies a colour table, except to kinds of masks that hold its ids already."""
     colours, ids = mask_ids.unpack(reading.colours or b"")
 
-    def hold_ids(kind: Sequence[_Glance]) -> bool:
-        with_ids = [glance for glance in kind if np.isin(glance.drawing.values, [0, IGNORE, *ids]).all()]
-        return len(with_ids) > sum(_ids(glance, reading) is not None for glance in kind)
+    def hold_ids(kind: Sequence[_CondensedMask]) -> bool:
+        with_ids = [each for each in kind if np.isin(each.drawing.values, [0, IGNORE, *ids]).all()]
+        return len(with_ids) > sum(_ids(each, reading) is not None for each in kind)
 
-    greys = _drawn([glance for glance in glances if 0 < glance.drawing.white <= 255])
-    palettes = _drawn([glance for glance in glances if glance.drawing.palette is not None])
-    share_colours = any(np.isin(glance.drawing.colours, colours[colours != 0]).any() for glance in palettes)
+    greys = _drawn([each for each in sampled if 0 < each.drawing.white <= 255])
+    palettes = _drawn([each for each in sampled if each.drawing.palette is not None])
+    share_colours = any(np.isin(each.drawing.colours, colours[colours != 0]).any() for each in palettes)
     reading = reading._replace(greys_are_ids=hold_ids(greys), indices_are_ids=hold_ids(palettes) and not share_colours)
-    return _with_palettes(glances, reading) if reading.indices_are_ids else reading
+    return _with_palettes(sampled, reading) if reading.indices_are_ids else reading
 
 
-def _with_palettes(glances: Sequence[_Glance], reading: MaskReading) -> MaskReading:
+def _with_palettes(sampled: Sequence[_CondensedMask], reading: MaskReading) -> MaskReading:
     """Gives the reading for masks with palettes. Indices are ids only if each has the same colour in all masks."""
-    indexed = [glance for glance in glances if glance.drawing.palette is not None]
+    indexed = [each for each in sampled if each.drawing.palette is not None]
     votes = Counter(
         pair
-        for glance in indexed
-        for pair in zip(glance.drawing.values.tolist(), glance.drawing.colours.tolist(), strict=True)
+        for each in indexed
+        for pair in zip(each.drawing.values.tolist(), each.drawing.colours.tolist(), strict=True)
     )
     usual = dict(pair for pair, _ in reversed(votes.most_common()))
     palette = colour_tables.pack((colour, index) for index, colour in usual.items())
     differences = [
-        (glance, difference)
-        for glance in indexed
-        if (difference := mask_ids.palette_difference(glance.drawing, palette))
+        (each, difference) for each in indexed if (difference := mask_ids.palette_difference(each.drawing, palette))
     ]
-    if all(mask_ids.is_grey(glance.drawing.colours) for glance in indexed):
+    if all(mask_ids.is_grey(each.drawing.colours) for each in indexed):
         renumbered = {colour & 0xFF for index, colour in usual.items() if colour & 0xFF not in (0, index)}
-        in_other_masks = {int(level) for glance in glances if glance.drawing.white for level in glance.drawing.values}
+        in_other_masks = {int(level) for each in sampled if each.drawing.white for level in each.drawing.values}
         if differences or renumbered & in_other_masks:
             return reading._replace(palettes_are_grey=True)
     if len(differences) > _STRAYS * len(indexed):
@@ -230,25 +228,25 @@ def _with_palettes(glances: Sequence[_Glance], reading: MaskReading) -> MaskRead
     return reading._replace(palette=palette)
 
 
-def _is_looked_up(glance: _Glance, reading: MaskReading) -> bool:
-    return not reading.in_alpha and mask_ids.looks_up(glance.drawing, reading)
+def _is_looked_up(mask: _CondensedMask, reading: MaskReading) -> bool:
+    return not reading.in_alpha and mask_ids.looks_up(mask.drawing, reading)
 
 
-def _foreground(glances: Sequence[_Glance], reading: MaskReading) -> int:
-    if any(_is_looked_up(glance, reading) for glance in _drawn(glances)):
+def _foreground(sampled: Sequence[_CondensedMask], reading: MaskReading) -> int:
+    if any(_is_looked_up(each, reading) for each in _drawn(sampled)):
         return 0
-    return foreground(_histograms(glances, reading), reading.in_alpha)
+    return foreground(_histograms(sampled, reading), reading.in_alpha)
 
 
-def _source_of_ids(glances: Sequence[_Glance], reading: MaskReading, table: str | None) -> str:
+def _source_of_ids(sampled: Sequence[_CondensedMask], reading: MaskReading, table: str | None) -> str:
     channel = "alpha" if reading.in_alpha else "grey levels" if reading.palettes_are_grey else "stored values"
     if reading.threshold:
         return f"1 where they are {'opaque' if reading.in_alpha else 'bright'}, and otherwise 0"
-    if table and any(_is_looked_up(glance, reading) for glance in _drawn(glances)):
+    if table and any(_is_looked_up(each, reading) for each in _drawn(sampled)):
         return f"those that {table.rpartition('/')[2]} gives their colours"
     if reading.foreground:
         return f"their {channel}, with {reading.foreground} as class 1 (--mask_values ids would keep it)"
-    return f"their {channel}" + (", since the colour table does not list their colours" if table and glances else "")
+    return f"their {channel}" + (", since the colour table does not list their colours" if table and sampled else "")
 
 
 _WHITES = (255, 0xFFFF)

@@ -22,7 +22,7 @@ _BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 1 << 20, 4 << 20
 _SNIFFED_BYTES = 4096  # enough of a compressed stream to give its first record's length
 
 
-class Stored(NamedTuple):
+class TFRecordFile(NamedTuple):
     """Describes a TFRecord file's bytes, and the compressions around its records, from the outside in."""
 
     file: FileRef
@@ -51,7 +51,7 @@ class Stored(NamedTuple):
         return FileRef(file.path, size, file.version, (file.offset or 0) + record.offset, member, ctime=file.ctime)
 
 
-class Contained(NamedTuple):
+class ContainerFile(NamedTuple):
     """Describes an ArrayRecord or WebDataset file, whose records the engine must unpack in sequence."""
 
     file: FileRef
@@ -110,11 +110,11 @@ def _opened(file: FileRef) -> BinaryIO:
 
 def _contents(file: FileRef, *arguments: Any) -> Iterator[bytes]:
     *described, longest = arguments
-    return (found.payload for found in Contained(file, *described).scan(longest) if isinstance(found, Sound))
+    return (found.payload for found in ContainerFile(file, *described).scan(longest) if isinstance(found, Sound))
 
 
 def _payloads(file: FileRef, compressions: tuple[str, ...], longest: int) -> Iterator[bytes]:
-    return (found.payload for found in Stored(file, compressions).scan(longest) if isinstance(found, Sound))
+    return (found.payload for found in TFRecordFile(file, compressions).scan(longest) if isinstance(found, Sound))
 
 
 def _inflated(stream: Any, compressions: tuple[str, ...]) -> Any:
@@ -123,37 +123,39 @@ def _inflated(stream: Any, compressions: tuple[str, ...]) -> Any:
     return stream
 
 
-def sniff(file: FileRef) -> tuple[Stored | Contained, bytes]:
+def sniff(file: FileRef) -> tuple[TFRecordFile | ContainerFile, bytes]:
     """Tells how a file is stored, and gives the first bytes of what it holds."""
     if file.size <= 0:
-        return Stored(file), b""
-    stored = _in_zip(file) if file.zip_entry else Stored(file)
+        return TFRecordFile(file), b""
+    stored = _in_zip(file) if file.zip_entry else TFRecordFile(file)
     if array_record.is_start(start := _start_of(stored)):
-        return Contained(file, array_record.ArrayRecord.name), start
+        return ContainerFile(file, array_record.ArrayRecord.name), start
     if webdataset.is_start(start):
-        return Contained(file, webdataset.WebDataset.name), start
+        return ContainerFile(file, webdataset.WebDataset.name), start
     if (compression := tfrecord.detect_compression(start := start[: tfrecord.PAYLOAD_OFFSET])) != "none":
-        packed = Stored(stored.file, (*stored.compressions, compression))
+        packed = TFRecordFile(stored.file, (*stored.compressions, compression))
         if tfrecord.is_head(inner := _start_of(packed, tfrecord.PAYLOAD_OFFSET)) or compression == "gzip":
             stored, start = packed, inner  # zlib's sign is met by chance
     return stored, start
 
 
-def holds_records(stored: Stored | Contained, start: bytes) -> bool:
+def holds_records(stored: TFRecordFile | ContainerFile, start: bytes) -> bool:
     """Says whether a file holds records, from what `sniff` gave for it."""
-    return isinstance(stored, Contained) or tfrecord.is_head(start)
+    return isinstance(stored, ContainerFile) or tfrecord.is_head(start)
 
 
-def shard_of(dataset: str, part: Part, shard: Shard, file: FileRef, index: FileRef | None = None) -> Stored | Contained:
+def shard_of(
+    dataset: str, part: Part, shard: Shard, file: FileRef, index: FileRef | None = None
+) -> TFRecordFile | ContainerFile:
     """Describes a shard of ours. `index` is that of the shard, if a listing has it."""
     if part.shard_format == containers.DEFAULT or file.size <= 0:
         return sniff(file)[0]
     if not (index or file.member):
         index = storage.stat(storage.join(dataset, manifest.index_file(shard.name)))
-    return Contained(file, part.shard_format, index, shard.records)
+    return ContainerFile(file, part.shard_format, index, shard.records)
 
 
-def _start_of(stored: Stored, size: int = 32) -> bytes:
+def _start_of(stored: TFRecordFile, size: int = 32) -> bytes:
     first = stored.file._replace(size=min(stored.file.size, _SNIFFED_BYTES))
     with suppress(tfrecord.DamagedRecord):
         stream = _inflated(RangeReader(first, storage.read), stored.compressions)
@@ -161,10 +163,10 @@ def _start_of(stored: Stored, size: int = 32) -> bytes:
     return b""
 
 
-def _in_zip(member: FileRef) -> Stored:
+def _in_zip(member: FileRef) -> TFRecordFile:
     """Gives the member's data as it lies in the archive, so that it can be streamed. Each record has its checksum."""
     span, size, method, _ = member.zip_entry
     header = storage.read(FileRef(member.path, min(span, _ZIP_HEADER.size), member.version, member.offset))
     start = min(span, _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(header.ljust(_ZIP_HEADER.size, b"\0"))))
     data = member._replace(size=min(size, span - start), offset=(member.offset or 0) + start, zip_entry=())
-    return Stored(data, ("deflate",) if method == zipped.DEFLATED else ())
+    return TFRecordFile(data, ("deflate",) if method == zipped.DEFLATED else ())

@@ -16,7 +16,7 @@ from shardsmith.dataset.snapshots import Snapshot
 from shardsmith.errors import UsageError
 from shardsmith.readers.shares import find_shards
 from shardsmith.schema import Schema
-from shardsmith.sources.records.files import Contained, Stored, holds_records, shard_of, sniff
+from shardsmith.sources.records.files import ContainerFile, TFRecordFile, holds_records, shard_of, sniff
 from shardsmith.storage import FileRef, archives
 from shardsmith.trees import Entry, Input
 
@@ -41,7 +41,7 @@ class Ours(NamedTuple):
 
 class RecordFile(NamedTuple):
     key: str
-    stored: Stored | Contained
+    stored: TFRecordFile | ContainerFile
     ours: Ours | None = None
     task: Task | None = None  # that wrote it, if it is ours
     shard: Shard | None = None
@@ -134,7 +134,7 @@ def open_files(path: str, output: str) -> trees.Tree:
     """Does as `trees.open_tree`, but takes tars that are our WebDataset shards for files of records."""
     tree = trees.find_files(path, output)
     tars = trees.only_archives(tree)
-    return tree if tars and isinstance(sniff(tars[0][1])[0], Contained) else trees.opened(tree, path)
+    return tree if tars and isinstance(sniff(tars[0][1])[0], ContainerFile) else trees.opened(tree, path)
 
 
 def _refuse_own_output(folder: str, output: str) -> None:
@@ -184,7 +184,7 @@ def _take_shards(root: str, dataset: Manifest, entries: dict[str, Entry]) -> lis
                 _, table = entries.get(f"{root}/{manifest.sources_file(shard.name)}", ("", None))
                 _, index = entries.get(f"{root}/{manifest.index_file(shard.name)}", ("", None))
                 describe = functools.partial(shard_of, root, part, shard, entry[1], index)
-                listed.append((describe, RecordFile(entry[0], Stored(entry[1]), ours, task, shard, table)))
+                listed.append((describe, RecordFile(entry[0], TFRecordFile(entry[1]), ours, task, shard, table)))
     for name in (*dataset.files, manifest.MANIFEST, versions.LOG):
         entries.pop(f"{root}/{name}", None)
     for location in [each for each in entries if each.startswith(f"{root}/{versions.KEPT}/")]:

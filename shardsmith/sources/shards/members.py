@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from shardsmith.core.columns import CAPTION, Wanted, plain_name
 from shardsmith.core.splitting import split_called
-from shardsmith.errors import ShardsmithError, Unusable
+from shardsmith.errors import Unusable
 from shardsmith.formats import limits
-from shardsmith.formats.text_files import as_unusable, decode
+from shardsmith.formats.text_files import read_or_reject
 from shardsmith.sources.captions import Captions
 from shardsmith.sources.shards.labels import ClassNamer, usual_label
 from shardsmith.sources.table.label_columns import SPLIT_COLUMNS, split_in_cell
@@ -168,11 +168,7 @@ class MemberReader:
         return row
 
     def _text(self, file: FileRef, limit: limits.Size) -> str:
-        data = limit.read_or_reject(file, "bad_label")
-        try:
-            return decode(file.location, data, self.text_encoding)
-        except ShardsmithError as error:
-            raise as_unusable(error, "bad_label") from None
+        return read_or_reject(file, limit, self.text_encoding, "bad_label")
 
 
 def _has_flags(row: Mapping[str, Any]) -> bool:

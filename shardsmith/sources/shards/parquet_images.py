@@ -26,7 +26,7 @@ from shardsmith.storage import FileRef
 from shardsmith.trees import Tree
 
 
-class _Piece(NamedTuple):
+class _RowPiece(NamedTuple):
     rows: RowGroups
     labelled: frozenset[str]  # the splits in which a row needs a label, because some have one
 
@@ -92,7 +92,7 @@ class ParquetImages(InputLayout):
                 some_of([*map(repr, columns.unread)]),
             )
         yield [said, *_statistics(columns), *found.list_others()]
-        yield from (_Piece(rows, labelled) for footer in footers for rows in footer.spans)
+        yield from (_RowPiece(rows, labelled) for footer in footers for rows in footer.spans)
 
     def _footer(self, key: str, file: FileRef, split: str, are_named: bool) -> _Footer:
         """`are_named` says that the files' names give several splits."""
@@ -116,7 +116,7 @@ class ParquetImages(InputLayout):
                     break
         return _Footer(file, columns, pieces_of(key, opened, split, columns), labelled)
 
-    def list_piece(self, piece: _Piece | list[Listed]) -> Iterator[Listed]:
+    def list_piece(self, piece: _RowPiece | list[Listed]) -> Iterator[Listed]:
         if isinstance(piece, list):
             yield from piece
             return

@@ -21,7 +21,7 @@ from shardsmith.sources.side_files.reading import SideTable
 from shardsmith.storage import FileRef
 from shardsmith.trees import Tree
 
-Doubts = dict[FileRef, str]  # the files that cannot be read, each with a sentence that says why
+Unreadable = dict[FileRef, str]  # the files that cannot be read, each with a sentence that says why
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class SideFiles(Amender):
 
     def read(
         self, files: Sequence[FileRef], listed: Sequence[Item], samples: Sequence[Sample | Pending]
-    ) -> tuple[list[SideTable], Doubts]:
+    ) -> tuple[list[SideTable], Unreadable]:
         """Gives the unread files that name the samples: those that are tables, and those that are not."""
         unread = {item.path for item in listed if isinstance(item, Ignored)}
         files = [file for file in files if file.location in unread]
@@ -95,7 +95,9 @@ class SideFiles(Amender):
                 doubts[file] = describe(file)
         return tables, doubts
 
-    def refuse(self, doubts: Doubts, files: Sequence[FileRef], choices: Mapping[str, Mapping[str, str]] = {}) -> None:
+    def refuse(
+        self, doubts: Unreadable, files: Sequence[FileRef], choices: Mapping[str, Mapping[str, str]] = {}
+    ) -> None:
         """Raises at the first doubt, and offers to go on with the rest of the `files`."""
         if doubts:
             names = {file.name for file in doubts}
@@ -137,7 +139,7 @@ def values_in(table: SideTable) -> list[int]:
     return [at for at in table.further() if at != split and (at > table.name_column or not _are_ids(table.column(at)))]
 
 
-def partial_list(table: SideTable, images: int) -> Doubts:
+def partial_list(table: SideTable, images: int) -> Unreadable:
     problem = "lists some of the images, and not what for. Name it after their split, or give it to --exclude."
     return {table.file: f"{table.file.location} {problem}"} if len(dict(table.rows)) < images else {}
 

@@ -76,7 +76,7 @@ def is_matlab(file: FileRef) -> bool:
 def text_of(file: FileRef) -> str:
     """Gives enough of a side file's start to look for names in."""
     if is_matlab(file):
-        return matlab.inflated(file)[:_BYTES_SAMPLED].replace(b"\0", b"").decode(errors="ignore")
+        return matlab.inflated(matlab.read(file))[:_BYTES_SAMPLED].replace(b"\0", b"").decode(errors="ignore")
     return text_files.start_of(file, _BYTES_SAMPLED)
 
 

@@ -69,7 +69,7 @@ def read_cells(file: FileRef, encoding: str | None, typed: bool = False) -> list
         names = (opened := ParquetFile(file)).schema.names
         cells = [tuple(names), *(tuple(as_cell(row[name]) for name in names) for row in read_rows(opened, names))]
     elif finding.is_matlab(file):
-        cells = matlab.read_cells(file)
+        cells = matlab.cells_of(matlab.read(file))
     elif name.endswith(".json") and file.size <= _LARGEST_JSON:
         with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
             value = json.loads(text_files.decode(file.location, data := text_files.read(file, limits.TABLE), encoding))

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 _NOT_TEXT = re.compile("[\x00-\x08\n-\x1f\ud800-\udfff]")
 
 
-class Entry(NamedTuple):
+class TableEntry(NamedTuple):
     """Describes one image, from one row or more."""
 
     line: int  # the first
@@ -45,8 +45,8 @@ def read_entries(
     separator: str | None,
     settled: list[Listed],
     rows: Iterable[TableRow] | None = None,
-) -> Iterator[Entry]:
-    """Yields an Entry for each row, with the path as it is written. `rows` are all, if `columns` holds only some."""
+) -> Iterator[TableEntry]:
+    """Yields an entry for each row, with the path as it is written. `rows` are all, if `columns` holds only some."""
     width, further = columns.width, columns.further.items()
     labels_of = label_reader(table, columns, separator)
 
@@ -73,7 +73,7 @@ def read_entries(
             group = "" if columns.group is None else cells[columns.group]
             split = _own_split(written) if split is None else split
             own = [WantedCells(line, {name: cells[at] for name, at in further})] if further else ()
-            yield Entry(line, (columns.tidy or table_paths.tidy)(path), labels, split, group, "", "", own)
+            yield TableEntry(line, (columns.tidy or table_paths.tidy)(path), labels, split, group, "", "", own)
         except ValueError as error:
             raise ShardsmithError(f"Line {line} of {table}: {error}") from None
 
@@ -85,9 +85,9 @@ def _own_split(cell: str) -> str:
         raise ValueError(f"{error}. Mend it, or give --split_column.") from None
 
 
-def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry], dict[str, bool]]:
+def merge_rows(table: str, root: str, rows: Sequence[TableEntry]) -> tuple[list[TableEntry], dict[str, bool]]:
     """Gives one entry for each file, with its full path, and by that path whether it was written as a relative one."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, TableEntry] = {}
     relative: dict[str, bool] = {}
     merged_labels: dict[str, set[str]] = {}
     for line, written, labels, split, group, _, _, cells, _ in rows:
@@ -103,14 +103,14 @@ def merge_rows(table: str, root: str, rows: Sequence[Entry]) -> tuple[list[Entry
             merged_labels.setdefault(path, set()).update(first.labels, labels)
             line, split, group = first.line, first.split or split, first.group or group
             cells = operator.iadd(first.rows, cells)  # in place, since one image may have very many
-        entries[path] = Entry(line, path, labels, split, group, rows=cells)
+        entries[path] = TableEntry(line, path, labels, split, group, rows=cells)
     entries |= {path: entries[path]._replace(labels=tuple(sorted(own))) for path, own in merged_labels.items()}
     if len(entries) < len(rows) and not rows[0].rows:
         logger.info("%d rows of %s name an image again, and are merged.", len(rows) - len(entries), table)
     return list(entries.values()), relative
 
 
-def has_several_labels(table: str, entries: Sequence[Entry], is_asked_for: bool) -> bool:
+def has_several_labels(table: str, entries: Sequence[TableEntry], is_asked_for: bool) -> bool:
     several = [entry for entry in entries if len(entry.labels) > 1]
     if several and not is_asked_for:
         message = "%s gives %s several labels (line %d: %s), so every record holds a list of labels."
@@ -118,7 +118,7 @@ def has_several_labels(table: str, entries: Sequence[Entry], is_asked_for: bool)
     return bool(several)
 
 
-def warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> list[Listed]:
+def warn_of_lookalikes(table: str, entries: Sequence[TableEntry]) -> list[Listed]:
     """Labels stay as written, so a slip in typing one makes a class of its own."""
     lines = {label: entry.line for entry in reversed(entries) for label in entry.labels}
     by_split = {(entry.split, label) for entry in entries for label in entry.labels}
@@ -129,7 +129,7 @@ def warn_of_lookalikes(table: str, entries: Sequence[Entry]) -> list[Listed]:
     return [ClassStats(told_lookalikes=True)]
 
 
-def claim_group(table: str, leaders: dict[str, Entry], entry: Entry) -> None:
+def claim_group(table: str, leaders: dict[str, TableEntry], entry: TableEntry) -> None:
     if (first := leaders.setdefault(entry.group, entry)).split != entry.split:
         raise ShardsmithError(
             f"Lines {first.line} and {entry.line} of {table} put group {entry.group!r} in both {first.split} and "
@@ -137,9 +137,11 @@ def claim_group(table: str, leaders: dict[str, Entry], entry: Entry) -> None:
         )
 
 
-def with_splits(table: str, entries: Sequence[Entry], needs_split: bool, settled: list[Listed]) -> list[Entry]:
+def with_splits(
+    table: str, entries: Sequence[TableEntry], needs_split: bool, settled: list[Listed]
+) -> list[TableEntry]:
     """A row without a split follows its group. If that has none either, it is rejected if it `needs_split`."""
-    leaders: dict[str, Entry] = {}
+    leaders: dict[str, TableEntry] = {}
     for entry in entries:
         if entry.group and entry.split:
             claim_group(table, leaders, entry)

@@ -20,7 +20,7 @@ from shardsmith.samples import Cells, Listed, Rejection, Sample, Skipped
 from shardsmith.sources.captions import Captions, caption_files
 from shardsmith.sources.table import further_columns, long_tables, table_paths
 from shardsmith.sources.table.entries import (
-    Entry,
+    TableEntry,
     has_several_labels,
     merge_rows,
     read_entries,
@@ -39,7 +39,7 @@ _LEFT_OUT_AT_ONCE = 10_000
 class TablePiece(NamedTuple):
     """Holds a piece of a table, whose files one worker looks for."""
 
-    folders: Sequence[tuple[str, Sequence[Entry]]]
+    folders: Sequence[tuple[str, Sequence[TableEntry]]]
     settled: Sequence[Listed] = ()
 
 
@@ -97,18 +97,18 @@ class LabelTable(Source):
         return self._blocks(rows)
 
     def _blocks(self, rows: Callable[[], Iterator[TableRow]]) -> Iterator[TablePiece | TableBlock]:
-        table, survey = self.path, long_tables.survey(self.path, rows())
-        columns = self.columns_of(table, survey.telling, self.columns)
+        table, excerpt = self.path, long_tables.excerpt(self.path, rows())
+        columns = self.columns_of(table, excerpt.telling, self.columns)
         settled = self._opening(columns)
         root, columns = self._located(columns)
-        some = read_entries(table, columns, self.separator, [], columns.like_rows(survey.sampled))
+        some = read_entries(table, columns, self.separator, [], columns.like_rows(excerpt.sampled))
         sampled = [entry.path for entry in some]
         is_remote = any(storage.root(table_paths.resolve(root, path)) != "/" for path in sampled)
         blocks = long_tables.Blocks(table, root, sampled, is_remote)
         blocks.add(read_entries(table, columns, self.separator, settled, columns.like_rows(rows())))
         del rows  # and the table's text with it
 
-        def in_its_group(entry: Entry) -> Entry:
+        def in_its_group(entry: TableEntry) -> TableEntry:
             return entry._replace(split=entry.split or blocks.leaders.get(entry.group, entry).split)
 
         kinds = sorted(blocks.kinds.values())
@@ -142,7 +142,7 @@ class LabelTable(Source):
         columns: LabelColumns,
         split_of: Callable[[str], str] | None = None,
         texts: Sequence[FileRef] | None = None,
-    ) -> tuple[dict[str, Entry], list[Listed]]:
+    ) -> tuple[dict[str, TableEntry], list[Listed]]:
         """Gives the images to look for, by path, and all that is settled without looking.
 
         `split_of` gives the split of a path whose row has none. `texts` are the files that may hold captions,
@@ -171,7 +171,7 @@ class LabelTable(Source):
         return [understood(f"The table {self.path.rpartition('/')[2]} gives {columns.describe()}.")]
 
     def _whole(
-        self, root: str, relative: Mapping[str, bool], entries: Sequence[Entry], settled: list[Listed]
+        self, root: str, relative: Mapping[str, bool], entries: Sequence[TableEntry], settled: list[Listed]
     ) -> _Whole:
         """`entries` need only show each combination of labels and split, and `relative` the outermost paths."""
         earlier = manifest.growing_parts(self.dataset, self.job, self.appends).values()
@@ -188,8 +188,8 @@ class LabelTable(Source):
         )
 
     def _kept(
-        self, entries: Sequence[Entry], relative: Mapping[str, bool], whole: _Whole, settled: list[Listed]
-    ) -> dict[str, Entry]:
+        self, entries: Sequence[TableEntry], relative: Mapping[str, bool], whole: _Whole, settled: list[Listed]
+    ) -> dict[str, TableEntry]:
         table, names = self.path, table_paths.name_files(whole.root, whole.start, relative)
         if several := has_several_labels(table, entries, bool(self.separator) or "," in (self.columns.label or "")):
             settled.append(ClassStats(are_several=True))
@@ -201,17 +201,17 @@ class LabelTable(Source):
                 detail = f"line {entry.line} of {table} gives it no label"
                 settled.append(Rejection(entry.path, "no_class", detail, entry.split))
             else:
-                kept[entry.path] = Entry(*entry[:5], *names[entry.path], entry.rows)
+                kept[entry.path] = TableEntry(*entry[:5], *names[entry.path], entry.rows)
         return kept
 
     def _with_values(
         self,
         wanted: Wanted,
         columns: LabelColumns,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, TableEntry],
         texts: Sequence[FileRef] | None,
         settled: list[Listed],
-    ) -> dict[str, Entry]:
+    ) -> dict[str, TableEntry]:
         captions = {}
         if (reader := self.captions) and further_columns.captions_to_find(wanted, columns.further):
             files = caption_files(entries, table_paths.find_texts(entries) if texts is None else texts)
@@ -239,12 +239,12 @@ class LabelTable(Source):
             else:
                 yield self.missing(entry)
 
-    def missing(self, entry: Entry) -> Rejection:
+    def missing(self, entry: TableEntry) -> Rejection:
         detail = f"line {entry.line} of {self.path} names it, but there is no such file"
         return Rejection(entry.path, "missing", detail, entry.split)
 
 
-def _divided(kept: Mapping[str, Entry], settled: Sequence[Listed]) -> Iterator[TablePiece]:
+def _divided(kept: Mapping[str, TableEntry], settled: Sequence[Listed]) -> Iterator[TablePiece]:
     yield from (TablePiece((), batch) for batch in batched(settled, _LEFT_OUT_AT_ONCE))
     for folders in table_paths.divide(list(kept)):
         yield TablePiece([(folder, [kept[path] for path in paths]) for folder, paths in folders])

@@ -18,7 +18,7 @@ from shardsmith.errors import ShardsmithError
 from shardsmith.formats import limits
 from shardsmith.formats.tables import TableRow
 from shardsmith.sources.table import table_paths
-from shardsmith.sources.table.entries import Entry, claim_group
+from shardsmith.sources.table.entries import TableEntry, claim_group
 
 BLOCK_ROWS = 100_000  # a table with fewer is listed whole
 _SAMPLED_IN_A_BLOCK = 200
@@ -28,12 +28,12 @@ _PACKED_AT_ONCE = 1000
 _REMOTE_BLOCKS = 5  # are joined, since each may have to list the same folder of a bucket
 
 
-class Survey(NamedTuple):
+class Excerpt(NamedTuple):
     telling: list[TableRow]  # the first rows, a sample of the others, and the first with each value of a column
     sampled: list[TableRow]  # evenly
 
 
-def survey(table: str, rows: Iterable[TableRow]) -> Survey:
+def excerpt(table: str, rows: Iterable[TableRow]) -> Excerpt:
     step, count, width = max(1, BLOCK_ROWS // _SAMPLED_IN_A_BLOCK), 0, 0
     telling, sampled = [], []
     watched: dict[int, set[str]] = {}
@@ -56,7 +56,7 @@ def survey(table: str, rows: Iterable[TableRow]) -> Survey:
                 )
         if is_new or not count % step:
             telling.append(row)
-    return Survey(telling, sampled)
+    return Excerpt(telling, sampled)
 
 
 class Blocks:
@@ -67,13 +67,12 @@ class Blocks:
         step = _SAMPLED_IN_A_BLOCK * (_REMOTE_BLOCKS if is_remote else 1)
         self._bounds = sorted(table_paths.resolve(root, path) for path in sampled_paths)[step::step]
         self._packed: dict[int, list[bytes]] = defaultdict(list)
-        self.kinds: dict[tuple[tuple[str, ...], str], Entry] = {}  # the first entry with each labels and split
-        self.leaders: dict[str, Entry] = {}  # of each group
-        self.outermost: dict[
-            str, bool
-        ] = {}  # paths that have no more in common than all do, and whether each is near the root
+        self.kinds: dict[tuple[tuple[str, ...], str], TableEntry] = {}  # the first entry with each labels and split
+        self.leaders: dict[str, TableEntry] = {}  # of each group
+        # Paths that have no more in common than all do, and whether each is near the root.
+        self.outermost: dict[str, bool] = {}
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[TableEntry]) -> None:
         loose: dict[int, list[tuple[object, ...]]] = defaultdict(list)
         starts: dict[bool, str] = {}  # what all paths near the root have in common, and all that are far
         root, inside = self._root, f"{self._root}/"
@@ -93,7 +92,7 @@ class Blocks:
         for block, batch in loose.items():
             self._packed[block].append(_pack(batch))
 
-    def take(self, finish: Callable[[Entry], Entry] | None) -> Iterator[list[bytes]]:
+    def take(self, finish: Callable[[TableEntry], TableEntry] | None) -> Iterator[list[bytes]]:
         for block in sorted(self._packed):
             packed = self._packed.pop(block)
             yield [_pack([finish(entry)[:5] for entry in unpack(packed)])] if finish else packed
@@ -103,5 +102,5 @@ def _pack(entries: Sequence[tuple[object, ...]]) -> bytes:
     return zlib.compress(marshal.dumps(entries), 1)  # type: ignore[arg-type]
 
 
-def unpack(packed: Iterable[bytes]) -> list[Entry]:
-    return [Entry(*values) for batch in packed for values in marshal.loads(zlib.decompress(batch))]
+def unpack(packed: Iterable[bytes]) -> list[TableEntry]:
+    return [TableEntry(*values) for batch in packed for values in marshal.loads(zlib.decompress(batch))]
