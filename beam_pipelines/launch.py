@@ -1,6 +1,7 @@
 """Runs a job on a Beam runner and reports how it went."""
 
 import logging
+import os
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -107,6 +108,7 @@ def _run_in_process(job: Runnable, options: Any, only_plans: bool) -> Any:
     with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress, repeats_bundles) as run:
         runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
+        os.rmdir(pipeline.local_tempdir)  # only cross-language steps use it, and only `Pipeline.run` removes it
         with notebooks.hidden_from_beam():
             _ = pipeline | transform_of(job, run.id) | "Deliver" >> beam.Map(local.deliver, run.id)
         runner.run_pipeline(pipeline, options).wait_until_finish()

@@ -212,3 +212,9 @@ def test_a_terminal_gets_a_progress_bar(long_job, out):
     assert b"/240 [00:0" in screen
     assert b" samples/s]" in screen
     assert b"240 records in 12 shards" in screen
+
+
+def test_a_run_leaves_nothing_in_the_temporary_folder(images, out, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    support.cli("classification", images, out, env=os.environ | {"TMPDIR": str(temporary)})
+    assert os.listdir(temporary) == []
