@@ -25,6 +25,7 @@ from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
 
 _REPORT_SECONDS = 0.1
+_BATCH_ROOM = 8 << 20
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[3:]; from transforms.processes import serve; "
     "serve(int(sys.argv[1]), int(sys.argv[2]))"
@@ -130,6 +131,8 @@ def serve(descriptor: int, lifeline: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=exit_with_parent, daemon=True).start()
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # the other cores have workers of their own
+    # glibc keeps up to twice the largest block yet freed. Else each batch's pages would be returned and faulted in.
+    bytes(_BATCH_ROOM)
     connection = Connection(descriptor)
     unreported, due = 0, 0.0
 
