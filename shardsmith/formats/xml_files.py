@@ -29,6 +29,7 @@ def parse(data: bytes, encoding: str | None = None, take: Callable[[Element], No
 
     def end_and_take(tag: str) -> None:
         if (element := builder.end(tag)) in holder[0][-1:] and take:
+            limits.check_nesting([[element]], inside=iter)  # under the holder and the root, and before it is cleared
             take(_tidied(element))
 
     text, builder, parser = _text(data, encoding), TreeBuilder(), expat.ParserCreate()
@@ -42,21 +43,18 @@ def parse(data: bytes, encoding: str | None = None, take: Callable[[Element], No
             parser.Parse(text[start : (start := 2 * start + _CHUNK)])
             limits.check_nesting(holder, inside=lambda element: element[-1:])
         parser.Parse("", True)
-        return _tidied(holder[0])
+        limits.check_nesting(holder, inside=iter)
     except limits.TooDeep:
         raise Unusable("bad_annotation", limits.TOO_DEEP) from None
     except expat.ExpatError as error:
         raise _malformed(error.lineno, error.offset, expat.ErrorString(error.code)) from None
+    return _tidied(holder[0])
 
 
 def _tidied(top: Element) -> Element:
-    elements = list(top.iter())
-    if len(elements) >= limits.MOST_LEVELS:
-        limits.check_nesting([top], inside=iter)
-    if odd := {tag for tag in {element.tag for element in elements} if ":" in tag or not tag.islower()}:
-        for element in elements:
-            if element.tag in odd:
-                element.tag = element.tag.rpartition(":")[2].lower()
+    for element in top.iter():
+        if ":" in element.tag or not element.tag.islower():
+            element.tag = element.tag.rpartition(":")[2].lower()
     return top
 
 

@@ -24,3 +24,6 @@ def test_each_child_of_the_root_is_taken_whole_and_tidy_and_can_be_dropped():
 def test_deep_nesting_is_refused(take):
     with pytest.raises(Unusable, match="nested"):
         xml_files.parse(b"<a>" * 500 + b"</a>" * 500, take=take)
+    xml_files.parse(b"<a>" * 100 + b"</a>" * 100, take=take)
+    with pytest.raises(Unusable, match="nested"):
+        xml_files.parse(b"<a>" * 101 + b"</a>" * 101, take=take)
