@@ -104,8 +104,7 @@ def _run_in_process(job: Runnable, options: Any, only_plans: bool) -> Any:
     use_processes = direct.direct_running_mode != "multi_threading" and not runs_a_model(job)
     direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"
 
-    repeats_bundles = bool(direct.direct_runner_bundle_repeat)
-    with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress, repeats_bundles) as run:
+    with closing(Progress()) as progress, local.LocalRun(cores, use_processes, progress) as run:
         runner = FnApiRunner()
         pipeline = beam.Pipeline(runner, options)
         os.rmdir(pipeline.local_tempdir)  # only cross-language steps use it, and only `Pipeline.run` removes it

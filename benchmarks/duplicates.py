@@ -12,6 +12,7 @@ from PIL import Image
 from benchmarks import harness, planted
 from shardsmith.copies import views
 from shardsmith.copies.search import group_copies
+from shardsmith.copies.signatures import Signatures
 from shardsmith.images import likeness
 
 _DRAWINGS = 50
@@ -107,7 +108,7 @@ def time_search(photos, count):
     rows, seconds = [], []
     for name, signatures in sets.items():
         started = time.process_time()
-        leaders = group_copies(np.zeros(len(signatures), np.uint64), signatures)
+        leaders = group_copies(np.zeros(len(signatures), np.uint64), Signatures([signatures]))
         seconds.append(time.process_time() - started)
         rows.append((name, f"{len(np.unique(leaders)):,}", f"{seconds[-1]:.2f}", f"{seconds[-1] / seconds[0]:.2f}"))
     harness.print_table(("Search among", "Groups", "Seconds", "Against the first"), rows)

@@ -109,5 +109,5 @@ def _write(recipe: Recipe, taken: Inventory, run_id: str = "") -> beam.PCollecti
     if recipe.options.plan:
         estimate = beam.Map(functools.partial(forecast, recipe), beam.pvalue.AsIter(taken.runs))
         return taken.run_plan | "Estimate" >> estimate
-    plans = taken | PlanShards(recipe)
+    plans = taken | PlanShards(recipe, run_id)
     return plans | WriteShards(recipe, taken.run_plan, run_id) | CommitDataset(recipe, taken)

@@ -20,7 +20,8 @@ from shardsmith.engine.listing import Listing
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.job import Job, recipe_of
 from shardsmith.samples import Sample
-from transforms.local import RunTasks, collect, is_local, park
+from transforms.local import RunTasks, is_local, park
+from transforms.parking import collect
 
 _HELD_BYTES = 16 << 20
 
@@ -80,11 +81,11 @@ class _Gather(beam.DoFn):
         yield from map(GlobalWindows.windowed_value, self._release())
         yield beam.pvalue.TaggedOutput("stats", GlobalWindows.windowed_value(self._stats))
 
-    def _release(self) -> Iterator[tuple[Bucket, bytes]]:
+    def _release(self) -> Iterator[tuple[Bucket, Any]]:
         self._bytes = 0
         while self._runs:
             bucket, runs = self._runs.popitem()
-            yield bucket, packing.compress(b"".join(runs))
+            yield bucket, park(packing.compress(b"".join(runs)), self._run_id)
 
 
 def _shortlist(_: bytes, recipe: Recipe, history: History, batches: Iterable[Any], run_id: str) -> Iterator[Any]:
@@ -123,7 +124,9 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     return sides | {"scans": beam.pvalue.AsIter(unsigned), "groups": beam.pvalue.AsSingleton(groups)}
 
 
-def _make_run_plan(history: History, recipe: Recipe, piece_stats: Any, *upstream: Any, **seen: Any) -> Iterator[Any]:
+def _make_run_plan(
+    history: History, recipe: Recipe, run_id: str, piece_stats: Any, *upstream: Any, **seen: Any
+) -> Iterator[Any]:
     piece_stats, scans = (
         itertools.chain(piece_stats, collect(seen["warned"])),
         collect(itertools.chain(seen.get("known", ()), seen["scans"])),
@@ -134,7 +137,7 @@ def _make_run_plan(history: History, recipe: Recipe, piece_stats: Any, *upstream
     yield run_plan
     yield from (beam.pvalue.TaggedOutput("rejections", line) for line in late.rejections)
     for bucket, run in late.runs.items():
-        yield beam.pvalue.TaggedOutput("runs", (bucket, packing.compress(run)))
+        yield beam.pvalue.TaggedOutput("runs", (bucket, park(packing.compress(run), run_id)))
 
 
 def settle(
@@ -150,7 +153,7 @@ def settle(
     )
     run_plans = [beam.pvalue.AsSingleton(each.run_plan) for each in upstream]
     seen = _first_pass(recipe, history, listed.batches, run_id)
-    make = beam.FlatMap(_make_run_plan, recipe, beam.pvalue.AsIter(listed.stats), *run_plans, **seen)
+    make = beam.FlatMap(_make_run_plan, recipe, run_id, beam.pvalue.AsIter(listed.stats), *run_plans, **seen)
     settled = history | "MakeRunPlan" >> make.with_outputs("runs", "rejections", main="run_plan")
     rejections = (listed.rejections, settled.rejections, *(each.rejections for each in upstream))
     runs = (listed.runs, settled.runs) | "AllRuns" >> beam.Flatten()

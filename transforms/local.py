@@ -2,18 +2,20 @@
 
 import functools
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import StandardOptions
 from apache_beam.transforms.window import GlobalWindows
 
-from shardsmith.common.threads import IO_THREADS, ordered_map
+from shardsmith.common.threads import IO_THREADS, lent_processes, ordered_map
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
 from shardsmith.report import building
+from shardsmith.spilling import Spill
 from transforms import processes
+from transforms.parking import Ticket
 
 _WORTH_SPAWNING = 3000  # samples; starting a fresh interpreter costs about as much as this many
 
@@ -31,11 +33,10 @@ class LocalRun:
     On any other runner those steps find no such run, and do each task where the runner puts it.
     """
 
-    def __init__(self, cores: int, use_processes: bool, progress: ProgressListener, repeats_bundles: bool) -> None:
+    def __init__(self, cores: int, use_processes: bool, progress: ProgressListener) -> None:
         self.id = uuid.uuid4().hex
         self.outcome: Any = None
-        self.repeats_bundles = repeats_bundles
-        self.parked: dict[str, Any] = {}
+        self.spill = Spill()
         self._cores = cores
         self._use_processes = use_processes and cores > 1
         self._progress = progress
@@ -43,14 +44,17 @@ class LocalRun:
 
     def __enter__(self) -> "LocalRun":
         if self._use_processes and processes.can_fork():  # now, before Beam starts its threads
-            self._workers = processes.Workers(self._cores)
+            self._workers = processes.Workers(self._cores, self.spill.descriptor)
         _active[self.id] = self
+        self._lending = lent_processes.set(self._spread)
         return self
 
     def __exit__(self, *_: object) -> None:
         del _active[self.id]
+        lent_processes.reset(self._lending)
         if self._workers:
             self._workers.close()
+        self.spill.close()
 
     def _advance(self, samples: int) -> None:
         if self.id not in _active:
@@ -65,14 +69,29 @@ class LocalRun:
         if waits:
             return ordered_map(lambda item: function(item, TaskContext(1, self._advance)), items, IO_THREADS)
         if self._use_processes and not self._workers and len(items) > 1 and samples >= _WORTH_SPAWNING:
-            self._workers = processes.Workers(self._cores)
+            self._workers = processes.Workers(self._cores, self.spill.descriptor)
         if not self._workers:
             return (function(item, TaskContext(self._cores, self._advance)) for item in items)
         # The last tasks, too few for all the processes, share out the spare cores as threads.
         last = len(items) % self._cores
         threads = [1] * (len(items) - last) + [-(-self._cores // max(1, last))] * last
         tasks = list(zip(items, threads, strict=True))
-        return self._workers.map(function, tasks, self._advance, building.warm_up if samples else None)
+        done = self._workers.map(function, tasks, self._advance, building.warm_up if samples else None)
+        return (result for _, result in done)
+
+    def _spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        """Yields in order, for a step that runs on one worker and has a loop of its own."""
+        if not self._workers:
+            yield from map(function, items)
+            return
+        # The items go with the function, so that what they share is pickled once.
+        tasks = [(number, 1) for number in range(len(items))]
+        done = self._workers.map(lambda number, _: function(items[number]), tasks, self._advance)
+        early: dict[int, Any] = {}
+        for turn in range(len(items)):
+            while turn not in early:
+                early.update([next(done)])
+            yield early.pop(turn)
 
 
 def is_local(pipeline: beam.Pipeline) -> bool:
@@ -85,24 +104,9 @@ def deliver(outcome: Any, run_id: str) -> None:
         run.outcome = outcome
 
 
-class _Ticket(NamedTuple):
-    run_id: str
-    key: str
-
-
 def park(value: Any, run_id: str) -> Any:
-    """Gives a ticket for a large value that one later step will `collect`, or the value itself outside a LocalRun.
-
-    The in-process runner would hold three copies of it until the run ends. A ticket serves only once.
-    """
-    if (run := _active.get(run_id)) is None or run.repeats_bundles:
-        return value
-    run.parked[key := uuid.uuid4().hex] = value
-    return _Ticket(run_id, key)
-
-
-def collect(elements: Iterable[Any]) -> Iterator[Any]:
-    return (_active[each.run_id].parked.pop(each.key) if isinstance(each, _Ticket) else each for each in elements)
+    """Gives a ticket for a large value, which later steps `collect`, or the value itself outside a LocalRun."""
+    return Ticket.of(value, run.spill) if (run := _active.get(run_id)) else value
 
 
 def _call(function: Callable[..., Any], side_inputs: tuple[Any, ...], item: Any, context: TaskContext) -> Any:

@@ -38,15 +38,17 @@ def can_fork() -> bool:
 
 
 class Workers:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, inherited: int) -> None:
+        """Starts the processes, in which the descriptor `inherited` stays open."""
         # Workers wait on this pipe. It closes when we die, however we die, and then they exit.
         lifeline, self._lifeline = os.pipe()
         self._ids: dict[Connection, int] = {}
         self._spawned: list[subprocess.Popen[bytes]] = []
+        self._busy: dict[Connection, int] = {}  # with the number of its task
         fork = can_fork()
         for _ in range(count):
             ours, theirs = Pipe()
-            self._ids[ours] = self._fork(ours, theirs, lifeline) if fork else self._spawn(theirs, lifeline)
+            self._ids[ours] = self._fork(ours, theirs, lifeline) if fork else self._spawn(theirs, lifeline, inherited)
             theirs.close()
         os.close(lifeline)
 
@@ -63,11 +65,13 @@ class Workers:
                 os._exit(1)
         return process_id
 
-    def _spawn(self, theirs: Connection, lifeline: int) -> int:
+    def _spawn(self, theirs: Connection, lifeline: int, inherited: int) -> int:
         descriptors = (theirs.fileno(), lifeline)
         command = [sys.executable, "-c", _BOOT, *map(str, descriptors), *sys.path]
         # In a session of its own, so that Ctrl-C does not interrupt its imports with a traceback.
-        process = subprocess.Popen(command, pass_fds=descriptors, stdin=subprocess.DEVNULL, start_new_session=True)
+        process = subprocess.Popen(
+            command, pass_fds=(*descriptors, inherited), stdin=subprocess.DEVNULL, start_new_session=True
+        )
         self._spawned.append(process)
         return process.pid
 
@@ -77,32 +81,39 @@ class Workers:
         tasks: Sequence[tuple[Any, int]],
         advance: Callable[[int], None],
         meanwhile: Callable[[], None] | None = None,
-    ) -> Iterator[Any]:
-        """Yields `function(item, context)` for each item and its thread count, in the order they finish.
+    ) -> Iterator[tuple[int, Any]]:
+        """Yields each task's number and `function(item, context)`, as they finish. A task is an item and its threads.
 
         `meanwhile` is called once the workers have their first tasks.
         """
-        waiting = list(reversed(tasks))
-        pickled = cloudpickle.dumps(function)
-        busy = list(self._ids)[: len(waiting)]
+        waiting = list(enumerate(tasks))[::-1]
+        pickled, busy = cloudpickle.dumps(function), self._busy
+
+        def start_next(connection: Connection, function: bytes | None) -> None:
+            busy[connection], task = waiting.pop()
+            connection.send((function, *task))
+
         try:
-            for connection in busy:
-                connection.send((pickled, *waiting.pop()))
+            for connection in list(busy):  # with a task of a map that was given up
+                while connection.recv()[0] == "advanced":
+                    pass
+                del busy[connection]
+            for connection in list(self._ids)[: len(waiting)]:
+                start_next(connection, pickled)
             if meanwhile:
                 meanwhile()
             while busy:
                 for connection in wait(busy):  # type: ignore[assignment]
                     kind, value = connection.recv()
-                    if kind == "failed":
-                        raise value
                     if kind == "advanced":
                         advance(value)
                         continue
+                    number = busy.pop(connection)
+                    if kind == "failed":
+                        raise value
                     if waiting:
-                        connection.send((None, *waiting.pop()))
-                    else:
-                        busy.remove(connection)
-                    yield value
+                        start_next(connection, None)
+                    yield number, value
         except (EOFError, OSError):
             raise ShardsmithError(
                 f"Worker process {self._ids.get(connection)} died, perhaps for lack of memory. Run again, with "

@@ -10,7 +10,6 @@ from shardsmith import storage
 from shardsmith.audit import forgetting, judging, vectors
 from shardsmith.audit.judging import Verdict
 from shardsmith.audit.pictures import PICTURE, WHOLE, AuditPlan, Pictures
-from shardsmith.copies.search import group_copies
 from shardsmith.dataset import findings, snapshots
 from shardsmith.dataset.findings import Finding, Flaw, Neighbour
 from shardsmith.dataset.manifest import META, REPORT
@@ -65,9 +64,9 @@ def with_vectors(plan: AuditPlan, pictures: np.ndarray) -> tuple[np.ndarray, np.
 
 def groups_of(version: Snapshot, pictures: np.ndarray) -> np.ndarray:
     """Gives one number to all the tiles and boxes of an image and of its copies."""
-    held = contents.read_contents(version)
+    held, leaders = contents.read_grouped(version)
     starts = np.array([held.rows(part).start for part in held.parts])
-    return group_copies(held.digests, held.hashes)[starts[pictures["part"]] + pictures["first"]]
+    return leaders[starts[pictures["part"]] + pictures["first"]]
 
 
 def _findings(plan: AuditPlan, version: Snapshot, pictures: np.ndarray, verdicts: Sequence[Verdict]) -> list[Finding]:

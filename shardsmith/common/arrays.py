@@ -1,31 +1,61 @@
 """Groups the rows of NumPy columns by sorting, with no Python object for a row."""
 
+import mmap
+
 import numpy as np
+
+
+def sparse_zeros(count: int, dtype: np.dtype) -> np.ndarray:
+    """Gives zeros of which only the pages that are written to take memory. NumPy's own may take all at once."""
+    return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize + 1, mmap.MAP_PRIVATE), dtype, count)
 
 
 def number_rows(*keys: np.ndarray) -> np.ndarray:
     """Gives rows that agree in all the keys one number, from 0 and in the keys' order."""
-    order = np.lexsort(keys[::-1])
-    is_first = np.zeros(len(order), bool)
-    for key in keys:
-        is_first[1:] |= key[order[1:]] != key[order[:-1]]
+    order, is_first = _sorted(keys)
     numbers = np.empty(len(order), np.int64)
-    numbers[order] = np.cumsum(is_first)
+    numbers[order] = np.cumsum(is_first) - 1
     return numbers
 
 
 def first_alike(*keys: np.ndarray) -> np.ndarray:
     """Gives, for each row, the first row that agrees with it in all the keys."""
-    numbers = number_rows(*keys)
-    return np.unique(numbers, return_index=True)[1][numbers]
+    order, is_first = _sorted(keys)
+    firsts = order[_run_starts(is_first)]
+    firsts[order] = firsts.copy()
+    return firsts
 
 
-def turns(key: np.ndarray) -> np.ndarray:
-    """Gives, for each row, how many earlier ones have its key."""
-    order = np.argsort(key, kind="stable")
-    counts = np.empty(len(key), np.int64)
-    counts[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
+def _sorted(keys: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the rows in a stable order of their keys, and says of each place there whether its keys are new."""
+    order = np.lexsort(keys[::-1])
+    is_first = np.zeros(len(order), bool)
+    is_first[:1] = True
+    for key in keys:
+        ordered = key[order]
+        is_first[1:] |= ordered[1:] != ordered[:-1]
+    return order, is_first
+
+
+def _run_starts(is_first: np.ndarray) -> np.ndarray:
+    starts = np.arange(len(is_first))
+    starts *= is_first
+    return np.maximum.accumulate(starts, out=starts)
+
+
+def turns(*keys: np.ndarray) -> np.ndarray:
+    """Gives, for each row, how many earlier ones agree with it in all the keys."""
+    order, is_first = _sorted(keys)
+    counts = np.empty(len(order), np.int64)
+    counts[order] = np.arange(len(order)) - _run_starts(is_first)
     return counts
+
+
+def mixed(values: np.ndarray) -> np.ndarray:
+    """Scrambles uint64, as SplitMix64 does, so that near values end up far apart and no two meet."""
+    for shift, factor in ((30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB)):
+        values = (values ^ values >> np.uint64(shift)) * np.uint64(factor)
+    return values ^ values >> np.uint64(31)
 
 
 def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -37,12 +67,15 @@ def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.where(among[positions] == wanted, positions, -1)
 
 
-def connect(*keys: np.ndarray) -> np.ndarray:
+def connect(key: np.ndarray, *others: np.ndarray) -> np.ndarray:
     """Gives each row the first row that a chain of shared keys leads to. A key of 0 is shared with none."""
-    rows = np.arange(len(keys[0]))
-    left = np.tile(rows, len(keys))
-    right = np.concatenate([np.where(key == 0, rows, first_alike(key)) for key in keys])
-    return merge(rows, left, right)
+    leaders, alone = first_alike(key), np.flatnonzero(key == 0)
+    leaders[alone] = alone
+    for other in others:
+        firsts = first_alike(other)
+        apart = np.flatnonzero((leaders[firsts] != leaders) & (other != 0))
+        leaders = merge(leaders, apart, firsts[apart])
+    return leaders
 
 
 def merge(leaders: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:

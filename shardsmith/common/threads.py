@@ -5,11 +5,11 @@ import itertools
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,6 +17,9 @@ R = TypeVar("R")
 IO_THREADS = 32
 _BYTES_AHEAD = 64 << 20
 _ROOT = Path("/")
+
+ProcessMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+lent_processes: contextvars.ContextVar[ProcessMap | None] = contextvars.ContextVar("lent_processes", default=None)
 
 
 def usable_cores() -> int:
@@ -82,6 +85,12 @@ def ordered_map(
             yield pending.popleft()[0].result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def spread(function: Callable[[T], R], items: Sequence[T], threads: int = 1) -> Iterator[R]:
+    """Does as `ordered_map`. But work for one thread goes to a local run's idle processes, so it must pickle."""
+    lent = lent_processes.get()
+    return lent(function, items) if lent and threads <= 1 and len(items) > 1 else ordered_map(function, items, threads)
 
 
 def run_all(function: Callable[[T], object], items: Iterable[T], threads: int = IO_THREADS) -> None:

@@ -14,6 +14,7 @@ from shardsmith.common.arrays import merge
 from shardsmith.copies import candidates, search
 from shardsmith.copies.candidates import Candidates, Hashes
 from shardsmith.copies.columns import joined, shared_out, taken
+from shardsmith.copies.signatures import names_of
 from shardsmith.copies.verdict import are_copies
 
 Sent = Iterator[tuple[int, Any]]  # tables, each with the share that it goes to
@@ -79,7 +80,7 @@ def spread(batch: Signed, shares: int) -> Sent:
     digests = taken(Digests(batch.digests, batch.ids), batch.digests != 0)
     yield from shared_out(digests, digests.values, shares)
     signed = taken(batch, np.flatnonzero(batch.signatures.any(1)))
-    names = search.names_of(signed.signatures)
+    names = names_of(signed.signatures)
     yield from shared_out(Images(names, signed.ids, signed.signatures), names, shares)
 
 

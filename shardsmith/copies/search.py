@@ -9,11 +9,12 @@ from typing import TypeVar
 import numpy as np
 import xxhash
 
-from shardsmith.common.arrays import merge
+from shardsmith.common.arrays import connect, merge
 from shardsmith.common.threads import ordered_map, usable_cores
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
 from shardsmith.copies.columns import ranks
+from shardsmith.copies.signatures import Signatures
 from shardsmith.copies.verdict import are_copies
 
 _BATCH = 2048  # signatures that are hashed at a time
@@ -21,37 +22,47 @@ _PAIRS_AT_ONCE = 256
 _MOST_THREADS = 4  # more would wait for the interpreter's lock
 _MOST_BUCKETS = 128  # each may be an open file
 _IMAGES_PER_BUCKET = 2048
-_MOST_BYTES_IN_MEMORY = 64 << 20  # of hashes; more go to temporary files
+_MOST_BYTES_IN_MEMORY = 16 << 20  # of hashes; more go to temporary files
 _STORED = np.dtype([("value", np.uint64), ("name", np.uint32)])
 
 T = TypeVar("T")
 R = TypeVar("R")
+Pairs = tuple[np.ndarray, np.ndarray]
 
 
-def group_copies(digests: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+_last_search: dict[bytes, Pairs] = {}  # by a digest of its names: a run's report repeats the search of its first pass
+
+
+def group_copies(digests: np.ndarray, signatures: Signatures) -> np.ndarray:
     """Gives, for each row, the first row of its group. A copy of a copy belongs to the group too.
 
-    A digest of 0 is unknown, and so is a signature that is all zero or has no bytes.
+    A digest of 0 is unknown, and so is a signature that is all zero.
     """
-    leaders = np.arange(len(digests))
-    known, signed = np.flatnonzero(digests), np.flatnonzero(signatures.any(1))
-    names = names_of(signatures)[signed]
-    rows = signed[np.unique(names, return_index=True)[1]]  # one for each signature, in the order of the names
-    leaders = merge(leaders, *equal_pairs(digests[known], known))
-    leaders = merge(leaders, *equal_pairs(names, signed))
-    if len(rows) < 2:
-        return leaders
-    pairs = _candidates(signatures, rows)
-    later, earlier = rows[pairs.later], rows[pairs.earlier]
-    return confirm(leaders, later, earlier, lambda some: are_copies(signatures[later[some]], signatures[earlier[some]]))
+    names, rows = np.unique(signatures.names, return_index=True)  # one row for each signature
+    rows, key = rows[names != 0], xxhash.xxh3_128_digest(names[names != 0])
+    del names
+    if (pairs := _last_search.get(key)) is None:
+        pairs = _near_copies(signatures, rows)
+        _last_search.clear()
+        _last_search[key] = pairs
+    return merge(connect(digests, signatures.names), rows[pairs[0]], rows[pairs[1]])
 
 
-def names_of(signatures: np.ndarray) -> np.ndarray:
-    """Gives a uint64 that stands for each signature."""
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, np.ascontiguousarray(signatures)), np.uint64, len(signatures))
+def _near_copies(signatures: Signatures, rows: np.ndarray) -> Pairs:
+    """Gives pairs of places in `rows` that join each group. They depend on nothing but the set of signatures."""
+    leaders = np.arange(len(rows))
+    if len(rows) > 1:
+        later, earlier, _ = _candidates(signatures, rows)
+
+        def judge(some: np.ndarray) -> np.ndarray:
+            return are_copies(signatures[rows[later[some]]], signatures[rows[earlier[some]]])
+
+        leaders = confirm(leaders, later, earlier, judge)
+    copies = np.flatnonzero(leaders != np.arange(len(rows)))
+    return copies, leaders[copies]
 
 
-def equal_pairs(keys: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def equal_pairs(keys: np.ndarray, ids: np.ndarray) -> Pairs:
     """Pairs the first id that has each key with every other that has it."""
     _, firsts, owners = np.unique(keys, return_index=True, return_inverse=True)
     leaders = ids[firsts[owners]]
@@ -75,7 +86,7 @@ def confirm(
     return leaders
 
 
-def _candidates(signatures: np.ndarray, rows: np.ndarray) -> Candidates:
+def _candidates(signatures: Signatures, rows: np.ndarray) -> Candidates:
     """Names each image by its place in `rows`, which orders them as their names do and is half as long."""
     found: list[Candidates] = []
     for closest in _on_cores(candidates.find_candidates, _buckets(signatures, rows)):
@@ -85,7 +96,7 @@ def _candidates(signatures: np.ndarray, rows: np.ndarray) -> Candidates:
     return candidates.closest(found)
 
 
-def _buckets(signatures: np.ndarray, rows: np.ndarray) -> Iterator[Hashes]:
+def _buckets(signatures: Signatures, rows: np.ndarray) -> Iterator[Hashes]:
     """Yields one bucket at a time. The others wait in temporary files, if they are large."""
     count = min(-(-len(rows) // _IMAGES_PER_BUCKET), _MOST_BUCKETS)
 

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from shardsmith.common.arrays import sparse_zeros
 from shardsmith.dataset import matching
 
 NO_SPLIT = 0
@@ -56,14 +57,14 @@ class SampleTable:
         self.splits = splits  # what a row's split counts in: "", and then the usual order
         self.listed_splits = listed_splits  # that the input gives its samples; "" if it gives some none
         self.names = names  # of NAME
-        self.scans = np.zeros(len(names), SCAN)
+        self.scans = sparse_zeros(len(names), SCAN)  # an append scans few
         self.copies = np.zeros(len(names), np.uint64)  # a value that copies share: near ones too, if a step sees them
         self.classes = np.zeros((0, 2), np.int64)  # a row, and the number of one of its classes
         self.was_in = np.full(len(names), NO_SPLIT, np.uint16)  # the split in which the dataset has it now
         self.namesake_in = self.was_in.copy()  # or has another picture under its name
         self.can_go = np.zeros(len(names), bool)  # it is held, but the run can take its record out of its shard
-        self.kept = np.full(len(names), NOBODY)  # the copy that it was left out for
-        self.disagrees_with = np.full(len(names), NOBODY)  # a copy that has other labels
+        self.kept = np.full(len(names), NOBODY, np.int32)  # the copy that it was left out for
+        self.disagrees_with = self.kept.copy()  # a copy that has other labels
 
     def rows(self, *roles: Role) -> np.ndarray:
         return np.flatnonzero(np.isin(self.names["role"], roles))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from shardsmith.common.arrays import find, number_rows, turns
+from shardsmith.common.arrays import find, mixed, turns
 from shardsmith.common.hashing import spell
 from shardsmith.common.threads import batched
 from shardsmith.dataset.sample_table import Row
@@ -191,13 +191,19 @@ class _Pairing:
             new = _known(self._new, self._new_left, new_rows, columns)
             if not (len(old) and len(new)):
                 continue
-            values = (np.concatenate([self._new[column][new], self._old[column][old]]) for column in columns)
-            sides = np.split(number_rows(*values), [len(new)])
-            found = find(*(numbers * (len(old) + len(new)) + turns(numbers) for numbers in sides))
+            found = find(_rule_keys(self._new, new, columns), _rule_keys(self._old, old, columns))
             self.partners[new[found >= 0]] = taken = old[found[found >= 0]]
             self.is_taken[taken] = True
             self._old_left = self._old_left[~self.is_taken[self._old_left]]
             self._new_left = self._new_left[self.partners[self._new_left] == NOBODY]
+
+
+def _rule_keys(table: np.ndarray, rows: np.ndarray, columns: Sequence[str]) -> np.ndarray:
+    """Hashes each row's columns with its turn among its equals, so that the first of them pairs with the first."""
+    keys = np.zeros(len(rows), np.uint64)
+    for column in columns:
+        keys = mixed(keys + table[column][rows])
+    return keys + turns(keys).view(np.uint64)
 
 
 def _known(table: np.ndarray, rows: np.ndarray, mask: Any, columns: Sequence[str]) -> np.ndarray:

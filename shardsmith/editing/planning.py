@@ -210,17 +210,18 @@ def _near_copies(identities: Collection[str], shards: Sequence[_Shard]) -> list[
     import numpy as np
 
     from shardsmith.copies.search import group_copies
+    from shardsmith.copies.signatures import Signatures
     from shardsmith.dataset.matching import token
     from shardsmith.images import likeness
 
     images: dict[str, Edit] = {}
-    signatures = [likeness.from_texts([])]
+    signatures = Signatures()
     for shard in shards:
         fresh = {image.identity: (image, row.phash) for row in shard.rows() for image in [image_of(row)]}
         fresh = {identity: each for identity, each in fresh.items() if identity not in images}
         images |= {identity: image for identity, (image, _) in fresh.items()}
-        signatures.append(likeness.from_texts([text for _, text in fresh.values()]))
-    leaders = group_copies(np.array(list(map(token, images)), np.uint64), np.concatenate(signatures))
+        signatures.add(likeness.from_texts([text for _, text in fresh.values()]))
+    leaders = group_copies(np.array(list(map(token, images)), np.uint64), signatures)
     is_named = np.array([identity in identities for identity in images], bool)
     return list(itertools.compress(images.values(), np.isin(leaders, leaders[is_named]) & ~is_named))
 

@@ -9,12 +9,13 @@ from shardsmith.core.statistics import Bucket
 from shardsmith.dataset import manifest
 from shardsmith.dataset.manifest import Counts, Part, Task
 from shardsmith.engine import gates, planning, replacing, workload
+from shardsmith.engine.packing import Run
 from shardsmith.engine.planning import PackedPlan
 from shardsmith.engine.summary import PartSummary, Summary, all_warnings, cleaning_remarks, unread_lines
 from shardsmith.errors import ShardsmithError
 
 
-def forecast(recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, bytes]]) -> Summary:
+def forecast(recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, Run]]) -> Summary:
     parts = [
         PartSummary(entry.part, *recipe.sharding.forecast(split, run_plan)) for split, entry in run_plan.splits.items()
     ]
@@ -42,7 +43,7 @@ def _counts(run_plan: RunPlan, split: str) -> Counts:
     return entry.left_out + Counts(written=entry.samples + run_plan.stats.held[split])
 
 
-def _differences(recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, bytes]]) -> list[str]:
+def _differences(recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, Run]]) -> list[str]:
     """Logs the warnings that the run would, and says how many existing shards it would keep or replace."""
     if not (current := manifest.read_current(recipe.output)).parts or not recipe.options.writes:
         return []

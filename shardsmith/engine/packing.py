@@ -7,13 +7,15 @@ entries sort without being opened. A compressed run is framed like one entry.
 import functools
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsBytes
 
 from isal import isal_zlib
 
 from shardsmith.common.hashing import HASH_BYTES
 from shardsmith.samples import Sample
 from shardsmith.storage import FileRef
+
+Run = SupportsBytes  # a runner may keep the bytes elsewhere until they are asked for
 
 _HEAD_BYTES = HASH_BYTES + 4
 _COMPRESSED = bytes(HASH_BYTES)  # in place of an order
@@ -58,8 +60,8 @@ def inflated(data: bytes) -> Any:
     return pickle.loads(isal_zlib.decompress(data))
 
 
-def entries(run: bytes) -> Iterator[bytes]:
-    start = 0
+def entries(stored: Run) -> Iterator[bytes]:
+    run, start = bytes(stored), 0
     while start < len(run):
         end = start + _HEAD_BYTES + int.from_bytes(run[start + HASH_BYTES : start + _HEAD_BYTES])
         if run.startswith(_COMPRESSED, start):
@@ -88,7 +90,7 @@ class Packed(Sequence[Sample]):
         return sample_of(self.entries[index], self._class_ids)
 
 
-def unpack(runs: Iterable[bytes], class_ids: Mapping[str, int]) -> list[Sample]:
+def unpack(runs: Iterable[Run], class_ids: Mapping[str, int]) -> list[Sample]:
     return [sample_of(entry, class_ids) for run in runs for entry in entries(run)]
 
 

@@ -32,7 +32,7 @@ class PackedPlan(NamedTuple):
     step: int = 0
     inputs: int | None = None
     samples: int = 0
-    runs: Sequence[bytes] = ()
+    runs: Sequence[packing.Run] = ()
     start: int = 0  # orders the shares
     keep_committed: bool = True
 
@@ -75,7 +75,7 @@ def can_keep(recipe: Recipe, committed: Task) -> bool:
     return committed.code == recipe.code and (recipe.options.plan or integrity.is_intact(recipe.output, committed))
 
 
-def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[bytes], run_plan: RunPlan) -> Iterator[PackedPlan]:
+def plan_bucket(recipe: Recipe, bucket: Bucket, runs: Iterable[packing.Run], run_plan: RunPlan) -> Iterator[PackedPlan]:
     split, name = bucket
     entry = run_plan.splits[split]
     samples = packing.Packed(sorted(item for run in runs for item in packing.entries(run)), run_plan.ids)
@@ -118,7 +118,7 @@ def merge(shares: Iterable[PackedPlan]) -> PackedPlan:
 
 
 def all_plans(
-    recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, bytes]]
+    recipe: Recipe, run_plan: RunPlan, runs: Iterable[tuple[Bucket, packing.Run]]
 ) -> Mapping[str, list[PackedPlan]]:
     """Does on one worker what `PlanShards` does on many, and gives the plans by split."""
     buckets, shares, plans = defaultdict(list), defaultdict(list), defaultdict(list)

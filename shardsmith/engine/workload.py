@@ -18,7 +18,7 @@ class Workload(NamedTuple):
     block_bytes: int = 0  # the share of `bytes` that is unpacked to scratch files first
 
 
-def measure(run_plan: RunPlan, runs: Iterable[tuple[Bucket, bytes]]) -> Workload:
+def measure(run_plan: RunPlan, runs: Iterable[tuple[Bucket, packing.Run]]) -> Workload:
     """Gives exact figures for a small input. Of a large one it unpacks every nth sample, and scales up."""
     total = run_plan.stats.buckets.total()
     entries = (entry for bucket, run in runs if bucket in run_plan.stats.buckets for entry in packing.entries(run))

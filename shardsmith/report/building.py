@@ -67,7 +67,7 @@ def make_report(draft: Draft, notes: dict[str, list[dict[str, str]]], searched: 
         from shardsmith.report import contents, duplicates, flagging, page
 
         leaders = searched.leaders(draft) if searched else None
-        held = contents.read_contents(draft, whole_signatures=leaders is None)
+        held, leaders = contents.read_grouped(draft) if leaders is None else (contents.read_contents(draft), leaders)
         found = duplicates.find_duplicates(held, leaders)
         report.files[DUPLICATES] = duplicates.to_json_lines(found, held)
         report.copies = found.copies

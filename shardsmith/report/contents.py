@@ -1,6 +1,7 @@
 """Reads every record's row from `_meta/sources/` as columns, since a million dicts would not fit in a worker."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,15 +12,20 @@ import numpy as np
 
 from shardsmith import storage
 from shardsmith.common.names import split_order
-from shardsmith.common.threads import ordered_map
+from shardsmith.common.threads import spread
+from shardsmith.copies.search import group_copies
+from shardsmith.copies.signatures import Signatures
 from shardsmith.dataset import manifest, sample_table
 from shardsmith.dataset.manifest import Draft, Part, Shard
 from shardsmith.dataset.sample_table import Row
 from shardsmith.images import likeness
+from shardsmith.report.paths import Block, Paths, packed
 
 Lines = list[Row]
 
 _NO_DIGEST = "0" * 16
+SHELL_SIGNS = '<>"`|*?\\$;'
+_TONES = likeness.CONTRAST + 1
 
 
 class RecordPlace(NamedTuple):
@@ -33,15 +39,16 @@ class Contents:
     """Has a row for each record, part after part in reading order."""
 
     parts: Sequence[Part]
-    paths: Sequence[str]
+    paths: Paths
     part_numbers: np.ndarray
     label_numbers: np.ndarray  # into `label_sets`
     label_sets: Sequence[tuple[str, ...]]  # the first is the empty one
     digests: np.ndarray  # the first 64 bits of the content's SHA-256, or 0
-    hashes: np.ndarray  # signatures, or only their level and contrast; all zero where there is none
+    tones: np.ndarray  # the level and contrast of its signature; zero where there is none
     sizes: np.ndarray  # height and width as stored; 0 without an image
     formats: Counter[str]  # of the source files
     source_sizes: np.ndarray  # as `sizes`, but before any resizing or tiling, where the record notes that
+    odd_names: Sequence[int]  # the rows whose paths have a shell sign or a character that does not print
 
     def part(self, row: int) -> Part:
         return self.parts[self.part_numbers[row]]
@@ -109,43 +116,112 @@ def parts_in_order(draft: Draft) -> list[Part]:
     return sorted(draft.manifest.parts.values(), key=lambda part: (split_order(part.split)[0], part.name))
 
 
-def read_contents(draft: Draft, whole_signatures: bool = True) -> Contents:
-    """Reads the whole dataset's lines. Only the search for copies needs `whole_signatures`."""
+class _File(NamedTuple):
+    path: str
+    records: int
+    is_decoded: bool
+
+
+class _Columns(NamedTuple):
+    """Holds some rows of Contents."""
+
+    paths: list[Block]
+    label_ids: list[tuple[int, ...]]  # each once
+    label_numbers: np.ndarray  # into `label_ids`
+    digests: np.ndarray
+    signatures: np.ndarray  # or only their tones
+    sizes: np.ndarray
+    formats: Counter[str]
+    source_sizes: np.ndarray | None  # if any differs
+    odd_names: list[int]
+
+
+def read_grouped(draft: Draft) -> tuple[Contents, np.ndarray]:
+    """Gives the dataset's contents, and for each row the first of its group of copies."""
+    contents = read_contents(draft, signatures := Signatures())
+    return contents, group_copies(contents.digests, signatures)
+
+
+def read_contents(draft: Draft, signatures: Signatures | None = None) -> Contents:
+    """Reads the whole dataset's lines, and adds each record's signature to any `signatures`."""
     parts = parts_in_order(draft)
-    width = likeness.SIGNATURE_BYTES if whole_signatures else likeness.CONTRAST + 1
-    from_texts = likeness.from_texts if whole_signatures else likeness.tones_from_texts
-    total = sum(part.records for part in parts)
-    paths: list[str] = []
+    counts = [part.records for part in parts]
+    total, start = sum(counts), 0
+    blocks, odd_names, formats = list[Block](), list[int](), Counter[str]()
     label_sets: dict[tuple[str, ...], int] = {(): 0}
     label_numbers, digests = np.zeros(total, np.int32), np.zeros(total, np.uint64)
-    hashes, sizes = np.zeros((total, width), np.uint8), np.zeros((total, 2), np.int32)
-    formats: Counter[str] = Counter()
-    source_sizes = np.zeros_like(sizes)
-
+    tones = np.zeros((total, _TONES), np.uint8)
+    sizes = source_sizes = np.zeros((total, 2), np.int32)
     for part in parts:
-        names = {label: name for name, label in part.classes.items()}
-        known: dict[tuple[int, ...], int] = {}
-        for lines in _source_lines(draft, part):
-            rows = slice(len(paths), len(paths) + len(lines))
-            paths += (line.location for line in lines)
-            labels = [line.labels for line in lines]
-            for ids in sorted(set(labels) - known.keys()):
-                label_set = tuple(sorted({names.get(label, str(label)) for label in ids}))
-                known[ids] = label_sets.setdefault(label_set, len(label_sets))
-            label_numbers[rows] = [known[ids] for ids in labels]
-            digests[rows] = digests_of(lines)
-            if is_decoded(part.settings):
-                hashes[rows] = from_texts([line.phash for line in lines])
-            kinds, sizes[rows, 0], sizes[rows, 1] = zip(*[line.image for line in lines], strict=True)
-            formats.update(kinds)
-            source_sizes[rows] = sizes[rows]
-            if resized := {row: line.source_size for row, line in enumerate(lines, rows.start) if line.source_size}:
-                source_sizes[list(resized)] = list(resized.values())
+        number_of = _label_numbering(part, label_sets)
+        for some in _read_part(draft, part, signatures is not None):
+            rows = slice(start, start := start + len(some.digests))
+            if some.source_sizes is not None and source_sizes is sizes:
+                source_sizes = sizes.copy()
+            blocks += some.paths
+            label_numbers[rows] = np.array(list(map(number_of, some.label_ids)))[some.label_numbers]
+            digests[rows], tones[rows], sizes[rows] = some.digests, some.signatures[:, :_TONES], some.sizes
+            source_sizes[rows] = some.sizes if some.source_sizes is None else some.source_sizes
+            formats += some.formats
+            odd_names += [rows.start + row for row in some.odd_names]
+            if signatures is not None:
+                signatures.add(some.signatures)
     del formats[""]
-    part_numbers = np.repeat(np.arange(len(parts), dtype=np.int32), [part.records for part in parts])
-    return Contents(
-        parts, paths, part_numbers, label_numbers, list(label_sets), digests, hashes, sizes, formats, source_sizes
+    part_numbers = np.repeat(np.arange(len(parts), dtype=np.min_scalar_type(len(parts))), counts)
+    columns = label_numbers, list(label_sets), digests, tones, sizes, formats, source_sizes, odd_names
+    return Contents(parts, Paths(blocks), part_numbers, *columns)
+
+
+def _label_numbering(part: Part, label_sets: dict[tuple[str, ...], int]) -> Callable[[tuple[int, ...]], int]:
+    """Gives a function from a part's class ids to their number in `label_sets`, to which it adds."""
+    names = {label: name for name, label in part.classes.items()}
+
+    @functools.cache
+    def number_of(ids: tuple[int, ...]) -> int:
+        return label_sets.setdefault(tuple(sorted({names.get(label, str(label)) for label in ids})), len(label_sets))
+
+    return number_of
+
+
+def _read_part(draft: Draft, part: Part, whole_signatures: bool) -> Iterator[_Columns]:
+    files = [
+        _File(draft.locate(manifest.sources_file(shard.name)), shard.records, is_decoded(part.settings))
+        for shard in part.shards
+        if shard.records
+    ]
+    longest = max((file.records for file in files), default=1)
+    threads = min(storage.threads_for(draft.output), 50_000 // longest)
+    return itertools.chain.from_iterable(spread(functools.partial(_read_file, whole_signatures), files, threads))
+
+
+def _read_file(whole_signatures: bool, file: _File) -> list[_Columns]:
+    from_texts = likeness.from_texts if whole_signatures else likeness.tones_from_texts
+    batches = sample_table.parse(file.path, storage.read_bytes(file.path), file.records)
+    return [_columns(lines, from_texts([line.phash for line in lines]) * file.is_decoded) for lines in batches]
+
+
+def _columns(lines: Lines, signatures: np.ndarray) -> _Columns:
+    paths, labels = [line.location for line in lines], [line.labels for line in lines]
+    numbers = {ids: number for number, ids in enumerate(sorted(set(labels)))}
+    kinds, *sides = zip(*[line.image for line in lines], strict=True)
+    source_sizes = None
+    if any(line.source_size for line in lines):
+        source_sizes = np.array([line.source_size or line.image[1:] for line in lines], np.int32)
+    return _Columns(
+        paths=packed(paths),
+        label_ids=list(numbers),
+        label_numbers=np.array(list(map(numbers.get, labels)), np.int32),
+        digests=digests_of(lines),
+        signatures=signatures,
+        sizes=np.array(sides, np.int32).T,
+        formats=Counter(kinds),
+        source_sizes=source_sizes,
+        odd_names=[row for row, path in enumerate(paths) if _is_odd(path)] if _is_odd("".join(paths)) else [],
     )
+
+
+def _is_odd(text: str) -> bool:
+    return not text.isprintable() or any(sign in text for sign in SHELL_SIGNS)
 
 
 def source_row(draft: Draft, place: RecordPlace) -> Row:
@@ -165,12 +241,3 @@ def digests_of(lines: Lines) -> np.ndarray:
 
 def signatures_of(lines: Lines) -> np.ndarray:
     return likeness.from_texts([line.phash for line in lines])
-
-
-def _source_lines(draft: Draft, part: Part) -> Iterator[Lines]:
-    shards = [shard for shard in part.shards if shard.records]
-    paths = [draft.locate(manifest.sources_file(shard.name)) for shard in shards]
-    longest = max((shard.records for shard in shards), default=1)
-    threads = min(storage.threads_for(draft.output), 50_000 // longest)
-    for shard, path, data in zip(shards, paths, ordered_map(storage.read_bytes, paths, threads), strict=True):
-        yield from sample_table.parse(path, data, shard.records)

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.copies.search import group_copies
+from shardsmith.common.arrays import turns
 from shardsmith.dataset.logs import Copies
 from shardsmith.report.contents import Contents
 
 _MOST_PATHS = 100
+_ROWS_AT_ONCE = 200_000  # each takes some 150 bytes meanwhile
 
 
 class CopyGroup(NamedTuple):
@@ -32,16 +33,20 @@ class Duplicates:
         return Copies(sum(group.leak for group in self.groups), sum(group.conflict for group in self.groups))
 
 
-def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Duplicates:
-    """Finds the groups of copies that harm the dataset.
+def find_duplicates(contents: Contents, leaders: np.ndarray) -> Duplicates:
+    """Finds the groups of copies that harm the dataset. `leaders` are the first row of each row's group."""
+    has_copy = np.zeros(len(leaders), bool)
+    has_copy[leaders[leaders != np.arange(len(leaders))]] = True
+    has_copy = has_copy[leaders]
+    shares = -(-int(has_copy.sum()) // _ROWS_AT_ONCE)
+    found = [_among(contents, leaders, np.flatnonzero(has_copy & (leaders % shares == each))) for each in range(shares)]
+    groups = [group for each in found for group in each.groups]
+    groups.sort(key=lambda group: (not group.leak, -group.size, leaders[group.rows[0]]))
+    return Duplicates(groups, sum(each.harmless for each in found))
 
-    `leaders` are the first row of each row's group, if the search has been made already.
-    """
-    if leaders is None:
-        leaders = group_copies(contents.digests, contents.hashes)
-    rows = np.flatnonzero(np.bincount(leaders)[leaders] > 1)
-    if not len(rows):
-        return Duplicates([], 0)
+
+def _among(contents: Contents, leaders: np.ndarray, rows: np.ndarray) -> Duplicates:
+    """Takes the rows of some whole groups, and gives those in any order."""
     _, owners, counts = np.unique(leaders[rows], return_inverse=True, return_counts=True)
     split_names = [part.split for part in contents.parts]
     parts, labels = contents.part_numbers[rows], contents.label_numbers[rows]
@@ -50,7 +55,7 @@ def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Du
     def kinds(values: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Counts how many different values each group has."""
         groups = owners[among]
-        return np.bincount(groups[_turns(groups, values[among]) == 0], minlength=len(counts))
+        return np.bincount(groups[turns(groups, values[among]) == 0], minlength=len(counts))
 
     # A frame's label says what happens next, so frames that look alike may well differ in it.
     is_frame = np.array([part.is_in_time_order for part in contents.parts])[parts]
@@ -60,15 +65,13 @@ def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Du
     harmless = int((counts - kinds(parts))[~harmful & (kinds(parts, is_frame) == 0)].sum())
 
     # A lone validation copy among a million training ones must be among the paths that are listed.
-    turns = _turns(owners, splits, labels)
-    by_turn = np.argsort(turns, kind="stable")
-    in_split = np.empty_like(turns)
-    in_split[by_turn] = _turns(owners[by_turn], splits[by_turn])
-    ordered = rows[np.lexsort((splits, in_split, turns, owners))]
+    in_kind = turns(owners, splits, labels)
+    by_turn = np.argsort(in_kind, kind="stable")
+    in_split = np.empty_like(in_kind)
+    in_split[by_turn] = turns(owners[by_turn], splits[by_turn])
+    ordered = rows[np.lexsort((splits, in_split, in_kind, owners))]
     starts = np.cumsum(counts) - counts
-    chosen = np.flatnonzero(harmful)
-    chosen = chosen[np.lexsort((-counts[chosen], ~leaks[chosen]))]
-    columns = (column[chosen].tolist() for column in (starts, counts, exact, leaks, conflicts))
+    columns = (column[harmful].tolist() for column in (starts, counts, exact, leaks, conflicts))
     groups = [
         CopyGroup(ordered[start : start + min(count, _MOST_PATHS)].tolist(), count, *traits)
         for start, count, *traits in zip(*columns, strict=True)
@@ -76,20 +79,9 @@ def find_duplicates(contents: Contents, leaders: np.ndarray | None = None) -> Du
     return Duplicates(groups, harmless)
 
 
-def _turns(*keys: np.ndarray) -> np.ndarray:
-    """Counts, for each position, how many earlier ones have the same keys."""
-    order = np.lexsort(keys)
-    positions = np.arange(len(order))
-    is_first = positions == 0
-    for key in keys:
-        is_first[1:] |= key[order[1:]] != key[order[:-1]]
-    turns = np.empty_like(positions)
-    turns[order] = positions - np.maximum.accumulate(positions * is_first)
-    return turns
-
-
 def to_json_lines(duplicates: Duplicates, contents: Contents) -> bytes:
     splits = [part.split for part in contents.parts]
+    paths = contents.paths.of(row for group in duplicates.groups for row in group.rows)
 
     def lines() -> Iterator[bytes]:
         for group in duplicates.groups:
@@ -98,7 +90,7 @@ def to_json_lines(duplicates: Duplicates, contents: Contents) -> bytes:
                 "match": "exact" if group.exact else "near",
                 "leak": group.leak,
                 "conflict": group.conflict,
-                "paths": [contents.paths[row] for row in group.rows],
+                "paths": [paths[row] for row in group.rows],
                 "splits": [splits[number] for number in contents.part_numbers[group.rows].tolist()],
                 "labels": [contents.label_sets[number] for number in contents.label_numbers[group.rows].tolist()],
             }

@@ -34,6 +34,7 @@ _LEVELS_PER_CONTRAST = 0.6  # brings the hash's contrast near to a photo's stand
 
 class FlaggedImage(NamedTuple):
     row: int
+    path: str
     reason: str
     detail: str
 
@@ -47,14 +48,14 @@ def find_flags(contents: Contents) -> list[FlaggedImage]:
     flags: dict[str, FlaggedImage] = {}
     for numbers in alike.values():
         if len(rows := np.flatnonzero(has_image & np.isin(contents.part_numbers, numbers))):
-            flags = {contents.paths[flag.row]: flag for flag in _judge(contents, rows)} | flags
-    return sorted(flags.values(), key=lambda flag: (REASONS.index(flag.reason), contents.paths[flag.row]))
+            flags = {flag.path: flag for flag in _judge(contents, rows)} | flags
+    return sorted(flags.values(), key=lambda flag: (REASONS.index(flag.reason), flag.path))
 
 
 def _judge(contents: Contents, rows: np.ndarray) -> Iterator[FlaggedImage]:
     sizes = contents.source_sizes[rows]
     longer, ratios = sizes.max(1), sizes.max(1) / sizes.min(1)
-    means, steps = (contents.hashes[rows, column] for column in (likeness.LEVEL, likeness.CONTRAST))
+    means, steps = (contents.tones[rows, column] for column in (likeness.LEVEL, likeness.CONTRAST))
     contrasts = _LEVELS_PER_CONTRAST * 2 ** (steps / 16)
     is_decoded = np.array([part.settings.get("check") != "header" for part in contents.parts])[contents.part_numbers]
     is_measured = is_decoded[rows] & (contents.sizes[rows].min(1) >= _LEAST_HASHED_SIDE)
@@ -77,11 +78,11 @@ def _judge(contents: Contents, rows: np.ndarray) -> Iterator[FlaggedImage]:
         detail = _DETAILS[reason].format(
             height=sizes[at, 0], width=sizes[at, 1], mean=means[at], contrast=contrasts[at]
         )
-        yield FlaggedImage(int(rows[at]), reason, detail)
+        yield FlaggedImage(row := int(rows[at]), contents.paths[row], reason, detail)
 
 
 def to_json_lines(flags: Sequence[FlaggedImage], contents: Contents) -> bytes:
     return json_lines.serialize(
-        {"path": contents.paths[row], "reason": reason, "detail": detail, "split": contents.part(row).split}
-        for row, reason, detail in flags
+        {"path": path, "reason": reason, "detail": detail, "split": contents.part(row).split}
+        for row, path, reason, detail in flags
     )

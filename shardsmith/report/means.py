@@ -56,7 +56,7 @@ def _estimate(contents: Contents, part: Part, seen: dict[int, np.ndarray]) -> tu
     """Gives the means of all the part's pixels, by a regression on the grey level, and the widest margin."""
     own, rows = slice(contents.rows(part).start, contents.rows(part).stop), sorted(seen)
     means = np.array(np.broadcast_arrays(*(seen[row] for row in rows)))
-    levels = contents.hashes[:, likeness.LEVEL] / 255
+    levels = contents.tones[:, likeness.LEVEL] / 255
     pixels = contents.sizes.prod(1, np.float64).clip(1)
     weights = pixels[rows] / pixels[rows].sum()
     centre, sampled = weights @ levels[rows], weights @ means

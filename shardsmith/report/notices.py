@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardsmith.common.text import counted
 from shardsmith.dataset.findings import Finding
 from shardsmith.images import signs
-from shardsmith.report.contents import Contents, shorten
+from shardsmith.report.contents import SHELL_SIGNS, Contents, shorten
 from shardsmith.report.duplicates import CopyGroup, Duplicates
 from shardsmith.report.flagging import FlaggedImage
 from shardsmith.report.viewing import PartView
@@ -20,8 +20,7 @@ Notes = Mapping[str, Sequence[Mapping[str, Any]]]
 _EXAMPLES = 3
 _FEW_RECORDS = 5
 _IMBALANCE = 10
-_SHELL_SIGNS = '<>"`|*?\\$;'
-_AWKWARD = re.compile(f"[{re.escape(_SHELL_SIGNS)}\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_AWKWARD = re.compile(f"[{re.escape(SHELL_SIGNS)}\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Notice(NamedTuple):
@@ -107,7 +106,8 @@ def _cleaning(
     def name(path: str) -> str:
         return shorten(path, contents.parts)
 
-    told = {contents.paths[row] for group in duplicates.groups if group.conflict for row in group.rows}
+    rows = (row for group in duplicates.groups if group.conflict for row in group.rows)
+    told = set(contents.paths.of(rows).values() if notes.get("conflict") else ())
     if conflicts := [line for line in notes.get("conflict", ()) if not told.issuperset(line["paths"])]:
         title = f"{counted(len(conflicts), 'pair of copies disagrees', 'pairs of copies disagree')} in the input"
         advice = "Their labels or annotations differ, so one of each is wrong. All are in conflicts.jsonl."
@@ -176,15 +176,7 @@ def _classes(contents: Contents) -> Iterator[Notice]:
 
 
 def _names(contents: Contents) -> Iterator[Notice]:
-    awkward = []
-    for part in contents.parts:
-        rows = contents.rows(part)
-        for start in range(rows.start, rows.stop, 1024):
-            batch = range(start, min(start + 1024, rows.stop))
-            text = "".join(contents.paths[batch.start : batch.stop])
-            if not text.isprintable() or any(sign in text for sign in _SHELL_SIGNS):  # far faster than the pattern
-                awkward += [name for row in batch if _AWKWARD.search(name := contents.short_path(row))]
-    if names := sorted(set(awkward)):
+    if names := sorted(set(filter(_AWKWARD.search, map(contents.short_path, contents.odd_names)))):
         title = f"{counted(len(names), 'file has', 'files have')} an unsafe name"
         advice = "Markup, shell signs or control characters can trip other tools."
         yield Notice("warning", title, advice, _some(names, len(names)))

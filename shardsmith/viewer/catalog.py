@@ -17,7 +17,7 @@ from shardsmith.selection.excluding import tidy_entry
 class Catalog:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.contents = read_contents(snapshot, whole_signatures=False)
+        self.contents = read_contents(snapshot)
         self._payloads = {part.name: Payloads(snapshot.output, part, snapshot.version) for part in self.contents.parts}
         self._first_rows: dict[str, int] = {}
         firsts = (self._first_rows.setdefault(_spelling(path), row) for row, path in enumerate(self.contents.paths))

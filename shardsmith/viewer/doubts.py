@@ -87,4 +87,4 @@ def _exact_copies(catalog: Catalog) -> Iterator[tuple[int, Doubt]]:
 
 
 def _flagged(catalog: Catalog) -> Iterator[tuple[int, Doubt]]:
-    return ((row, Doubt(reason, detail)) for row, reason, detail in flagging.find_flags(catalog.contents))
+    return ((flag.row, Doubt(flag.reason, flag.detail)) for flag in flagging.find_flags(catalog.contents))

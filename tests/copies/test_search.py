@@ -10,6 +10,7 @@ from benchmarks import messy, planted
 from shardsmith.copies import search
 from shardsmith.copies.batches import Groups, Signed
 from shardsmith.copies.search import group_copies
+from shardsmith.copies.signatures import Signatures
 from shardsmith.copies.verdict import are_copies
 from shardsmith.images import likeness
 from tests.support import encoded, picture
@@ -17,7 +18,7 @@ from transforms.copies import GroupCopies
 
 
 def leaders_of(signatures):
-    return group_copies(np.zeros(len(signatures), np.uint64), signatures)
+    return group_copies(np.zeros(len(signatures), np.uint64), Signatures([signatures]))
 
 
 def copies_of(files, kind, seed=0):
@@ -113,7 +114,7 @@ def test_beam_finds_the_groups_of_one_process(rows, width, per_share):
     with beam.Pipeline("FnApiRunner") as pipeline:
         groups = pipeline | beam.Create(batches) | GroupCopies(per_share)
         leaders = groups | beam.Map(Groups.leaders_of, ids) | beam.Map(np.ndarray.tolist)
-        assert_that(leaders, equal_to([ids[group_copies(digests, signatures)].tolist()]))
+        assert_that(leaders, equal_to([ids[group_copies(digests, Signatures([signatures]))].tolist()]))
 
 
 def test_thousands_of_copies_take_few_verdicts_each(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from beam_pipelines import classification
 from shardsmith.engine import commit
-from shardsmith.report import building, duplicates
+from shardsmith.report import building, contents
 from transforms import publishing
 
 pytestmark = pytest.mark.beam
@@ -15,9 +15,9 @@ pytestmark = pytest.mark.beam
 @pytest.fixture
 def own_searches(monkeypatch):
     """Gives the local runner the others' graph, and a list of the searches that a commit makes by itself."""
-    searches, search = [], duplicates.group_copies
+    searches, search = [], contents.group_copies
     monkeypatch.setattr(publishing, "is_local", lambda _: False)
-    monkeypatch.setattr(duplicates, "group_copies", lambda *columns: searches.append(1) or search(*columns))
+    monkeypatch.setattr(contents, "group_copies", lambda *columns: searches.append(1) or search(*columns))
     return searches
 
 

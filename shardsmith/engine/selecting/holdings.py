@@ -1,5 +1,6 @@
 """Reads the records that listed samples are compared with: the output's, and other datasets'."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from shardsmith import storage
 from shardsmith.common.alerts import warn
 from shardsmith.common.text import counted
-from shardsmith.common.threads import ordered_map, usable_cores
+from shardsmith.common.threads import ordered_map, spread, usable_cores
 from shardsmith.core import encoding
 from shardsmith.core.parts import Sight
 from shardsmith.core.recipe import Recipe
@@ -47,8 +48,8 @@ class _Listed(NamedTuple):
 
 def of_output(recipe: Recipe, past: History, current: Manifest, listed: SampleTable) -> Iterator[tuple[Batch, Scans]]:
     """Yields the output's records that a listed sample may match, and those that a step compares with."""
-    candidates = listed.names[listed.names["role"] == Role.CANDIDATE]
-    known = _Listed(np.sort(candidates["name"]), np.sort(matching.states(candidates)))
+    is_candidate = listed.names["role"] == Role.CANDIDATE
+    known = _Listed(*(np.sort(each[is_candidate]) for each in (listed.names["name"], matching.states(listed.names))))
     for part in current.parts.values():
         is_ours = origins.is_like_ours(recipe, part)
         is_written = is_ours and part.split in listed.splits
@@ -84,25 +85,9 @@ def _shards(holding: Holding, part: Part, files: Draft | None = None) -> list[_H
 def _read(recipe: Recipe, shards: Sequence[_HeldShard], role: Role, listed: _Listed) -> Iterator[tuple[Batch, Scans]]:
     threads = storage.threads_for(shards[0].holding.dataset, _SHARDS_AT_ONCE) if shards else 1
     unknown = 0
-    for each, members in zip(shards, ordered_map(_members, shards, threads), strict=True):
-        holding = each.holding._replace(is_known=members is not None)
-        if members is None and not holding.may_follow and not holding.is_replaced:
-            raise _unreadable(each)
-        rows = [member.row for member in members or ()]
-        is_compared = recipe.sees > Sight.NAMES and not holding.is_replaced
-        if is_compared and (each.part.settings.get("size") or each.part.settings.get("map")):
-            unknown += sum(not found for found in ordered_map(_find_source, rows, usable_cores()))
-        for row in rows if each.part.settings.get("map") else ():
-            row.stamp = "" if row.ctime is None else row.stamp  # so that its record and its row are made again
-        names = {label: name for name, label in each.part.classes.items()}
-        named = {ids: tuple([names.get(label, str(label)) for label in ids]) for ids in {row.labels for row in rows}}
-        classes = [named[row.labels] for row in rows]
-        batch = batches.of_records(rows, classes, role, holding, each.shard.name)
-        # An untouched record is known by its path, and its file has the same signature. Any other that has a listed
-        # name may be an earlier state of that file.
-        is_touched = ~_among(matching.states(batch.names), listed.states)
-        is_signed = (is_compared and recipe.sees == Sight.LIKENESS) | _among(batch.names["name"], listed.names)
-        yield batch, _scans(batch, rows, classes, np.flatnonzero(is_touched | is_compared), is_signed & is_touched)
+    for batch, scans, gone in spread(functools.partial(_read_shard, recipe.sees, role, listed), shards, threads):
+        unknown += gone
+        yield batch, scans
     if unknown:
         warn(
             "An earlier release wrote %s of %s with --size or --map, and %s gone. Some copies of those cannot be "
@@ -111,8 +96,37 @@ def _read(recipe: Recipe, shards: Sequence[_HeldShard], role: Role, listed: _Lis
         )
 
 
+def _read_shard(sees: Sight, role: Role, listed: _Listed, each: _HeldShard) -> tuple[Batch, Scans, int]:
+    """Gives a shard's samples, and for how many of them it needed a source that is gone."""
+    members, gone = _members(each), 0
+    holding = each.holding._replace(is_known=members is not None)
+    if members is None and not holding.may_follow and not holding.is_replaced:
+        raise _unreadable(each)
+    rows = [member.row for member in members or ()]
+    is_compared = sees > Sight.NAMES and not holding.is_replaced
+    if is_compared and (each.part.settings.get("size") or each.part.settings.get("map")):
+        gone = sum(not found for found in ordered_map(_find_source, rows, usable_cores()))
+    for row in rows if each.part.settings.get("map") else ():
+        row.stamp = "" if row.ctime is None else row.stamp  # so that its record and its row are made again
+    names = {label: name for name, label in each.part.classes.items()}
+    named = {ids: tuple([names.get(label, str(label)) for label in ids]) for ids in {row.labels for row in rows}}
+    classes = [named[row.labels] for row in rows]
+    batch = batches.of_records(rows, classes, role, holding, each.shard.name)
+    # An untouched record is known by its path, and its file has the same signature. Any other that has a listed
+    # name may be an earlier state of that file.
+    is_touched = ~_among(matching.states(batch.names), listed.states)
+    is_signed = is_touched.copy()
+    if not (is_compared and sees == Sight.LIKENESS):
+        is_signed[is_touched] = _among(batch.names["name"][is_touched], listed.names)
+    return batch, _scans(batch, rows, classes, np.flatnonzero(is_touched | is_compared), is_signed), gone
+
+
 def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    return ordered.searchsorted(values, "right") > ordered.searchsorted(values)
+    return (
+        ordered.take(ordered.searchsorted(values), mode="clip") == values
+        if len(ordered)
+        else np.zeros(len(values), bool)
+    )
 
 
 def _members(shard: _HeldShard) -> list[Member] | None:

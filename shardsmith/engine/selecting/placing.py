@@ -19,6 +19,7 @@ from shardsmith.engine.selecting.batches import Batch, Holding, spans
 from shardsmith.samples import Sample
 
 _POSITION_BYTES = 8
+_PAIRS_AT_ONCE = 10_000
 
 
 class Placing:
@@ -29,10 +30,10 @@ class Placing:
         self._shards = [
             (batch.holding, rows) for batch, rows in spans(batches) if batch.holding and batch.holding.origin
         ]
-        self._shard_of = np.full(len(table.names), NOBODY)  # of a record, in `_shards`
+        self._shard_of = np.full(len(table.names), NOBODY, np.int32)  # of a record, in `_shards`
+        self._record_of = self._shard_of.copy()  # of a sample
         for number, (_, rows) in enumerate(self._shards):
             self._shard_of[rows] = number
-        self._record_of = np.full(len(table.names), NOBODY)  # of a sample
         self._is_same_picture = np.zeros(len(table.names), bool)  # of a sample, as its record
         self._is_untouched = self._is_same_picture.copy()
         self._is_listed = np.zeros(len(table.names), bool)  # of a record
@@ -130,12 +131,12 @@ class Placing:
         is_found = partners != NOBODY
         self._record_of[samples[is_found]] = records[partners[is_found]]
         self._is_listed[records[partners[is_found]]] = True
-        is_unknown = (is_mapped & self._is_own_record(records))[partners[is_found]]
-        old = old[partners[is_found]]  # one at a time, which halves the memory
-        new = new[is_found]
-        self._is_untouched[samples[is_found]] = is_untouched = _untouched(old, new)
-        is_same = is_untouched | _same_picture(old, new) | (is_unknown & (old["size"] == new["size"]))
-        self._is_same_picture[samples[is_found]] = is_same
+        is_unknown = is_mapped & self._is_own_record(records)
+        for found in np.split(np.flatnonzero(is_found), range(_PAIRS_AT_ONCE, len(samples), _PAIRS_AT_ONCE)):
+            before, now = old[partners[found]], new[found]
+            self._is_untouched[samples[found]] = is_untouched = _untouched(before, now)
+            has_same_size = is_unknown[partners[found]] & (before["size"] == now["size"])
+            self._is_same_picture[samples[found]] = is_untouched | _same_picture(before, now) | has_same_size
 
     def _identities(self, rows: np.ndarray) -> np.ndarray:
         table, found = self._table, np.zeros(len(rows), IDENTITY)

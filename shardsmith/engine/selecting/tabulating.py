@@ -8,11 +8,11 @@ from shardsmith.common.arrays import connect, number_rows
 from shardsmith.common.names import split_order
 from shardsmith.copies.batches import Groups
 from shardsmith.copies.search import group_copies
+from shardsmith.copies.signatures import Signatures
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.table import NAME, SampleTable
 from shardsmith.engine.selecting.batches import Batch, spans
 from shardsmith.engine.selecting.scanning import Scans
-from shardsmith.images import likeness
 
 
 def of_names(recipe: Recipe, batches: Sequence[Batch]) -> SampleTable:
@@ -49,25 +49,25 @@ def of_images(recipe: Recipe, batches: list[Batch], seen: Iterable[Scans], group
     return table
 
 
-def _add_scans(table: SampleTable, seen: Iterable[Scans]) -> tuple[np.ndarray, np.ndarray]:
+def _add_scans(table: SampleTable, seen: Iterable[Scans]) -> tuple[np.ndarray, Signatures]:
     """Adds the scans one by one, so that none is in memory twice, and gives the rows and the signatures that they have.
 
     Rows that have one state get one scan.
     """
     states, firsts, owners = np.unique(table.names["state"], return_index=True, return_inverse=True)
     pieces, signed = [np.zeros((0, 2), np.uint64)], [np.zeros(0, int)]
-    signatures = [np.zeros((0, likeness.SIGNATURE_BYTES), np.uint8)]
+    signatures = Signatures()
     for each in seen:
         table.scans[rows := firsts[states.searchsorted(each.states)]] = each.scans
         pieces.append(each.classes)
         if each.signatures.size:
             signed.append(rows)
-            signatures.append(each.signatures)
+            signatures.add(each.signatures)
     repeats = np.flatnonzero(firsts[owners] != np.arange(len(owners)))
     table.scans[repeats] = table.scans[firsts[owners[repeats]]]
     classes = np.concatenate(pieces)
     table.classes = np.column_stack([firsts[states.searchsorted(classes[:, 0])], number_rows(classes[:, 1])])
-    return np.concatenate(signed), np.concatenate(signatures)
+    return np.concatenate(signed), signatures
 
 
 def _forget_strays(scans: np.ndarray) -> None:

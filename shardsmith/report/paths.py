@@ -1,0 +1,47 @@
+"""Holds a million paths in a tenth of the memory that as many strings take."""
+
+import bisect
+import functools
+import itertools
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from isal import isal_zlib
+
+_BLOCK_PATHS = 128  # that are unpacked to give one
+
+
+class Block(NamedTuple):
+    paths: int
+    data: bytes
+
+
+def packed(paths: Sequence[str]) -> list[Block]:
+    runs = (paths[start : start + _BLOCK_PATHS] for start in range(0, len(paths), _BLOCK_PATHS))
+    return [Block(len(run), isal_zlib.compress(pickle.dumps(run, 5), 1)) for run in runs]
+
+
+@functools.lru_cache(16)
+def _unpacked(block: Block) -> Sequence[str]:
+    return pickle.loads(isal_zlib.decompress(block.data))
+
+
+class Paths:
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self._starts = [0, *itertools.accumulate(block.paths for block in blocks)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(map(_unpacked, self._blocks))
+
+    def __getitem__(self, row: int) -> str:
+        number = bisect.bisect(self._starts, row) - 1
+        return _unpacked(self._blocks[number])[row - self._starts[number]]
+
+    def of(self, rows: Iterable[int]) -> dict[int, str]:
+        """Gives many, by their rows, and unpacks no block twice."""
+        return {row: self[row] for row in sorted(rows)}

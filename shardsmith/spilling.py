@@ -1,0 +1,45 @@
+"""Moves data that grows with the dataset out of memory."""
+
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from shardsmith.errors import ShardsmithError
+
+
+class Spill:
+    """A temporary file that only grows, and is read by `os.pread`. It has no name, so no kill leaves it behind."""
+
+    def __init__(self) -> None:
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        except OSError as error:
+            raise _failure(error) from error
+        self._lock = threading.Lock()
+        self.descriptor = self._file.fileno()
+        self.close = weakref.finalize(self, _close, self._file)
+
+    def add(self, data: bytes | memoryview) -> int:
+        """Gives the offset at which it has put the data."""
+        try:
+            with self._lock:
+                offset = self._file.tell()
+                self._file.write(data)
+                self._file.flush()
+        except OSError as error:
+            raise _failure(error) from error
+        return offset
+
+
+def _close(file: Any) -> None:
+    with suppress(OSError):  # a write that failed is tried again here
+        file.close()
+
+
+def _failure(error: OSError) -> ShardsmithError:
+    return ShardsmithError(
+        f"Cannot write a temporary file: {error.strerror or error}. Set TMPDIR to a folder that has room, and run "
+        "again: finished shards are kept."
+    )
