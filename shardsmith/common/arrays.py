@@ -58,13 +58,20 @@ def mixed(values: np.ndarray) -> np.ndarray:
     return values ^ values >> np.uint64(31)
 
 
-def find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Gives the first position in `among` of each wanted value, or -1."""
-    if not len(among):
+def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Does as `np.isin` where the second is sorted already, in a fraction of its memory."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered.take(ordered.searchsorted(values), mode="clip") == values
+
+
+def find(wanted: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Gives the first position in `values` of each wanted value, or -1."""
+    if not len(values):
         return np.full(len(wanted), -1)
-    order = np.argsort(among, kind="stable")
-    positions = order[np.searchsorted(among[order], wanted).clip(max=len(among) - 1)]
-    return np.where(among[positions] == wanted, positions, -1)
+    order = np.argsort(values, kind="stable")
+    positions = order[np.searchsorted(values[order], wanted).clip(max=len(values) - 1)]
+    return np.where(values[positions] == wanted, positions, -1)
 
 
 def connect(key: np.ndarray, *others: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from shardsmith.common.arrays import find, mixed, turns
+from shardsmith.common.arrays import among, find, mixed, turns
 from shardsmith.common.hashing import spell
 from shardsmith.common.threads import batched
 from shardsmith.dataset.sample_table import Row
@@ -132,7 +132,7 @@ def match(old: np.ndarray, new: np.ndarray, own: Collection[str] | None = None, 
     _know_old_sources(old, new)
     _know_old_sources(new, old)
     pairing = _Pairing(old, new)
-    is_near = _among(old, None if own is None else [*own, *gone])
+    is_near = _from_inputs(old, None if own is None else [*own, *gone])
     pairing.apply((*_UNTOUCHED, *_SAME_IMAGE))
     pairing.apply(_SAME_IMAGE_IN_ONE_INPUT, is_near)
     for old_rows, new_rows in ((old["digest"] == 0, True), (True, new["digest"] == 0)):
@@ -140,8 +140,8 @@ def match(old: np.ndarray, new: np.ndarray, own: Collection[str] | None = None, 
         pairing.apply(_LIKELY_IN_ONE_INPUT, is_near & old_rows, new_rows)
     pairing.apply(_SAME_PATH)  # only now, as renumbering gives one image's path to another
     had_records = old["file"] != 0
-    moved = frozenset(input for input in gone if _most(pairing.is_taken[_among(old, [input]) & had_records]))
-    pairing.apply(_SAME_KEY, _among(old, None if own is None else [*own, *moved]))
+    moved = frozenset(input for input in gone if _most(pairing.is_taken[_from_inputs(old, [input]) & had_records]))
+    pairing.apply(_SAME_KEY, _from_inputs(old, None if own is None else [*own, *moved]))
     return Matches(pairing.partners, moved)
 
 
@@ -150,12 +150,14 @@ def states(table: np.ndarray) -> np.ndarray:
     return table["path"] ^ table["touch"]
 
 
-def needs_reading(old: np.ndarray, new: np.ndarray, has_no_size: np.ndarray) -> np.ndarray:
+def needs_reading(old: Sequence[np.ndarray], new: np.ndarray, has_no_size: np.ndarray) -> np.ndarray:
     """Says of each new sample whether only its content can tell if it is an old one. Takes arrays with NAMES."""
-    old_states, new_states = states(old), states(new)
-    missing = old[~np.isin(old_states, new_states) & (old["file"] != 0)]
-    is_alike = np.isin(new["size"], missing["size"]) | np.isin(new["name"], missing["name"])
-    return ~np.isin(new_states, old_states) & (is_alike | (has_no_size & bool(len(missing))))
+    new_states = np.sort(states(new))
+    missing = np.concatenate([new[:0], *(each[~among(states(each), new_states) & (each["file"] != 0)] for each in old)])
+    if not len(missing):
+        return np.zeros(len(new), bool)
+    is_alike = among(new["size"], np.sort(missing["size"])) | among(new["name"], np.sort(missing["name"]))
+    return ~among(states(new), np.sort(np.concatenate(list(map(states, old))))) & (is_alike | has_no_size)
 
 
 def _know_old_sources(table: np.ndarray, other: np.ndarray) -> None:
@@ -166,7 +168,7 @@ def _know_old_sources(table: np.ndarray, other: np.ndarray) -> None:
     table["digest"][rows[found >= 0]] = other["digest"][converted[found[found >= 0]]]
 
 
-def _among(table: np.ndarray, inputs: Collection[str] | None) -> np.ndarray:
+def _from_inputs(table: np.ndarray, inputs: Collection[str] | None) -> np.ndarray:
     if inputs is None:
         return np.ones(len(table), bool)
     return np.isin(table["input"], np.array(list(map(token, inputs)), np.uint64))

@@ -91,7 +91,7 @@ def settle(
         if history.needs_table(recipe):
             from shardsmith.engine.selecting import deciding
 
-            late, reconciled, prepared = deciding.decide(recipe, history, stats, list(batches), scans, groups)
+            late, reconciled, prepared = deciding.decide(recipe, history, stats, batches, scans, groups)
             stats.absorb(late.stats)
         if earlier := [run_plan.stats for run_plan in upstream]:
             stats = listing.with_upstream(stats, listing.merge(earlier))

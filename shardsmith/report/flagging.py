@@ -3,6 +3,7 @@
 An image must be poor in itself and also beside the others, as a dataset may well be all small, dark or faint.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -30,6 +31,7 @@ _FAINT_CONTRAST = 12
 _TIMES_THE_USUAL = 3
 _LEAST_HASHED_SIDE = 8
 _LEVELS_PER_CONTRAST = 0.6  # brings the hash's contrast near to a photo's standard deviation
+_CONTRASTS = (_LEVELS_PER_CONTRAST * 2 ** (np.arange(256) / 16)).astype(np.float32)  # by a signature's byte
 
 
 class FlaggedImage(NamedTuple):
@@ -53,31 +55,31 @@ def find_flags(contents: Contents) -> list[FlaggedImage]:
 
 
 def _judge(contents: Contents, rows: np.ndarray) -> Iterator[FlaggedImage]:
-    sizes = contents.source_sizes[rows]
-    longer, ratios = sizes.max(1), sizes.max(1) / sizes.min(1)
+    heights, widths = (side[rows] for side in contents.source_sizes.T)
+    longer = np.maximum(heights, widths)
+    ratios = np.divide(longer, np.minimum(heights, widths), dtype=np.float32)
     means, steps = (contents.tones[rows, column] for column in (likeness.LEVEL, likeness.CONTRAST))
-    contrasts = _LEVELS_PER_CONTRAST * 2 ** (steps / 16)
+    contrasts = _CONTRASTS[steps]
     is_decoded = np.array([part.settings.get("check") != "header" for part in contents.parts])[contents.part_numbers]
-    is_measured = is_decoded[rows] & (contents.sizes[rows].min(1) >= _LEAST_HASHED_SIDE)
+    is_measured = (is_decoded & (np.minimum(*contents.sizes.T) >= _LEAST_HASHED_SIDE))[rows]
     has_hash = (means > 0) | (steps > 0)
 
     def is_unusual(values: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Judges by the upper quartile, which stays sound while most of the images are poor."""
-        return among & (values * _TIMES_THE_USUAL < (np.percentile(values[among], 75) if among.any() else 0))
+        usual = np.percentile(values[among], 75, overwrite_input=True) if among.any() else 0
+        return among & (values < usual / _TIMES_THE_USUAL)
 
     is_faint = is_unusual(contrasts, has_hash)
     holds = [
         (longer < _TINY_SIDE) & is_unusual(longer, longer > 0),
         (ratios > _ODD_RATIO) & (ratios > _TIMES_THE_USUAL * np.median(ratios)),
         is_measured & (contrasts < _BLANK_CONTRAST),
-        (means < _DARK_MEAN) & (contrasts < _DARK_CONTRAST) & (is_faint | is_unusual(means.astype(int), has_hash)),
+        (means < _DARK_MEAN) & (contrasts < _DARK_CONTRAST) & (is_faint | is_unusual(means, has_hash)),
         (contrasts < _FAINT_CONTRAST) & is_faint,
     ]
-    for at in np.flatnonzero(np.any(holds, 0)).tolist():
+    for at in np.flatnonzero(functools.reduce(np.logical_or, holds)).tolist():
         reason = next(reason for reason, mask in zip(REASONS, holds, strict=True) if mask[at])
-        detail = _DETAILS[reason].format(
-            height=sizes[at, 0], width=sizes[at, 1], mean=means[at], contrast=contrasts[at]
-        )
+        detail = _DETAILS[reason].format(height=heights[at], width=widths[at], mean=means[at], contrast=contrasts[at])
         yield FlaggedImage(row := int(rows[at]), contents.paths[row], reason, detail)
 
 

@@ -39,7 +39,7 @@ def decide(
     recipe: Recipe,
     history: History,
     stats: ListingStats,
-    batches: list[Batch],
+    waiting: Iterable[Batch],
     seen: Iterable[Scans],
     groups: Groups | None,
 ) -> tuple[Listing, Reconciled, PreparedFiles | None]:
@@ -47,7 +47,8 @@ def decide(
 
     `stats` counts the rest of the listing.
     """
-    table = tabulating.of_images(recipe, batches, seen, groups)
+    table, batches = tabulating.of_names(recipe, waiting)
+    tabulating.add_images(table, seen, groups)
     placing = Placing(recipe, table, batches)
     for step in recipe.steps:
         for item in step.among_records(placing.unlisted(batches), stats):

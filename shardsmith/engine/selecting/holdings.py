@@ -9,6 +9,7 @@ import numpy as np
 
 from shardsmith import storage
 from shardsmith.common.alerts import warn
+from shardsmith.common.arrays import among
 from shardsmith.common.text import counted
 from shardsmith.common.threads import ordered_map, spread, usable_cores
 from shardsmith.core import encoding
@@ -114,19 +115,11 @@ def _read_shard(sees: Sight, role: Role, listed: _Listed, each: _HeldShard) -> t
     batch = batches.of_records(rows, classes, role, holding, each.shard.name)
     # An untouched record is known by its path, and its file has the same signature. Any other that has a listed
     # name may be an earlier state of that file.
-    is_touched = ~_among(matching.states(batch.names), listed.states)
+    is_touched = ~among(matching.states(batch.names), listed.states)
     is_signed = is_touched.copy()
     if not (is_compared and sees == Sight.LIKENESS):
-        is_signed[is_touched] = _among(batch.names["name"][is_touched], listed.names)
+        is_signed[is_touched] = among(batch.names["name"][is_touched], listed.names)
     return batch, _scans(batch, rows, classes, np.flatnonzero(is_touched | is_compared), is_signed), gone
-
-
-def _among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    return (
-        ordered.take(ordered.searchsorted(values), mode="clip") == values
-        if len(ordered)
-        else np.zeros(len(values), bool)
-    )
 
 
 def _members(shard: _HeldShard) -> list[Member] | None:

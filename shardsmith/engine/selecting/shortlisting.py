@@ -10,7 +10,7 @@ import numpy as np
 from shardsmith.common.text import counted
 from shardsmith.core.parts import Sight, WholeStep
 from shardsmith.core.recipe import Recipe
-from shardsmith.core.table import NAME, Role, SampleTable
+from shardsmith.core.table import Role, SampleTable
 from shardsmith.dataset import manifest, matching
 from shardsmith.engine import output_state
 from shardsmith.engine.history import History
@@ -40,7 +40,7 @@ class Unseen(NamedTuple):
 def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iterator[Batch | Scans | Unseen]:
     """Yields a Batch for all that the table is to have, and Scans, or the task that gives them, where it needs any."""
     batches = list(listed)
-    table = tabulating.of_names(recipe, batches)
+    table, _ = tabulating.of_names(recipe, batches)
     for step in recipe.whole_steps():
         step.check_names(table)
         if not needs_records(step):
@@ -55,7 +55,7 @@ def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iter
         output_state.check_settings(recipe, splits, current)  # now, and not after every image is read
     records = [holdings.of_output(recipe, history, current, table)]
     records += [holdings.of_other(recipe, other) for step in recipe.whole_steps() for other in step.compares_with]
-    placed = [np.zeros(0, NAME)]
+    placed = []
     for batch, seen in itertools.chain(*records):
         if batch.holding and batch.holding.number is not None:
             placed.append(batch.names)
@@ -63,9 +63,9 @@ def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iter
 
     is_wanted = table.names["role"] == Role.CANDIDATE
     if recipe.sees == Sight.NAMES:
-        is_wanted &= _may_be_held(np.concatenate(placed), table, batches)
+        is_wanted &= _may_be_held(placed, table, batches)
     if is_wanted.any():
-        keeps_signatures = recipe.sees == Sight.LIKENESS or len(placed) > 1
+        keeps_signatures = recipe.sees == Sight.LIKENESS or bool(placed)
         yield from _scans(recipe, table, batches, np.flatnonzero(is_wanted), keeps_signatures)
 
 
@@ -74,7 +74,7 @@ def needs_records(step: WholeStep) -> bool:
     return step.sees > Sight.NAMES or bool(step.gives_splits)
 
 
-def _may_be_held(held: np.ndarray, table: SampleTable, batches: Sequence[Batch]) -> np.ndarray:
+def _may_be_held(held: Sequence[np.ndarray], table: SampleTable, batches: Sequence[Batch]) -> np.ndarray:
     """Says which samples may match a record by size. An item of a block always may, as its size is not yet known."""
     has_no_size = np.concatenate([np.zeros(0, bool), *(np.full(len(b.names), b.has_blocks) for b in batches)])
     return matching.needs_reading(held, table.names, has_no_size)

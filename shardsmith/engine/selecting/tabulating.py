@@ -1,6 +1,6 @@
 """Puts batches and scans together into one SampleTable."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,27 +15,28 @@ from shardsmith.engine.selecting.batches import Batch, spans
 from shardsmith.engine.selecting.scanning import Scans
 
 
-def of_names(recipe: Recipe, batches: Sequence[Batch]) -> SampleTable:
-    """Makes a table of which no image has been seen."""
+def of_names(recipe: Recipe, listed: Iterable[Batch]) -> tuple[SampleTable, list[Batch]]:
+    """Makes a table of which no image has been seen.
+
+    It gives the batches back with views of its names, so that none need be in memory twice.
+    """
+    joined, batches = bytearray(), []
+    for batch in listed:
+        joined += batch.names.tobytes()
+        batches.append(batch._replace(names=np.empty((len(batch.names), 0))))
+    names = np.frombuffer(joined, NAME)
     named = {split for batch in batches for split in batch.splits}
     named |= {split for step in recipe.whole_steps() for split in step.gives_splits}
     splits = ["", *sorted(named - {""}, key=split_order)]
-    names = np.empty(sum(len(batch.names) for batch in batches), NAME)
     for batch, rows in spans(batches):
-        names[rows] = batch.names
-        names["split"][rows] = np.array(list(map(splits.index, batch.splits)), int)[batch.names["split"]]
-    return SampleTable(
-        splits, names, frozenset(split for batch in batches if not batch.holding for split in batch.splits)
-    )
+        names["split"][rows] = np.array(list(map(splits.index, batch.splits)), int)[names["split"][rows]]
+    listed_splits = frozenset(split for batch in batches if not batch.holding for split in batch.splits)
+    views = [batch._replace(splits=tuple(splits), names=names[rows]) for batch, rows in spans(batches)]
+    return SampleTable(splits, names, listed_splits), views
 
 
-def of_images(recipe: Recipe, batches: list[Batch], seen: Iterable[Scans], groups: Groups | None = None) -> SampleTable:
-    """Makes a table with all that has been seen of its images. It searches for copies, unless `groups` has them.
-
-    To save memory, the batches are left with views of the table's names in place of their own.
-    """
-    table = of_names(recipe, batches)
-    batches[:] = [batch._replace(names=table.names[rows]) for batch, rows in spans(batches)]
+def add_images(table: SampleTable, seen: Iterable[Scans], groups: Groups | None = None) -> None:
+    """Adds all that has been seen of the table's images. It searches for copies, unless `groups` has them."""
     signed, signatures = _add_scans(table, seen)
     digests = table.scans["digest"]
     if groups is None:
@@ -46,7 +47,6 @@ def of_images(recipe: Recipe, batches: list[Batch], seen: Iterable[Scans], group
     _forget_strays(table.scans)
     copies = connect(digests, groups.leaders_of(table.names["state"]) * (digests != 0)) if len(digests) else digests
     table.copies = (copies.astype(np.uint64) + 1) * (digests != 0)
-    return table
 
 
 def _add_scans(table: SampleTable, seen: Iterable[Scans]) -> tuple[np.ndarray, Signatures]:
