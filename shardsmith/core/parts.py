@@ -196,7 +196,7 @@ class Examined(NamedTuple):
 
 def file_bytes(sample: Sample) -> int:
     """Gives the size of a record that holds the sample's files as they are."""
-    return sum(file.size for file in sample.files) + RECORD_OVERHEAD
+    return sum([file.size for file in sample.files]) + RECORD_OVERHEAD
 
 
 class Encoder(Protocol):

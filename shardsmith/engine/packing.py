@@ -6,6 +6,7 @@ entries sort without being opened. A compressed run is framed like one entry.
 
 import functools
 import pickle
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, SupportsBytes
 
@@ -17,8 +18,11 @@ from shardsmith.storage import FileRef
 
 Run = SupportsBytes  # a runner may keep the bytes elsewhere until they are asked for
 
-_HEAD_BYTES = HASH_BYTES + 4
+_HEAD = struct.Struct(f">{HASH_BYTES}sI")
+_HEAD_BYTES = _HEAD.size
 _COMPRESSED = bytes(HASH_BYTES)  # in place of an order
+# These make a named tuple in a third of the time of its own `_make`.
+_file_of, _sample_of = functools.partial(tuple.__new__, FileRef), functools.partial(tuple.__new__, Sample)
 _pickled_type, _unpickled_type = functools.lru_cache(pickle.dumps), functools.lru_cache(pickle.loads)
 
 
@@ -28,27 +32,27 @@ def pack(sample: Sample, order: bytes = b"") -> bytes:
     annotation = tuple(sample.annotation or ()) if kind else sample.annotation
     plain = (sample.key, list(map(tuple, sample.files)), *sample[3:7], kind, annotation)
     body = b"%b\0%b" % (pickle.dumps(plain, 5), sample.split.encode())
-    return order.ljust(HASH_BYTES, b"\xff") + len(body).to_bytes(4) + body
+    return _HEAD.pack(order.ljust(HASH_BYTES, b"\xff"), len(body)) + body
 
 
 def with_split(entry: bytes, split: str) -> bytes:
     body = entry[_HEAD_BYTES : entry.rindex(0) + 1] + split.encode()
-    return entry[:HASH_BYTES] + len(body).to_bytes(4) + body
+    return _HEAD.pack(entry[:HASH_BYTES], len(body)) + body
 
 
 def sample_of(entry: bytes, class_ids: Mapping[str, int] | None = None) -> Sample:
-    pickled, _, split = entry[_HEAD_BYTES:].rpartition(b"\0")
-    key, files, classes, extra, group, labels, kind, annotation = pickle.loads(pickled)
+    key, files, classes, extra, group, labels, kind, annotation = pickle.loads(entry[_HEAD_BYTES:])  # up to its end
     annotation = tuple.__new__(_unpickled_type(kind), annotation) if kind else annotation
     if not labels and class_ids is not None:
         labels = tuple([class_ids[name] for name in classes])
-    return Sample(key, split.decode(), tuple(map(FileRef._make, files)), classes, extra, group, labels, "", annotation)
+    split, files = entry[entry.rindex(0) + 1 :].decode(), tuple(map(_file_of, files))
+    return _sample_of((key, split, files, classes, extra, group, labels, "", annotation))
 
 
 def compress(run: bytes) -> bytes:
     """Paths repeat, and the in-process runner holds about five copies of all that it shuffles."""
     body = isal_zlib.compress(run, 1)
-    return _COMPRESSED + len(body).to_bytes(4) + body
+    return _HEAD.pack(_COMPRESSED, len(body)) + body
 
 
 def deflated(value: Any) -> bytes:
@@ -63,8 +67,9 @@ def inflated(data: bytes) -> Any:
 def entries(stored: Run) -> Iterator[bytes]:
     run, start = bytes(stored), 0
     while start < len(run):
-        end = start + _HEAD_BYTES + int.from_bytes(run[start + HASH_BYTES : start + _HEAD_BYTES])
-        if run.startswith(_COMPRESSED, start):
+        order, size = _HEAD.unpack_from(run, start)
+        end = start + _HEAD_BYTES + size
+        if order == _COMPRESSED:
             yield from entries(isal_zlib.decompress(run[start + _HEAD_BYTES : end]))
         else:
             yield run[start:end]

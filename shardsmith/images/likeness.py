@@ -146,6 +146,7 @@ def _plainness(cells: np.ndarray) -> list[float]:
     return [int(np.count_nonzero(each)) / len(each) for each in values[:, step:] == values[:, :-step]]
 
 
+@functools.lru_cache(4096)
 def _extent(cells: int, length: int) -> float:
     """A reduced JPEG decode pads its last cell."""
     for factor in (8, 4, 2):

@@ -7,8 +7,9 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
@@ -66,24 +67,36 @@ def is_folder(path: str) -> bool:
 
 
 def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
-    files, folders = [], []
-    with _explained("list", path), suppress(*_ABSENT), os.scandir(path) as entries:
+    files, folders, prefix = [], [], os.path.join(path, "")
+    with _explained("list", path), suppress(*_ABSENT), _entries(path) as entries:
         for entry in entries:
+            own = prefix + entry.name
             try:
                 status = entry.stat()
             except OSError as error:
                 if not isinstance(error, _ABSENT) and error.errno != errno.ELOOP:
                     raise
                 if entry.is_symlink():
-                    files.append(FileRef(entry.path, UNREADABLE, 0))
+                    files.append(FileRef(own, UNREADABLE, 0))
                 continue
             if S_ISREG(status.st_mode):
-                files.append(FileRef(entry.path, status.st_size, status.st_mtime_ns, ctime=status.st_ctime_ns))
+                files.append(FileRef(own, status.st_size, status.st_mtime_ns, None, "", (), None, status.st_ctime_ns))
             elif not S_ISDIR(status.st_mode):
-                files.append(FileRef(entry.path, UNREADABLE, 0))
-            elif not (entry.is_symlink() and _leads_back(entry.path)):
+                files.append(FileRef(own, UNREADABLE, 0))
+            elif not (entry.is_symlink() and _leads_back(own)):
                 folders.append(entry.name)
-    return sorted(files), sorted(folders)
+    return sorted(files, key=itemgetter(0)), sorted(folders)
+
+
+@contextmanager
+def _entries(folder: str) -> Iterator[Iterable[os.DirEntry[str]]]:
+    """Lists by a descriptor, so that the system need not follow the folder's path again for each file."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
 
 
 def _leads_back(link: str) -> bool:
