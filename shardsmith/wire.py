@@ -75,7 +75,8 @@ def bytes_feature(value: bytes | str) -> Feature:
 
 
 def bytes_list(values: Iterable[bytes | str]) -> Feature:
-    encoded = _delimited(b"\x0a", b"".join(_delimited(b"\x0a", _as_bytes(value)) for value in values))
+    strings = [b"\x0a%b%b" % (_varint(len(each)), each) for each in map(_as_bytes, values)]
+    encoded = _delimited(b"\x0a", b"".join(strings))
     return Feature(len(encoded), (encoded,))
 
 
@@ -85,8 +86,10 @@ def int64_feature(value: int) -> Feature:
 
 
 def int64_list(values: Iterable[int]) -> Feature:
-    encoded = []
-    for value in map(int, values):
+    numbers, encoded = list(map(int, values)), []
+    if numbers and min(numbers) >= 0 and max(numbers) < 0x80:  # each is its own byte
+        return _feature(b"\x1a", bytes(numbers))
+    for value in numbers:
         if not -(1 << 63) <= value < 1 << 63:
             raise OverflowError(f"{value} does not fit in 64 bits")
         encoded.append(_varint(value & (1 << 64) - 1))

@@ -75,9 +75,11 @@ class Contents:
         for part in self.parts:
             rows = self.rows(part)
             numbers, counts = np.unique(self.label_numbers[rows.start : rows.stop], return_counts=True)
+            own = Counter[str]()
             for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
                 for name in self.label_sets[number]:
-                    sizes.setdefault(part.name, Counter())[name] += count
+                    own[name] += count
+            sizes |= {part.name: own} if own else {}
         return sizes
 
     @functools.cached_property
