@@ -1,8 +1,11 @@
 """Moves data that grows with the dataset out of memory."""
 
+import functools
+import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +13,7 @@ from shardsmith.errors import ShardsmithError
 
 
 class Spill:
-    """A temporary file that only grows, and is read by `os.pread`. It has no name, so no kill leaves it behind."""
+    """A temporary file that only grows. It has no name, so no kill leaves it behind."""
 
     def __init__(self) -> None:
         try:
@@ -31,6 +34,10 @@ class Spill:
         except OSError as error:
             raise _failure(error) from error
         return offset
+
+    def read(self, offsets: Iterable[int], sizes: Iterable[int]) -> bytearray:
+        """Gives these pieces, joined. Any thread may call it."""
+        return bytearray().join(map(functools.partial(os.pread, self.descriptor), sizes, offsets))
 
 
 def _close(file: Any) -> None:

@@ -70,7 +70,7 @@ class LocalRun:
             return ordered_map(lambda item: function(item, TaskContext(1, self._advance)), items, IO_THREADS)
         if self._use_processes and not self._workers and len(items) > 1 and samples >= _WORTH_SPAWNING:
             self._workers = processes.Workers(self._cores, self.spill.descriptor)
-        if not self._workers:
+        if not (self._workers and self._workers.idle):
             return (function(item, TaskContext(self._cores, self._advance)) for item in items)
         # The last tasks, too few for all the processes, share out the spare cores as threads.
         last = len(items) % self._cores
@@ -81,7 +81,7 @@ class LocalRun:
 
     def _spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """Yields in order, for a step that runs on one worker and has a loop of its own."""
-        if not self._workers:
+        if not (self._workers and self._workers.idle):
             yield from map(function, items)
             return
         # The items go with the function, so that what they share is pickled once.

@@ -44,13 +44,13 @@ class Workers:
         lifeline, self._lifeline = os.pipe()
         self._ids: dict[Connection, int] = {}
         self._spawned: list[subprocess.Popen[bytes]] = []
-        self._busy: dict[Connection, int] = {}  # with the number of its task
         fork = can_fork()
         for _ in range(count):
             ours, theirs = Pipe()
             self._ids[ours] = self._fork(ours, theirs, lifeline) if fork else self._spawn(theirs, lifeline, inherited)
             theirs.close()
         os.close(lifeline)
+        self.idle = list(self._ids)  # a map that is under way, or was given up, keeps those that it is waiting for
 
     def _fork(self, ours: Connection, theirs: Connection, lifeline: int) -> int:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # BLAS's idle threads
@@ -84,22 +84,18 @@ class Workers:
     ) -> Iterator[tuple[int, Any]]:
         """Yields each task's number and `function(item, context)`, as they finish. A task is an item and its threads.
 
-        `meanwhile` is called once the workers have their first tasks.
+        Some worker must be `idle`. `meanwhile` is called once the workers have their first tasks.
         """
         waiting = list(enumerate(tasks))[::-1]
-        pickled, busy = cloudpickle.dumps(function), self._busy
+        pickled, busy = cloudpickle.dumps(function), dict[Connection, int]()  # with the number of its task
 
         def start_next(connection: Connection, function: bytes | None) -> None:
             busy[connection], task = waiting.pop()
             connection.send((function, *task))
 
         try:
-            for connection in list(busy):  # with a task of a map that was given up
-                while connection.recv()[0] == "advanced":
-                    pass
-                del busy[connection]
-            for connection in list(self._ids)[: len(waiting)]:
-                start_next(connection, pickled)
+            while waiting and self.idle:
+                start_next(connection := self.idle.pop(), pickled)
             if meanwhile:
                 meanwhile()
             while busy:
@@ -113,6 +109,8 @@ class Workers:
                         raise value
                     if waiting:
                         start_next(connection, None)
+                    else:
+                        self.idle.append(connection)
                     yield number, value
         except (EOFError, OSError):
             raise ShardsmithError(

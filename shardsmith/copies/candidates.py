@@ -32,12 +32,20 @@ class Candidates(NamedTuple):
     distances: np.ndarray  # in bits
 
 
+def hashes_of(names: np.ndarray, signatures: np.ndarray) -> Hashes:
+    return Hashes(crop_hashes(signatures).ravel(), names.repeat(HASHES_PER_IMAGE))
+
+
+def keys_of(hashes: Hashes) -> np.ndarray:
+    """Gives what decides each one's bucket."""
+    return hashes.values >> np.uint64(64 - _KEY_BITS)
+
+
 def hashes_by_bucket(names: np.ndarray, signatures: np.ndarray, buckets: int) -> Iterator[tuple[int, Hashes]]:
     """Yields the images' hashes in large pieces, each with the number of its bucket."""
     for start in range(0, len(names), _BATCH):
-        values = crop_hashes(signatures[start : start + _BATCH]).ravel()
-        hashes = Hashes(values, names[start : start + _BATCH].repeat(HASHES_PER_IMAGE))
-        yield from shared_out(hashes, values >> np.uint64(64 - _KEY_BITS), buckets)
+        hashes = hashes_of(names[start : start + _BATCH], signatures[start : start + _BATCH])
+        yield from shared_out(hashes, keys_of(hashes), buckets)
 
 
 def find_candidates(bucket: Hashes) -> Candidates:

@@ -1,5 +1,6 @@
 """Treats named tuples of arrays as tables, since a million rows as Python objects would not fit in a worker."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -25,12 +26,17 @@ def shared_out(table: T, keys: np.ndarray, shares: int) -> Iterator[tuple[int, T
     if shares == 1:
         yield from [(0, table)] if len(keys) else []
         return
+    order, bounds = by_share(keys, shares)
+    table = taken(table, order)
+    for number, (start, end) in enumerate(itertools.pairwise(bounds.tolist())):
+        if end > start:
+            yield number, taken(table, slice(start, end))
+
+
+def by_share(keys: np.ndarray, shares: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the rows share after share, and where each share starts among them and the last one ends."""
     numbers = (keys * _ODD_MIXER >> 48).astype(np.uint16) % np.uint16(shares)  # which sort in linear time
-    table = taken(table, np.argsort(numbers, kind="stable"))
-    counts = np.bincount(numbers)
-    for number, (count, end) in enumerate(zip(counts.tolist(), counts.cumsum().tolist(), strict=True)):
-        if count:
-            yield number, taken(table, slice(end - count, end))
+    return np.argsort(numbers, kind="stable"), np.r_[0, np.bincount(numbers, minlength=shares).cumsum()]
 
 
 def ranks(*keys: np.ndarray) -> np.ndarray:

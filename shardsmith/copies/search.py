@@ -1,9 +1,9 @@
 """Runs the whole search in one process, and holds the steps of it that `transforms.copies` shares."""
 
+import itertools
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import closing
 from typing import TypeVar
 
 import numpy as np
@@ -13,16 +13,16 @@ from shardsmith.common.arrays import connect, merge
 from shardsmith.common.threads import ordered_map, usable_cores
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
-from shardsmith.copies.columns import ranks
+from shardsmith.copies.columns import by_share, ranks, taken
 from shardsmith.copies.signatures import Signatures
 from shardsmith.copies.verdict import are_copies
+from shardsmith.spilling import Spill
 
 _BATCH = 2048  # signatures that are hashed at a time
 _PAIRS_AT_ONCE = 256
 _MOST_THREADS = 4  # more would wait for the interpreter's lock
-_MOST_BUCKETS = 128  # each may be an open file
+_MOST_BUCKETS = 512  # beyond that, the pieces are too small to read quickly
 _IMAGES_PER_BUCKET = 2048
-_MOST_BYTES_IN_MEMORY = 16 << 20  # of hashes; more go to temporary files
 _STORED = np.dtype([("value", np.uint64), ("name", np.uint32)])
 
 T = TypeVar("T")
@@ -97,27 +97,22 @@ def _candidates(signatures: Signatures, rows: np.ndarray) -> Candidates:
 
 
 def _buckets(signatures: Signatures, rows: np.ndarray) -> Iterator[Hashes]:
-    """Yields one bucket at a time. The others wait in temporary files, if they are large."""
+    """Yields one bucket at a time. The others wait in a temporary file, in which each batch has a piece of each."""
     count = min(-(-len(rows) // _IMAGES_PER_BUCKET), _MOST_BUCKETS)
 
-    def hashed(start: int) -> list[tuple[int, np.ndarray]]:
+    def hashed(start: int) -> tuple[np.ndarray, np.ndarray]:
         batch = signatures[rows[start : start + _BATCH]]
-        names, pieces = np.arange(start, start + len(batch), dtype=np.uint32), []
-        for number, hashes in candidates.hashes_by_bucket(names, batch, count):
-            pieces.append((number, stored := np.empty(len(hashes.names), _STORED)))
-            stored["value"], stored["name"] = hashes
-        return pieces
+        hashes = candidates.hashes_of(np.arange(start, start + len(batch), dtype=np.uint32), batch)
+        order, bounds = by_share(candidates.keys_of(hashes), count)
+        stored = np.empty(len(order), _STORED)
+        stored["value"], stored["name"] = taken(hashes, order)
+        return stored, bounds * _STORED.itemsize
 
-    with ExitStack() as stack:
-        in_memory = _MOST_BYTES_IN_MEMORY // count
-        files = [stack.enter_context(tempfile.SpooledTemporaryFile(in_memory)) for _ in range(count)]
-        for pieces in _on_cores(hashed, range(0, len(rows), _BATCH)):
-            for number, stored in pieces:
-                files[number].write(stored.data)
-        for file in files:
-            file.seek(0)
-            stored = np.frombuffer(file.read(), _STORED)
-            file.close()
+    with closing(Spill()) as spill:
+        batches = _on_cores(hashed, range(0, len(rows), _BATCH))
+        offsets = np.array([spill.add(stored.data) + bounds for stored, bounds in batches])
+        for starts, ends in itertools.pairwise(offsets.T):
+            stored = np.frombuffer(spill.read(starts.tolist(), (ends - starts).tolist()), _STORED)
             yield Hashes(stored["value"].copy(), stored["name"].copy())
 
 

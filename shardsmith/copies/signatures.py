@@ -1,6 +1,6 @@
 """Holds the signatures that are to be searched in a temporary file, since ImageNet's take 330 MB."""
 
-import os
+import itertools
 from array import array
 from collections.abc import Iterable
 
@@ -34,6 +34,5 @@ class Signatures:
         return np.frombuffer(self._names, np.uint64)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        descriptor, starts = self._spill.descriptor, (rows * SIGNATURE_BYTES).tolist()
-        joined = bytearray().join([os.pread(descriptor, SIGNATURE_BYTES, start) for start in starts])
+        joined = self._spill.read((rows * SIGNATURE_BYTES).tolist(), itertools.repeat(SIGNATURE_BYTES))
         return np.frombuffer(joined, np.uint8).reshape(len(rows), SIGNATURE_BYTES)

@@ -7,6 +7,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from PIL import Image, ImageDraw
 
 from benchmarks import messy, planted
+from shardsmith.common.arrays import first_alike
 from shardsmith.copies import search
 from shardsmith.copies.batches import Groups, Signed
 from shardsmith.copies.search import group_copies
@@ -18,6 +19,7 @@ from transforms.copies import GroupCopies
 
 
 def leaders_of(signatures):
+    search._last_search.clear()
     return group_copies(np.zeros(len(signatures), np.uint64), Signatures([signatures]))
 
 
@@ -98,7 +100,6 @@ def test_groups_depend_on_neither_order_nor_buckets(monkeypatch):
     expected = leaders_of(crowd())
     assert not expected[30:330].any() and expected[-5:].tolist() == [18, 19, 332, 333, 334]
     monkeypatch.setattr(search, "_IMAGES_PER_BUCKET", 20)
-    monkeypatch.setattr(search, "_MOST_BYTES_IN_MEMORY", 1000)
     order = np.random.default_rng(0).permutation(len(expected))
     assert expected[order[leaders_of(crowd()[order])]].tolist() == expected[order].tolist()
     assert len(set(leaders_of(crowd()[order]))) == len(set(expected))
@@ -115,6 +116,16 @@ def test_beam_finds_the_groups_of_one_process(rows, width, per_share):
         groups = pipeline | beam.Create(batches) | GroupCopies(per_share)
         leaders = groups | beam.Map(Groups.leaders_of, ids) | beam.Map(np.ndarray.tolist)
         assert_that(leaders, equal_to([ids[group_copies(digests, Signatures([signatures]))].tolist()]))
+
+
+def test_the_same_signatures_are_searched_once_in_whatever_order(monkeypatch):
+    expected, order = leaders_of(crowd()), np.arange(len(crowd()))[::-1]
+    judged = []
+    monkeypatch.setattr(search, "are_copies", lambda a, b: judged.append(len(a)) or are_copies(a, b))
+    again = group_copies(np.zeros(len(order), np.uint64), Signatures(np.array_split(crowd()[order], 7)))
+    assert not judged and first_alike(again[order]).tolist() == expected.tolist()
+    fewer = group_copies(np.zeros(len(order) - 1, np.uint64), Signatures([crowd()[1:]]))
+    assert judged and fewer.tolist() == leaders_of(crowd()[1:]).tolist()
 
 
 def test_thousands_of_copies_take_few_verdicts_each(monkeypatch):

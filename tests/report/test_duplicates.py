@@ -8,6 +8,7 @@ import shardsmith
 from beam_pipelines import classification
 from benchmarks import messy, planted
 from shardsmith.errors import ShardsmithError
+from shardsmith.report import building, duplicates
 from tests.support import encoded, put, read_log, shard_bytes
 
 
@@ -30,6 +31,15 @@ def test_leaks_and_conflicts_are_listed_and_harmless_copies_are_not(leaky, out):
         assert run.copies == (2, 1)
         assert any("2 images leak" in line and "duplicates.jsonl" in line for line in run.lines())
     assert "1 record repeats" in (out / "_meta/report.html").read_text()
+
+
+@pytest.mark.parametrize("rows_at_once", [1, 4])
+def test_the_report_is_the_same_when_groups_are_judged_a_few_at_a_time(leaky, out, monkeypatch, rows_at_once):
+    classification.run(input=leaky, output=out)
+    files = {name: (out / name).read_bytes() for name in building.FILES}
+    monkeypatch.setattr(duplicates, "_ROWS_AT_ONCE", rows_at_once)
+    assert building.rebuild(out).leaks > 1
+    assert files == {name: (out / name).read_bytes() for name in building.FILES}
 
 
 def test_a_large_group_lists_100_paths_and_every_split(tmp_path, out):
