@@ -3,6 +3,7 @@
 import functools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import apache_beam as beam
@@ -80,18 +81,21 @@ class LocalRun:
         return (result for _, result in done)
 
     def _spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        """Yields in order, for a step that runs on one worker and has a loop of its own."""
-        if not (self._workers and self._workers.idle):
-            yield from map(function, items)
-            return
-        # The items go with the function, so that what they share is pickled once.
-        tasks = [(number, 1) for number in range(len(items))]
-        done = self._workers.map(lambda number, _: function(items[number]), tasks, self._advance)
+        """Yields in order, for a step that runs on one worker and has a loop of its own.
+
+        After a fault or a worker's death it does the rest itself, so the step ends as it would without workers.
+        """
+        done: Iterator[tuple[int, Any]] = iter(())
+        if self._workers and self._workers.idle:
+            # The items go with the function, so that what they share is pickled once.
+            tasks = [(number, 1) for number in range(len(items))]
+            done = self._workers.map(lambda number, _: function(items[number]), tasks, self._advance)
         early: dict[int, Any] = {}
-        for turn in range(len(items)):
-            while turn not in early:
-                early.update([next(done)])
-            yield early.pop(turn)
+        for turn, item in enumerate(items):
+            with suppress(StopIteration, ShardsmithError, RuntimeError):
+                while turn not in early:
+                    early.update([next(done)])
+            yield early.pop(turn) if turn in early else function(item)
 
 
 def is_local(pipeline: beam.Pipeline) -> bool:

@@ -36,9 +36,14 @@ def test_a_loop_is_spread_over_the_workers_in_order_and_they_can_read_what_is_pa
 def test_a_loop_gets_no_answer_of_another_that_failed_or_is_under_way(run):
     outer = spread(lambda item: time.sleep(item / 10) or item, range(4))
     assert [(item, list(spread(str, [7, 8]))) for item in outer] == [(item, ["7", "8"]) for item in range(4)]
-    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+    with pytest.raises(ZeroDivisionError):
         list(spread(lambda item: time.sleep(item) or 1 / item, [0.2, 0]))
     assert list(spread(str, range(5))) == list("01234")
+
+
+def test_a_loop_outlives_its_workers(run):
+    launcher = os.getpid()
+    assert list(spread(lambda item: item if os.getpid() == launcher else os._exit(1), range(5))) == [0, 1, 2, 3, 4]
 
 
 def test_outside_a_run_nothing_is_parked_or_sent_away():
