@@ -75,8 +75,7 @@ def bytes_feature(value: bytes | str) -> Feature:
 
 
 def bytes_list(values: Iterable[bytes | str]) -> Feature:
-    strings = [b"\x0a%b%b" % (_varint(len(each)), each) for each in map(_as_bytes, values)]
-    encoded = _delimited(b"\x0a", b"".join(strings))
+    encoded = _delimited(b"\x0a", b"".join([_delimited(b"\x0a", _as_bytes(value)) for value in values]))
     return Feature(len(encoded), (encoded,))
 
 

@@ -1,12 +1,11 @@
 """Groups the copies among images. Every element is a table of many rows, as a shuffle costs by the element."""
 
-import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from isal import isal_zlib
 
+from shardsmith.common.pickles import deflated, inflated
 from shardsmith.copies import batches
 from shardsmith.copies.candidates import Hashes
 
@@ -30,7 +29,7 @@ class GroupCopies(beam.PTransform):
         pairs = hashed.hashes | "ToSearch" >> beam.GroupByKey() | "Search" >> beam.FlatMap(_search)
         to_ask = (hashed.kept, pairs) | "PairsAndImages" >> beam.Flatten() | "ToAsk" >> beam.GroupByKey()
         asked = to_ask | "Ask" >> beam.FlatMap(_ask) | "ToAnswer" >> beam.GroupByKey()
-        links = asked | "Answer" >> beam.FlatMap(lambda share: batches.answer(map(_unpacked, share[1])))
+        links = asked | "Answer" >> beam.FlatMap(lambda share: batches.answer(map(inflated, share[1])))
         group = beam.Map(lambda _, pieces: batches.to_groups(pieces), beam.pvalue.AsIter(links))
         return signed.pipeline | "Once" >> beam.Impulse() | "Group" >> group
 
@@ -52,28 +51,20 @@ def _spread(batch: batches.Signed, shares: int) -> Iterator[Any]:
 def _hash(share: _Share) -> Iterator[Any]:
     """Sets the hashes apart, so that their shuffle, which is the largest, carries nothing else."""
     (here, shares), tables = share
-    for number, table in batches.hash_images(map(_unpacked, tables), here, shares):
+    for number, table in batches.hash_images(map(inflated, tables), here, shares):
         tag = "hashes" if isinstance(table, Hashes) else "kept"
-        yield beam.pvalue.TaggedOutput(tag, ((number, shares), _packed(table)))
+        yield beam.pvalue.TaggedOutput(tag, ((number, shares), deflated(table)))
 
 
 def _search(share: _Share) -> Iterator[Any]:
     (_, shares), tables = share
-    return _addressed(batches.search_bucket(map(_unpacked, tables), shares), shares)
+    return _addressed(batches.search_bucket(map(inflated, tables), shares), shares)
 
 
 def _ask(share: _Share) -> Iterator[Any]:
     (here, shares), tables = share
-    return _addressed(batches.ask(map(_unpacked, tables), here, shares), shares)
+    return _addressed(batches.ask(map(inflated, tables), here, shares), shares)
 
 
 def _addressed(sent: batches.Sent, shares: int) -> Iterator[tuple[_Key, bytes]]:
-    return (((number, shares), _packed(table)) for number, table in sent)
-
-
-def _packed(table: Any) -> bytes:
-    return isal_zlib.compress(pickle.dumps(table, 5), 1)
-
-
-def _unpacked(data: bytes) -> Any:
-    return pickle.loads(isal_zlib.decompress(data))
+    return (((number, shares), deflated(table)) for number, table in sent)

@@ -10,6 +10,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from shardsmith import storage
+from shardsmith.common.pickles import deflated, inflated
 from shardsmith.core.parts import Sight
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.run_plan import RunPlan
@@ -38,11 +39,11 @@ def start(pipeline: beam.Pipeline, recipe: Recipe, places_samples: bool = True) 
 
 def numbered(find: Callable[[], Iterable[Any]]) -> Iterator[tuple[int, bytes]]:
     # Pickled here, because Beam's coders refuse a name that is not UTF-8.
-    return enumerate(map(packing.deflated, inventory.find_pieces(find)))
+    return enumerate(map(deflated, inventory.find_pieces(find)))
 
 
 def _list_piece(recipe: Recipe, piece: bytes, _: TaskContext, history: History) -> Any:
-    return inventory.list_piece(recipe, history, packing.inflated(piece))
+    return inventory.list_piece(recipe, history, inflated(piece))
 
 
 def list_pieces(recipe: Recipe, history: beam.PCollection, pieces: beam.PCollection, run_id: str) -> beam.PCollection:

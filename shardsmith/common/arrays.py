@@ -1,6 +1,7 @@
 """Groups the rows of NumPy columns by sorting, with no Python object for a row."""
 
 import mmap
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -29,12 +30,15 @@ def first_alike(*keys: np.ndarray) -> np.ndarray:
 def _sorted(keys: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Gives the rows in a stable order of their keys, and says of each place there whether its keys are new."""
     order = np.lexsort(keys[::-1])
-    is_first = np.zeros(len(order), bool)
+    return order, _are_new(len(order), (key[order] for key in keys))
+
+
+def _are_new(rows: int, sorted_keys: Iterable[np.ndarray]) -> np.ndarray:
+    is_first = np.zeros(rows, bool)
     is_first[:1] = True
-    for key in keys:
-        ordered = key[order]
-        is_first[1:] |= ordered[1:] != ordered[:-1]
-    return order, is_first
+    for key in sorted_keys:
+        is_first[1:] |= key[1:] != key[:-1]
+    return is_first
 
 
 def _run_starts(is_first: np.ndarray) -> np.ndarray:
@@ -49,6 +53,11 @@ def turns(*keys: np.ndarray) -> np.ndarray:
     counts = np.empty(len(order), np.int64)
     counts[order] = np.arange(len(order)) - _run_starts(is_first)
     return counts
+
+
+def ranks(*keys: np.ndarray) -> np.ndarray:
+    """Does as `turns` for rows that are sorted by the keys already."""
+    return np.arange(len(keys[0])) - _run_starts(_are_new(len(keys[0]), keys))
 
 
 def mixed(values: np.ndarray) -> np.ndarray:

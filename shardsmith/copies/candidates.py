@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardsmith.copies.columns import joined, ranks, shared_out, taken
+from shardsmith.common.arrays import ranks
+from shardsmith.copies.columns import joined, shared_out, taken
 from shardsmith.copies.hashing import HASHES_PER_IMAGE, crop_hashes
 
 MOST_PARTNERS = 8  # verdicts for each image

@@ -37,12 +37,3 @@ def by_share(keys: np.ndarray, shares: int) -> tuple[np.ndarray, np.ndarray]:
     """Gives the rows share after share, and where each share starts among them and the last one ends."""
     numbers = (keys * _ODD_MIXER >> 48).astype(np.uint16) % np.uint16(shares)  # which sort in linear time
     return np.argsort(numbers, kind="stable"), np.r_[0, np.bincount(numbers, minlength=shares).cumsum()]
-
-
-def ranks(*keys: np.ndarray) -> np.ndarray:
-    """Counts, for each row of a table that is sorted by `keys`, the earlier rows with the same keys."""
-    positions = np.arange(len(keys[0]))
-    is_first = positions == 0
-    for key in keys:
-        is_first[1:] |= key[1:] != key[:-1]
-    return positions - np.maximum.accumulate(positions * is_first)

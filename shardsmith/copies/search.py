@@ -9,11 +9,11 @@ from typing import TypeVar
 import numpy as np
 import xxhash
 
-from shardsmith.common.arrays import connect, merge
+from shardsmith.common.arrays import connect, merge, ranks
 from shardsmith.common.threads import ordered_map, usable_cores
 from shardsmith.copies import candidates
 from shardsmith.copies.candidates import Candidates, Hashes
-from shardsmith.copies.columns import by_share, ranks, taken
+from shardsmith.copies.columns import by_share, taken
 from shardsmith.copies.signatures import Signatures
 from shardsmith.copies.verdict import are_copies
 from shardsmith.spilling import Spill

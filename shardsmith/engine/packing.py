@@ -21,7 +21,7 @@ Run = SupportsBytes  # a runner may keep the bytes elsewhere until they are aske
 _HEAD = struct.Struct(f">{HASH_BYTES}sI")
 _HEAD_BYTES = _HEAD.size
 _COMPRESSED = bytes(HASH_BYTES)  # in place of an order
-# These make a named tuple in a third of the time of its own `_make`.
+# Unlike `_make`, these run no Python code.
 _file_of, _sample_of = functools.partial(tuple.__new__, FileRef), functools.partial(tuple.__new__, Sample)
 _pickled_type, _unpickled_type = functools.lru_cache(pickle.dumps), functools.lru_cache(pickle.loads)
 
@@ -53,15 +53,6 @@ def compress(run: bytes) -> bytes:
     """Paths repeat, and the in-process runner holds about five copies of all that it shuffles."""
     body = isal_zlib.compress(run, 1)
     return _HEAD.pack(_COMPRESSED, len(body)) + body
-
-
-def deflated(value: Any) -> bytes:
-    """Pickles and compresses any other large value, for the same reason."""
-    return isal_zlib.compress(pickle.dumps(value, 5), 1)
-
-
-def inflated(data: bytes) -> Any:
-    return pickle.loads(isal_zlib.decompress(data))
 
 
 def entries(stored: Run) -> Iterator[bytes]:

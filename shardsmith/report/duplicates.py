@@ -12,7 +12,7 @@ from shardsmith.dataset.logs import Copies
 from shardsmith.report.contents import Contents
 
 _MOST_PATHS = 100
-_ROWS_AT_ONCE = 200_000  # each takes some 150 bytes meanwhile
+_ROWS_AT_ONCE = 200_000  # judging them takes over a dozen columns
 
 
 class CopyGroup(NamedTuple):

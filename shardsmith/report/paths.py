@@ -1,13 +1,12 @@
-"""Holds a million paths in a tenth of the memory that as many strings take."""
+"""Holds paths in compressed blocks, since a million strings would take much of a worker's memory."""
 
 import bisect
 import functools
 import itertools
-import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from isal import isal_zlib
+from shardsmith.common.pickles import deflated, inflated
 
 _BLOCK_PATHS = 128  # that are unpacked to give one
 
@@ -19,12 +18,12 @@ class Block(NamedTuple):
 
 def packed(paths: Sequence[str]) -> list[Block]:
     runs = (paths[start : start + _BLOCK_PATHS] for start in range(0, len(paths), _BLOCK_PATHS))
-    return [Block(len(run), isal_zlib.compress(pickle.dumps(run, 5), 1)) for run in runs]
+    return [Block(len(run), deflated(run)) for run in runs]
 
 
 @functools.lru_cache(16)
 def _unpacked(block: Block) -> Sequence[str]:
-    return pickle.loads(isal_zlib.decompress(block.data))
+    return inflated(block.data)
 
 
 class Paths:

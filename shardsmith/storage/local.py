@@ -80,7 +80,7 @@ def list_folder(path: str) -> tuple[list[FileRef], list[str]]:
                     files.append(FileRef(own, UNREADABLE, 0))
                 continue
             if S_ISREG(status.st_mode):
-                files.append(FileRef(own, status.st_size, status.st_mtime_ns, None, "", (), None, status.st_ctime_ns))
+                files.append(FileRef(own, status.st_size, status.st_mtime_ns, ctime=status.st_ctime_ns))
             elif not S_ISDIR(status.st_mode):
                 files.append(FileRef(own, UNREADABLE, 0))
             elif not (entry.is_symlink() and _leads_back(own)):

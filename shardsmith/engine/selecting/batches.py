@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardsmith.common.pickles import deflated, inflated
 from shardsmith.core.recipe import Recipe
 from shardsmith.core.splitting import point_of
 from shardsmith.core.table import NAME, Role
@@ -14,7 +15,6 @@ from shardsmith.dataset.sample_table import Row
 from shardsmith.engine import packing
 from shardsmith.engine.history import rows_of
 from shardsmith.engine.listing import Lister, Listing, PackedSample, packed
-from shardsmith.engine.packing import deflated, inflated
 from shardsmith.samples import Listed, Sample
 from shardsmith.storage import FileRef
 
