@@ -13,6 +13,7 @@ kernel = Extension(
     sources=sorted(glob(f"{folder}/*.c")),
     depends=glob(f"{folder}/*.h"),
     extra_compile_args=["/std:c11"] if os.name == "nt" else ["-O3", "-fvisibility=hidden"],
+    libraries=[] if os.name == "nt" else ["m"],
     py_limited_api=True,
     optional=True,
 )

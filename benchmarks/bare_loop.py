@@ -20,7 +20,7 @@ def write_shard(images, target):
         for path, _ in images:
             with open(path, "rb") as file:
                 data = file.read()
-            KERNEL.check((data,))
+            KERNEL.check(data)
             hashlib.sha256(data).digest()
             google_crc32c.value(data)
             digest.update(data)

@@ -58,7 +58,7 @@ def copy_of(data: bytes, kind: str, seed: int) -> bytes:
 
 def signatures_of(files: Iterable[bytes]) -> np.ndarray:
     images = (prepare_image(data, ImageOptions()) for data in files)
-    return likeness.signatures([likeness.thumbnail(each.decoded, (each.height, each.width)) for each in images])
+    return likeness.stacked([likeness.signature(each.decoded, (each.height, each.width)) for each in images])
 
 
 def with_noise(signatures: np.ndarray, deviation: float | np.ndarray = 0.5) -> np.ndarray:

@@ -9,7 +9,6 @@ from shardsmith.schema import Field
 from shardsmith.storage import FileRef
 
 if TYPE_CHECKING:
-    from shardsmith.images.likeness import Thumbnail
     from shardsmith.images.prepare import Pixels, PreparedImage
 
 
@@ -118,8 +117,8 @@ class Record(NamedTuple):
     repairs: tuple[Repair, ...] = ()
     row: Mapping[str, Any] | None = None  # JSON values for its row in the table of samples
     tallies: Mapping[str, int] | None = None  # summed into the part's `tallies`
-    # Of the sample's first file, for statistics and duplicates. The engine leaves a Thumbnail or a signature.
-    image: "PreparedImage | Pixels | Thumbnail | bytes | None" = None
+    # Of the sample's first file, for statistics and duplicates. The engine leaves only its signature.
+    image: "PreparedImage | Pixels | bytes | None" = None
     inputs: int = 1  # how many listed inputs it accounts for; 0 if earlier records did
     fields: Mapping[str, Field] | None = None  # features beyond the encoder's schema; the part's schema gains them
 

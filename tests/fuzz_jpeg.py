@@ -1,7 +1,7 @@
 """Feeds mutated JPEGs to the kernel under AddressSanitizer and UBSan: python -m tests.fuzz_jpeg [--cases N] [--seed N]
 
 Whatever it vouches for must pass strict libjpeg with the same pixels, and TensorFlow. Its headers must be those
-that Python reads, and its digests hashlib's. It needs Linux and GCC.
+that Python reads, its digests hashlib's, and its signatures NumPy's, of random pixels too. It needs Linux and GCC.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from PIL import Image
 
 from shardsmith.common.threads import batched
 from shardsmith.errors import Unusable
-from shardsmith.images import jpeg, jpeg_kernel
+from shardsmith.images import jpeg, jpeg_kernel, likeness
 from shardsmith.images.header import Header
 
 _BATCH = 1000
@@ -166,6 +166,30 @@ def mutated_files(count, seed, originals=()):
         yield part, data
 
 
+def pixels_to_sign(count, seed):
+    """Yields pixels and their image's size, at the bounds of the kernel's buffers and of its integers too."""
+    chance = np.random.default_rng(seed)
+    bounds = [(8, 8), (8, 2000), (8, 2001), (9, 1777), (8, 666), (8, 667), (63, 254), (63, 5000), (126, 127), (73, 73)]
+    for _ in range(count):
+        sides = chance.permutation(chance.choice(bounds)) if chance.random() < 0.2 else chance.integers(8, 200, 2)
+        shape = (*sides.tolist(), int(chance.choice((1, 3))))
+        down, across = (np.linspace(0, np.pi * chance.integers(16), side) for side in sides)
+        wave = np.outer(np.cos(down), np.cos(across))[..., None]
+        level, swing, grain = chance.choice((0, 128, 255)), chance.choice((0, 2, 60, 1e6)), chance.choice((0, 1, 99))
+        pixels = (level + swing * wave + grain * chance.standard_normal(shape)).clip(0, 255).astype(np.uint8)
+        reduction = chance.choice((1, 2, 3, 4, 8))
+        yield pixels, tuple((sides * reduction - chance.integers(reduction, size=2)).tolist())
+
+
+def signature_without_kernel(pixels, size):
+    with mock.patch.object(jpeg_kernel, "KERNEL", None):
+        return likeness.signature(pixels, size)
+
+
+def inspect(files):
+    return jpeg_kernel.inspect(files, 0, 1 << 16, 1 << 32)
+
+
 def libjpeg_luma(data):
     try:
         return simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
@@ -200,8 +224,33 @@ def header_objection(data, found):
     return "" if right == Header("JPEG", height, width, 1, True, components == 1) else f"its header is {right}"
 
 
+def inspection_objection(data, inspected, found, header):
+    """Returns why the one call's answer is wrong, given the verdict and the header that have been judged."""
+    if not (found and header):
+        return "only the one call vouches for it"
+    luma = np.frombuffer(found[2], np.uint8).reshape(*found[:2], 1)
+    right = *header, np.ptp(luma), signature_without_kernel(luma, header[:2]), hashlib.sha256(data).hexdigest()
+    return "" if inspected == right else f"the one call gives {inspected}"
+
+
+def _objection_to_any(data, found, header, digest, inspected):
+    return (
+        (found and objection(data, found))
+        or (header and header_objection(data, header))
+        or (digest != hashlib.sha256(data).hexdigest() and "its SHA-256 is wrong")
+        or (inspected and inspection_objection(data, inspected, found, header))
+    )
+
+
+def _sign_sanitized(binary, seed):
+    """Says of each of some pictures whether its signature is NumPy's."""
+    with mock.patch.object(jpeg_kernel, "KERNEL", jpeg_kernel.load_kernel(binary)):
+        cases = pixels_to_sign(_BATCH // 20, seed)
+        return [likeness.signature(*case) == signature_without_kernel(*case) for case in cases]
+
+
 def _check_sanitized(binary, files):
-    """Gives each file's verdict, header and SHA-256."""
+    """Gives each file's verdict, header and SHA-256, and what the one call says of it."""
     kernel, runtime = jpeg_kernel.load_kernel(binary), ctypes.CDLL(None)
 
     def poison(verb):
@@ -213,8 +262,8 @@ def _check_sanitized(binary, files):
     poison("poison")
     with mock.patch.object(jpeg_kernel, "KERNEL", kernel):
         digests = [each for some in batched(files, 7) for each in jpeg_kernel.sha256_of_each(some)]
-    verdicts = [each for some in batched(files, 7) for each in kernel.check(tuple(some))]
-    answers = list(zip(verdicts, map(kernel.header, files), digests, strict=True))
+        inspected = [each for some in batched(files, 7) for each in inspect(some)]
+    answers = list(zip(map(kernel.check, files), map(kernel.header, files), digests, inspected, strict=True))
     poison("unpoison")
     return answers
 
@@ -236,15 +285,15 @@ def main():
             for first in range(0, options.cases, _BATCH):
                 batch = list(mutated_files(min(_BATCH, options.cases - first), f"{options.seed} {first}"))
                 answers = child.submit(_check_sanitized, binary, [data for _, data in batch]).result()
-                for number, ((part, data), (found, header, digest)) in enumerate(
-                    zip(batch, answers, strict=True), first
-                ):
+                for number, ((part, data), answer) in enumerate(zip(batch, answers, strict=True), first):
                     cases[part] += 1
-                    vouched[part] += bool(found)
-                    reason = (found and objection(data, found)) or (header and header_objection(data, header))
-                    if reason := reason or (digest != hashlib.sha256(data).hexdigest() and "its SHA-256 is wrong"):
+                    vouched[part] += bool(answer[0])
+                    if reason := _objection_to_any(data, *answer):
                         wrong[part] += 1
                         print(f"Case {number}: {reason}: {data[:700].hex()}", file=sys.stderr)
+                agree = child.submit(_sign_sanitized, binary, [options.seed, first]).result()
+                for counts, more in ((cases, len(agree)), (vouched, len(agree)), (wrong, agree.count(False))):
+                    counts["pixels to sign"] += more
     print("| Changed | Files | Vouched for | Wrongly |\n|---|---|---|---|")
     for part in sorted(cases):
         print(f"| {part} | {cases[part]:,} | {vouched[part]:,} | {wrong[part]:,} |")

@@ -102,7 +102,7 @@ def _in_batches(items: Iterable[R], size_of: Callable[[R], int]) -> Iterator[lis
 
 
 def without_pixels(record: Record, source: bytes | None = None) -> Record:
-    """Replaces the record's image with a thumbnail or a signature, and adds its size, digests and signs to the row.
+    """Replaces the record's image with its signature, and adds its size, digests and signs to the row.
 
     `source` is its file.
     """
@@ -110,8 +110,6 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     if image is None or type(image) is bytes:
         return record
     flatness, likeness, prepare = _image_modules()
-    if isinstance(image, likeness.Thumbnail):
-        return record
     seen: Any = image
     if isinstance(image, prepare.PreparedImage):
         pixels, size, content, identity = seen.decoded, (seen.height, seen.width), seen.data, seen.identity
@@ -130,9 +128,10 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     tallies = record.tallies
     if found := (*seen.source.signs, signs.FLAT) if flatness.is_flat(seen) else seen.source.signs:
         row["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
-    thumbnail = (origin and origin.thumbnail) or (None if pixels is None else likeness.thumbnail(pixels, size))
-    look = identity.signature if identity else thumbnail
-    return Record(record.payload, record.sample, record.repairs, row, tallies, look, *record[-2:])
+    signature = identity.signature if identity else origin and origin.signature
+    if not signature and pixels is not None:
+        signature = likeness.signature(pixels, size)
+    return Record(record.payload, record.sample, record.repairs, row, tallies, signature, *record[-2:])
 
 
 @functools.cache

@@ -52,7 +52,7 @@ class PlaneExamples(SampleEncoder):
             raise Unusable("oversized", f"its record of {needed} bytes is over --max_record_bytes {most}")
 
         features: dict[str, wire.Feature] = {}
-        repairs, thumbnail = [], None
+        repairs, signature = [], None
         tallies: Counter[str] = Counter()
         for key, file, data in zip(self.keys, sample.files, contents, strict=True):
             with blaming(file.location):
@@ -61,11 +61,11 @@ class PlaneExamples(SampleEncoder):
             if not np.isfinite(values).all():
                 tallies.update(nan_values=int(np.isnan(values).sum()), infinite_values=int(np.isinf(values).sum()))
             if not features:  # near copies are found by the first image
-                thumbnail = likeness.thumbnail(preview(np.moveaxis(values[::-1], 0, 2)), size)
+                signature = likeness.signature(preview(np.moveaxis(values[::-1], 0, 2)), size)
             features[key] = wire.float_list(values)
         payload = wire.example(features)
         row = {**+tallies, "sha256": hashlib.sha256(payload).hexdigest()}
-        return Record(payload, sample, tuple(repairs), row, +tallies, thumbnail)
+        return Record(payload, sample, tuple(repairs), row, +tallies, signature)
 
     def describe(self, split: str, run_plan: RunPlan) -> Description:
         sizes = run_plan.stats[PlaneStats].sizes

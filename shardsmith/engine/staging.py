@@ -31,7 +31,7 @@ RECEIPT_SUFFIX = ".done"
 PIECE_FORMAT = TFRecord()  # pieces are read again from any record's offset
 _BATCH = 128  # records whose side-file lines are made together, while the code for it is in the CPU's caches
 
-_Source = tuple[Sample, Mapping[str, Any], Any]  # with the record's row and its Thumbnail
+_Source = tuple[Sample, Mapping[str, Any], Any]  # with the record's row and its signature
 _Further = Mapping[str, Field] | None  # the fields that a record has beyond its encoder's schema
 
 
@@ -232,12 +232,12 @@ def _source_lines(sources: Iterable[_Source | bytes]) -> Iterator[bytes]:
         yield b"".join(run) if kind is bytes else _lines_of(*zip(*run, strict=True))
 
 
-def _lines_of(samples: Sequence[Sample], rows: Sequence[Mapping[str, Any]], thumbnails: Sequence[Any]) -> bytes:
+def _lines_of(samples: Sequence[Sample], rows: Sequence[Mapping[str, Any]], signatures: Sequence[Any]) -> bytes:
     hashes = [""] * len(samples)
-    if any(thumbnails):
-        from shardsmith.images.likeness import perceptual_hashes
+    if any(signatures):
+        from shardsmith.images.likeness import to_text
 
-        hashes = perceptual_hashes(thumbnails)
+        hashes = list(map(to_text, signatures))
     columns = zip(samples, rows, hashes, strict=True)
     return sample_table.serialize(
         [sample_table.row_of(each.key, each.files, each.labels, each.group, row, phash) for each, row, phash in columns]

@@ -69,8 +69,8 @@ class Image:
         """Gives another picture that came from the same file. Copies are still found by what the file shows."""
         before = self.decode()
         origin = before.source.origin or Origin(self.file)
-        if origin.thumbnail is None and not self.whole:
-            origin = Origin(self.file, likeness.thumbnail(preview(before.array), self.size))
+        if origin.signature is None and not self.whole:
+            origin = Origin(self.file, likeness.signature(preview(before.array), self.size))
             self._decoded = before = before._replace(source=before.source._replace(origin=origin))
         options = replace(self.options, size=None, max_side=None)
         return Image(self.file, options, self.location, before._replace(array=array), self.whole, self._header)

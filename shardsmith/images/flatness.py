@@ -5,7 +5,7 @@ import numpy as np
 from shardsmith.images import jpeg
 from shardsmith.images.prepare import Pixels, PreparedImage
 
-_NOISE = 3  # levels
+NOISE = 3  # levels
 
 
 def is_flat(image: PreparedImage | Pixels) -> bool:
@@ -23,6 +23,6 @@ def is_flat(image: PreparedImage | Pixels) -> bool:
 def is_one_colour(pixels: np.ndarray) -> bool:
     rows, columns, _ = pixels.shape
     centre = pixels.item(rows // 2, columns // 2, 0)
-    if abs(pixels.item(0, 0, 0) - centre) > _NOISE or abs(pixels.item(rows // 3, columns // 3, 0) - centre) > _NOISE:
+    if abs(pixels.item(0, 0, 0) - centre) > NOISE or abs(pixels.item(rows // 3, columns // 3, 0) - centre) > NOISE:
         return False  # as nearly every photo does here, in under a microsecond
-    return all(np.ptp(plane) <= _NOISE for plane in np.moveaxis(pixels, 2, 0))
+    return all(np.ptp(plane) <= NOISE for plane in np.moveaxis(pixels, 2, 0))

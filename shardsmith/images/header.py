@@ -1,10 +1,7 @@
 """Holds what is known of an image before it is decoded."""
 
 import struct
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from shardsmith.images.likeness import Thumbnail
+from typing import NamedTuple
 
 
 class Repair(NamedTuple):
@@ -16,7 +13,7 @@ class Origin(NamedTuple):
     """Holds what a converted image was made from. Copies are known by that, whatever was done to them."""
 
     file: bytes
-    thumbnail: "Thumbnail | None" = None  # of all of it, if the conversion cropped it or left too little
+    signature: bytes | None = None  # of all of it, if the conversion cropped it or left too little
 
 
 class Identity(NamedTuple):

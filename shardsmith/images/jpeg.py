@@ -71,10 +71,14 @@ def _later_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
         yield data[start + 1], start, position
 
 
+def plain_header(height: int, width: int, components: int) -> Header:
+    """Gives the header of a baseline JPEG that has no metadata."""
+    return Header("JPEG", height, width, 1, True, components == 1)
+
+
 def read_header(data: bytes) -> Header:
-    if plain := jpeg_kernel.plain_header(data):
-        height, width, components = plain
-        return Header("JPEG", height, width, 1, True, components == 1)
+    if facts := jpeg_kernel.header_facts(data):
+        return plain_header(*facts)
     frame, frame_marker, orientation, has_metadata = b"", 0, 0, False
     for marker, start, end in segments(data):
         if marker in _FRAMES and not frame:
@@ -147,7 +151,7 @@ def decode_leniently(data: bytes, header: Header, grey: bool, reduction: int) ->
 
 def decode_strictly(data: bytes, header: Header, grey: bool, reduction: int) -> np.ndarray:
     """Raises ValueError at anything that libjpeg so much as warns of."""
-    if grey and reduction == 8 and (luma := jpeg_kernel.checked_lumas([data])[0]) is not None:
+    if grey and reduction == 8 and (luma := jpeg_kernel.checked_luma(data)) is not None:
         return luma
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     colours = "GRAY" if grey and header.needs_conversion != "cmyk" else "RGB"

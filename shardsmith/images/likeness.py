@@ -1,6 +1,7 @@
 """Makes an image's signature, which is as much of its grey picture as it takes to know a copy.
 
-It is made from pixels that are decoded already.
+It is made from pixels that are decoded already. Its sums are of whole numbers, so that neither their order nor the
+processor changes a byte, and `jpeg_kernel/signature.c` gives the same several times sooner.
 
 It is 258 bytes: the mean grey level, the contrast on a logarithmic scale, how much of the picture is plain, and the
 rest of its 16 by 16 lowest cosine-transform coefficients. Those are a thumbnail, which can be cropped and turned.
@@ -10,85 +11,55 @@ Signatures stand in `_meta/sources/` as `phash`. Older datasets have 64 of these
 
 import base64
 import functools
-from collections import defaultdict
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-REVISION = 2  # of the signature, for those who keep any
+from shardsmith.images import jpeg_kernel
+
+REVISION = 3  # of the signature, for those who keep any
 SIDE = 16
 SIGNATURE_BYTES = 2 + SIDE * SIDE  # a multiple of 3, so that joined texts are still Base64
 LEVEL, CONTRAST, PLAINNESS, COEFFICIENTS = 0, 1, 2, slice(3, None)
+BLANK = bytes(SIGNATURE_BYTES)
 
 _CONTRAST_STEPS = 16  # to each doubling
 _FREQUENCIES = np.arange(SIDE)
-_MOST_VALUES = 16_000  # beyond it, BLAS would wake threads on cores that have work of their own
-_LEAST_CONTRAST = 1.0  # below it, an image is blank but for noise
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG's, so that grey and colour decodes agree
+_LEAST_SIDE = 8
+_MOST_VALUES = 16_000  # more are averaged first, into 32 to 63 cells on a side
+_LEAST_CELLS = 32
+_LUMA = np.array([19595, 38470, 7471])  # JPEG's, in 16 bits, so that grey and colour decodes agree
+_CELL_BITS, _GREY_BITS, _COSINE_BITS, _WAVE_BITS = 8, 6, 17, 14  # after the point
 
 # Photos have most of their energy at the lowest frequencies. Unweighted, all landscapes would look alike.
-WEIGHTS = np.hypot(*np.meshgrid(_FREQUENCIES, _FREQUENCIES)).astype(np.float32)
+_SQUARED_WEIGHTS = np.add.outer(_FREQUENCIES**2, _FREQUENCIES**2)
+WEIGHTS = np.sqrt(_SQUARED_WEIGHTS).astype(np.float32)
 
 # Where the bytes of an old hash lie in a signature.
 OLD_BYTES = np.r_[LEVEL, CONTRAST, 2 + np.arange(SIDE * SIDE).reshape(SIDE, SIDE)[:8, :8].ravel()[1:-1]]
 
 _OLD_TEXT_LENGTH = 2 * len(OLD_BYTES)
-_NO_TEXT = base64.b64encode(bytes(SIGNATURE_BYTES)).decode()
+_NO_TEXT = base64.b64encode(BLANK).decode()
 
 
-class Thumbnail(NamedTuple):
-    """Holds as much of an image as its signature needs: at most 50 kB."""
-
-    cells: np.ndarray  # of shape (rows, columns, 1 or 3)
-    height: float  # how many rows the image really spans, as the last may be a partial one
-    width: float
-
-
-def thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> Thumbnail | None:
+def signature(pixels: np.ndarray, size: tuple[int, int]) -> bytes | None:
     """Takes uint8 pixels that show an image of `size`, maybe reduced. Gives None if they are too few to tell it by."""
-    rows, columns, _ = pixels.shape
-    if rows < 8 or columns < 8:
+    rows, columns, _ = shape = pixels.shape
+    if rows < _LEAST_SIDE or columns < _LEAST_SIDE:
         return None
-    height, width = _extent(rows, size[0]), _extent(columns, size[1])
-    if pixels.size > _MOST_VALUES:
-        pixels, height = _shrink(pixels, height)
-        pixels, width = _shrink(pixels.swapaxes(0, 1), width)
-        pixels = pixels.swapaxes(0, 1)
-    return Thumbnail(pixels, height, width)
+    if kernel := jpeg_kernel.KERNEL:
+        return kernel.signature(np.ascontiguousarray(pixels), shape, size)
+    down, across = (max(1, count // _LEAST_CELLS) if pixels.size > _MOST_VALUES else 1 for count in (rows, columns))
+    cells = _averaged(pixels, down, across)
+    waves = _transformed(cells, _extent(rows, size[0]) / down, _extent(columns, size[1]) / across)
+    return _quantised(waves, _plainness(cells))
 
 
-def signatures(thumbnails: Sequence[Thumbnail | bytes | None]) -> np.ndarray:
-    """Gives a row of bytes for each thumbnail, all zero for None or a blank image. Many at once cost least.
-
-    Bytes are a signature already.
-    """
-    unsigned = [each for each in thumbnails if not isinstance(each, bytes)]
-    if len(unsigned) == len(thumbnails):
-        return _sign(unsigned)
-    made = iter(_sign(unsigned) if unsigned else ())
-    joined = bytearray().join([each if isinstance(each, bytes) else next(made) for each in thumbnails])
+def stacked(signatures: Sequence[bytes | None]) -> np.ndarray:
+    """Gives a row of bytes for each, all zero for None."""
+    joined = bytearray().join([each or BLANK for each in signatures])
     return np.frombuffer(joined, np.uint8).reshape(-1, SIGNATURE_BYTES)
-
-
-def _sign(thumbnails: Sequence[Thumbnail | None]) -> np.ndarray:
-    waves, plainness = np.zeros((len(thumbnails), SIDE, SIDE), np.float32), np.zeros(len(thumbnails))
-    alike: dict[tuple[Any, ...], dict[int, np.ndarray]] = defaultdict(dict)  # these are transformed together
-    for row, each in enumerate(thumbnails):
-        if each:
-            alike[each.height, each.width, each.cells.shape][row] = each.cells
-    for (height, width, _), by_row in alike.items():
-        rows, cells = np.array(list(by_row)), np.array(list(by_row.values()))
-        waves[rows], plainness[rows] = _transformed(cells, height, width), _plainness(cells)
-    found = np.zeros((len(thumbnails), SIGNATURE_BYTES), np.float32)
-    found[:, COEFFICIENTS] = (waves * WEIGHTS).reshape(-1, SIDE * SIDE)[:, 1:]
-    lowest = found.take(OLD_BYTES[2:], 1)
-    contrasts = np.maximum(np.sqrt(np.vecdot(lowest, lowest)), _LEAST_CONTRAST)
-    found = (found * (127 / contrasts[:, None])).clip(-127, 127)
-    found[:, LEVEL], found[:, CONTRAST] = waves[:, 0, 0], _CONTRAST_STEPS * np.log2(contrasts)
-    found[:, PLAINNESS] = 100 * plainness
-    found[contrasts == _LEAST_CONTRAST] = 0
-    return np.rint(found).astype(np.int16).astype(np.uint8)
 
 
 def spectra(rows: np.ndarray) -> np.ndarray:
@@ -100,15 +71,8 @@ def spectra(rows: np.ndarray) -> np.ndarray:
     return waves.reshape(-1, SIDE, SIDE)
 
 
-def perceptual_hashes(thumbnails: Sequence[Thumbnail | bytes | None]) -> list[str]:
-    """Gives each signature as text, which is empty for a blank image."""
-    return to_texts(signatures(thumbnails))
-
-
-def to_texts(rows: np.ndarray) -> list[str]:
-    joined, length = base64.b64encode(rows.tobytes()).decode(), len(_NO_TEXT)
-    texts = (joined[start : start + length] for start in range(0, len(joined), length))
-    return ["" if text == _NO_TEXT else text for text in texts]
+def to_text(signature: bytes | None) -> str:
+    return base64.b64encode(signature).decode() if signature and signature != BLANK else ""
 
 
 def tones_from_texts(texts: Sequence[str]) -> np.ndarray:
@@ -131,45 +95,49 @@ def from_texts(texts: Sequence[str]) -> np.ndarray:
     return rows
 
 
+def _extent(count: int, length: int) -> float:
+    """Gives how many rows or columns the image really spans: a reduced JPEG decode pads its last."""
+    return next((length / factor for factor in (8, 4, 2) if -(-length // factor) == count), count)
+
+
+def _averaged(pixels: np.ndarray, down: int, across: int) -> np.ndarray:
+    """Gives the means of cells of so many rows and columns. The last may have fewer."""
+    if down == across == 1:
+        return pixels.astype(np.int64) << _CELL_BITS
+    tops, lefts = np.arange(0, pixels.shape[0], down), np.arange(0, pixels.shape[1], across)
+    strips = np.array([pixels[top : top + down].sum(0, np.uint32) for top in tops])
+    areas = np.outer(np.diff(tops, append=pixels.shape[0]), np.diff(lefts, append=pixels.shape[1]))
+    return (np.add.reduceat(strips, lefts, 1, np.int64) << _CELL_BITS) // areas[..., None]
+
+
+def _plainness(cells: np.ndarray) -> int:
+    """Gives the percentage of cells that equal their neighbour on the diagonal, as in drawings."""
+    values, step = cells.ravel(), (cells.shape[1] + 1) * cells.shape[2]
+    return (200 * int(np.count_nonzero(values[step:] == values[:-step])) // (len(values) - step) + 1) // 2
+
+
 def _transformed(cells: np.ndarray, height: float, width: float) -> np.ndarray:
-    """Takes a stack of thumbnails. Each has its own products, so its rounding does not depend on the others."""
-    count, rows, columns, channels = cells.shape
-    waves = _cosines(rows, height) @ cells.reshape(count, rows, -1).astype(np.float32, copy=False)
-    if channels == 3:
-        waves = (waves.reshape(count, -1, 3) @ _LUMA).reshape(count, -1, columns)
-    return waves @ _cosines(columns, width).T
+    rows, columns, channels = cells.shape
+    waves = (cells[..., 0] if channels == 1 else cells @ _LUMA >> 16) >> _CELL_BITS - _GREY_BITS
+    passes = (_cosines(columns, width), _COSINE_BITS), (_cosines(rows, height), _GREY_BITS + _COSINE_BITS - _WAVE_BITS)
+    for cosines, dropped in passes:
+        waves = (cosines @ waves.T).astype(np.int64) + (1 << dropped - 1) >> dropped  # doubles hold these sums exactly
+    return waves.ravel()
 
 
-def _plainness(cells: np.ndarray) -> list[float]:
-    """Gives for each of a stack the share of cells that equal their neighbour on the diagonal, as in drawings."""
-    values, step = cells.reshape(len(cells), -1), (cells.shape[2] + 1) * cells.shape[3]
-    return [int(np.count_nonzero(each)) / len(each) for each in values[:, step:] == values[:, :-step]]
-
-
-@functools.lru_cache(4096)
-def _extent(cells: int, length: int) -> float:
-    """A reduced JPEG decode pads its last cell."""
-    for factor in (8, 4, 2):
-        if -(-length // factor) == cells:
-            return length / factor
-    return cells
-
-
-def _shrink(pixels: np.ndarray, extent: float) -> tuple[np.ndarray, float]:
-    """Averages runs of rows, down to between 32 and 64 of them. The last run may be short."""
-    factor = max(1, len(pixels) // 32)
-    pixels = np.ascontiguousarray(pixels)
-    whole = len(pixels) // factor * factor
-    total = np.uint16 if pixels.dtype == np.uint8 and factor <= 256 else np.float32  # narrow sums are faster
-    means = pixels[:whole].reshape(-1, factor, *pixels.shape[1:]).sum(1, total) / np.float32(factor)
-    if whole < len(pixels):
-        means = np.concatenate([means, pixels[whole:].mean(0, np.float32, keepdims=True)])
-    return means, extent / factor
-
-
-@functools.lru_cache(4096)
+@functools.lru_cache(1024)
 def _cosines(cells: int, extent: float) -> np.ndarray:
     """Gives each cosine's integral over each cell, which makes the transform the same at any resolution."""
-    edges = np.arange(cells + 1) / extent
+    edges, one = np.arange(cells + 1) / extent, 1 << _COSINE_BITS
     edges[-1] = 1
-    return np.diff(edges * np.sinc(np.outer(_FREQUENCIES, edges))).astype(np.float32)
+    return np.diff(np.floor(one * edges * np.sinc(np.outer(_FREQUENCIES, edges)) + (one + 0.5)))
+
+
+def _quantised(waves: np.ndarray, plainness: int) -> bytes:
+    contrast = math.sqrt((waves**2 * _SQUARED_WEIGHTS.ravel())[OLD_BYTES[2:] - 2].sum())
+    if contrast <= 1 << _WAVE_BITS:  # under one grey level, so all but noise
+        return BLANK
+    level = waves[0] + (1 << _WAVE_BITS - 1) >> _WAVE_BITS
+    steps = round(_CONTRAST_STEPS * math.log2(contrast / (1 << _WAVE_BITS)))
+    coefficients = np.rint(waves * np.sqrt(_SQUARED_WEIGHTS.ravel()) * (127 / contrast)).clip(-127, 127)
+    return bytes([level, steps, plainness]) + coefficients[1:].astype(np.int8).tobytes()

@@ -1,7 +1,7 @@
 """Turns a file's bytes into bytes that TensorFlow decodes, or into pixels. Bad content raises Unusable."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,8 @@ class PreparedImage(NamedTuple):
 
     def with_data(self, data: bytes, format: str, repairs: tuple[Repair, ...]) -> "PreparedImage":
         """Gives the same picture in other bytes."""
-        return self._replace(data=data, format=format, repairs=repairs, identity=None)
+        identity = self.identity and self.identity._replace(sha256=hashlib.sha256(data).hexdigest())
+        return self._replace(data=data, format=format, repairs=repairs, identity=identity)
 
 
 class Pixels(NamedTuple):
@@ -115,17 +116,16 @@ def is_kept(header: Header, options: ImageOptions) -> bool:
     return _can_keep(header, size, options) and size[0] * size[1] <= _TENSORFLOW_MAX_PIXELS and not header.deep_or_clear
 
 
-def flawless_pixels(files: Sequence[tuple[bytes, Header]], options: ImageOptions) -> Iterator[np.ndarray | None]:
-    """Yields what the check of each kept file sees, or None if there is anything to say of it."""
-    reductions = [_reduction_to_check(header[1:3]) for _, header in files]
-    large = [data for (data, _), reduction in zip(files, reductions, strict=True) if reduction == 8]
-    lumas = iter(jpeg_kernel.checked_lumas(large))
-    for (data, header), reduction in zip(files, reductions, strict=True):
-        luma = next(lumas) if reduction == 8 else None
-        yield _flawless_pixels(data, header, options, reduction) if luma is None else luma
+def inspect_kept(files: Sequence[bytes], options: ImageOptions) -> list[jpeg_kernel.Inspected | None]:
+    """Gives the kernel's answer for the JPEGs that `is_kept` would pass and that are checked at 1/8 scale."""
+    if options.check == "header" or options.size or not _is_wanted("JPEG", options):
+        return [None] * len(files)
+    return jpeg_kernel.inspect(files, 8 * _SIDE_TO_HASH, options.max_side or options.max_pixels, options.max_pixels)
 
 
-def _flawless_pixels(data: bytes, header: Header, options: ImageOptions, reduction: int) -> np.ndarray | None:
+def flawless_pixels(data: bytes, header: Header, options: ImageOptions) -> np.ndarray | None:
+    """Gives what the check of a kept file sees, or None if there is anything to say of it."""
+    reduction = _reduction_to_check(header[1:3])
     try:
         if header.format == "JPEG":
             return jpeg.decode_strictly(data, header, True, reduction)
@@ -217,11 +217,13 @@ def target_size(full: tuple[int, int], options: ImageOptions) -> tuple[int, int]
 
 
 def _can_keep(header: Header, size: tuple[int, int], options: ImageOptions) -> bool:
-    wanted = options.encoding == "keep" or (
-        options.encoding == header.format.lower() and (options.encoding == "png" or options.quality is None)
-    )
     as_stored = size == (header.height, header.width) and _orientation(header, options) == 1
-    return wanted and as_stored and not header.needs_conversion
+    return as_stored and _is_wanted(header.format, options) and not header.needs_conversion
+
+
+def _is_wanted(format: str, options: ImageOptions) -> bool:
+    is_asked_for = options.encoding == format.lower() and (options.encoding == "png" or options.quality is None)
+    return is_asked_for or options.encoding == "keep"
 
 
 def _decode(
@@ -266,7 +268,7 @@ def _convert(data: bytes, header: Header, options: ImageOptions, quick: bool = F
         array = geometry.orient(array, orientation)
         repairs.append(Repair("exif_orientation", f"applied EXIF orientation {orientation}"))
     is_changed = options.size or min(size) < min(*full, _SIDE_TO_KNOW)
-    origin = Origin(data, likeness.thumbnail(array, full) if is_changed else None)
+    origin = Origin(data, likeness.signature(array, full) if is_changed else None)
     is_reduced = orientation == 1 and array.shape[:2] == (-(-full[0] // reduction), -(-full[1] // reduction))
     extent = (full[0] / reduction, full[1] / reduction) if is_reduced else None
     header = header._replace(signs=picture.signs or header.signs, origin=origin)

@@ -151,16 +151,7 @@ def test_an_old_hash_meets_old_and_new_copies_and_nothing_else():
 
 
 def test_signatures_survive_as_text():
-    texts = likeness.to_texts(crowd())
+    texts = [likeness.to_text(row.tobytes()) for row in crowd()]
     assert texts[-1] == "" and np.array_equal(likeness.from_texts(texts), crowd())
     texts.insert(1, crowd()[2, likeness.OLD_BYTES].tobytes().hex())
     assert np.array_equal(likeness.tones_from_texts(texts), likeness.from_texts(texts)[:, :2])
-
-
-def test_a_signature_does_not_depend_on_the_others_in_its_batch():
-    chance = np.random.default_rng(0)
-    shapes = [(47, 63, 1), (32, 32, 3), (9, 200, 3), (300, 200, 1)] * 15
-    pictures = [chance.integers(0, 256, shape, np.uint8) // 64 * 64 for shape in shapes]
-    thumbnails = [None, *(likeness.thumbnail(pixels, pixels.shape[:2]) for pixels in pictures)]
-    alone = np.concatenate([likeness.signatures([each]) for each in thumbnails])
-    assert np.array_equal(likeness.signatures(thumbnails), alone) and alone[1:].any(1).all()

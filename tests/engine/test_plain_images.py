@@ -1,6 +1,7 @@
 """Plain images go by the batch, and are checked once. The dataset is the one that the per-sample path writes."""
 
 import io
+import itertools
 import os
 from collections import Counter
 from dataclasses import replace
@@ -96,15 +97,20 @@ def photos(tmp_path):
 def work(monkeypatch):
     """Counts the checks and the digests of each file's bytes, less those for the report's pictures."""
     counts, decode = Counter(), simplejpeg.decode_jpeg
-    lumas, sha256 = jpeg_kernel.checked_lumas, jpeg_kernel.sha256_of_each
+    inspect, luma, sha256 = jpeg_kernel.inspect, jpeg_kernel.checked_luma, jpeg_kernel.sha256_of_each
 
     def counted_decode(data, colours, **size):
         counts["checked", data] += colours == "GRAY"
         return decode(data, colours, **size)
 
-    def counted_lumas(files):
-        found = lumas(files)
-        counts.update(("checked", data) for data, luma in zip(files, found, strict=True) if luma is not None)
+    def counted_inspect(files, *limits):
+        found = inspect(files, *limits)
+        counts.update(itertools.product(("checked", "hashed"), itertools.compress(files, found)))
+        return found
+
+    def counted_luma(data):
+        found = luma(data)
+        counts["checked", data] += found is not None
         return found
 
     def counted_sha256(files):
@@ -112,7 +118,8 @@ def work(monkeypatch):
         return sha256(files)
 
     monkeypatch.setattr(simplejpeg, "decode_jpeg", counted_decode)
-    monkeypatch.setattr(jpeg_kernel, "checked_lumas", counted_lumas)
+    monkeypatch.setattr(jpeg_kernel, "inspect", counted_inspect)
+    monkeypatch.setattr(jpeg_kernel, "checked_luma", counted_luma)
     monkeypatch.setattr(jpeg_kernel, "sha256_of_each", counted_sha256)
     return counts
 

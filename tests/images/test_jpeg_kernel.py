@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from beam_pipelines.runners import shipping
 from shardsmith.dataset import versions
 from shardsmith.errors import Unusable
-from shardsmith.images import jpeg, jpeg_kernel
+from shardsmith.images import batches, jpeg, jpeg_kernel, likeness
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import prepare_image
 from tests import fuzz_jpeg, support
@@ -23,7 +24,7 @@ needs_kernel = pytest.mark.skipif(not jpeg_kernel.KERNEL, reason="the JPEG kerne
 
 
 def assert_vouched(data):
-    (luma,) = jpeg_kernel.checked_lumas([data])
+    luma = jpeg_kernel.checked_luma(data)
     assert luma is not None
     assert np.array_equal(luma, fuzz_jpeg.libjpeg_luma(data))
 
@@ -50,7 +51,7 @@ def test_real_photos_give_libjpegs_pixels(real_data):
     for path in (real_data / "photos").glob("*.JPEG"):
         assert_vouched(path.read_bytes())
     for path in (real_data / "jpeg").glob("*.jpg"):
-        if jpeg_kernel.checked_lumas([path.read_bytes()])[0] is not None:
+        if jpeg_kernel.checked_luma(path.read_bytes()) is not None:
             assert_vouched(path.read_bytes())
 
 
@@ -58,32 +59,100 @@ def test_real_photos_give_libjpegs_pixels(real_data):
 @pytest.mark.parametrize("name", fuzz_jpeg.unusual_files())
 def test_unusual_files_are_left_to_libjpeg(name):
     data = fuzz_jpeg.unusual_files()[name]
-    assert jpeg_kernel.checked_lumas([data]) == [None]
+    assert jpeg_kernel.checked_luma(data) is None
     assert fuzz_jpeg.libjpeg_luma(data) is not None
 
 
 @needs_kernel
 def test_a_file_gets_the_same_answer_in_any_batch():
     files = [b"", *fuzz_jpeg.unusual_files().values(), *(data for _, data in fuzz_jpeg.mutated_files(300, seed=2))]
-    together = jpeg_kernel.KERNEL.check(tuple(files))
-    assert together == [jpeg_kernel.KERNEL.check((data,))[0] for data in files]
+    together = fuzz_jpeg.inspect(files)
+    assert together == [fuzz_jpeg.inspect([data])[0] for data in files]
     assert 10 < together.count(None) < len(files) - 10
-    assert jpeg_kernel.KERNEL.check(()) == []
+    assert fuzz_jpeg.inspect([]) == []
     with pytest.raises(TypeError):
-        jpeg_kernel.KERNEL.check((files[-1], bytearray(files[-1])))  # which another thread could change
+        jpeg_kernel.KERNEL.inspect((files[-1], bytearray(files[-1])), 0, 1, 1)  # which another thread could change
+
+
+@needs_kernel
+def test_a_batch_of_photos_takes_one_native_call(monkeypatch):
+    files = [fuzz_jpeg.saved(fuzz_jpeg.picture(160, 200 + seed, seed=seed)) for seed in range(5)]
+    monkeypatch.setattr(jpeg_kernel, "KERNEL", kernel := mock.Mock(wraps=jpeg_kernel.KERNEL))
+    images = batches.prepare_plain(files, ImageOptions())
+    assert [call[0] for call in kernel.method_calls] == ["inspect"]
+    monkeypatch.setattr(jpeg_kernel, "KERNEL", None)
+    assert all(images) and batches.prepare_plain(files, ImageOptions()) == images
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"max_side": 200},
+        {"max_side": 199},
+        {"max_side": 10**30, "max_pixels": 10**30},
+        {"max_pixels": 160 * 200},
+        {"max_pixels": 160 * 200 - 1},
+        {"size": (160, 200)},
+        {"check": "header"},
+        {"encoding": "jpeg"},
+        {"encoding": "jpeg", "quality": 90},
+        {"encoding": "png"},
+        {"encoding": "raw"},
+    ],
+    ids=str,
+)
+def test_the_one_call_keeps_just_what_python_would(options, monkeypatch):
+    pictures = [fuzz_jpeg.picture(*size) for size in [(160, 200), (200, 160), (159, 200), (200, 159), (161, 201)]]
+    nearly_flat = [np.indices((160, 200))[1] // 104 * step + 90 for step in (0, 3, 4)]
+    files = [fuzz_jpeg.saved(each.astype(np.uint8), quality=100) for each in (*pictures, *nearly_flat)]
+    with_kernel = batches.prepare_plain(files, ImageOptions(**options))
+    monkeypatch.setattr(jpeg_kernel, "KERNEL", None)
+    assert batches.prepare_plain(files, ImageOptions(**options)) == with_kernel
+
+
+@needs_kernel
+def test_signatures_do_not_depend_on_it():
+    cases = list(fuzz_jpeg.pixels_to_sign(2000, seed=0))
+    signatures = [likeness.signature(*case) for case in cases]
+    assert signatures == [fuzz_jpeg.signature_without_kernel(*case) for case in cases]
+    assert 100 < signatures.count(likeness.BLANK) < 1000
+
+
+@needs_kernel
+@pytest.mark.parametrize("shape", [(8, 7, 1), (8, 8, 2), (8, 9, 1), (-8, -8, 1), (8, 2**61 + 8, 1)], ids=str)
+def test_a_shape_that_does_not_fit_the_pixels_is_refused(shape):
+    with pytest.raises(ValueError, match="does not fit"):
+        jpeg_kernel.KERNEL.signature(bytes(64), shape, (8, 8))
+
+
+def test_a_signature_holds_the_cosine_transform_of_the_grey_picture():
+    import cv2
+
+    pixels = fuzz_jpeg.picture(480, 640, grain=0)
+    right = cv2.dct(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(float))[:16, :16] / (480 * 640) ** 0.5
+    right[1:] /= 2**0.5  # OpenCV's is orthonormal, and ours is the mean of the products
+    right[:, 1:] /= 2**0.5
+    (found,) = likeness.spectra(likeness.stacked([likeness.signature(pixels, (480, 640))]))
+    assert abs(right).ravel()[1:].max() > 5
+    assert np.allclose(found, right, rtol=0.03, atol=0.3)
 
 
 @needs_kernel
 def test_nothing_is_vouched_for_that_libjpeg_or_tensorflow_refuses():
     vouched = Counter()
     for number, (part, data) in enumerate(fuzz_jpeg.mutated_files(10_000, seed=0)):
-        if found := jpeg_kernel.KERNEL.check((data,))[0]:
+        if found := jpeg_kernel.KERNEL.check(data):
             assert not fuzz_jpeg.objection(data, found), number
             vouched[part] += 1
         if header := jpeg_kernel.KERNEL.header(data):
             assert not fuzz_jpeg.header_objection(data, header), number
             vouched["facts"] += 1
-    assert min(vouched["header"], vouched["scan"], vouched["facts"]) > 500  # so the judges had work
+        if inspected := fuzz_jpeg.inspect([data])[0]:
+            assert not fuzz_jpeg.inspection_objection(data, inspected, found, header), number
+            vouched["all"] += 1
+    assert len(vouched) == 4 and min(vouched.values()) > 500  # so the judges had work
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 3, 300])
@@ -140,7 +209,7 @@ def on_a_worker(folder, compiler):
     with zipfile.ZipFile(shipping.build_wheel(folder, [])) as wheel:
         assert not any(name.endswith(".so") for name in wheel.namelist())
         wheel.extractall(folder)
-    script = "import sys; from shardsmith.images.jpeg_kernel import *; print(*checked_lumas([sys.stdin.buffer.read()]))"
+    script = "import sys; from shardsmith.images.jpeg_kernel import *; print(checked_luma(sys.stdin.buffer.read()))"
     environment = os.environ | {"CC": compiler, "PYTHONPATH": str(folder), jpeg_kernel.SWITCH: ""}
     photo = fuzz_jpeg.usual_files()["4:2:0"]
     command = [sys.executable, "-c", script]

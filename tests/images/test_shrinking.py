@@ -47,8 +47,8 @@ def test_lossless_results_and_the_finest_jpegs_are_averaged_exactly():
 
 def test_the_preview_has_the_images_hash():
     pixels = photo(191, 256)
-    thumbnails = [likeness.thumbnail(each, (191, 256)) for each in (pixels, shrinking.preview(pixels))]
-    whole, small = likeness.signatures(thumbnails)[:, likeness.OLD_BYTES].view(np.int8)
+    signatures = [likeness.signature(each, (191, 256)) for each in (pixels, shrinking.preview(pixels))]
+    whole, small = likeness.stacked(signatures)[:, likeness.OLD_BYTES].view(np.int8)
     assert np.abs((whole - small).astype(int)).max() <= 2
 
 

@@ -146,10 +146,10 @@ def _find_source(row: Row) -> bool:
         if storage.is_current(file):
             image = prepare_image(storage.read(file), ImageOptions())
             record = encoding.without_pixels(Record(b"", Sample("", "", ()), image=image))
-            seen, thumbnail = record.row or {}, record.image
-            assert thumbnail is None or isinstance(thumbnail, likeness.Thumbnail)
+            seen, signature = record.row or {}, record.image
+            assert signature is None or isinstance(signature, bytes)
             row.source_sha256 = seen.get("source_sha256", seen["sha256"])
-            (row.phash,) = likeness.perceptual_hashes([thumbnail])
+            row.phash = likeness.to_text(signature)
             return True
     return False
 

@@ -24,7 +24,7 @@ from shardsmith.images.header import Identity
 from shardsmith.images.prepare import PreparedImage
 from shardsmith.samples import Rejection, Sample
 
-_AT_ONCE = 128  # thumbnails that wait for their signatures
+_AT_ONCE = 128  # samples between reports of progress
 
 
 class Scans(NamedTuple):
@@ -72,7 +72,7 @@ def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray)
 
 class Scanned(NamedTuple):
     scan: Scan
-    thumbnail: Any = None  # or its signature
+    signature: Any = None
     image: PreparedImage | None = None  # for the write
 
 
@@ -98,8 +98,8 @@ def examine(
     signatures = np.zeros((len(samples), likeness.SIGNATURE_BYTES), np.uint8)
     outcomes = zip(samples, scan_all(recipe, samples, work), strict=True)
     for some in batched(itertools.starmap(handed_over, outcomes), _AT_ONCE):
-        scans, thumbnails = zip(*some, strict=True)
-        signatures[len(seen) : len(seen) + len(some)] = likeness.signatures(thumbnails)
+        scans, found = zip(*some, strict=True)
+        signatures[len(seen) : len(seen) + len(some)] = likeness.stacked(found)
         seen += scans
         context.advance(len(some))
     return make_scans(states, seen, signatures)
@@ -137,7 +137,7 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
         return Scanned(scan, record.image)
     if image.identity:
         return Scanned(scan, record.image, image)
-    thumbnail: Any = record.image
-    identity = Identity(stored, likeness.signatures([thumbnail]).tobytes(), scan.digest)
+    signature: Any = record.image
+    identity = Identity(stored, signature or likeness.BLANK, scan.digest)
     source = image.source._replace(signs=row.get("signs", ()))
     return Scanned(scan, identity.signature, image._replace(source=source, decoded=None, identity=identity))

@@ -8,11 +8,13 @@ import importlib.util
 import os
 import shlex
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,21 +30,44 @@ _MODULE = f"{__name__}._native"
 _COMPILE_SECONDS = 120
 
 
-def checked_lumas(files: Sequence[bytes]) -> list[np.ndarray | None]:
-    """Returns libjpeg's grey pixels at 1/8 scale for each flawless baseline JPEG, and None where it is not sure."""
-    found = KERNEL.check(tuple(map(bytes, files))) if KERNEL else [None] * len(files)
-    return [each and np.ndarray((*each[:2], 1), np.uint8, each[2]) for each in found]
+class Inspected(NamedTuple):
+    """Holds all that is needed of a flawless baseline JPEG that has no metadata."""
+
+    height: int
+    width: int
+    components: int
+    range: int  # of its grey levels at 1/8 scale
+    signature: bytes
+    sha256: str
 
 
-def plain_header(data: bytes) -> tuple[int, int, int] | None:
+def inspect(files: Sequence[bytes], shortest_side: int, longest_side: int, most_pixels: int) -> list[Inspected | None]:
+    """Reads, checks, signs and hashes a batch in one call. Gives None outside the limits, and where it is not sure."""
+    if not KERNEL:
+        return [None] * len(files)
+    limits = shortest_side, min(longest_side, sys.maxsize), min(most_pixels, sys.maxsize)
+    answers = zip(files, KERNEL.inspect(tuple(map(bytes, files)), *limits), strict=True)
+    return [facts and Inspected._make((*facts[:-1], _in_hex(facts[-1], data))) for data, facts in answers]
+
+
+def checked_luma(data: bytes) -> np.ndarray | None:
+    """Returns libjpeg's grey pixels at 1/8 scale for a flawless baseline JPEG, or None if it is not sure."""
+    found = KERNEL.check(bytes(data)) if KERNEL else None
+    return found and np.ndarray((*found[:2], 1), np.uint8, found[2])
+
+
+def header_facts(data: bytes) -> tuple[int, int, int] | None:
     """Returns the height, width and components of a baseline JPEG that has no metadata, or None if it is not sure."""
     return KERNEL.header(data) if KERNEL and type(data) is bytes else None
 
 
 def sha256_of_each(files: Sequence[bytes]) -> list[str]:
-    if KERNEL and hasattr(KERNEL, "sha256"):  # only on some processors
-        return [digest.hex() for digest in KERNEL.sha256(tuple(map(bytes, files)))]
-    return [hashlib.sha256(data).hexdigest() for data in files]
+    digests = KERNEL.sha256(tuple(map(bytes, files))) if KERNEL and files else [None] * len(files)
+    return list(map(_in_hex, digests, files))
+
+
+def _in_hex(digest: bytes | None, data: bytes) -> str:
+    return digest.hex() if digest else hashlib.sha256(data).hexdigest()  # the kernel hashes only on some processors
 
 
 def slower_path_notice() -> str:
@@ -62,7 +87,7 @@ def compile_kernel(folder: Path, flags: Sequence[str] = ()) -> Path:
     binary = folder / "_native.abi3.so"
     command = [*shlex.split(os.environ.get("CC") or "cc"), "-O3", "-shared", "-fPIC", "-fvisibility=hidden", *flags]
     command += ["-I", sysconfig.get_path("include"), "-o", str(binary), *map(str, sorted(FOLDER.glob("*.c")))]
-    subprocess.run(command, check=True, capture_output=True, timeout=_COMPILE_SECONDS)
+    subprocess.run([*command, "-lm"], check=True, capture_output=True, timeout=_COMPILE_SECONDS)
     return binary
 
 

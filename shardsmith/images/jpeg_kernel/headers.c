@@ -42,8 +42,6 @@ static bool starts_with(Bytes bytes, const char *name, size_t size) {
     return bytes.size >= size && memcmp(bytes.at, name, size) == 0;
 }
 
-static uint32_t divide_up(uint32_t number, uint32_t divisor) { return (number + divisor - 1) / divisor; }
-
 static bool read_frame(Bytes body, Seen *seen, Jpeg *jpeg) {
     const uint8_t *frame = take(&body, 6);
     if (!frame || seen->components) return false;
@@ -164,4 +162,9 @@ bool read_headers(const uint8_t *data, size_t size, Jpeg *jpeg) {
     jpeg->scan_size = file.size;
     /* A block takes two bits at least. This keeps a small file from asking for much memory. */
     return (size_t)jpeg->rows * jpeg->columns <= 4 * file.size;
+}
+
+bool read_plain_headers(const uint8_t *data, size_t size, Jpeg *jpeg) {
+    if (!read_headers(data, size, jpeg) || jpeg->has_metadata) return false;
+    return jpeg->scan_size >= 2 && memcmp(data + size - 2, "\xFF\xD9", 2) == 0;
 }

@@ -8,6 +8,8 @@
  *   walk.c      runs that machine over the stream, in several places at once
  *   scan.c      prepares the stream, and makes pixels of what the walk found
  *   sha256.c    takes the digests of a batch of files
+ *   signature.c makes the signature by which copies are found
+ *   batch.c     does all of these for a batch of files
  *   module.c    has the Python functions
  *
  * A function that returns false means "not sure", never "damaged": libjpeg then decides. So the kernel may doubt
@@ -38,6 +40,8 @@ enum {
 #define RARELY(condition) (condition)
 #endif
 
+static inline size_t divide_up(size_t number, size_t divisor) { return (number + divisor - 1) / divisor; }
+
 /* headers.c */
 
 typedef struct {
@@ -59,6 +63,7 @@ typedef struct {
 } Jpeg;
 
 bool read_headers(const uint8_t *data, size_t size, Jpeg *jpeg);
+bool read_plain_headers(const uint8_t *data, size_t size, Jpeg *jpeg); /* doubts metadata, and bytes after the end */
 
 /* tables.c */
 
@@ -135,16 +140,39 @@ static inline uint64_t peek(const uint8_t *stream, size_t position) {
 
 /* scan.c */
 
-/* One of a batch. */
+/* Gives `rows` by `columns` bytes for the caller to free, or NULL if it is not sure that the scan is sound. */
+uint8_t *checked_luma(const Jpeg *jpeg);
+
+/* signature.c */
+
+enum { SIGNATURE_BYTES = 258, LEAST_SIDE = 8 };
+
+typedef struct {
+    const uint8_t *values;
+    size_t rows, columns, channels; /* at least LEAST_SIDE by LEAST_SIDE, and 1 or 3 */
+    size_t height, width;           /* of the image, which they may show reduced */
+} Pixels;
+
+bool sign(const Pixels *pixels, uint8_t *signature); /* false for lack of memory */
+
+/* batch.c */
+
 typedef struct {
     const uint8_t *data;
     size_t size;
-    uint8_t *luma; /* of `rows` by `columns` bytes, for the caller to free; NULL if the kernel is not sure */
-    uint32_t rows, columns;
-    uint8_t digest[32];
+    bool is_sound; /* if not, the rest means nothing */
+    uint32_t height, width;
+    int components;
+    uint8_t range; /* from the darkest of its luma to the lightest */
+    uint8_t signature[SIGNATURE_BYTES], digest[32];
 } File;
 
-void check_files(File *files, size_t count);
+typedef struct {
+    size_t shortest_side, longest_side, pixels;
+} Limits;
+
+/* Passes over a file that is outside the limits. */
+void inspect_files(File *files, size_t count, Limits limits, bool hashes);
 
 /* sha256.c */
 

@@ -22,45 +22,90 @@ static File *files_of(PyObject *tuple, Py_ssize_t *count) {
     return files;
 }
 
-/* Gives a list of what `answer` says of each file, after `work` has had them all without the interpreter's lock. */
-static PyObject *for_batch(PyObject *tuple, void (*work)(File *, size_t), PyObject *(*answer)(const File *)) {
-    Py_ssize_t count;
-    File *files = files_of(tuple, &count);
-    if (!files) return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    work(files, (size_t)count);
-    Py_END_ALLOW_THREADS
+/* Gives a list of what `answer` says of each file, and frees them. */
+static PyObject *answers_of(File *files, Py_ssize_t count, PyObject *(*answer)(const File *)) {
     PyObject *answers = PyList_New(count);
-    for (Py_ssize_t index = 0; index < count; index++) {
-        PyObject *own = answers ? answer(&files[index]) : NULL;
+    for (Py_ssize_t index = 0; answers && index < count; index++) {
+        PyObject *own = answer(&files[index]);
         if (!own || PyList_SetItem(answers, index, own) < 0) Py_CLEAR(answers);
-        free(files[index].luma);
     }
     PyMem_Free(files);
     return answers;
 }
 
-static PyObject *luma_of(const File *file) {
-    if (!file->luma) Py_RETURN_NONE;
-    PyObject *luma = PyByteArray_FromStringAndSize((const char *)file->luma, (Py_ssize_t)file->rows * file->columns);
-    return Py_BuildValue("IIN", file->rows, file->columns, luma);
-}
+static bool hashes; /* found once, since in a virtual machine asking the processor is slow */
 
 static PyObject *digest_of(const File *file) {
+    if (!hashes) Py_RETURN_NONE;
     return PyBytes_FromStringAndSize((const char *)file->digest, sizeof file->digest);
 }
 
-static PyObject *check(PyObject *Py_UNUSED(module), PyObject *files) { return for_batch(files, check_files, luma_of); }
-static PyObject *sha256(PyObject *Py_UNUSED(module), PyObject *files) { return for_batch(files, hash_files, digest_of); }
+static PyObject *facts_of(const File *file) {
+    if (!file->is_sound) Py_RETURN_NONE;
+    return Py_BuildValue("IIiiy#N", file->height, file->width, file->components, file->range, file->signature,
+                         (Py_ssize_t)SIGNATURE_BYTES, digest_of(file));
+}
+
+static PyObject *inspect(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *tuple;
+    Py_ssize_t count, shortest_side, longest_side, pixels;
+    if (!PyArg_ParseTuple(arguments, "Onnn", &tuple, &shortest_side, &longest_side, &pixels)) return NULL;
+    File *files = files_of(tuple, &count);
+    if (!files) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    inspect_files(files, count, (Limits){shortest_side, longest_side, pixels}, hashes);
+    Py_END_ALLOW_THREADS
+    return answers_of(files, count, facts_of);
+}
+
+static PyObject *sha256(PyObject *Py_UNUSED(module), PyObject *tuple) {
+    Py_ssize_t count;
+    File *files = files_of(tuple, &count);
+    if (!files) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (hashes) hash_files(files, count);
+    Py_END_ALLOW_THREADS
+    return answers_of(files, count, digest_of);
+}
+
+static PyObject *check(PyObject *Py_UNUSED(module), PyObject *file) {
+    char *data;
+    Py_ssize_t size;
+    Jpeg jpeg;
+    uint8_t *luma;
+    if (PyBytes_AsStringAndSize(file, &data, &size) < 0) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    luma = read_headers((const uint8_t *)data, size, &jpeg) ? checked_luma(&jpeg) : NULL;
+    Py_END_ALLOW_THREADS
+    if (!luma) Py_RETURN_NONE;
+    PyObject *pixels = PyByteArray_FromStringAndSize((const char *)luma, (Py_ssize_t)jpeg.rows * jpeg.columns);
+    free(luma);
+    return Py_BuildValue("IIN", jpeg.rows, jpeg.columns, pixels);
+}
 
 static PyObject *header(PyObject *Py_UNUSED(module), PyObject *file) {
     char *data;
     Py_ssize_t size;
     Jpeg jpeg;
     if (PyBytes_AsStringAndSize(file, &data, &size) < 0) return NULL;
-    if (!read_headers((const uint8_t *)data, (size_t)size, &jpeg) || jpeg.has_metadata) Py_RETURN_NONE;
-    if (jpeg.scan_size < 2 || memcmp(data + size - 2, "\xFF\xD9", 2)) Py_RETURN_NONE;
+    if (!read_plain_headers((const uint8_t *)data, size, &jpeg)) Py_RETURN_NONE;
     return Py_BuildValue("IIi", jpeg.height, jpeg.width, jpeg.components);
+}
+
+static PyObject *signature(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer values;
+    Py_ssize_t rows, columns, channels, height, width;
+    if (!PyArg_ParseTuple(arguments, "y*(nnn)(nn)", &values, &rows, &columns, &channels, &height, &width)) return NULL;
+    bool fits = rows >= LEAST_SIDE && columns >= LEAST_SIDE && (channels == 1 || channels == 3);
+    fits = fits && columns <= values.len / rows / channels && rows * columns * channels == values.len;
+    uint8_t made[SIGNATURE_BYTES];
+    bool is_made;
+    Py_BEGIN_ALLOW_THREADS
+    is_made = fits && sign(&(Pixels){values.buf, rows, columns, channels, height, width}, made);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&values);
+    if (!fits) return PyErr_Format(PyExc_ValueError, "the shape does not fit the pixels");
+    return is_made ? PyBytes_FromStringAndSize((const char *)made, sizeof made) : PyErr_NoMemory();
 }
 
 enum { MOST_ENLARGEMENT = 4 }; /* so that the size of the result cannot overflow */
@@ -104,21 +149,19 @@ static PyObject *transpose(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef functions[] = {
-    {"check", check, METH_O, "Returns for each of a tuple of files its rows, columns and luma at 1/8 scale, or None."},
+    {"inspect", inspect, METH_VARARGS, "Returns for each of a tuple of files all that is known of it, or None."},
+    {"sha256", sha256, METH_O, "Returns the digest of each of a tuple of files, or on some processors None."},
+    {"signature", signature, METH_VARARGS, "Returns the signature of pixels of this shape, for an image of this size."},
+    {"check", check, METH_O, "Returns a JPEG's rows, columns and luma at 1/8 scale, or None."},
     {"header", header, METH_O, "Returns the height, width and components of a JPEG without metadata, or None."},
     {"average_rows", average, METH_VARARGS, "Returns `count` rows, each a weighted mean of some of the pixels' rows."},
     {"transpose_rgb", transpose, METH_VARARGS, "Returns RGB pixels of this height with rows and columns swapped."},
     {NULL, NULL, 0, NULL},
 };
 
-static PyMethodDef hashing[] = {
-    {"sha256", sha256, METH_O, "Returns the digest of each of a tuple of files. Only some processors have it."},
-    {NULL, NULL, 0, NULL},
-};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
 
-static int add_hashing(PyObject *module) { return can_hash() ? PyModule_AddFunctions(module, hashing) : 0; }
-
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_hashing}, {0, NULL}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions, .m_slots = slots};
-
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__native(void) {
+    hashes = can_hash();
+    return PyModuleDef_Init(&definition);
+}

@@ -79,8 +79,8 @@ static bool check_intervals(const Jpeg *jpeg, const Workspace *work, uint32_t pe
     return true;
 }
 
-/* Fills `luma`, of `rows` by `columns` bytes. Like libjpeg, it ignores what follows the end marker. */
-static bool check_scan(const Jpeg *jpeg, uint8_t *luma) {
+/* Like libjpeg, it ignores what follows the end marker. */
+uint8_t *checked_luma(const Jpeg *jpeg) {
     uint32_t period = jpeg->mcu_rows * jpeg->mcu_columns;
     if (jpeg->restart_interval && jpeg->restart_interval < period) period = jpeg->restart_interval;
     size_t mark_bytes = ((size_t)period * jpeg->across * jpeg->down + SPARE_MARKS) * sizeof(uint32_t);
@@ -90,23 +90,14 @@ static bool check_scan(const Jpeg *jpeg, uint8_t *luma) {
         .marks = malloc(mark_bytes),
         .scratch = malloc(LANES * mark_bytes),
     };
-    bool is_sound = work.machine && work.stream && work.marks && work.scratch && build_machine(jpeg, work.machine) &&
-                    check_intervals(jpeg, &work, period, luma);
+    uint8_t *luma = malloc((size_t)jpeg->rows * jpeg->columns);
+    bool is_sound = luma && work.machine && work.stream && work.marks && work.scratch &&
+                    build_machine(jpeg, work.machine) && check_intervals(jpeg, &work, period, luma);
     free(work.machine);
     free(work.stream);
     free(work.marks);
     free(work.scratch);
-    return is_sound;
-}
-
-void check_files(File *files, size_t count) {
-    for (File *file = files; file < files + count; file++) {
-        Jpeg jpeg;
-        if (!read_headers(file->data, file->size, &jpeg)) continue;
-        uint8_t *luma = malloc((size_t)jpeg.rows * jpeg.columns);
-        if (luma && check_scan(&jpeg, luma))
-            file->luma = luma, file->rows = jpeg.rows, file->columns = jpeg.columns;
-        else
-            free(luma);
-    }
+    if (is_sound) return luma;
+    free(luma);
+    return NULL;
 }
