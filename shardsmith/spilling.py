@@ -7,9 +7,20 @@ import threading
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardsmith.errors import ShardsmithError
+
+
+class Extent(NamedTuple):
+    """Says where some bytes lie in an open Spill. It is good in any process that has inherited the descriptor."""
+
+    descriptor: int
+    offset: int
+    size: int
+
+    def read(self, start: int, size: int) -> bytes:
+        return os.pread(self.descriptor, size, self.offset + start)
 
 
 class Spill:

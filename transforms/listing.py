@@ -21,7 +21,7 @@ from shardsmith.engine.listing import Listing
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.job import Job, recipe_of
 from shardsmith.samples import Sample
-from transforms.local import RunTasks, is_local, park
+from transforms.local import RunTasks, is_local, park, spill
 from transforms.parking import collect
 
 _HELD_BYTES = 16 << 20
@@ -94,9 +94,13 @@ def _shortlist(_: bytes, recipe: Recipe, history: History, batches: Iterable[Any
         yield beam.pvalue.TaggedOutput(kind, (number, item) if kind == "Unseen" else park(item, run_id))
 
 
-def _examine(recipe: Recipe, task: tuple[int, Iterable[Any]], context: TaskContext) -> Any:
+def _examine(recipe: Recipe, can_spill: bool, task: tuple[int, Iterable[Any]], context: TaskContext) -> Any:
     (unseen,) = task[1]
-    return inventory.examine(recipe, unseen, context)
+    return inventory.examine(recipe, unseen, context, can_spill)
+
+
+def _park_scans(scans: Any, run_id: str) -> Any:
+    return park(scans._replace(prepared=scans.prepared and spill(scans.prepared, run_id)), run_id)
 
 
 def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollection, run_id: str) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     once = history.pipeline | "ShortlistOnce" >> beam.Impulse()
     listed = once | "Shortlist" >> shortlist.with_outputs("Batch", "Scans", "Unseen", "ListingStats")
     examine = RunTasks(
-        functools.partial(_examine, recipe),
+        functools.partial(_examine, recipe, bool(run_id)),
         run_id,
         lambda task: sum(unseen.samples for unseen in task[1]),
         doing="Examining",
@@ -115,7 +119,7 @@ def _first_pass(recipe: Recipe, history: beam.PCollection, batches: beam.PCollec
     examined = unseen | "SpreadUnseen" >> beam.GroupByKey() | "Examine" >> beam.ParDo(examine)
     sides = {"warned": beam.pvalue.AsIter(listed.ListingStats), "batches": beam.pvalue.AsIter(listed.Batch)}
     if recipe.sees < Sight.LIKENESS or is_local(history.pipeline):
-        examined = examined | "ParkScans" >> beam.Map(park, run_id) if recipe.sees > Sight.NAMES else examined
+        examined = examined | "ParkScans" >> beam.Map(_park_scans, run_id)
         return sides | {"scans": beam.pvalue.AsIter(examined), "known": beam.pvalue.AsIter(listed.Scans)}
     from transforms.copies import GroupCopies, signed
 

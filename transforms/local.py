@@ -14,7 +14,7 @@ from shardsmith.common.threads import IO_THREADS, lent_processes, ordered_map
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.errors import ShardsmithError
 from shardsmith.report import building
-from shardsmith.spilling import Spill
+from shardsmith.spilling import Extent, Spill
 from transforms import processes
 from transforms.parking import Ticket
 
@@ -111,6 +111,12 @@ def deliver(outcome: Any, run_id: str) -> None:
 def park(value: Any, run_id: str) -> Any:
     """Gives a ticket for a large value, which later steps `collect`, or the value itself outside a LocalRun."""
     return Ticket.of(value, run.spill) if (run := _active.get(run_id)) else value
+
+
+def spill(data: bytes, run_id: str) -> Extent:
+    """Puts bytes where the LocalRun's workers can read any part of them."""
+    file = _active[run_id].spill
+    return Extent(file.descriptor, file.add(data), len(data))
 
 
 def _call(function: Callable[..., Any], side_inputs: tuple[Any, ...], item: Any, context: TaskContext) -> Any:

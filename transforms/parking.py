@@ -3,20 +3,15 @@
 The in-process runner would hold up to five copies of each in memory until the run ends.
 """
 
-import os
 import pickle
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from shardsmith.spilling import Spill
+from shardsmith.spilling import Extent, Spill
 
 
-class Ticket(NamedTuple):
-    """Says where a value lies. It is good in the run's workers too, which inherit the descriptor."""
-
-    descriptor: int
-    offset: int
-    size: int
+class Ticket(Extent):
+    """Says where a pickled value lies."""
 
     @classmethod
     def of(cls, value: Any, spill: Spill) -> "Ticket":
@@ -24,7 +19,7 @@ class Ticket(NamedTuple):
         return cls(spill.descriptor, spill.add(data), len(data))
 
     def value(self) -> Any:
-        return pickle.loads(os.pread(self.descriptor, self.size, self.offset))
+        return pickle.loads(self.read(0, self.size))
 
     def __bytes__(self) -> bytes:
         """Lets a ticket stand for a run of packed samples."""

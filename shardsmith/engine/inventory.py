@@ -66,10 +66,10 @@ def shortlist(recipe: Recipe, history: History, batches: Iterable[Any]) -> Itera
     yield ListingStats.__name__, _stats_of(warnings)
 
 
-def examine(recipe: Recipe, unseen: Any, context: TaskContext) -> Any:
+def examine(recipe: Recipe, unseen: Any, context: TaskContext, can_spill: bool = False) -> Any:
     from shardsmith.engine.selecting import shortlisting
 
-    return shortlisting.examine(recipe, unseen, context)
+    return shortlisting.examine(recipe, unseen, context, can_spill)
 
 
 def settle(

@@ -11,10 +11,11 @@ import pytest
 import simplejpeg
 from PIL import Image
 
-from beam_pipelines.launch import recipe_of
+from beam_pipelines.launch import recipe_of, run_job
 from shardsmith import storage, wire
 from shardsmith.core.parts import Work
 from shardsmith.core.plain_images import PlainImages
+from shardsmith.encoders.example_records import RecordMaker
 from shardsmith.encoders.examples import ExampleEncoder
 from shardsmith.encoders.imagenet import ImageNetExamples
 from shardsmith.encoders.loaders import LabelledImages
@@ -25,6 +26,7 @@ from shardsmith.formats.tfrecord import read_records
 from shardsmith.images import jpeg_kernel, prepare
 from shardsmith.jobs.classification import Classification
 from shardsmith.jobs.imagenet import ImageNet
+from shardsmith.jobs.segmentation import Segmentation
 from shardsmith.samples import Sample
 from tests import driver, fuzz_jpeg, support
 
@@ -134,6 +136,56 @@ def test_what_the_first_pass_has_checked_is_not_checked_or_hashed_again(tmp_path
     convert(tmp_path / "in", tmp_path / "out", **flags)
     assert +work == {(verb, path.read_bytes()): 1 for verb in ("checked", "hashed") for path in photos}
     assert [path.suffix for path in (tmp_path / "out/_meta/examined").iterdir()] == [".looks"]
+
+
+@pytest.mark.slow  # so that it runs on Beam, as a local run
+def test_nor_is_it_for_a_bucket(tmp_path, photos, work, bucket):
+    job = Classification(input=tmp_path / "in", output=bucket, splits=HALVES)
+    run_job(job, ["--direct_running_mode=multi_threading"])
+    assert +work == {(verb, path.read_bytes()): 1 for verb in ("checked", "hashed") for path in photos}
+    assert not [file for file in storage.walk(bucket) if file.name.endswith(".prepared")]
+
+
+@pytest.mark.parametrize("flags", [[], ["--max_side=220"]], ids=str)
+def test_what_worker_processes_spill_for_a_bucket_changes_no_byte(tmp_path, bucket, flags):
+    for number, data in enumerate(every_kind()):
+        support.put(tmp_path / "in" / "ab"[number % 2] / f"{number}.jpg", data)
+    words = ["classification", "--input", tmp_path / "in", "--splits", HALVES, "--max_rejected=99", *flags]
+    for output in (bucket, tmp_path / "out"):
+        support.cli(*words, "--output", output)
+    assert support.shard_bytes(bucket) == support.shard_bytes(tmp_path / "out") != {}
+
+
+def with_masks(folder, files):
+    for number, data in enumerate(files):
+        support.put(folder / "images" / f"{number}.jpg", data)
+        ids = np.indices(Image.open(io.BytesIO(data)).size[::-1]).sum(0) // 50 % 3
+        support.put(folder / "masks" / f"{number}.png", support.encoded(ids.astype(np.uint8), "PNG"))
+    return folder
+
+
+@pytest.mark.parametrize("layout", ["ids-jpeg", "ids-float"])
+@pytest.mark.parametrize("flags", [{}, {"max_side": 100}], ids=str)
+def test_nothing_changes_for_a_layout_that_converts_images_itself(tmp_path, monkeypatch, layout, flags):
+    greys = fuzz_jpeg.picture(170, 200, seed=5)[..., 0], np.full((170, 200), 90, np.uint8)
+    files = [*map(photo, range(4)), *(fuzz_jpeg.saved(grey, quality=100) for grey in greys)]
+    files += [photo(6, exif=exif(0x8825, {2: (1.0, 2.0, 3.0)})), fuzz_jpeg.saved(greys[1] + 9) + bytes(9000)]
+    folder = with_masks(tmp_path / "in", files)
+
+    def written(output):
+        found = convert(folder, output, Segmentation, layout=layout, splits=HALVES, num_shards=1, **flags)
+        return found, support.shard_bytes(output)
+
+    handed_over = written(tmp_path / "a")
+    monkeypatch.setattr(ExampleEncoder, "plain_images", None)
+    monkeypatch.setattr(RecordMaker, "plain_images", None)
+    assert written(tmp_path / "b") == handed_over
+
+
+def test_an_image_for_ids_is_checked_once_too(tmp_path, work):
+    files = list(map(photo, range(4)))
+    convert(with_masks(tmp_path / "in", files), tmp_path / "out", Segmentation, layout="ids-jpeg", splits=HALVES)
+    assert +work == {(verb, data): 1 for verb in ("checked", "hashed") for data in files}
 
 
 @pytest.mark.parametrize("flags", [{"max_side": 64}, {"size": 48}], ids=str)

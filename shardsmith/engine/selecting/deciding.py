@@ -24,6 +24,7 @@ from shardsmith.engine.selecting.prepared import PreparedFiles
 from shardsmith.engine.selecting.scanning import Scans
 from shardsmith.engine.selecting.shortlisting import needs_records
 from shardsmith.samples import Sample, Skipped
+from shardsmith.spilling import Extent
 
 
 class _Named(NamedTuple):
@@ -48,7 +49,8 @@ def decide(
     `stats` counts the rest of the listing.
     """
     table, batches = tabulating.of_names(recipe, waiting)
-    tabulating.add_images(table, seen, groups)
+    spilled: list[Extent] = []
+    tabulating.add_images(table, _noting_spills(seen, spilled), groups)
     placing = Placing(recipe, table, batches)
     for step in recipe.steps:
         for item in step.among_records(placing.unlisted(batches), stats):
@@ -88,7 +90,14 @@ def decide(
     parts = history.parts if history.places_samples else {}
     carried = leftovers.of_other_inputs(recipe.output, parts, placing.covered_inputs(), paths)
     reconciled = Reconciled(placing.reviews, frozenset(map(origins.input_of, placing.moved_inputs)), carried)
-    return listing, reconciled, PreparedFiles.of(Cache.of(recipe, table.splits[1:]))
+    return listing, reconciled, PreparedFiles.of(Cache.of(recipe, table.splits[1:]), spilled)
+
+
+def _noting_spills(seen: Iterable[Scans], spilled: list[Extent]) -> Iterator[Scans]:
+    for scans in seen:
+        if isinstance(scans.prepared, Extent):
+            spilled.append(scans.prepared)
+        yield scans
 
 
 def _list_unopened(

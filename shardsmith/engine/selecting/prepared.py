@@ -2,15 +2,19 @@
 
 Each task of the first pass leaves a file of rows, with an index at its end, and the commit deletes them. A row ends in
 a checksum of itself, the settings, and the image's path and bytes. So an image that has changed, or whose row is
-damaged, is prepared again. A bucket gets no such files, since asking it for a row would cost more than the check.
+damaged, is prepared again.
+
+A bucket gets no such files, since asking it for a row would cost more than the check. A local run spills them instead,
+without the converted images, for which TMPDIR may have no room.
 """
 
 import bisect
 import functools
+import io
 import itertools
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +27,7 @@ from shardsmith.engine.selecting.cache import Cache
 from shardsmith.errors import StorageError
 from shardsmith.images.header import Header, Identity, Origin, Repair
 from shardsmith.images.prepare import PreparedImage
+from shardsmith.spilling import Extent
 from shardsmith.storage import FileRef
 
 _SUFFIX = ".prepared"
@@ -31,21 +36,25 @@ _COUNT_BYTES = _CHECKSUM_BYTES = 8
 
 
 @contextmanager
-def keeping(cache: Cache) -> Iterator[Callable[[str, int, PreparedImage], None]]:
-    """Gives a function that takes a file's path, the XXH3 of its bytes, and the image that was made of it."""
-    if not _has_files(cache):
-        yield lambda *_: None
-        return
+def keeping(cache: Cache, held: io.BytesIO | None) -> Iterator[Callable[[str, int, PreparedImage], None]]:
+    """Gives a function that takes a file's path, the XXH3 of its bytes, and the image that was made of it.
+
+    If the output can have no file of rows, `held` gets it.
+    """
+    has_file = _has_files(cache)
     index: list[tuple[int, int]] = []
 
     def keep(path: str, content: int, image: PreparedImage) -> None:
-        body = _serialize(image)
-        file.write(body + _checksum(body, cache.salt, path, content))
-        index.append((token(path), (index[-1][1] if index else 0) + len(body) + _CHECKSUM_BYTES))
+        if file and (has_file or not image.source.origin):
+            body = _serialize(image)
+            file.write(body + _checksum(body, cache.salt, path, content))
+            index.append((token(path), (index[-1][1] if index else 0) + len(body) + _CHECKSUM_BYTES))
 
-    with storage.create(storage.join(cache.folder, f"{cache.owner}-{uuid.uuid4().hex}{_SUFFIX}")) as file:
+    name = f"{cache.owner}-{uuid.uuid4().hex}{_SUFFIX}"
+    with storage.create(storage.join(cache.folder, name)) if has_file else nullcontext(held) as file:
         yield keep
-        file.write(np.array(index, _ENTRY).tobytes() + len(index).to_bytes(_COUNT_BYTES))
+        if file:
+            file.write(np.array(index, _ENTRY).tobytes() + len(index).to_bytes(_COUNT_BYTES))
 
 
 def _has_files(cache: Cache) -> bool:
@@ -77,12 +86,13 @@ class PreparedFiles(NamedTuple):
 
     salt: bytes
     files: tuple[FileRef, ...]
+    spilled: tuple[Extent, ...]
 
     @classmethod
-    def of(cls, cache: Cache) -> "PreparedFiles | None":
+    def of(cls, cache: Cache, spilled: Sequence[Extent]) -> "PreparedFiles | None":
         listed = storage.list_folder(cache.folder)[0] if _has_files(cache) else []
         files = tuple(file for file in listed if file.name.startswith(cache.owner) and file.name.endswith(_SUFFIX))
-        return cls(cache.salt, files) if files else None
+        return cls(cache.salt, files, tuple(spilled)) if files or spilled else None
 
     def open(self) -> "_RowFinder":
         return _finder_of(self)
@@ -92,7 +102,8 @@ class _RowFinder:
     """Finds a row by its image's path, in 20 bytes of memory for each."""
 
     def __init__(self, prepared: PreparedFiles) -> None:
-        self._salt, self._files = prepared
+        self._salt = prepared.salt
+        self._files: Sequence[FileRef | Extent] = (*prepared.files, *prepared.spilled)
         indexes = list(map(_read_index, self._files))
         self._firsts = [0, *itertools.accumulate(map(len, indexes))]
         joined = np.concatenate(indexes)
@@ -107,7 +118,7 @@ class _RowFinder:
         file, end = self._files[number], self._ends.item(row)
         start = 0 if row == self._firsts[number] else self._ends.item(row - 1)
         try:
-            found = storage.read(FileRef(file.path, end - start, file.version, start))
+            found = _read(file, start, end - start)
         except StorageError:  # a rival's commit has deleted it
             return None
         body = found[:-_CHECKSUM_BYTES]
@@ -118,13 +129,19 @@ class _RowFinder:
 _finder_of = functools.lru_cache(1)(_RowFinder)  # a worker does many tasks of one run
 
 
-def _read_index(file: FileRef) -> np.ndarray:
+def _read(file: FileRef | Extent, start: int, size: int) -> bytes:
+    if isinstance(file, Extent):
+        return file.read(start, size)
+    return storage.read(FileRef(file.path, size, file.version, start))
+
+
+def _read_index(file: FileRef | Extent) -> np.ndarray:
     """Gives no entries for a file that a killed run has left unfinished."""
     with suppress(StorageError):
         end = max(0, file.size - _COUNT_BYTES)
-        size = int.from_bytes(storage.read(file._replace(offset=end, size=_COUNT_BYTES))) * _ENTRY.itemsize
+        size = int.from_bytes(_read(file, end, _COUNT_BYTES)) * _ENTRY.itemsize
         if 0 < size <= end:
-            index = np.frombuffer(storage.read(file._replace(offset=end - size, size=size)), _ENTRY)
+            index = np.frombuffer(_read(file, end - size, size), _ENTRY)
             if index["end"][-1] == end - size and (index["end"][1:] > index["end"][:-1]).all():
                 return index
     return np.zeros(0, _ENTRY)

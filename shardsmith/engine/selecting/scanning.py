@@ -23,6 +23,7 @@ from shardsmith.images import likeness
 from shardsmith.images.header import Identity
 from shardsmith.images.prepare import PreparedImage
 from shardsmith.samples import Rejection, Sample
+from shardsmith.spilling import Extent
 
 _AT_ONCE = 128  # samples between reports of progress
 
@@ -34,6 +35,7 @@ class Scans(NamedTuple):
     scans: np.ndarray  # of SCAN
     signatures: np.ndarray  # with no columns if none is needed
     classes: np.ndarray  # of shape (n, 2): a state, and the hash of one of its classes
+    prepared: bytes | Extent = b""  # a file of `prepared` rows that the output has no place for, and then its place
 
     def only(self, rows: np.ndarray) -> "Scans":
         classes = self.classes[np.isin(self.classes[:, 0], self.states[rows])]
@@ -134,6 +136,8 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
     )
     # One that has grown is made again, so that what is handed over never takes more room than the input.
     if not isinstance(image, PreparedImage) or len(image.data) > len(image_file):
+        return Scanned(scan, record.image)
+    if not (image.source.origin or image.data is image_file):  # the layout has changed it
         return Scanned(scan, record.image)
     if image.identity:
         return Scanned(scan, record.image, image)

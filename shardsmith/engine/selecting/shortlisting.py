@@ -1,5 +1,6 @@
 """Prepares the first pass on one worker, by finding which samples are still wanted and which of them must be read."""
 
+import io
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -97,12 +98,15 @@ def _scans(
     yield from (Unseen(task, cache, keeps_signatures) for task in _tasks(batches, is_unseen))
 
 
-def examine(recipe: Recipe, unseen: Unseen, context: TaskContext) -> Scans:
+def examine(recipe: Recipe, unseen: Unseen, context: TaskContext, can_spill: bool) -> Scans:
+    """With `can_spill`, the caller puts the result's `prepared` where the write can read it."""
     samples = [sample for batch, is_unseen in unseen.batches for sample in batch.samples(is_unseen)]
     states = np.concatenate([batch.names["state"][is_unseen] for batch, is_unseen in unseen.batches])
-    with prepared.keeping(unseen.cache) as keep:
+    held = io.BytesIO()
+    with prepared.keeping(unseen.cache, held if can_spill else None) as keep:
         found = scanning.examine(recipe, samples, states, context, keep)
     unseen.cache.keep(_lasting(found, samples))
+    found = found._replace(prepared=held.getvalue())
     return found if unseen.keeps_signatures else found.without_signatures()
 
 
