@@ -195,8 +195,11 @@ def _only_field(batch: Any) -> Any:
 
 def images(file: FileRef, column: str, first_group: int, end_group: int) -> Iterator[bytes | Unusable]:
     """Yields a block's item for each row of these groups. Damage costs only the rest of its own group."""
+    import pyarrow
+
     opened = ParquetFile(file)
     for group in range(first_group, end_group):
+        pyarrow.default_memory_pool().release_unused()  # or it keeps the pages of several groups
         left = opened.rows_in(group)
         try:
             for cell in itertools.islice(opened.read_bytes(column, group), left):

@@ -49,20 +49,21 @@ def find_flags(contents: Contents) -> list[FlaggedImage]:
     has_image = (contents.sizes[:, 0] > 0) & (contents.digests > 0)
     flags: dict[str, FlaggedImage] = {}
     for numbers in alike.values():
-        if len(rows := np.flatnonzero(has_image & np.isin(contents.part_numbers, numbers))):
-            flags = {flag.path: flag for flag in _judge(contents, rows)} | flags
+        is_own = np.isin(np.arange(len(contents.parts)), numbers)[contents.part_numbers] & has_image
+        if is_own.any():
+            flags = {flag.path: flag for flag in _judge(contents, is_own)} | flags
     return sorted(flags.values(), key=lambda flag: (REASONS.index(flag.reason), flag.path))
 
 
-def _judge(contents: Contents, rows: np.ndarray) -> Iterator[FlaggedImage]:
-    heights, widths = (side[rows] for side in contents.source_sizes.T)
+def _judge(contents: Contents, is_own: np.ndarray) -> Iterator[FlaggedImage]:
+    heights, widths = contents.source_sizes.T
     longer = np.maximum(heights, widths)
-    ratios = np.divide(longer, np.minimum(heights, widths), dtype=np.float32)
-    means, steps = (contents.tones[rows, column] for column in (likeness.LEVEL, likeness.CONTRAST))
+    ratios = np.divide(longer, np.minimum(heights, widths).clip(1), dtype=np.float32)
+    means, steps = contents.tones[:, likeness.LEVEL], contents.tones[:, likeness.CONTRAST]
     contrasts = _CONTRASTS[steps]
     is_decoded = np.array([part.settings.get("check") != "header" for part in contents.parts])[contents.part_numbers]
-    is_measured = (is_decoded & (np.minimum(*contents.sizes.T) >= _LEAST_HASHED_SIDE))[rows]
-    has_hash = (means > 0) | (steps > 0)
+    is_measured = is_decoded & (np.minimum(*contents.sizes.T) >= _LEAST_HASHED_SIDE)
+    has_hash = is_own & ((means > 0) | (steps > 0))
 
     def is_unusual(values: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Judges by the upper quartile, which stays sound while most of the images are poor."""
@@ -71,16 +72,16 @@ def _judge(contents: Contents, rows: np.ndarray) -> Iterator[FlaggedImage]:
 
     is_faint = is_unusual(contrasts, has_hash)
     holds = [
-        (longer < _TINY_SIDE) & is_unusual(longer, longer > 0),
-        (ratios > _ODD_RATIO) & (ratios > _TIMES_THE_USUAL * np.median(ratios)),
+        (longer < _TINY_SIDE) & is_unusual(longer, is_own),
+        (ratios > _ODD_RATIO) & (ratios > _TIMES_THE_USUAL * np.median(ratios[is_own], overwrite_input=True)),
         is_measured & (contrasts < _BLANK_CONTRAST),
         (means < _DARK_MEAN) & (contrasts < _DARK_CONTRAST) & (is_faint | is_unusual(means, has_hash)),
         (contrasts < _FAINT_CONTRAST) & is_faint,
     ]
-    for at in np.flatnonzero(functools.reduce(np.logical_or, holds)).tolist():
+    for at in np.flatnonzero(functools.reduce(np.logical_or, holds) & is_own).tolist():
         reason = next(reason for reason, mask in zip(REASONS, holds, strict=True) if mask[at])
         detail = _DETAILS[reason].format(height=heights[at], width=widths[at], mean=means[at], contrast=contrasts[at])
-        yield FlaggedImage(row := int(rows[at]), contents.paths[row], reason, detail)
+        yield FlaggedImage(at, contents.paths[at], reason, detail)
 
 
 def to_json_lines(flags: Sequence[FlaggedImage], contents: Contents) -> bytes:

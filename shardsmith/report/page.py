@@ -65,14 +65,14 @@ def class_balance(contents: Contents) -> ClassBalance | None:
 
 
 def image_sizes(contents: Contents) -> Sizes | None:
-    sizes = contents.sizes[contents.sizes[:, 0] > 0].astype(np.int64)
+    sizes = contents.sizes[contents.sizes[:, 0] > 0]
     if not len(sizes):
         return None
     ordered = np.sort(sizes, 0)[[0, len(sizes) // 2, -1]]
     bins = np.bincount(np.searchsorted(_SIDE_EDGES, sizes.max(1), "right") - 1).tolist()
     names = [f"{low:,} to {high - 1:,}" for low, high in itertools.pairwise(_SIDE_EDGES)]
     bars = list(zip([*names, f"{_SIDE_EDGES[-1]:,} or more"], bins, strict=False))
-    packed, counts = np.unique(sizes[:, 0] << 32 | sizes[:, 1], return_counts=True)
+    packed, counts = np.unique(sizes[:, 0].astype(np.int64) << 32 | sizes[:, 1], return_counts=True)
     commonest = [
         (f"{packed[number] & 0xFFFFFFFF} \N{MULTIPLICATION SIGN} {packed[number] >> 32}", int(counts[number]))
         for number in np.argsort(-counts, kind="stable")[:5]

@@ -40,15 +40,12 @@ class Unseen(NamedTuple):
 
 def shortlist(recipe: Recipe, history: History, listed: Iterable[Batch]) -> Iterator[Batch | Scans | Unseen]:
     """Yields a Batch for all that the table is to have, and Scans, or the task that gives them, where it needs any."""
-    batches = list(listed)
-    table, _ = tabulating.of_names(recipe, batches)
+    table, batches = tabulating.of_names(recipe, listed)
     for step in recipe.whole_steps():
         step.check_names(table)
         if not needs_records(step):
             step.decide(table)
-    for batch, rows in spans(batches):
-        batch.names["role"] = table.names["role"][rows]
-    yield from batches
+    yield from batches  # with the roles that the steps have given
 
     splits = table.splits[1:]
     current = manifest.read_current(recipe.output)

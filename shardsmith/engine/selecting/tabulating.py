@@ -30,9 +30,9 @@ def of_names(recipe: Recipe, listed: Iterable[Batch]) -> tuple[SampleTable, list
     splits = ["", *sorted(named - {""}, key=split_order)]
     for batch, rows in spans(batches):
         names["split"][rows] = np.array(list(map(splits.index, batch.splits)), int)[names["split"][rows]]
-    listed_splits = frozenset(split for batch in batches if not batch.holding for split in batch.splits)
     views = [batch._replace(splits=tuple(splits), names=names[rows]) for batch, rows in spans(batches)]
-    return SampleTable(splits, names, listed_splits), views
+    given = {number for view in views if not view.holding for number in np.unique(view.names["split"]).tolist()}
+    return SampleTable(splits, names, frozenset(splits[number] for number in given)), views
 
 
 def add_images(table: SampleTable, seen: Iterable[Scans], groups: Groups | None = None) -> None:
