@@ -134,10 +134,7 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
         marks=0 if isinstance(whole.image, bytes) else example_features.annotation_hash(record.payload),
         kind=token(kind) if kind else 0,
     )
-    # One that has grown is made again, so that what is handed over never takes more room than the input.
-    if not isinstance(image, PreparedImage) or len(image.data) > len(image_file):
-        return Scanned(scan, record.image)
-    if not (image.source.origin or image.data is image_file):  # the layout has changed it
+    if not (isinstance(image, PreparedImage) and _can_hand_over(image, image_file)):
         return Scanned(scan, record.image)
     if image.identity:
         return Scanned(scan, record.image, image)
@@ -145,3 +142,11 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
     identity = Identity(stored, signature or likeness.BLANK, scan.digest)
     source = image.source._replace(signs=row.get("signs", ()))
     return Scanned(scan, identity.signature, image._replace(source=source, decoded=None, identity=identity))
+
+
+def _can_hand_over(image: PreparedImage, file: bytes) -> bool:
+    """Says no to one that has grown, so that the rows never take more room than the input.
+
+    Without an origin a row stands for the file's own bytes, which a layout may have replaced.
+    """
+    return len(image.data) <= len(file) if image.source.origin else image.data is file

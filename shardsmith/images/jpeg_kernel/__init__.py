@@ -62,7 +62,7 @@ def header_facts(data: bytes) -> tuple[int, int, int] | None:
 
 
 def sha256_of_each(files: Sequence[bytes]) -> list[str]:
-    digests = KERNEL.sha256(tuple(map(bytes, files))) if KERNEL and files else [None] * len(files)
+    digests = KERNEL.sha256(tuple(map(bytes, files))) if KERNEL else [None] * len(files)
     return list(map(_in_hex, digests, files))
 
 
