@@ -12,9 +12,9 @@ import xxhash
 from shardsmith import storage
 from shardsmith.common.threads import IO_THREADS, ordered_map
 from shardsmith.core.parts import Encoder, Examined, ShardPlan, Work
-from shardsmith.core.plain_images import PlainImages, SampleFiles
+from shardsmith.core.plain_images import PlainImages
+from shardsmith.core.sample_files import SampleFiles
 from shardsmith.errors import Unusable
-from shardsmith.images import signs
 from shardsmith.samples import Outcome, Record, Rejection, Sample
 from shardsmith.storage import FileRef, blocks, links
 from shardsmith.storage.downloads import Downloads
@@ -42,7 +42,7 @@ class SampleEncoder(Encoder):
 
     @property
     def plain_images(self) -> PlainImages | None:
-        """Lets the samples' images be checked in batches. `encode_sample` then finds each by `checked_image`."""
+        """Lets the samples' images be checked in batches. `encode_sample` then finds each by `prepare_once`."""
         return None
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
@@ -55,11 +55,11 @@ class SampleEncoder(Encoder):
 
     def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
         def examine(sample: Sample, contents: SampleFiles) -> R:
+            contents.prepared = [contents.first] if contents.first else []
             examined = Examined(contents.record, contents[0]) if contents.record else self.examine(sample, contents)
-            return see(examined._replace(stored=contents.image or examined.record.image) if plain else examined)
+            return see(examined._replace(prepared=contents.prepared))
 
-        plain = self.plain_images
-        seen = map_samples(examine, samples, work, plain)
+        seen = map_samples(examine, samples, work, self.plain_images)
         return (None if isinstance(each, Rejection) else each for each in seen)
 
     def encode(self, plan: ShardPlan, work: Work) -> Iterator[Outcome]:
@@ -120,13 +120,13 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     if size[0] * size[1] != seen.source.height * seen.source.width:  # so that resizing hides no tiny or odd image
         row["source_size"] = seen.source.upright_size
     if "sha256" not in row:
-        row["sha256"] = hashlib.sha256(content or pixels.tobytes()).hexdigest()
+        row["sha256"] = identity.sha256 if identity else hashlib.sha256(content or pixels.tobytes()).hexdigest()
     origin = seen.source.origin
     if origin and "source_sha256" not in row:
         digest = identity.source_sha256 if identity else hashlib.sha256(origin.file).hexdigest()
         row |= {"source_sha256": digest} if digest != row["sha256"] else {}
     tallies = record.tallies
-    if found := (*seen.source.signs, signs.FLAT) if flatness.is_flat(seen) else seen.source.signs:
+    if found := flatness.signs_of(seen):
         row["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
     signature = identity.signature if identity else origin and origin.signature
     if not signature and pixels is not None:
@@ -152,7 +152,7 @@ def map_samples(
     max_file_bytes, threads = work.limits.max_file_bytes, work.threads
     reader = blocks.Reader(work.scratch or {})
     downloads = Downloads(max_file_bytes, work.limits.allow_private_hosts, work.spool)
-    recall = work.run_plan.prepared.open() if plain and work.run_plan and work.run_plan.prepared else None
+    find = work.run_plan.prepared.open() if work.run_plan and work.run_plan.prepared else None
 
     def refusal(file: FileRef, size: int) -> Unusable:
         if size == storage.UNREADABLE:
@@ -173,8 +173,8 @@ def map_samples(
             contents = SampleFiles(map(read, sample.files))
         except Unusable as fault:
             return sample, Rejection(fault.path or sample.location, fault.reason, fault.detail)
-        if plain:
-            contents.image, contents.options = recall(sample.location, contents[0]) if recall else None, plain.options
+        if find:
+            contents.recall = find(sample.location)
         return sample, contents
 
     def apply(fetched: _Fetched) -> R | Rejection:

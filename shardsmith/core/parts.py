@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from shardsmith.core.naming import Naming
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.sample_files import Prepared
 from shardsmith.core.statistics import ListingStats
 from shardsmith.dataset.manifest import Part
 from shardsmith.formats.framing import Format as Format
@@ -191,7 +192,7 @@ class Examined(NamedTuple):
     image_file: bytes  # the image as the input has it
     targets: Any = None  # plain data that copies must agree on, besides their classes
     kind: str = ""  # if given, the encoder will reject the samples that are not of the usual one
-    stored: Any = None  # the PreparedImage of that file, if the write can take it and need not make it again
+    prepared: Sequence[Prepared] = ()  # its images, which the write need not make again
 
 
 def file_bytes(sample: Sample) -> int:

@@ -6,27 +6,12 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from shardsmith.core.sample_files import Prepared, SampleFiles
 from shardsmith.images.options import ImageOptions
 from shardsmith.samples import Record, Sample
 
 if TYPE_CHECKING:
     from shardsmith.images.prepare import PreparedImage
-
-
-class SampleFiles(list[bytes]):
-    """Holds the bytes of a sample's files, and what has been made of the first already."""
-
-    image: "PreparedImage | None" = None  # from the first pass, or else from the batch
-    options: ImageOptions | None = None  # by which that is prepared
-    record: Record | None = None  # finished, as `without_pixels` leaves one
-
-
-def checked_image(contents: Sequence[bytes], options: ImageOptions) -> "PreparedImage | None":
-    """Gives what these options make of the first file, if that work has been done."""
-    if not (isinstance(contents, SampleFiles) and (image := contents.image) and contents.options == options):
-        return None
-    file = image.source.origin.file if image.source.origin else image.data
-    return image if file is contents[0] else None  # a user's loader may have put other bytes there
 
 
 class PlainImages(NamedTuple):
@@ -39,10 +24,16 @@ class PlainImages(NamedTuple):
     def fill_in(self, batch: Sequence[tuple[Sample, SampleFiles]], max_record_bytes: int) -> None:
         from shardsmith.images.batches import prepare_plain  # late, so that `--help` loads no NumPy
 
-        unseen = [contents for _, contents in batch if not contents.image]
-        for contents, image in zip(unseen, prepare_plain([each[0] for each in unseen], self.options), strict=True):
-            contents.image = image
-        plain = [(sample, each, each.image) for sample, each in batch if each.image and each.image.is_plain]
+        options = self.options
+        known = [each.recall and each.recall(each[0], options) for _, each in batch]
+        new = iter(
+            prepare_plain([each[0] for (_, each), image in zip(batch, known, strict=True) if not image], options)
+        )
+        plain = []
+        for (sample, contents), recalled in zip(batch, known, strict=True):
+            if image := recalled or next(new):
+                contents.first = Prepared(contents[0], options, image)
+                plain += [(sample, contents, image)] if image.is_plain else []
         if not (plain and self.serialise):
             return
         payloads = self.serialise([each[0] for each in plain], [each[2] for each in plain])

@@ -3,16 +3,14 @@
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from shardsmith.core.sample_files import Recall
 from shardsmith.core.statistics import ListingStats
 from shardsmith.dataset.exclusions import Exclusions
 from shardsmith.dataset.manifest import Counts, Note, Part, Staged, Task
 from shardsmith.samples import Sample
 from shardsmith.storage import FileRef
-
-if TYPE_CHECKING:
-    from shardsmith.images.prepare import PreparedImage
 
 Place = tuple[str, int]  # a split, and a shard's index
 
@@ -83,14 +81,14 @@ class Reconciled(NamedTuple):
     leftovers: Mapping[str, Mapping[str, Leftovers]] = {}  # of other inputs, by split and input
 
 
-class Recall(Protocol):
+class Handover(Protocol):
     """Stands for the files in which the first pass has left the images that it has prepared."""
 
     @property
     def files(self) -> Sequence[FileRef]: ...
 
-    def open(self) -> "Callable[[str, bytes], PreparedImage | None]":
-        """Gives a function of a file's path and bytes. It knows only the very bytes that were checked."""
+    def open(self) -> Callable[[str], Recall | None]:
+        """Gives a function that finds a sample's images by its location."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ class RunPlan:
     excluded: Mapping[str, Exclusions] = field(default_factory=dict)  # what each split is to remember
     edits: str | None = None  # the digest of those that the listing has repeated
     removed: frozenset[str] = frozenset()  # the digests of removed images, if only a download can show a sample's
-    prepared: Recall | None = None
+    prepared: Handover | None = None
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:

@@ -11,14 +11,15 @@ from shardsmith.common.threads import ordered_map
 from shardsmith.core import encoding
 from shardsmith.core.encoding import ANNOTATION, annotation_digest
 from shardsmith.core.parts import Work
-from shardsmith.core.plain_images import PlainImages, SampleFiles
+from shardsmith.core.plain_images import PlainImages
+from shardsmith.core.sample_files import SampleFiles
 from shardsmith.encoders.columns import ColumnFeatures
 from shardsmith.encoders.loaders import LabelledImages, Loaded, Loader
 from shardsmith.errors import ShardsmithError, Unusable
 from shardsmith.features import ClassLabel, Example, Image, Objects
 from shardsmith.images.options import TENSOR
 from shardsmith.layouts.layout import Layout
-from shardsmith.layouts.trainers import CLASSIFICATION, IDS
+from shardsmith.layouts.trainers import CLASSIFICATION
 from shardsmith.ops import BatchOp, Op
 from shardsmith.ops.embed import Embed
 from shardsmith.ops.resize import Resize
@@ -54,8 +55,8 @@ class RecordMaker(NamedTuple):
             options = replace(options, size=resize.size, max_side=resize.max_side)
         elif self.ops:
             return None
-        if options.encoding == TENSOR or not self.loader.takes_checked or type(self.layout) not in (Layout, type(IDS)):
-            return None  # another layout may change the image as it stores it
+        if options.encoding == TENSOR:
+            return None
         is_labelled = type(self.loader) is LabelledImages and self.layout == CLASSIFICATION and not self.columns
         return PlainImages(options, self.layout.write_labelled if is_labelled else None)
 

@@ -82,8 +82,7 @@ class ExampleEncoder(SampleEncoder):
 
     @property
     def plain_images(self) -> PlainImages | None:
-        # A subclass may examine otherwise. After any other op, the write has no use for a resized image.
-        if type(self) is not ExampleEncoder or (self._op(Resize) and len(self.ops) > 1):
+        if type(self) is not ExampleEncoder or self._resizes_anew:  # a subclass may examine otherwise
             return None
         plain = self._geometric.plain_images
         return plain._replace(serialise=None) if plain and self.columns else plain  # `examine` adds their targets
@@ -93,6 +92,7 @@ class ExampleEncoder(SampleEncoder):
         return self._geometric.first_record(sample, contents)
 
     def examine(self, sample: Sample, contents: Sequence[bytes]) -> Examined:
+        contents = list(contents) if self._resizes_anew else contents  # from a bare list, nothing is handed over
         record, options = self.encode_sample(sample, contents), self.loader.options
         kind = str(read_header(contents[0], options)[1]) if options.encoding == TENSOR else ""
         return Examined(record, contents[0], self.columns.targets_of(sample) if self.columns else None, kind)
@@ -108,6 +108,11 @@ class ExampleEncoder(SampleEncoder):
         if any(op.streams or isinstance(op, BatchOp) for op in self.ops):
             return maker.stream(plan.samples)
         return maker.encode_each(plan.samples)
+
+    @functools.cached_property
+    def _resizes_anew(self) -> bool:
+        """Says that the write has no use for the first pass's resized images, as it has other ops too."""
+        return self._op(Resize) is not None and len(self.ops) > 1
 
     def _op(self, kind: type[_Op]) -> _Op | None:
         return next((op for op in self.ops if isinstance(op, kind)), None)

@@ -11,11 +11,12 @@ from shardsmith.core import encoding
 from shardsmith.core.encoding import SampleEncoder
 from shardsmith.core.parts import Description, Examined, Fitting, ShardPlan, Work
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.sample_files import prepare_once
 from shardsmith.core.statistics import RecordingStats
 from shardsmith.errors import Unusable
 from shardsmith.features import Example, Image
 from shardsmith.formats import class_maps
-from shardsmith.images import flatness, geometry, jpeg
+from shardsmith.images import flatness, geometry, jpeg, signs
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import Pixels, PreparedImage, prepare_image, read_header, read_pixels
 from shardsmith.ops.embed import VECTOR_RECORD_BYTES, Embed
@@ -60,7 +61,7 @@ class FrameExamples(SampleEncoder):
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         options = replace(self.options, quality=self.quality)
         if self.size in (None, read_header(contents[0], options.max_pixels).upright_size):
-            return image_record(sample, prepare_image(contents[0], options))
+            return image_record(sample, prepare_once(prepare_image, contents[0], options, contents))
         return self._jpeg_record(sample, read_pixels(contents[0], options))
 
     def examine_all(self, samples: Iterable[Sample], work: Work, see: Callable[[Examined], R]) -> Iterator[R | None]:
@@ -71,7 +72,7 @@ class FrameExamples(SampleEncoder):
 
         def tell(examined: Examined) -> R:
             record, image = examined.record, cast(Pixels, examined.record.image)
-            if flatness.is_flat(image):  # any two recordings may fade to black, so it stands for itself alone
+            if signs.FLAT in flatness.signs_of(image):  # any two recordings may fade to black, so it stands alone
                 record = Record(record.sample.key.encode("utf-8", "surrogateescape"), record.sample)
             return see(examined._replace(record=record))
 

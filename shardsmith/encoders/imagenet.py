@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from shardsmith import wire
 from shardsmith.core.encoding import SampleEncoder, annotation_digest
 from shardsmith.core.parts import Description
-from shardsmith.core.plain_images import PlainImages, checked_image
+from shardsmith.core.plain_images import PlainImages
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.sample_files import prepare_once
 from shardsmith.formats import imagenet_boxes, record_keys
 from shardsmith.images.header import Repair
 from shardsmith.images.options import ImageOptions
@@ -39,10 +40,9 @@ class ImageNetExamples(SampleEncoder):
         return PlainImages(self.options, None if self.with_boxes else _serialise_plain)
 
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
-        if (image := checked_image(contents, self.options)) is None:
-            from shardsmith.images.prepare import prepare_image
+        from shardsmith.images.prepare import prepare_image
 
-            image = prepare_image(contents[0], self.options)
+        image = prepare_once(prepare_image, contents[0], self.options, contents)
         drawn, (label,) = sample.annotated(imagenet_boxes.SynsetBoxes).boxes, sample.labels
         corners = imagenet_boxes.fractions(drawn, image.source.width, image.source.height)
         (payload,) = _serialise([sample], [image], _box_features(corners, label) if corners else _no_boxes())

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from shardsmith.core.encoding import annotation_digest
 from shardsmith.core.objects import Annotation
 from shardsmith.core.parts import RECORD_OVERHEAD, Description, file_bytes
-from shardsmith.core.plain_images import checked_image
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.sample_files import prepared_ahead
 from shardsmith.core.statistics import ClassStats, MaskStats, ObjectStats
 from shardsmith.encoders import placing
 from shardsmith.errors import Unusable, blaming
@@ -36,7 +36,6 @@ class Loaded(NamedTuple):
 @dataclass(frozen=True)
 class Loader:
     options: ImageOptions
-    takes_checked = False  # if so, `load` calls `image`
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         """Checks the annotations, and leaves the image undecoded. Raises Unusable to reject the sample."""
@@ -50,11 +49,11 @@ class Loader:
         """Does as `Encoder.estimate_bytes`. `options` have the size that the ops will give the image."""
         return file_bytes(sample)
 
-    def image(self, sample: Sample, contents: Sequence[bytes]) -> Image:
-        """Gives the image of the sample's first file."""
-        checked = checked_image(contents, self.options)
+    def image(self, sample: Sample, contents: Sequence[bytes], number: int = 0) -> Image:
+        """Gives the image of one of the sample's files."""
+        checked = prepared_ahead(contents, file := contents[number], self.options)
         header = checked.source if checked and checked.is_plain else None
-        return Image(contents[0], self.options, sample.location, None, None, header, contents)
+        return Image(file, self.options, sample.files[number].location, None, None, header, contents)
 
     @property
     def image_field(self) -> Field:
@@ -67,8 +66,6 @@ class Loader:
 
 
 class LabelledImages(Loader):
-    takes_checked = True
-
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         example = {"key": sample.key, "image": self.image(sample, contents), "filename": sample.files[0].name}
         if sample.classes:
@@ -100,7 +97,6 @@ class MaskedImages(Loader):
     """A sample's files are its image and its mask, and its annotation is a MaskAnnotation."""
 
     for_ids: bool = False  # iDS stores masks in 32 bits, and no file's name
-    takes_checked = True
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         header = (image := self.image(sample, contents)).header
@@ -139,7 +135,6 @@ class ImagesWithObjects(Loader):
 
     masks: bool = False
     keypoints: bool = False
-    takes_checked = True
 
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         image, annotation = self.image(sample, contents), sample.annotated(Annotation)
@@ -180,11 +175,11 @@ class ImageTuples(Loader):
     def load(self, sample: Sample, contents: Sequence[bytes]) -> Loaded:
         example: Example = {}
         repairs: list[Repair] = []
-        for name, file, data in zip(self.names, sample.files, contents, strict=True):
-            with blaming(file.location):
-                if data.startswith(signatures.EXR):
+        for number, name in enumerate(self.names):
+            with blaming((image := self.image(sample, contents, number)).location):
+                if image.file.startswith(signatures.EXR):
                     raise Unusable("unsupported", "an EXR has values that no JPEG or PNG holds; drop --encoding keep")
-                stored = (image := Image(data, self.options, file.location)).store()
+                stored = image.store()
                 if not self.options.pixel_range and any(
                     sign in signs.USED_BITS.values() for sign in stored.source.signs
                 ):
@@ -193,7 +188,7 @@ class ImageTuples(Loader):
             if example:  # the encoder notes the first image's
                 repairs += [repair._replace(detail=f"{name}: {repair.detail}") for repair in stored.repairs]
             example[name] = image
-        digests = b"".join(hashlib.sha256(data).digest() for data in contents)
+        digests = bytes.fromhex("".join(image.store().source_sha256 for image in example.values()))
         return Loaded(example, tuple(repairs), row={"source_sha256": hashlib.sha256(digests).hexdigest()})
 
     def describe(self, split: str, run_plan: RunPlan) -> Description:

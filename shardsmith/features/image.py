@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardsmith import wire
-from shardsmith.core.plain_images import checked_image
+from shardsmith.core.sample_files import prepare_once
 from shardsmith.errors import Unusable
 from shardsmith.images import likeness, prepare, tensors
 from shardsmith.images.geometry import Window
@@ -107,10 +107,8 @@ class Image:
             self._stored = self._summary(values)._replace(data=data, format="TENSOR", bands=bands)
         elif self.edited:
             self._stored = prepare.prepare_pixels(self.edited, self.options)
-        elif checked := checked_image(self.contents, self.options):
-            self._stored = checked
         else:
-            self._stored = prepare.prepare_file(self.file, self.header, self.options)
+            self._stored = prepare_once(prepare.prepare_image, self.file, self.options, self.contents)
         return self._stored
 
     def summarise(self) -> PreparedImage:

@@ -1,7 +1,7 @@
 """Checks, hashes and signs a batch of the files that are stored as they are with nothing to note, as most are.
 
 The kernel does all of that in one call for a usual photo. For other files, each stage runs over the whole batch while
-its code is in the processor's caches. What is not plain is left to `prepare_file`, which alone rejects, mends and
+its code is in the processor's caches. What is not plain is left to `prepare_image`, which alone rejects, mends and
 converts.
 """
 

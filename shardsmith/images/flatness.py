@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from shardsmith.images import jpeg
+from shardsmith.images import jpeg, signs
 from shardsmith.images.prepare import Pixels, PreparedImage
 
 NOISE = 3  # levels
+
+
+def signs_of(image: PreparedImage | Pixels) -> tuple[str, ...]:
+    """Gives the signs of its source, and that of being flat."""
+    return (*image.source.signs, signs.FLAT) if is_flat(image) else image.source.signs
 
 
 def is_flat(image: PreparedImage | Pixels) -> bool:

@@ -38,9 +38,18 @@ class PreparedImage(NamedTuple):
     def sha256(self) -> str:
         return self.identity.sha256 if self.identity else hashlib.sha256(self.data).hexdigest()
 
+    @property
+    def source_sha256(self) -> str:
+        """Gives the digest of the file that it came from."""
+        if self.identity:
+            return self.identity.source_sha256 or self.identity.sha256
+        return hashlib.sha256(self.source.origin.file if self.source.origin else self.data).hexdigest()
+
     def with_data(self, data: bytes, format: str, repairs: tuple[Repair, ...]) -> "PreparedImage":
         """Gives the same picture in other bytes."""
-        identity = self.identity and self.identity._replace(sha256=hashlib.sha256(data).hexdigest())
+        identity = self.identity and Identity(
+            hashlib.sha256(data).hexdigest(), self.identity.signature, self.source_sha256
+        )
         return self._replace(data=data, format=format, repairs=repairs, identity=identity)
 
 
@@ -74,10 +83,7 @@ def read_header(data: bytes, max_pixels: int) -> Header:
 
 def prepare_image(data: bytes, options: ImageOptions) -> PreparedImage:
     """Gives the file's own bytes wherever they will do, and a conversion otherwise."""
-    return prepare_file(data, read_header(data, options.max_pixels), options)
-
-
-def prepare_file(data: bytes, header: Header, options: ImageOptions) -> PreparedImage:
+    header = read_header(data, options.max_pixels)
     size = target_size(full := full_size(header, options), options)
     _check_decodable(size, options)
     if _can_keep(header, size, options) and (kept := _kept(data, header, options)):

@@ -9,6 +9,7 @@ from shardsmith import wire
 from shardsmith.features import Image
 from shardsmith.formats import record_keys as keys
 from shardsmith.images import channels, geometry, png, prepare
+from shardsmith.images.identifying import identified
 from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import PreparedImage
 from shardsmith.layouts.layout import Layout
@@ -78,7 +79,8 @@ class _Ids(Layout):
             return prepared, wire.tensor(pixels.astype(np.float32))
         if image.edited and image.header.grey and image.pixels.shape[2] == 3:  # a PNG, as it is when unchanged
             prepared = prepare.prepare_pixels(image.edited, replace(image.options, encoding="png"))
-        prepared = _with_three_channels(prepared, image.options)
+        # Whether it is flat is settled first, since that may take the JPEG.
+        prepared = _with_three_channels(prepared if image.edited else identified(prepared), image.options)
         return prepared, wire.string_tensor(prepared.data)
 
     def image_encoding(self, field: Field) -> Field:

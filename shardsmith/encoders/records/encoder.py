@@ -10,6 +10,7 @@ from shardsmith.core.encoding import SampleEncoder, annotation_digest
 from shardsmith.core.existing import Checks
 from shardsmith.core.parts import Description, Examined
 from shardsmith.core.run_plan import RunPlan
+from shardsmith.core.sample_files import prepare_once
 from shardsmith.encoders.records import inference
 from shardsmith.errors import Unusable
 from shardsmith.formats import example_features, record_keys, tfrecord
@@ -44,15 +45,15 @@ class SameRecords(SampleEncoder):
     def encode_sample(self, sample: Sample, contents: Sequence[bytes]) -> Record:
         checks, record = sample.annotated(Checks), Record(contents[0], sample)
         if checks.container != "example":
-            return self._with_any_images(record)
+            return self._with_any_images(record, contents)
         features = example_features.features_of(record.payload) or {}
         try:
             for key in checks.other_images:
-                images = (self._check(key, value) for value in values_of(features, key, "string") if value)
+                images = (self._check(key, value, contents) for value in values_of(features, key, "string") if value)
                 if len({(image.height, image.width) for image in images}) > 1 and key == record_keys.OBJECT_MASK:
                     raise Unusable("size_mismatch", f"{key}: the masks differ in size")
             if checks.image:
-                record = self._with_image(record, Field(*checks.image), features)
+                record = self._with_image(record, Field(*checks.image), features, contents)
         except Unusable as fault:
             raise Unusable(fault.reason, example_features.named(fault.detail, features)) from None
         if checks.image:
@@ -74,20 +75,18 @@ class SameRecords(SampleEncoder):
     def estimate_bytes(self, sample: Sample) -> int:
         return sample.files[0].size + tfrecord.FRAME_BYTES
 
-    def _check(self, key: str, value: bytes) -> "PreparedImage":
+    def _check(self, key: str, value: bytes, contents: Sequence[bytes]) -> "PreparedImage":
         from shardsmith.images.prepare import check_image
 
         try:
-            return check_image(value, self.options)
+            return prepare_once(check_image, value, self.options, contents)
         except Unusable as fault:
             raise Unusable(fault.reason, f"{key}: {fault.detail}") from None
 
-    def _with_image(self, record: Record, field: Field, features: ParsedFeatures) -> Record:
-        if field.encoding == "image":
-            return self._with_file(record, self._check(field.key, features[field.key][1][0]), field.key)
-        value = _decoded(record.payload, field)
+    def _with_image(self, record: Record, field: Field, features: ParsedFeatures, contents: Sequence[bytes]) -> Record:
+        value = features[field.key][1][0] if field.encoding == "image" else _decoded(record.payload, field)
         if isinstance(value, bytes):
-            return self._with_file(record, self._check(field.key, value), field.key)
+            return self._with_file(record, self._check(field.key, value, contents), field.key)
         from shardsmith.images.prepare import Pixels
 
         is_picture = value.dtype == "uint8" and value.size and value.shape[2:] in ((1,), (3,))
@@ -108,14 +107,14 @@ class SameRecords(SampleEncoder):
         record = record._replace(payload=wire.with_features(record.payload, changed), repairs=private.repairs)
         return _seen(record, private._replace(source=private.source._replace(origin=Origin(image.data))))
 
-    def _with_any_images(self, record: Record) -> Record:
+    def _with_any_images(self, record: Record, contents: Sequence[bytes]) -> Record:
         """Checks the frames of a SequenceExample, or a record that is a bare image."""
         from shardsmith.readers import describing
 
         only, count = None, 0
         for key, values in describing.parse(record.payload).features.items():
             for value in filter(example_features.is_image, values if isinstance(values, list) else ()):
-                only, count = self._check(key, value), count + 1
+                only, count = self._check(key, value, contents), count + 1
         return _seen(record, only) if only and count == 1 else record
 
 

@@ -1,8 +1,8 @@
 """Hands the images that the first pass has prepared to the write, so that none is checked, hashed or resized twice.
 
-Each task of the first pass leaves a file of rows, with an index at its end, and the commit deletes them. A row ends in
-a checksum of itself, the settings, and the image's path and bytes. So an image that has changed, or whose row is
-damaged, is prepared again.
+Each task of the first pass leaves a file of rows, with an index at its end, and the commit deletes them. A row has a
+sample's images, each under a hash of its file and options, and ends in a checksum of itself, the settings and the
+sample's path. So an image that has changed, or whose row is damaged, is prepared again.
 
 A bucket gets no such files, since asking it for a row would cost more than the check. A local run spills them instead,
 without the converted images, for which TMPDIR may have no room.
@@ -13,19 +13,21 @@ import functools
 import io
 import itertools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import xxhash
 
 from shardsmith import storage
+from shardsmith.core.sample_files import Prepared, Recall
 from shardsmith.dataset.matching import token
 from shardsmith.engine.selecting.cache import Cache
 from shardsmith.errors import StorageError
 from shardsmith.images.header import Header, Identity, Origin, Repair
+from shardsmith.images.options import ImageOptions
 from shardsmith.images.prepare import PreparedImage
 from shardsmith.spilling import Extent
 from shardsmith.storage import FileRef
@@ -36,18 +38,22 @@ _COUNT_BYTES = _CHECKSUM_BYTES = 8
 
 
 @contextmanager
-def keeping(cache: Cache, held: io.BytesIO | None) -> Iterator[Callable[[str, int, PreparedImage], None]]:
-    """Gives a function that takes a file's path, the XXH3 of its bytes, and the image that was made of it.
+def keeping(cache: Cache, held: io.BytesIO | None) -> Iterator[Callable[[str, Sequence[Prepared]], None]]:
+    """Gives a function that takes a sample's path and its images.
 
     If the output can have no file of rows, `held` gets it.
     """
     has_file = _has_files(cache)
     index: list[tuple[int, int]] = []
 
-    def keep(path: str, content: int, image: PreparedImage) -> None:
-        if file and (has_file or not image.source.origin):
-            body = _serialize(image)
-            file.write(body + _checksum(body, cache.salt, path, content))
+    def fits(each: Prepared) -> bool:
+        """Says no to an image that has grown, so that the rows take no more room than the input."""
+        return not each.image.source.origin or (has_file and len(each.image.data) <= len(each.file))
+
+    def keep(path: str, prepared: Sequence[Prepared]) -> None:
+        if file and (row := {_key(each.file, each.options): _bare(each.image) for each in prepared if fits(each)}):
+            body = msgspec.msgpack.encode(row)  # no pickle, as others may be able to write to the output
+            file.write(body + _checksum(body, cache.salt, path))
             index.append((token(path), (index[-1][1] if index else 0) + len(body) + _CHECKSUM_BYTES))
 
     name = f"{cache.owner}-{uuid.uuid4().hex}{_SUFFIX}"
@@ -61,19 +67,30 @@ def _has_files(cache: Cache) -> bool:
     return cache.writes and not storage.store_of(cache.folder).IS_SERVICE
 
 
-def _checksum(body: bytes, salt: bytes, path: str, content: int) -> bytes:
-    return xxhash.xxh3_64_digest(body + salt + path.encode("utf-8", "surrogatepass"), content)
+def _checksum(body: bytes, salt: bytes, path: str) -> bytes:
+    return xxhash.xxh3_64_digest(body + salt + path.encode("utf-8", "surrogatepass"))
 
 
-def _serialize(image: PreparedImage) -> bytes:
-    """Leaves out the file's own bytes. It is no pickle, as others may be able to write to the output."""
+def _key(file: bytes, options: ImageOptions) -> int:
+    return xxhash.xxh3_64_intdigest(file) ^ _options_token(options)
+
+
+@functools.lru_cache
+def _options_token(options: ImageOptions) -> int:
+    return token(repr(options))
+
+
+def _bare(image: PreparedImage) -> tuple[Any, ...]:
+    """Leaves out the file's own bytes."""
     if image.source.origin:
-        return msgspec.msgpack.encode(image._replace(source=image.source._replace(origin=None)))
-    return msgspec.msgpack.encode((None, *image[1:]))
+        return image._replace(source=image.source._replace(origin=None))
+    return None, *image[1:]
 
 
-def _parse(body: bytes, file: bytes) -> PreparedImage:
-    data, format, height, width, (*facts, signs, _), repairs, _, warning, bands, identity = msgspec.msgpack.decode(body)
+def _recall(row: Mapping[int, Any], file: bytes, options: ImageOptions) -> PreparedImage | None:
+    if not (bare := row.get(_key(file, options))):
+        return None
+    data, format, height, width, (*facts, signs, _), repairs, _, warning, bands, identity = bare
     source = Header._make((*facts, tuple(signs), data and Origin(file)))
     repairs = tuple(map(Repair._make, repairs))
     return PreparedImage(
@@ -82,7 +99,7 @@ def _parse(body: bytes, file: bytes) -> PreparedImage:
 
 
 class PreparedFiles(NamedTuple):
-    """Names the files that this input's first passes have left. It is a `Recall`."""
+    """Names the files that this input's first passes have left. It is a `Handover`."""
 
     salt: bytes
     files: tuple[FileRef, ...]
@@ -99,7 +116,7 @@ class PreparedFiles(NamedTuple):
 
 
 class _RowFinder:
-    """Finds a row by its image's path, in 20 bytes of memory for each."""
+    """Finds a row by its sample's path, in 20 bytes of memory for each."""
 
     def __init__(self, prepared: PreparedFiles) -> None:
         self._salt = prepared.salt
@@ -110,7 +127,7 @@ class _RowFinder:
         self._ends, self._rows = joined["end"].copy(), joined["key"].argsort().astype(np.uint32)
         self._keys = joined["key"][self._rows].astype(np.uint64).data  # `bisect` is far quicker than NumPy on one key
 
-    def __call__(self, path: str, data: bytes) -> PreparedImage | None:
+    def __call__(self, path: str) -> Recall | None:
         place = bisect.bisect_left(self._keys, key := token(path))
         if place == len(self._keys) or self._keys[place] != key:
             return None
@@ -122,8 +139,8 @@ class _RowFinder:
         except StorageError:  # a rival's commit has deleted it
             return None
         body = found[:-_CHECKSUM_BYTES]
-        is_sound = found[-_CHECKSUM_BYTES:] == _checksum(body, self._salt, path, xxhash.xxh3_64_intdigest(data))
-        return _parse(body, data) if is_sound else None
+        is_sound = found[-_CHECKSUM_BYTES:] == _checksum(body, self._salt, path)
+        return functools.partial(_recall, msgspec.msgpack.decode(body)) if is_sound else None
 
 
 _finder_of = functools.lru_cache(1)(_RowFinder)  # a worker does many tasks of one run

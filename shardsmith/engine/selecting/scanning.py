@@ -14,14 +14,13 @@ from shardsmith.core import class_ids, encoding
 from shardsmith.core.encoding import ANNOTATION
 from shardsmith.core.parts import Examined, Work
 from shardsmith.core.recipe import Recipe
+from shardsmith.core.sample_files import Prepared
 from shardsmith.core.table import SCAN
 from shardsmith.dataset import matching
 from shardsmith.dataset.matching import token
 from shardsmith.engine.tasks import TaskContext
 from shardsmith.formats import example_features
 from shardsmith.images import likeness
-from shardsmith.images.header import Identity
-from shardsmith.images.prepare import PreparedImage
 from shardsmith.samples import Rejection, Sample
 from shardsmith.spilling import Extent
 
@@ -75,7 +74,7 @@ def make_scans(states: np.ndarray, seen: Iterable[Scan], signatures: np.ndarray)
 class Scanned(NamedTuple):
     scan: Scan
     signature: Any = None
-    image: PreparedImage | None = None  # for the write
+    prepared: Sequence[Prepared] = ()  # for the write
 
 
 def examine(
@@ -83,16 +82,16 @@ def examine(
     samples: Sequence[Sample],
     states: np.ndarray,
     context: TaskContext,
-    keep: Callable[[str, int, PreparedImage], None],
+    keep: Callable[[str, Sequence[Prepared]], None],
 ) -> Scans:
-    """Gives the scans of samples that have these states, and hands to `keep` the images that the write can take.
+    """Gives the scans of samples that have these states, and hands to `keep` the images that it has prepared.
 
     It goes the encoder's own way, so it rejects what that will, and sees the copies that the report will.
     """
 
     def handed_over(sample: Sample, scanned: Scanned | None) -> tuple[Scan, Any]:
-        if scanned and scanned.image:
-            keep(sample.location, scanned.scan.content_point, scanned.image)
+        if scanned and scanned.prepared:
+            keep(sample.location, scanned.prepared)
         return scanned[:2] if scanned else (Scan(), None)
 
     work = Work(recipe.limits, context.threads, spool=recipe.spool and recipe.spool._replace(is_first_pass=True))
@@ -114,14 +113,13 @@ def scan_all(recipe: Recipe, samples: Iterable[Sample], work: Work) -> Iterator[
 
 
 def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
-    whole, image_file, targets, kind, image = examined
+    whole, image_file, targets, kind, prepared = examined
     if isinstance(encoding.within_limit(whole, recipe.limits.max_record_bytes), Rejection):
         return None
     record = encoding.without_pixels(whole, image_file)
     row = record.row or {}
     stored = row.get("sha256") or hashlib.sha256(record.payload).hexdigest()
-    header = getattr(image or whole.image, "source", None)
-    height, width = header[1:3] if header else (0, 0)
+    _, height, width, *_ = getattr(whole.image, "source", None) or row.get("image", ("", 0, 0))
     scan = Scan(
         digest=row.get("source_sha256", stored),
         stored=stored,
@@ -134,19 +132,4 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
         marks=0 if isinstance(whole.image, bytes) else example_features.annotation_hash(record.payload),
         kind=token(kind) if kind else 0,
     )
-    if not (isinstance(image, PreparedImage) and _can_hand_over(image, image_file)):
-        return Scanned(scan, record.image)
-    if image.identity:
-        return Scanned(scan, record.image, image)
-    signature: Any = record.image
-    identity = Identity(stored, signature or likeness.BLANK, scan.digest)
-    source = image.source._replace(signs=row.get("signs", ()))
-    return Scanned(scan, identity.signature, image._replace(source=source, decoded=None, identity=identity))
-
-
-def _can_hand_over(image: PreparedImage, file: bytes) -> bool:
-    """Says no to one that has grown, so that the rows never take more room than the input.
-
-    Without an origin a row stands for the file's own bytes, which a layout may have replaced.
-    """
-    return len(image.data) <= len(file) if image.source.origin else image.data is file
+    return Scanned(scan, record.image, prepared)
