@@ -65,20 +65,32 @@ def class_balance(contents: Contents) -> ClassBalance | None:
 
 
 def image_sizes(contents: Contents) -> Sizes | None:
-    sizes = contents.sizes[contents.sizes[:, 0] > 0]
+    sizes, counts = _counted_sizes(contents.sizes)
     if not len(sizes):
         return None
-    ordered = np.sort(sizes, 0)[[0, len(sizes) // 2, -1]]
-    bins = np.bincount(np.searchsorted(_SIDE_EDGES, sizes.max(1), "right") - 1).tolist()
+    bins = np.bincount(np.searchsorted(_SIDE_EDGES, sizes.max(1), "right") - 1, counts).astype(int).tolist()
     names = [f"{low:,} to {high - 1:,}" for low, high in itertools.pairwise(_SIDE_EDGES)]
     bars = list(zip([*names, f"{_SIDE_EDGES[-1]:,} or more"], bins, strict=False))
-    packed, counts = np.unique(sizes[:, 0].astype(np.int64) << 32 | sizes[:, 1], return_counts=True)
     commonest = [
-        (f"{packed[number] & 0xFFFFFFFF} \N{MULTIPLICATION SIGN} {packed[number] >> 32}", int(counts[number]))
-        for number in np.argsort(-counts, kind="stable")[:5]
+        (f"{sizes[number, 1]} \N{MULTIPLICATION SIGN} {sizes[number, 0]}", int(counts[number]))
+        for number in np.lexsort((sizes[:, 1], sizes[:, 0], -counts))[:5]
     ]
     first = next(number for number, count in enumerate(bins) if count)
-    return Sizes(ordered[:, 0].tolist(), ordered[:, 1].tolist(), bars[first:], commonest)
+    return Sizes(_range_of(sizes[:, 0], counts), _range_of(sizes[:, 1], counts), bars[first:], commonest)
+
+
+def _counted_sizes(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives each known size once, and its count. A pair of sides is sorted as one number, which takes least memory."""
+    packed, counts = np.unique(sizes.view(np.int64), return_counts=True)
+    sizes = packed.view(np.int32).reshape(-1, 2)
+    return sizes[sizes[:, 0] > 0], counts[sizes[:, 0] > 0]
+
+
+def _range_of(sides: np.ndarray, counts: np.ndarray) -> list[int]:
+    """Gives the least, the median and the greatest."""
+    order = sides.argsort()
+    ends = counts[order].cumsum()
+    return sides[order[[0, ends.searchsorted(ends[-1] // 2, "right"), -1]]].tolist()
 
 
 def shard_profile(part: Part) -> list[int]:
