@@ -25,15 +25,13 @@ class PlainImages(NamedTuple):
         from shardsmith.images.batches import prepare_plain  # late, so that `--help` loads no NumPy
 
         options = self.options
-        known = [each.recall and each.recall(each[0], options) for _, each in batch]
-        new = iter(
-            prepare_plain([each[0] for (_, each), image in zip(batch, known, strict=True) if not image], options)
-        )
-        plain = []
-        for (sample, contents), recalled in zip(batch, known, strict=True):
-            if image := recalled or next(new):
+        for _, contents in batch:
+            if image := contents.recall and contents.recall(contents[0], options):
                 contents.first = Prepared(contents[0], options, image)
-                plain += [(sample, contents, image)] if image.is_plain else []
+        unseen = [contents for _, contents in batch if not contents.first]
+        for contents, image in zip(unseen, prepare_plain([each[0] for each in unseen], options), strict=True):
+            contents.first = image and Prepared(contents[0], options, image)
+        plain = [(sample, each, each.first.image) for sample, each in batch if each.first and each.first.image.is_plain]
         if not (plain and self.serialise):
             return
         payloads = self.serialise([each[0] for each in plain], [each[2] for each in plain])

@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
 
 
 class SampleFiles(list[bytes]):
-    """Holds the bytes of a sample's files. An encoder that prepares its images by `prepare_once` gets the rest free."""
+    """Holds the bytes of a sample's files, and the work on its images that `prepare_once` need not repeat."""
 
     first: Prepared | None = None  # the first file, if `PlainImages` has prepared it ahead of the encoder
     record: Record | None = None  # if that has finished it too, as `without_pixels` leaves one

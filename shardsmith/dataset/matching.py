@@ -162,7 +162,8 @@ def needs_reading(old: Sequence[np.ndarray], new: np.ndarray, has_no_size: np.nd
 
 def _know_old_sources(table: np.ndarray, other: np.ndarray) -> None:
     """Fills in the source digest of old rows that lack it, from new samples that are stored as the same bytes."""
-    converted = np.flatnonzero(other["stored"] != other["digest"])
+    if not len(converted := np.flatnonzero(other["stored"] != other["digest"])):
+        return
     rows = np.flatnonzero((table["stored"] == table["digest"]) & ~np.isin(table["digest"], other["digest"]))
     found = find(table["stored"][rows], other["stored"][converted])
     table["digest"][rows[found >= 0]] = other["digest"][converted[found[found >= 0]]]

@@ -47,9 +47,8 @@ class PreparedImage(NamedTuple):
 
     def with_data(self, data: bytes, format: str, repairs: tuple[Repair, ...]) -> "PreparedImage":
         """Gives the same picture in other bytes."""
-        identity = self.identity and Identity(
-            hashlib.sha256(data).hexdigest(), self.identity.signature, self.source_sha256
-        )
+        if identity := self.identity:
+            identity = Identity(hashlib.sha256(data).hexdigest(), identity.signature, self.source_sha256)
         return self._replace(data=data, format=format, repairs=repairs, identity=identity)
 
 

@@ -119,6 +119,7 @@ def _scan(recipe: Recipe, examined: Examined) -> Scanned | None:
     record = encoding.without_pixels(whole, image_file)
     row = record.row or {}
     stored = row.get("sha256") or hashlib.sha256(record.payload).hexdigest()
+    # A record that its batch has finished holds no image, only a row.
     _, height, width, *_ = getattr(whole.image, "source", None) or row.get("image", ("", 0, 0))
     scan = Scan(
         digest=row.get("source_sha256", stored),
