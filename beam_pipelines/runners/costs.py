@@ -33,8 +33,8 @@ _FILES_IN_A_PAGE = 1000
 # over the images.
 _PHOTO_BYTES = 110_000
 _TINY = 2 * 20.4 / 100_000  # `glow`
-_KEPT = 2 * 39.3 / 100_000  # `classification`
-_RESIZED = 2 * 26.0 / 20_000  # the same at `--max_side 256`
+_KEPT = 2 * 37.2 / 100_000  # `classification`
+_RESIZED = 2 * 25.8 / 20_000  # the same at `--max_side 256`
 _AUGMENTED = 2 * 5.4 / (40 * 32)  # `ssd`
 
 
