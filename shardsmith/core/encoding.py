@@ -109,7 +109,7 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     image = record.image
     if image is None or type(image) is bytes:
         return record
-    flatness, likeness, prepare = _image_modules()
+    flatness, identifying, prepare = _image_modules()
     seen: Any = image
     if isinstance(image, prepare.PreparedImage):
         pixels, size, content, identity = seen.decoded, (seen.height, seen.width), seen.data, seen.identity
@@ -128,18 +128,16 @@ def without_pixels(record: Record, source: bytes | None = None) -> Record:
     tallies = record.tallies
     if found := flatness.signs_of(seen):
         row["signs"], tallies = found, {**(tallies or {}), **dict.fromkeys(found, 1)}
-    signature = identity.signature if identity else origin and origin.signature
-    if not signature and pixels is not None:
-        signature = likeness.signature(pixels, size)
+    signature = identity.signature if identity else identifying.signature_of(seen.source, pixels, size)
     return Record(record.payload, record.sample, record.repairs, row, tallies, signature, *record[-2:])
 
 
 @functools.cache
 def _image_modules() -> tuple[Any, Any, Any]:
     """Imports the image modules late, so that `--help` loads no NumPy, and once, as each import costs microseconds."""
-    from shardsmith.images import flatness, likeness, prepare
+    from shardsmith.images import flatness, identifying, prepare
 
-    return flatness, likeness, prepare
+    return flatness, identifying, prepare
 
 
 def map_samples(
